@@ -1,0 +1,76 @@
+//! The element types in which rows are read and stored. Stored bytes are always little-endian.
+
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+
+use crate::names::named_enum;
+
+#[cfg(target_endian = "big")]
+compile_error!("ecp maps little-endian files, so it needs a little-endian target");
+
+/// The most dimensions a row may have.
+pub const MAX_DIM: usize = 65_536;
+
+/// The type of one value of a row. Sources of f64 or of quantised blocks report `F32`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum EmbeddingDtype {
+    /// IEEE single precision.
+    F32,
+    /// IEEE half precision.
+    F16,
+    /// bfloat16: the upper half of an f32.
+    Bf16,
+    /// Unsigned bytes.
+    UInt8,
+    /// Signed bytes.
+    Int8,
+}
+
+named_enum!(EmbeddingDtype, "dtype", { F32 => "f32", F16 => "f16", Bf16 => "bf16", UInt8 => "u8", Int8 => "i8" });
+
+impl EmbeddingDtype {
+    /// Bytes in one value.
+    pub fn size(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F16 | Self::Bf16 => 2,
+            Self::UInt8 | Self::Int8 => 1,
+        }
+    }
+
+    /// Decodes `bytes`, at any alignment, into as many floats.
+    pub(crate) fn widen(self, bytes: &[u8], out: &mut [f32]) {
+        assert_eq!(bytes.len(), out.len() * self.size(), "buffers differ in length");
+        let pairs = bytes.as_chunks::<2>().0;
+        match self {
+            Self::F32 => bytemuck::cast_slice_mut(out).copy_from_slice(bytes),
+            Self::F16 => match bytemuck::try_cast_slice::<u8, f16>(bytes) {
+                Ok(halves) => halves.convert_to_f32_slice(out),
+                Err(_) => out.iter_mut().zip(pairs).for_each(|(o, b)| *o = f16::from_le_bytes(*b).to_f32()),
+            },
+            Self::Bf16 => out.iter_mut().zip(pairs).for_each(|(o, b)| *o = bf16::from_le_bytes(*b).to_f32()),
+            Self::UInt8 => out.iter_mut().zip(bytes).for_each(|(o, b)| *o = f32::from(*b)),
+            Self::Int8 => out.iter_mut().zip(bytes).for_each(|(o, b)| *o = f32::from(*b as i8)),
+        }
+    }
+
+    /// Encodes floats. A float type rounds to nearest, and overflows to infinity; a byte type saturates.
+    pub(crate) fn narrow(self, values: &[f32], out: &mut [u8]) {
+        assert_eq!(out.len(), values.len() * self.size(), "buffers differ in length");
+        match self {
+            Self::F32 => out.copy_from_slice(bytemuck::cast_slice(values)),
+            Self::F16 => match bytemuck::try_cast_slice_mut::<u8, f16>(out) {
+                Ok(halves) => halves.convert_from_f32_slice(values),
+                Err(_) => fill(out, values, |v| f16::from_f32(v).to_le_bytes()),
+            },
+            Self::Bf16 => fill(out, values, |v| bf16::from_f32(v).to_le_bytes()),
+            Self::UInt8 => fill(out, values, |v| [v as u8]),
+            Self::Int8 => fill(out, values, |v| [v as i8 as u8]),
+        }
+    }
+}
+
+fn fill<const N: usize>(out: &mut [u8], values: &[f32], encode: impl Fn(f32) -> [u8; N]) {
+    out.as_chunks_mut::<N>().0.iter_mut().zip(values).for_each(|(o, v)| *o = encode(*v));
+}

@@ -1,0 +1,100 @@
+//! The ids by which callers know their rows.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::named_enum;
+
+/// The id of a row. An index holds one kind.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Id {
+    /// A number. Rows given no id get the next free ones.
+    U64(u64),
+    /// Any UTF-8 text.
+    Text(String),
+}
+
+/// The kind of id that an index holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum IdKind {
+    /// [`Id::U64`].
+    #[default]
+    U64,
+    /// [`Id::Text`].
+    Text,
+}
+
+named_enum!(IdKind, "id kind", { U64 => "u64", Text => "text" });
+
+impl Id {
+    /// The number, if this id is one.
+    pub fn as_u64(&self) -> Option<u64> {
+        match self {
+            Self::U64(number) => Some(*number),
+            Self::Text(_) => None,
+        }
+    }
+
+    /// The text, if this id is text.
+    pub fn as_str(&self) -> Option<&str> {
+        match self {
+            Self::U64(_) => None,
+            Self::Text(text) => Some(text),
+        }
+    }
+}
+
+/// The number that `text` spells, if printing the number gives `text` back: `7` but not `007`, `+7` or `7.0`.
+pub(crate) fn plain_u64(text: &str) -> Option<u64> {
+    let plain = text.bytes().all(|b| b.is_ascii_digit()) && (text.len() == 1 || !text.starts_with('0'));
+    plain.then(|| text.parse().ok()).flatten()
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::U64(number) => number.fmt(f),
+            Self::Text(text) => text.fmt(f),
+        }
+    }
+}
+
+impl From<u64> for Id {
+    fn from(number: u64) -> Self {
+        Self::U64(number)
+    }
+}
+
+impl From<&str> for Id {
+    fn from(text: &str) -> Self {
+        Self::Text(text.to_owned())
+    }
+}
+
+impl From<String> for Id {
+    fn from(text: String) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl From<&Id> for Id {
+    fn from(id: &Id) -> Self {
+        id.clone()
+    }
+}
+
+impl PartialEq<u64> for Id {
+    fn eq(&self, other: &u64) -> bool {
+        self.as_u64() == Some(*other)
+    }
+}
+
+impl PartialEq<&str> for Id {
+    fn eq(&self, other: &&str) -> bool {
+        self.as_str() == Some(other)
+    }
+}

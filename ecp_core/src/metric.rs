@@ -1,0 +1,18 @@
+//! The distances that an index can use.
+
+use crate::names::named_enum;
+
+/// How rows are compared. For every metric, a smaller distance is nearer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum Metric {
+    /// Squared Euclidean distance.
+    #[default]
+    L2,
+    /// The inner product, negated.
+    Ip,
+    /// One minus the cosine. A vector of zeros is at distance 1 from everything.
+    Cosine,
+}
+
+named_enum!(Metric, "metric", { L2 => "l2", Ip => "ip", Cosine => "cosine" });

@@ -1,0 +1,1 @@
+//! Reads rows and columns from the files that people have.

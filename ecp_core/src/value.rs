@@ -1,0 +1,78 @@
+//! The values of attributes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::names::named_enum;
+
+/// One value of an attribute.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Value {
+    /// No value. It passes no comparison.
+    Null,
+    /// True or false.
+    Bool(bool),
+    /// A signed integer.
+    Int(i64),
+    /// A float.
+    Float(f64),
+    /// UTF-8 text.
+    Text(String),
+}
+
+/// The type of a column.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ValueKind {
+    /// [`Value::Bool`].
+    Bool,
+    /// [`Value::Int`].
+    Int,
+    /// [`Value::Float`].
+    Float,
+    /// [`Value::Text`].
+    Text,
+}
+
+named_enum!(ValueKind, "column type", { Bool => "bool", Int => "int", Float => "float", Text => "text" });
+
+/// A value on its way between a column and a file, borrowed so that streaming text allocates nothing.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Cell<'a> {
+    Null,
+    Bool(bool),
+    /// Wide enough for both i64 attributes and u64 ids.
+    Int(i128),
+    Float(f64),
+    Text(&'a str),
+}
+
+impl Value {
+    pub(crate) fn cell(&self) -> Cell<'_> {
+        match self {
+            Self::Null => Cell::Null,
+            Self::Bool(value) => Cell::Bool(*value),
+            Self::Int(value) => Cell::Int(i128::from(*value)),
+            Self::Float(value) => Cell::Float(*value),
+            Self::Text(value) => Cell::Text(value),
+        }
+    }
+}
+
+macro_rules! value_from {
+    ($($from:ty => $variant:ident),+) => {$(
+        impl From<$from> for Value {
+            fn from(value: $from) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )+};
+}
+value_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, f32 => Float, f64 => Float, &str => Text, String => Text);
+
+impl<T: Into<Value>> From<Option<T>> for Value {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Null, Into::into)
+    }
+}

@@ -1,0 +1,1 @@
+//! Holds the tests, benchmarks and examples that span the ecp crates. The library is `ecp_core`.
