@@ -10,6 +10,7 @@ mod parallel;
 mod progress;
 mod value;
 
+mod kernel;
 mod source;
 
 mod convert;

@@ -1,0 +1,66 @@
+//! Picks the smallest keys by counting, which unlike a partial sort has no branches to mispredict.
+
+use super::scan::Found;
+use super::simd::{LANES, Simd};
+use super::{Kernels, dispatch};
+
+/// Pads the keys to whole vectors with NaN, which passes no comparison, and returns those vectors.
+#[inline(always)]
+fn padded(found: &mut Found) -> &[[f32; LANES]] {
+    found.reserve(0);
+    found.keys[found.len..][..LANES].fill(f32::NAN);
+    &found.keys.as_chunks().0[..found.len.div_ceil(LANES)]
+}
+
+#[inline(always)]
+fn cutoff<S: Simd>(s: S, found: &mut Found, wanted: usize) -> f32 {
+    const TRIES: usize = 24;
+    let (total, most) = (found.len, wanted + wanted / 8);
+    if total <= most {
+        return f32::MAX;
+    }
+    let (mut lowest, mut highest) = (s.splat(found.keys[total - 1]), s.splat(-found.keys[total - 1]));
+    let (whole, tail) = found.keys().as_chunks::<LANES>();
+    for keys in whole {
+        (lowest, highest) = (s.min(s.load(keys), lowest), s.min(s.negate(s.load(keys)), highest));
+    }
+    let (mut low, mut high) = (s.store(s.least(lowest))[0], -s.store(s.least(highest))[0]);
+    for key in tail {
+        (low, high) = (low.min(*key), high.max(*key));
+    }
+    let vectors = padded(found);
+    for _ in 0..TRIES {
+        let middle = 0.5 * low + 0.5 * high;
+        let mut count = 0;
+        for keys in vectors {
+            count += s.at_most(s.load(keys), s.splat(middle)).count_ones() as usize;
+        }
+        if (wanted..=most).contains(&count) {
+            return middle;
+        }
+        (low, high) = if count < wanted { (middle, high) } else { (low, middle) };
+    }
+    high
+}
+
+impl Kernels {
+    /// A key that at least `wanted` entries are at or under: at most an eighth more, unless keys are nearly equal.
+    pub fn cutoff(self, found: &mut Found, wanted: usize) -> f32 {
+        dispatch!(self, s => cutoff(s, found, wanted))
+    }
+
+    /// Moves the entries at or under `cutoff` to `taken`, and keeps of the rest those at or under `limit`.
+    pub fn take_up_to(self, found: &mut Found, cutoff: f32, limit: f32, taken: &mut Found) {
+        let vectors = padded(found).len();
+        taken.clear();
+        taken.reserve(found.len);
+        found.clear();
+        dispatch!(self, s => for vector in 0..vectors {
+            let keys = s.load(&found.keys.as_chunks::<LANES>().0[vector]);
+            let rows = s.load(&found.rows.as_chunks::<LANES>().0[vector]);
+            let (take, alive) = (s.at_most(keys, s.splat(cutoff)), s.at_most(keys, s.splat(limit)));
+            taken.append(s, take & alive, keys, rows);
+            found.append(s, alive & !take, keys, rows);
+        })
+    }
+}
