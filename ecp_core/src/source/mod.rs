@@ -1,1 +1,30 @@
-//! Reads rows and columns from the files that people have.
+//! Reads embeddings, ids and attributes from memory and from the files that people have.
+//!
+//! Each format presents a file as a [`Container`](array::Container) of named arrays. The modules above it choose an
+//! array, stack files and check types, in the same way for every format. Inputs are read with positioned reads and
+//! never mapped, so that they do not count towards resident memory.
+
+pub(crate) mod array;
+mod choose;
+mod column;
+mod describe;
+mod embeddings;
+mod fingerprint;
+pub(crate) mod format;
+pub(crate) mod input;
+mod matrix;
+mod memory;
+mod paths;
+pub(crate) mod scalar;
+mod select;
+mod shards;
+mod strided;
+
+pub(crate) use array::{Access, BadRow};
+pub use column::Column;
+pub(crate) use column::read_truth;
+pub(crate) use describe::one_file;
+pub use describe::{ArrayInfo, FileInfo, describe_file};
+pub use embeddings::{EmbeddingsSource, OpenMatrix};
+pub use memory::{Element, ElementType, StridedLayout};
+pub use select::SourceFile;

@@ -1,0 +1,247 @@
+//! What every format provides: a container of named arrays, each read by ranges of rows.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::input::{damaged, zeroed};
+use super::scalar::Scalar;
+use crate::budget::MIB;
+use crate::error::{Result, invalid};
+use crate::value::Cell;
+
+/// The size of the buffers through which readers decode.
+pub(crate) const PIECE: usize = MIB / 2;
+/// The most axes an array may have.
+pub(crate) const MAX_RANK: usize = 64;
+/// The most arrays a file may list.
+pub(crate) const MAX_ARRAYS: usize = 200_000;
+/// The longest text value, in bytes.
+pub(crate) const MAX_TEXT: u64 = MIB as u64;
+
+pub(crate) type Metadata = serde_json::Map<String, serde_json::Value>;
+pub(crate) type CellSink<'s> = &'s mut dyn FnMut(Cell<'_>) -> Result<()>;
+
+/// A row that holds no vector. It is read as zeros.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct BadRow {
+    pub(crate) row: usize,
+    /// Completes "row 3 ...", as in "is null".
+    pub(crate) reason: String,
+}
+
+/// What reading costs.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Access {
+    /// Whether reading out of order is costly.
+    pub(crate) sequential: bool,
+    /// Bytes that the open source holds.
+    pub(crate) resident: usize,
+    /// The most bytes that one read allocates.
+    pub(crate) scratch: usize,
+}
+
+/// Where an array can be split between reads without decoding anything twice.
+#[derive(Debug, Clone, Default)]
+pub(crate) enum Chunking {
+    /// Anywhere.
+    #[default]
+    None,
+    /// Anywhere, though it is stored in chunks of this many rows.
+    Plain(usize),
+    /// At multiples of this many rows.
+    Encoded(usize),
+    /// At these rows, which ascend and end with the row count.
+    #[cfg_attr(not(feature = "parquet"), expect(dead_code))]
+    Pages(Arc<[usize]>),
+}
+
+impl Chunking {
+    /// Rows in a chunk, or in the largest if they differ.
+    pub(crate) fn rows(&self) -> Option<usize> {
+        match self {
+            Self::None => None,
+            Self::Plain(rows) | Self::Encoded(rows) => Some(*rows),
+            Self::Pages(ends) => ends.windows(2).map(|pair| pair[1] - pair[0]).chain(ends.first().copied()).max(),
+        }
+    }
+
+    /// The last boundary in `start + 1..=wish`, or else the first one after that.
+    pub(crate) fn end(&self, start: usize, wish: usize) -> usize {
+        let (below, above) = match self {
+            Self::None => (wish, wish),
+            Self::Plain(rows) => (wish / rows * rows, wish),
+            Self::Encoded(rows) => (wish / rows * rows, (wish / rows + 1).saturating_mul(*rows)),
+            Self::Pages(ends) => {
+                let next = ends.partition_point(|end| *end <= wish);
+                (ends[..next].last().copied().unwrap_or(0), ends.get(next).copied().unwrap_or(wish))
+            }
+        };
+        if below > start { below } else { above }
+    }
+
+    /// Cuts `rows` at boundaries into pieces of about `step` rows.
+    pub(crate) fn split(&self, rows: Range<usize>, step: usize) -> impl Iterator<Item = Range<usize>> {
+        split(rows.clone(), move |start| match start.saturating_add(step.max(1)) {
+            wish if wish >= rows.end => rows.end,
+            wish => self.end(start, wish),
+        })
+    }
+
+    /// The most rows in a piece that [`split`](Self::split) makes.
+    pub(crate) fn largest_piece(&self, step: usize) -> usize {
+        let chunk = if matches!(self, Self::Plain(_)) { None } else { self.rows() };
+        chunk.unwrap_or(1).max(step)
+    }
+}
+
+/// Cuts `rows` into pieces, each ending where `end` says for its start.
+pub(crate) fn split(mut rows: Range<usize>, end: impl Fn(usize) -> usize) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let piece = (!rows.is_empty()).then(|| rows.start..end(rows.start).min(rows.end))?;
+        rows.start = piece.end;
+        Some(piece)
+    })
+}
+
+/// An array as its file's header describes it.
+#[derive(Debug, Clone)]
+pub(crate) struct Entry {
+    /// Empty for the one array of a file that names none.
+    pub(crate) name: String,
+    pub(crate) shape: Vec<u64>,
+    pub(crate) scalar: Scalar,
+    /// The container's own handle on the array.
+    pub(crate) key: usize,
+    /// Whether this is only another name for an array of the same file.
+    pub(crate) alias: bool,
+}
+
+impl Entry {
+    pub(crate) fn new(name: impl Into<String>, shape: Vec<u64>, scalar: Scalar, key: usize) -> Self {
+        Self { name: name.into(), shape, scalar, key, alias: false }
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.shape.first().map_or(1, |rows| *rows as usize)
+    }
+
+    /// Values in a row: the product of all axes but the first.
+    pub(crate) fn width(&self) -> usize {
+        self.shape.iter().skip(1).fold(1, |width, axis| width.saturating_mul(*axis as usize))
+    }
+
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.width().saturating_mul(self.scalar.size())
+    }
+
+    /// Bytes in the whole array. Once this has succeeded, no offset within the array overflows.
+    pub(crate) fn checked_bytes(&self, file: &str) -> Result<u64> {
+        let fits = |bytes: usize| self.rows().max(1).checked_mul(bytes.max(1)).is_some_and(|all| all < 1 << 60);
+        if fits(self.row_bytes()) {
+            Ok((self.rows() * self.row_bytes()) as u64)
+        } else {
+            Err(damaged(file, format_args!("no file could hold {self}")))
+        }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.name.as_str() {
+            "" => f.write_str("an array (")?,
+            name => write!(f, "{name:?} (")?,
+        }
+        for (index, axis) in self.shape.iter().enumerate() {
+            write!(f, "{axis}{}", if index + 1 < self.shape.len() { " x " } else { " " })?;
+        }
+        write!(f, "{})", self.scalar)
+    }
+}
+
+/// How an array is stored, for people.
+#[derive(Debug, Default)]
+pub(crate) struct Details {
+    pub(crate) chunks: Option<Vec<u64>>,
+    pub(crate) compression: Option<String>,
+    pub(crate) metadata: Metadata,
+}
+
+/// An open array of fixed-size values.
+pub(crate) trait Array: Send + Sync {
+    /// Fills `out` with `rows` in C order, little-endian. The caller has checked the range and the length.
+    fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()>;
+
+    fn access(&self) -> Access;
+
+    fn chunking(&self) -> Chunking {
+        Chunking::None
+    }
+
+    /// The files and folders that hold the values, if they are not just the file that was opened.
+    fn data_paths(&self) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Something that the user should hear once.
+    fn warning(&self) -> Option<String> {
+        None
+    }
+}
+
+/// An open file.
+pub(crate) trait Container {
+    /// The file's path, for messages.
+    fn name(&self) -> &str;
+
+    fn entries(&self) -> Result<Vec<Entry>>;
+
+    /// The array with exactly this name, where finding it is cheaper than listing all.
+    fn find(&self, _name: &str) -> Option<Entry> {
+        None
+    }
+
+    /// Opens an array whose values have a fixed size.
+    fn open(&self, entry: &Entry) -> Result<Box<dyn Array>>;
+
+    /// Streams the values of an array in C order.
+    fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
+        fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink)
+    }
+
+    fn metadata(&self) -> Metadata {
+        Metadata::new()
+    }
+
+    fn details(&self, _entry: &Entry) -> Details {
+        Details::default()
+    }
+}
+
+/// Streams the values of an array of fixed-size values.
+pub(crate) fn fixed_cells(file: &str, entry: &Entry, array: &dyn Array, sink: CellSink<'_>) -> Result<()> {
+    if entry.checked_bytes(file)? == 0 {
+        return Ok(());
+    }
+    let (mut text, mut bad, chunking) = (String::new(), Vec::new(), array.chunking());
+    for rows in chunking.split(0..entry.rows(), PIECE / entry.row_bytes()) {
+        let mut bytes = zeroed(rows.len() * entry.row_bytes(), file)?;
+        array.read(rows.clone(), &mut bytes, &mut bad)?;
+        refuse_bad_rows(file, &bad)?;
+        for (index, value) in bytes.chunks_exact(entry.scalar.size()).enumerate() {
+            let row = || rows.start + index / entry.width();
+            sink(entry.scalar.cell(value, &mut text).ok_or_else(|| not_unicode(file, entry, row()))?)?;
+        }
+    }
+    Ok(())
+}
+
+pub(crate) fn not_unicode(file: &str, entry: &Entry, row: usize) -> crate::EcpError {
+    invalid!("{file}: row {row} of {entry} is not Unicode text; save it as UTF-8")
+}
+
+/// Fails on the first of `bad`.
+pub(crate) fn refuse_bad_rows(name: &str, bad: &[BadRow]) -> Result<()> {
+    bad.first().map_or(Ok(()), |BadRow { row, reason }| Err(invalid!("{name}: row {row} {reason}; fix or remove it")))
+}

@@ -1,0 +1,230 @@
+//! Finds a file's format from its content, and opens it with that format's reader.
+
+#[cfg(feature = "hdf5")]
+mod hdf5;
+pub(crate) mod npy;
+mod raw;
+pub(super) mod text;
+mod utf16;
+//MODS
+
+use std::path::Path;
+
+use super::array::Container;
+use super::input::Input;
+use super::scalar::Scalar;
+use crate::error::{EcpError, Result, invalid};
+
+const HDF5_MAGIC: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
+/// The number that torch's older format pickles first.
+const TORCH_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Hdf5,
+    Zarr,
+    Torch,
+    Safetensors,
+    Gguf,
+    Npy,
+    Npz,
+    Parquet,
+    /// One of [`raw::NAMES`].
+    Raw(&'static str),
+    Text,
+}
+
+/// What the first bytes of a file show.
+enum Signature {
+    Of(Format),
+    /// Torch, npz or zarr: its directory tells which.
+    Zip,
+    SafetensorsIndex,
+}
+
+impl Format {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Hdf5 => "hdf5",
+            Self::Zarr => "zarr",
+            Self::Torch => "torch",
+            Self::Safetensors => "safetensors",
+            Self::Gguf => "gguf",
+            Self::Npy => "npy",
+            Self::Npz => "npz",
+            Self::Parquet => "parquet",
+            Self::Raw(name) => name,
+            Self::Text => "text",
+        }
+    }
+
+    /// The format of the file or zarr folder at `path`.
+    pub(super) fn of(path: &Path) -> Result<Self> {
+        if is_zarr_folder(path) {
+            return Ok(Self::Zarr);
+        }
+        let input = Input::open(path)?;
+        match signature(&input, path)? {
+            Signature::Of(format) => Ok(format),
+            Signature::Zip => open_zip(input).map(|(format, _)| format),
+            Signature::SafetensorsIndex => Ok(Self::Safetensors),
+        }
+    }
+}
+
+pub(crate) type Opened = (Format, Box<dyn Container>);
+
+/// Opens the file or zarr folder at `path`.
+pub(crate) fn open(path: &Path) -> Result<Opened> {
+    if is_zarr_folder(path) {
+        //ZARR
+        return Err(disabled(&path.to_string_lossy(), "zarr"));
+    }
+    open_input(Input::open(path)?, path)
+}
+
+/// Opens `input`, which holds the bytes of the file at `path`.
+pub(crate) fn open_input(input: Input, path: &Path) -> Result<Opened> {
+    let format = match signature(&input, path)? {
+        Signature::Of(format) => format,
+        Signature::Zip => return open_zip(input),
+        Signature::SafetensorsIndex => Format::Safetensors, //INDEX
+    };
+    let container: Box<dyn Container> = match format {
+        Format::Npy => Box::new(npy::Npy::parse(input)?),
+        Format::Raw(name) => Box::new(raw::Raw::parse(&input, name)?),
+        #[cfg(feature = "hdf5")]
+        Format::Hdf5 => Box::new(hdf5::Hdf5::open(path)?),
+        //ARMS
+        Format::Text if input.len() == 0 => return Err(empty(&input)),
+        Format::Text => {
+            return Err(invalid!("{}: is text, which can hold ids but not vectors; {FORMATS}", input.name()));
+        }
+        other => return Err(disabled(input.name(), other.name())),
+    };
+    Ok((format, container))
+}
+
+fn open_zip(input: Input) -> Result<Opened> {
+    Err(disabled(input.name(), "zip"))
+}
+
+const FORMATS: &str = "save them as npy, npz, HDF5, zarr, Parquet, safetensors, GGUF, torch, fvecs or fbin";
+
+fn signature(input: &Input, path: &Path) -> Result<Signature> {
+    let head = input.head(1024)?;
+    let pickled_torch = head.starts_with(b"\x80") && head.windows(TORCH_MAGIC.len()).take(12).any(|w| w == TORCH_MAGIC);
+    // A user block of 512 bytes, or a power of two above that, may come first.
+    let is_hdf5 = || {
+        (9..40)
+            .map(|power| 1 << power)
+            .take_while(|at| at + 8 <= input.len())
+            .any(|at| input.array_at(at).is_ok_and(|found| found == HDF5_MAGIC))
+    };
+    // A list of ids may begin with any letters.
+    let is_text = text::looks_like_text(&head);
+    Ok(Signature::Of(match &head[..] {
+        _ if head.starts_with(npy::MAGIC) => Format::Npy,
+        _ if head.starts_with(&HDF5_MAGIC) => Format::Hdf5,
+        _ if pickled_torch => Format::Torch,
+        [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => return Ok(Signature::Zip),
+        [b'G', b'G', b'U', b'F', ..] if !is_text => Format::Gguf,
+        [b'P', b'A', b'R', b'1' | b'E', ..] if !is_text => Format::Parquet,
+        _ if is_hdf5() => Format::Hdf5,
+        // The high half of a header's length is zero, where a `*bin` file has its dimension.
+        [_, _, _, _, 0, 0, 0, 0, b'{', b'"' | b'}' | b' ' | b'\n', ..] => Format::Safetensors,
+        _ if is_text => return text_signature(input, path, &head),
+        _ => match raw::Raw::detect(input, &extension(path))? {
+            Some(name) => Format::Raw(name),
+            None if extension(path) == "safetensors" && foreign(&head).is_none() => Format::Safetensors,
+            None => return Err(unknown(input, &head)),
+        },
+    }))
+}
+
+fn text_signature(input: &Input, path: &Path, head: &[u8]) -> Result<Signature> {
+    let (name, lower) = (input.name(), String::from_utf8_lossy(head).to_ascii_lowercase());
+    let start = lower.trim_start_matches('\u{feff}').trim_start();
+    if start.starts_with("version https://git-lfs") {
+        Err(invalid!("{name}: is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"))
+    } else if ["<!doctype html", "<html", "<head", "<?xml"].iter().any(|tag| start.starts_with(tag)) {
+        Err(invalid!(
+            "{name}: is a web page (HTML or XML), not the file it is named for; download it by its direct link"
+        ))
+    } else if start.starts_with('{') && (start.contains("\"weight_map\"") || name.ends_with(".index.json")) {
+        Ok(Signature::SafetensorsIndex)
+    } else if start.starts_with("{\"") || start.starts_with(['{', '[']) && extension(path).starts_with("json") {
+        Err(invalid!("{name}: is JSON, which is not read; save ids as CSV or one a line, and vectors as npy"))
+    } else if has_array_extension(path) && head.len() < 8 {
+        Err(if head.is_empty() { empty(input) } else { input.cut_short(format_args!("it has {} bytes", head.len())) })
+    } else if has_array_extension(path) {
+        let line: String = String::from_utf8_lossy(head).lines().next().unwrap_or_default().chars().take(60).collect();
+        Err(invalid!("{name}: is text that starts {line:?}, not the format it is named for; download or save it again"))
+    } else {
+        Ok(Signature::Of(Format::Text))
+    }
+}
+
+/// What a file is and what to do about it, if it has a well-known format that is not read.
+fn foreign(head: &[u8]) -> Option<(&'static str, &'static str)> {
+    const UNPACK: &str = "unpack it first";
+    Some(match head {
+        [0x1f, 0x8b, ..] => ("compressed with gzip", UNPACK),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => ("compressed with zstd", UNPACK),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => ("compressed with xz", UNPACK),
+        [b'B', b'Z', b'h', ..] => ("compressed with bzip2", UNPACK),
+        _ if head.get(257..262) == Some(b"ustar") => ("a tar archive", UNPACK),
+        [0x80, 2..=5, ..] => ("a Python pickle, which only Python can load", "save the array with numpy.save"),
+        [b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xff, 0xff, 0xff, 0xff, ..] => ("Arrow data", "save it as Parquet"),
+        _ if head.starts_with(b"SQLite format") => ("an SQLite database", "export it as Parquet"),
+        _ if head.len() >= 8 && head.iter().all(|byte| *byte == 0) => {
+            ("blank at its start", "download or save it again")
+        }
+        _ => return None,
+    })
+}
+
+fn unknown(input: &Input, head: &[u8]) -> EcpError {
+    let name = input.name();
+    match foreign(head) {
+        Some((what, fix)) => invalid!("{name}: is {what}; {fix}"),
+        None if head.len() < 16 => input.cut_short(format_args!("it has {} bytes", head.len())),
+        None => invalid!(
+            "{name}: is in no known format (it starts \"{}\"); if it holds vectors, {FORMATS}",
+            head[..8].escape_ascii()
+        ),
+    }
+}
+
+fn empty(input: &Input) -> EcpError {
+    invalid!("{}: the file is empty (0 bytes); download or save it again", input.name())
+}
+
+pub(crate) fn disabled(name: &str, feature: &str) -> EcpError {
+    EcpError::Unsupported(format!("{name}: this format needs ecp_core's cargo feature `{feature}`, which is off"))
+}
+
+/// What stands in metadata for a list that is too long to show.
+fn summarise(len: u64, scalar: &Scalar) -> Option<serde_json::Value> {
+    (len > 64).then(|| format!("<{len} values of {scalar}>").into())
+}
+
+pub(crate) fn is_zarr_folder(path: &Path) -> bool {
+    path.is_dir() && ["zarr.json", ".zarray", ".zgroup"].iter().any(|name| path.join(name).is_file())
+}
+
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
+}
+
+/// Whether `path` is named like a file of arrays, so that it is an error if it is not one.
+pub(super) fn has_array_extension(path: &Path) -> bool {
+    const KNOWN: [&str; 13] =
+        ["npy", "npz", "h5", "hdf5", "hdf", "he5", "pt", "pth", "ckpt", "safetensors", "gguf", "parquet", "pq"];
+    let extension = extension(path);
+    KNOWN.iter().chain(&raw::NAMES).any(|known| *known == extension)
+}
+
+pub(super) fn has_text_extension(path: &Path) -> bool {
+    ["csv", "tsv", "txt"].contains(&extension(path).as_str())
+}

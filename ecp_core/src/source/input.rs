@@ -1,0 +1,271 @@
+//! A named run of bytes that any thread can read at any offset, and the errors that name it.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::budget::{MIB, format_size};
+use crate::error::{EcpError, Result, invalid};
+
+/// The largest header that is parsed: the JSON of safetensors and zarr, and the directory of a zip archive.
+pub(crate) const MAX_HEADER: u64 = 32 * MIB as u64;
+
+/// Bytes that can be read at an offset.
+pub(crate) trait ReadAt: Send + Sync {
+    fn fill_at(&self, at: u64, out: &mut [u8]) -> io::Result<()>;
+
+    /// Whether reading backwards means decoding again from the start.
+    fn sequential(&self) -> bool {
+        false
+    }
+}
+
+impl ReadAt for File {
+    fn fill_at(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(out, at)
+    }
+}
+
+impl ReadAt for Vec<u8> {
+    fn fill_at(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
+        self.get(at as usize..).unwrap_or_default().read_exact(out)
+    }
+}
+
+/// A file, or a window on one.
+#[derive(Clone)]
+pub(crate) struct Input {
+    name: Arc<str>,
+    data: Arc<dyn ReadAt>,
+    start: u64,
+    len: u64,
+}
+
+impl Input {
+    pub(crate) fn open(path: &Path) -> Result<Self> {
+        // Opening a pipe would wait for its writer, so look first.
+        let metadata = std::fs::metadata(path).map_err(|cause| open_error(path, cause))?;
+        if !metadata.is_file() {
+            return Err(invalid!("{}: not a regular file; save the data to a file first", path.display()));
+        }
+        let file = File::open(path).map_err(|cause| open_error(path, cause))?;
+        Ok(Self::new(&path.to_string_lossy(), file, metadata.len()))
+    }
+
+    pub(crate) fn new(name: &str, data: impl ReadAt + 'static, len: u64) -> Self {
+        Self { name: name.into(), data: Arc::new(data), start: 0, len }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub(crate) fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub(crate) fn sequential(&self) -> bool {
+        self.data.sequential()
+    }
+
+    /// Fails unless there are `len` bytes at `at`.
+    pub(crate) fn require(&self, at: u64, len: u64) -> Result<()> {
+        match at.checked_add(len) {
+            Some(end) if end <= self.len => Ok(()),
+            _ => Err(self.cut_short(format_args!(
+                "{} bytes are needed, but there are {}",
+                at.saturating_add(len),
+                self.len
+            ))),
+        }
+    }
+
+    pub(crate) fn window(&self, at: u64, len: u64) -> Result<Self> {
+        self.require(at, len)?;
+        Ok(Self { start: self.start + at, len, ..self.clone() })
+    }
+
+    pub(crate) fn read_at(&self, at: u64, out: &mut [u8]) -> Result<()> {
+        self.require(at, out.len() as u64)?;
+        self.data.fill_at(self.start + at, out).map_err(|cause| read_error(&self.name, cause))
+    }
+
+    pub(crate) fn array_at<const N: usize>(&self, at: u64) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.read_at(at, &mut bytes).map(|()| bytes)
+    }
+
+    pub(crate) fn vec_at(&self, at: u64, len: u64) -> Result<Vec<u8>> {
+        self.require(at, len)?;
+        let mut bytes = zeroed(len as usize, &self.name)?;
+        self.read_at(at, &mut bytes).map(|()| bytes)
+    }
+
+    /// The first `len` bytes, or all there are.
+    pub(crate) fn head(&self, len: u64) -> Result<Vec<u8>> {
+        self.vec_at(0, len.min(self.len))
+    }
+
+    pub(crate) fn stream(&self, at: u64) -> Stream {
+        Stream { input: self.clone(), at }
+    }
+
+    pub(crate) fn cut_short(&self, detail: impl Display) -> EcpError {
+        cut_short(&self.name, detail)
+    }
+
+    pub(crate) fn damaged(&self, detail: impl Display) -> EcpError {
+        damaged(&self.name, detail)
+    }
+
+    /// Fails if `what` takes more than `limit` bytes.
+    pub(crate) fn limit(&self, what: &str, size: u64, limit: u64) -> Result<()> {
+        if size <= limit {
+            return Ok(());
+        }
+        Err(past_limit(&self.name, format_args!("{what} takes {}", format_size(size)), format_size(limit)))
+    }
+}
+
+/// An [`Input`] as an unbuffered reader with its own position.
+pub(crate) struct Stream {
+    input: Input,
+    at: u64,
+}
+
+impl Read for Stream {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let len = self.input.len.saturating_sub(self.at).min(out.len() as u64);
+        if len > 0 {
+            self.input.data.fill_at(self.input.start + self.at, &mut out[..len as usize])?;
+        }
+        self.at += len;
+        Ok(len as usize)
+    }
+}
+
+impl Seek for Stream {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        let at = match to {
+            SeekFrom::Start(at) => Some(at),
+            SeekFrom::End(by) => self.input.len.checked_add_signed(by),
+            SeekFrom::Current(by) => self.at.checked_add_signed(by),
+        };
+        self.at = at.ok_or(ErrorKind::InvalidInput)?;
+        Ok(self.at)
+    }
+}
+
+/// Reads the fields of a header in order, checking each length against the file before it is used.
+pub(crate) struct Cursor {
+    input: Input,
+    reader: BufReader<Stream>,
+    at: u64,
+}
+
+impl Cursor {
+    pub(crate) fn new(input: &Input, at: u64) -> Self {
+        Self { input: input.clone(), reader: BufReader::new(input.stream(at)), at }
+    }
+
+    pub(crate) fn input(&self) -> &Input {
+        &self.input
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.at
+    }
+
+    pub(crate) fn seek(&mut self, to: u64) -> Result<()> {
+        self.input.require(to, 0)?;
+        let by = to.wrapping_sub(std::mem::replace(&mut self.at, to)) as i64;
+        self.reader.seek_relative(by).map_err(|cause| read_error(&self.input.name, cause))
+    }
+
+    pub(crate) fn skip(&mut self, len: u64) -> Result<()> {
+        self.seek(self.at.saturating_add(len))
+    }
+
+    pub(crate) fn fill(&mut self, out: &mut [u8]) -> Result<()> {
+        self.input.require(self.at, out.len() as u64)?;
+        self.at += out.len() as u64;
+        self.reader.read_exact(out).map_err(|cause| read_error(&self.input.name, cause))
+    }
+
+    pub(crate) fn array<const N: usize>(&mut self) -> Result<[u8; N]> {
+        let mut bytes = [0; N];
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+
+    /// A little-endian number of up to eight bytes.
+    pub(crate) fn uint(&mut self, bytes: usize) -> Result<u64> {
+        let mut number = [0; 8];
+        self.fill(&mut number[..bytes]).map(|()| u64::from_le_bytes(number))
+    }
+
+    /// The `len` bytes of `what`, which may not be more than `limit`.
+    pub(crate) fn bytes(&mut self, what: &str, len: u64, limit: u64) -> Result<Vec<u8>> {
+        self.input.require(self.at, len)?;
+        self.input.limit(what, len, limit)?;
+        let mut bytes = vec![0; len as usize];
+        self.fill(&mut bytes).map(|()| bytes)
+    }
+}
+
+/// A buffer whose size comes from a file or a caller, so that failing to get it is an error rather than an abort.
+pub(crate) fn zeroed<T: bytemuck::Zeroable>(len: usize, name: &str) -> Result<Vec<T>> {
+    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| invalid!("{name}: {len} values do not fit in memory"))
+}
+
+pub(crate) fn cut_short(name: &str, detail: impl Display) -> EcpError {
+    invalid!("{name}: the file is cut short ({detail}); download or copy it again")
+}
+
+pub(crate) fn damaged(name: &str, detail: impl Display) -> EcpError {
+    invalid!("{name}: the file is damaged ({detail}); download or save it again")
+}
+
+pub(crate) fn past_limit(name: &str, found: impl Display, limit: impl Display) -> EcpError {
+    EcpError::Unsupported(format!("{name}: {found}, and the limit is {limit}; save the array in a file of its own"))
+}
+
+pub(crate) fn open_error(path: &Path, cause: io::Error) -> EcpError {
+    match cause.kind() {
+        ErrorKind::NotFound | ErrorKind::NotADirectory => {
+            EcpError::NotFound(format!("{}: no such file or folder", path.display()))
+        }
+        _ => EcpError::io("open", path, cause),
+    }
+}
+
+/// Tells a failure of the system from a fault in the bytes, which decoders also report as I/O errors.
+pub(crate) fn read_error(name: &str, cause: io::Error) -> EcpError {
+    match cause.kind() {
+        ErrorKind::UnexpectedEof => cut_short(name, "it ends in the middle of its data"),
+        _ if cause.raw_os_error().is_none() => damaged(name, cause),
+        _ => EcpError::io("read", Path::new(name), cause),
+    }
+}
+
+/// Runs `work`, which calls a format's crate on the file `name`, and turns a panic into an error.
+pub(crate) fn guard<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(damaged(name, format_args!("its decoder stopped: {}", message.unwrap_or("no reason given"))))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_in_a_decoder_is_an_error_that_names_the_file() {
+        let error = guard::<()>("emb.h5", || panic!("index {} out of range", 7)).unwrap_err();
+        assert!(matches!(&error, EcpError::InvalidInput(m) if m.starts_with("emb.h5") && m.contains("index 7")));
+    }
+}

@@ -1,0 +1,76 @@
+//! One array, read as embeddings of a chosen dtype.
+
+use std::ops::Range;
+
+use super::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
+use super::input::{guard, zeroed};
+use super::scalar::Scalar;
+use crate::dtype::EmbeddingDtype;
+use crate::error::Result;
+
+/// An open 2-D array of a type that [`Scalar::embedding`] accepts.
+pub(super) struct Matrix<'a> {
+    pub(super) file: String,
+    pub(super) entry: Entry,
+    pub(super) array: Box<dyn Array + 'a>,
+}
+
+impl Matrix<'_> {
+    /// Whether the stored bytes are already those of `dtype`.
+    fn is(&self, dtype: EmbeddingDtype) -> bool {
+        self.entry.scalar != Scalar::F64 && self.entry.scalar.embedding() == Some(dtype)
+    }
+
+    /// Reads `rows` as `dtype`, which is the array's own or else f32.
+    pub(super) fn read(
+        &self,
+        rows: Range<usize>,
+        dtype: EmbeddingDtype,
+        out: &mut [u8],
+        bad: &mut Vec<BadRow>,
+    ) -> Result<()> {
+        guard(
+            &self.file,
+            || if self.is(dtype) { self.array.read(rows, out, bad) } else { self.read_f32(rows, out, bad) },
+        )
+    }
+
+    fn read_f32(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+        let (row_bytes, chunking) = (self.entry.row_bytes(), self.array.chunking());
+        let step = PIECE / row_bytes;
+        let mut buffer = zeroed::<u8>(chunking.largest_piece(step).min(rows.len()) * row_bytes, &self.file)?;
+        let mut floats = vec![0f32; self.entry.width()];
+        let mut out = out.chunks_exact_mut(4 * floats.len());
+        for piece in chunking.split(rows, step) {
+            let stored = &mut buffer[..piece.len() * row_bytes];
+            self.array.read(piece, stored, bad)?;
+            for (row, out) in stored.chunks_exact(row_bytes).zip(&mut out) {
+                match self.entry.scalar.embedding() {
+                    Some(dtype) if self.is(dtype) => dtype.widen(row, &mut floats),
+                    _ => floats.iter_mut().zip(row.as_chunks().0).for_each(|(f, b)| *f = f64::from_le_bytes(*b) as f32),
+                }
+                out.copy_from_slice(bytemuck::cast_slice(&floats));
+            }
+        }
+        Ok(())
+    }
+
+    /// The size of the buffer through which rows are turned into f32.
+    pub(super) fn conversion_scratch(&self) -> usize {
+        let row_bytes = self.entry.row_bytes().max(1);
+        let rows = self.array.chunking().largest_piece(PIECE / row_bytes).min(self.entry.rows());
+        rows.saturating_mul(row_bytes).saturating_add(4 * self.entry.width())
+    }
+
+    pub(super) fn access(&self) -> Access {
+        let mut access = self.array.access();
+        if self.entry.scalar == Scalar::F64 {
+            access.scratch = access.scratch.saturating_add(self.conversion_scratch());
+        }
+        access
+    }
+
+    pub(super) fn chunking(&self) -> Chunking {
+        self.array.chunking()
+    }
+}

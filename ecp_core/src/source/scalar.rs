@@ -1,0 +1,158 @@
+//! The types of the values in input files.
+
+use std::fmt;
+
+use half::{bf16, f16};
+
+use crate::dtype::EmbeddingDtype;
+use crate::value::{Cell, ValueKind};
+
+/// The type of one value of an array.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Scalar {
+    F16,
+    Bf16,
+    F32,
+    F64,
+    /// A signed integer of 1, 2, 4 or 8 bytes.
+    Int(usize),
+    /// An unsigned integer of 1, 2, 4 or 8 bytes.
+    UInt(usize),
+    Bool,
+    /// UTF-8, padded with zeros to this many bytes.
+    PaddedUtf8(usize),
+    /// UTF-32, padded with zeros to this many bytes.
+    PaddedUtf32(usize),
+    /// Text of any length.
+    Text,
+    /// A column that holds only nulls.
+    Null,
+    /// A quantised type, which is read as f32.
+    Quantised(&'static str),
+    /// A type that is listed, but not read.
+    Other(String),
+}
+
+impl Scalar {
+    /// Bytes in a value as it is read, or 0 if values have no fixed size.
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Self::Bool => 1,
+            Self::F16 | Self::Bf16 => 2,
+            Self::F32 | Self::Quantised(_) => 4,
+            Self::F64 => 8,
+            Self::Int(size) | Self::UInt(size) | Self::PaddedUtf8(size) | Self::PaddedUtf32(size) => *size,
+            Self::Text | Self::Null | Self::Other(_) => 0,
+        }
+    }
+
+    /// The type in which a matrix of these is read, if it can hold embeddings.
+    pub(crate) fn embedding(&self) -> Option<EmbeddingDtype> {
+        match self {
+            Self::F32 | Self::F64 | Self::Quantised(_) => Some(EmbeddingDtype::F32),
+            Self::F16 => Some(EmbeddingDtype::F16),
+            Self::Bf16 => Some(EmbeddingDtype::Bf16),
+            Self::UInt(1) => Some(EmbeddingDtype::UInt8),
+            Self::Int(1) => Some(EmbeddingDtype::Int8),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn kind(&self) -> Option<ValueKind> {
+        match self {
+            Self::F16 | Self::Bf16 | Self::F32 | Self::F64 | Self::Quantised(_) => Some(ValueKind::Float),
+            Self::Int(_) | Self::UInt(_) => Some(ValueKind::Int),
+            Self::Bool => Some(ValueKind::Bool),
+            Self::PaddedUtf8(_) | Self::PaddedUtf32(_) | Self::Text => Some(ValueKind::Text),
+            Self::Null | Self::Other(_) => None,
+        }
+    }
+
+    /// Turns big-endian values into little-endian ones.
+    pub(crate) fn swap_bytes(&self, values: &mut [u8]) {
+        fn reverse<const N: usize>(values: &mut [u8]) {
+            values.as_chunks_mut::<N>().0.iter_mut().for_each(|value| value.reverse());
+        }
+        match (self, self.size()) {
+            (Self::PaddedUtf8(_), _) => {}
+            (Self::PaddedUtf32(_), _) | (_, 4) => reverse::<4>(values),
+            (_, 2) => reverse::<2>(values),
+            (_, 8) => reverse::<8>(values),
+            _ => {}
+        }
+    }
+
+    /// Decodes one little-endian value, using `text` as a buffer. Returns `None` for text that is not Unicode.
+    pub(crate) fn cell<'a>(&self, bytes: &'a [u8], text: &'a mut String) -> Option<Cell<'a>> {
+        let bits = || bytes.iter().rev().fold(0u64, |bits, byte| bits << 8 | u64::from(*byte));
+        let unpadded = || bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
+        Some(match self {
+            Self::F16 => Cell::Float(f16::from_bits(bits() as u16).to_f64()),
+            Self::Bf16 => Cell::Float(bf16::from_bits(bits() as u16).to_f64()),
+            Self::F32 | Self::Quantised(_) => Cell::Float(f32::from_bits(bits() as u32).into()),
+            Self::F64 => Cell::Float(f64::from_bits(bits())),
+            Self::Int(size) => Cell::Int(((bits() << (64 - 8 * size)) as i64 >> (64 - 8 * size)).into()),
+            Self::UInt(_) => Cell::Int(bits().into()),
+            Self::Bool => Cell::Bool(bits() != 0),
+            Self::PaddedUtf8(_) => Cell::Text(std::str::from_utf8(&bytes[..unpadded()]).ok()?),
+            Self::PaddedUtf32(_) => {
+                text.clear();
+                for code in &bytes.as_chunks::<4>().0[..unpadded().div_ceil(4)] {
+                    text.push(char::from_u32(u32::from_le_bytes(*code))?);
+                }
+                Cell::Text(text)
+            }
+            Self::Text | Self::Null | Self::Other(_) => Cell::Null,
+        })
+    }
+
+    /// Reads a NumPy type string such as `<f4`, and tells whether it is big-endian.
+    pub(crate) fn from_numpy(descr: &str) -> (Self, bool) {
+        const LONGEST_TEXT: usize = 1 << 18;
+        let code = descr.trim_start_matches(['<', '>', '|', '=']);
+        let size = code.get(1..).and_then(|digits| digits.parse::<usize>().ok());
+        let scalar = match (code.bytes().next(), size) {
+            (Some(b'f'), Some(2)) => Self::F16,
+            (Some(b'f'), Some(4)) => Self::F32,
+            (Some(b'f'), Some(8)) => Self::F64,
+            (Some(b'i'), Some(size @ (1 | 2 | 4 | 8))) => Self::Int(size),
+            (Some(b'u'), Some(size @ (1 | 2 | 4 | 8))) => Self::UInt(size),
+            (Some(b'b'), Some(1)) => Self::Bool,
+            (Some(b'S'), Some(size @ 1..=LONGEST_TEXT)) => Self::PaddedUtf8(size),
+            (Some(b'U'), Some(size @ 1..=LONGEST_TEXT)) => Self::PaddedUtf32(4 * size),
+            (Some(b'c'), _) => Self::Other(format!("complex ({descr})")),
+            (Some(b'O'), _) => Self::Other("pickled Python objects".into()),
+            (Some(b'V'), _) => Self::Other(format!("untyped bytes ({descr})")),
+            _ => Self::Other(descr.chars().take(40).collect()),
+        };
+        (scalar, descr.starts_with('>'))
+    }
+}
+
+impl From<EmbeddingDtype> for Scalar {
+    fn from(dtype: EmbeddingDtype) -> Self {
+        match dtype {
+            EmbeddingDtype::F32 => Self::F32,
+            EmbeddingDtype::F16 => Self::F16,
+            EmbeddingDtype::Bf16 => Self::Bf16,
+            EmbeddingDtype::UInt8 => Self::UInt(1),
+            EmbeddingDtype::Int8 => Self::Int(1),
+        }
+    }
+}
+
+impl fmt::Display for Scalar {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::F16 | Self::F32 | Self::F64 => write!(f, "f{}", 8 * self.size()),
+            Self::Bf16 => f.write_str("bf16"),
+            Self::Int(size) => write!(f, "i{}", 8 * size),
+            Self::UInt(size) => write!(f, "u{}", 8 * size),
+            Self::Bool => f.write_str("bool"),
+            Self::PaddedUtf8(_) | Self::PaddedUtf32(_) | Self::Text => f.write_str("string"),
+            Self::Null => f.write_str("null"),
+            Self::Quantised(name) => f.write_str(name),
+            Self::Other(name) => f.write_str(name),
+        }
+    }
+}

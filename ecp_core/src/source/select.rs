@@ -1,0 +1,135 @@
+//! Decides which of the files in a folder or glob hold the array that was asked for.
+//!
+//! Invariant: a shard is never left out in silence. A file is passed over only if it is sound, holds something else,
+//! and is not named like one that is read.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::choose::{Choice, Role};
+use super::format::{Format, has_text_extension};
+use super::paths::{self, Candidate, family, file_name, is_named};
+use crate::error::{EcpError, Result, invalid};
+
+/// One file of an input, and the rows that came from it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourceFile {
+    /// The path, as it was given or found.
+    pub path: String,
+    /// The number of the file's first row within the whole input.
+    pub first_row: u64,
+    /// Rows in the file.
+    pub rows: u64,
+}
+
+impl SourceFile {
+    /// Numbers the rows of files that are stacked in this order.
+    pub(super) fn stack<'p>(files: impl Iterator<Item = (&'p Path, usize)>) -> Vec<Self> {
+        let mut next = 0;
+        let file = |(path, rows): (&Path, usize)| {
+            next += rows as u64;
+            Self { path: path.to_string_lossy().into_owned(), first_row: next - rows as u64, rows: rows as u64 }
+        };
+        files.map(file).collect()
+    }
+}
+
+/// What a file holds for the caller.
+pub(super) struct Holding<T> {
+    pub(super) format: Format,
+    /// The name of the array, which is empty if the format gives it none.
+    pub(super) name: String,
+    pub(super) value: T,
+}
+
+/// Expands `paths`, calls `look` on each file, and returns what it found in those that belong to the input.
+pub(super) fn select<T>(
+    paths: &[&Path],
+    name: &str,
+    role: Role,
+    mut look: impl FnMut(&Path) -> Result<Choice<Holding<T>>>,
+) -> Result<Vec<T>> {
+    let candidates = paths::expand(paths, role == Role::Column)?;
+    let (mut found, mut absent) = (Vec::new(), Vec::new());
+    for candidate in candidates {
+        match look(&candidate.path)? {
+            Choice::Found(holding) => found.push((candidate, holding)),
+            Choice::Absent(error) if role != Role::Column && candidate.found_by.is_none() => return Err(error),
+            Choice::Absent(error) => absent.push((candidate.path, error)),
+        }
+    }
+    narrow(&mut found, &mut absent, name, role);
+    let families: HashSet<_> = found.iter().map(|(file, _)| family(&file.path)).collect();
+    let fault = match found.is_empty() {
+        // The most telling error is from a file that has names to list.
+        true => (0..absent.len()).min_by_key(|at| !matches!(absent[*at].1, EcpError::NotFound(_))),
+        false => absent.iter().position(|(path, _)| families.contains(&family(path))),
+    };
+    if let Some(at) = fault {
+        return Err(absent.swap_remove(at).1);
+    }
+    let alike = |path: &Path| found.first().is_some_and(|(file, _)| file.path.extension() == path.extension());
+    if let Some((_, error)) = absent.iter().find(|(path, _)| role == Role::Embeddings && alike(path)) {
+        log::warn!("{} of the files found hold no such vectors and are left out, such as {error}", absent.len());
+    }
+    refuse_mixtures(&found)?;
+    Ok(found.into_iter().map(|(_, holding)| holding.value).collect())
+}
+
+/// Where some files answer to the name better than others, keeps only those.
+fn narrow<T>(found: &mut Vec<(Candidate, Holding<T>)>, absent: &mut Vec<(PathBuf, EcpError)>, name: &str, role: Role) {
+    let wanted = |given: &str| given == name || (name.is_empty() || role.is_default(name)) && role.is_default(given);
+    let answers = |file: &Candidate, holding: &Holding<T>| match holding.name.as_str() {
+        "" => is_named(&file.path, wanted),
+        given => !name.is_empty() || wanted(given),
+    };
+    let families: HashSet<_> = found.iter().filter(|(f, h)| answers(f, h)).map(|(f, _)| family(&f.path)).collect();
+    // An unnamed array can stand for the vectors or the ids, but not for an attribute that it is not named after.
+    let strict = role == Role::Column && !name.is_empty() && !role.is_default(name);
+    if families.is_empty() && !strict {
+        // With no better sign, arrays outrank the text files beside them.
+        if found.iter().any(|(file, _)| !has_text_extension(&file.path)) {
+            found.retain(|(file, _)| file.found_by.is_none() || !has_text_extension(&file.path));
+        }
+        return;
+    }
+    found.retain(|(Candidate { path, found_by }, _)| {
+        let keep = families.contains(&family(path)) || found_by.is_none() && (role != Role::Column || name.is_empty());
+        if !keep {
+            let file = path.display();
+            absent.push((path.clone(), invalid!("{file}: has no array or column named {name:?}")));
+        }
+        keep
+    });
+}
+
+/// Refuses a folder or glob that holds the same rows in two formats, or two arrays that are sharded alike.
+fn refuse_mixtures<T>(found: &[(Candidate, Holding<T>)]) -> Result<()> {
+    let mixture = |a: &Path, b: &Path| {
+        let (a, b) = (a.display(), b.display());
+        Err(invalid!("{a} and {b} do not look like shards of one array; give the files that are meant, or a glob"))
+    };
+    let mut first_of_search = HashMap::new();
+    let mut families: BTreeMap<_, (&Path, Vec<String>)> = BTreeMap::new();
+    for (Candidate { path, found_by }, holding) in found {
+        let Some(search) = found_by else { continue };
+        let (first, format) = *first_of_search.entry(search).or_insert((path, holding.format));
+        if format != holding.format {
+            return mixture(first, path);
+        }
+        let number = file_name(path).replace(|c: char| !c.is_ascii_digit(), "");
+        families.entry((search, family(path))).or_insert((path, Vec::new())).1.push(number);
+    }
+    let mut numberings = HashMap::new();
+    for ((search, _), (path, numbers)) in &families {
+        if numbers.first() != numbers.last()
+            && let Some(other) = numberings.insert((search, numbers), path)
+        {
+            return mixture(other, path);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,285 @@
+//! Stacks the matrices of one or more files, keeping only a few of them open.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::array::{Access, BadRow, Chunking, Container, Entry};
+use super::choose::{Choice, Role, check_dim, choose};
+use super::fingerprint::fingerprint;
+use super::format::{self, Format};
+use super::input::guard;
+use super::matrix::Matrix;
+use super::select::{Holding, SourceFile, select};
+use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
+use crate::metric::Metric;
+
+/// Files kept open between reads. Each read in progress may hold one more.
+const KEPT_OPEN: usize = 3;
+
+/// What is remembered of a file while it is closed.
+struct Shard {
+    path: PathBuf,
+    entry: Entry,
+    first_row: usize,
+    chunking: Chunking,
+    access: Access,
+    conversion_scratch: usize,
+    data_paths: Vec<PathBuf>,
+}
+
+impl Shard {
+    fn of(path: &Path, matrix: &Matrix<'_>) -> Self {
+        Self {
+            path: path.to_owned(),
+            entry: matrix.entry.clone(),
+            first_row: 0,
+            chunking: matrix.chunking(),
+            access: matrix.access(),
+            conversion_scratch: matrix.conversion_scratch(),
+            data_paths: matrix.array.data_paths(),
+        }
+    }
+
+    fn end(&self) -> usize {
+        self.first_row + self.entry.rows()
+    }
+}
+
+/// The rows of an input. A matrix that is not in a file is one shard, with no path, that stays open.
+pub(super) struct Shards<'a> {
+    shards: Vec<Shard>,
+    /// The only shard, if there is just one.
+    single: Option<Matrix<'a>>,
+    /// The shards that are open, most recently opened last.
+    recent: Mutex<VecDeque<(usize, Arc<Matrix<'static>>)>>,
+    pub(super) name: String,
+    pub(super) dataset: String,
+    pub(super) dim: usize,
+    pub(super) dtype: EmbeddingDtype,
+    pub(super) metric_hint: Option<Metric>,
+}
+
+impl<'a> Shards<'a> {
+    pub(super) fn of_matrix(matrix: Matrix<'a>, metric_hint: Option<Metric>) -> Self {
+        Self {
+            shards: vec![Shard::of(Path::new(""), &matrix)],
+            recent: Mutex::default(),
+            name: label(&matrix.file, &matrix.entry.name),
+            dataset: matrix.entry.name.clone(),
+            dim: matrix.entry.width(),
+            dtype: matrix.entry.scalar.embedding().unwrap_or(EmbeddingDtype::F32),
+            metric_hint,
+            single: Some(matrix),
+        }
+    }
+
+    /// Reads the header of every file. Returns the format too, if there is just one file.
+    pub(super) fn open(paths: &[&Path], dataset: &str) -> Result<(Self, Option<Format>)> {
+        let (mut first, mut metric, mut warned) = (None, None, false);
+        let mut shards = select(paths, dataset, Role::Embeddings, |path| {
+            guard(&path.to_string_lossy(), || {
+                let (format, container) = format::open(path)?;
+                let entry = match choose(container.as_ref(), dataset, Role::Embeddings)? {
+                    Choice::Found(entry) => entry,
+                    Choice::Absent(error) => return Ok(Choice::Absent(error)),
+                };
+                let matrix = open_matrix(container.as_ref(), entry)?;
+                if let Some(warning) = matrix.array.warning() {
+                    let level = if std::mem::replace(&mut warned, true) { log::Level::Info } else { log::Level::Warn };
+                    log::log!(level, "{warning}");
+                }
+                let holding = Holding { format, name: matrix.entry.name.clone(), value: Shard::of(path, &matrix) };
+                if first.is_none() {
+                    metric = metric_hint(container.as_ref(), &matrix.entry);
+                    first = Some((path.to_owned(), format, matrix));
+                }
+                Ok(Choice::Found(holding))
+            })
+        })?;
+        let (model, dtype) = stack(&mut shards)?;
+        let Shard { path, entry, .. } = &shards[model];
+        let (mut name, dataset, dim) = (label(&path.to_string_lossy(), &entry.name), entry.name.clone(), entry.width());
+        if shards.len() > 1 {
+            name = format!("{name} and {} more files", shards.len() - 1);
+        }
+        let (format, single) = match first {
+            Some((path, format, matrix)) if shards.len() == 1 && path == shards[0].path => (Some(format), Some(matrix)),
+            _ => (None, None),
+        };
+        Ok((Self { shards, single, recent: Mutex::default(), name, dataset, dim, dtype, metric_hint: metric }, format))
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.shards.last().map_or(0, Shard::end)
+    }
+
+    /// The position of the shard that holds `row`.
+    fn shard_of(&self, row: usize) -> usize {
+        self.shards.partition_point(|shard| shard.end() <= row)
+    }
+
+    pub(super) fn read(&self, rows: Range<usize>, mut out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+        let mut start = rows.start;
+        while start < rows.end {
+            let position = self.shard_of(start);
+            let shard = &self.shards[position];
+            let local = start - shard.first_row..shard.end().min(rows.end) - shard.first_row;
+            let (part, rest) = out.split_at_mut(local.len() * self.dim * self.dtype.size());
+            (start, out) = (start + local.len(), rest);
+            let known = bad.len();
+            match &self.single {
+                Some(matrix) => matrix.read(local, self.dtype, part, bad)?,
+                None => self.reopen(position)?.read(local, self.dtype, part, bad)?,
+            }
+            for bad in bad[known..].iter_mut().filter(|_| self.shards.len() > 1) {
+                bad.reason = format!("(row {} of {}) {}", bad.row, shard.path.display(), bad.reason);
+                bad.row += shard.first_row;
+            }
+        }
+        Ok(())
+    }
+
+    fn reopen(&self, position: usize) -> Result<Arc<Matrix<'static>>> {
+        if let Some((_, matrix)) = self.recent.lock().iter().find(|(open, _)| *open == position) {
+            return Ok(matrix.clone());
+        }
+        let Shard { path, entry, .. } = &self.shards[position];
+        let matrix = Arc::new(guard(&path.to_string_lossy(), || {
+            let (container, entry) = reopen_entry(path, entry, Role::Embeddings)?;
+            open_matrix(container.as_ref(), entry)
+        })?);
+        let mut recent = self.recent.lock();
+        if recent.len() == KEPT_OPEN {
+            recent.pop_front();
+        }
+        recent.push_back((position, matrix.clone()));
+        Ok(matrix)
+    }
+
+    pub(super) fn chunk_rows(&self) -> Option<usize> {
+        self.shards.iter().filter_map(|shard| shard.chunking.rows()).max()
+    }
+
+    pub(super) fn batch_end(&self, start: usize, rows: usize) -> usize {
+        let wish = start.saturating_add(rows.max(1));
+        let Some(shard) = self.shards.get(self.shard_of(wish)) else { return self.rows() };
+        let (first, wish) = (shard.first_row, wish - shard.first_row);
+        let end = if wish == 0 { 0 } else { shard.chunking.end(start.saturating_sub(first), wish) };
+        // Rather than overrun into a later file's first chunk, stop where that file begins.
+        if start < first && end > wish { first } else { first.saturating_add(end).min(shard.end()) }
+    }
+
+    pub(super) fn access(&self) -> Access {
+        let mut all = Access::default();
+        for shard in &self.shards {
+            let widened = shard.entry.scalar.embedding() != Some(self.dtype);
+            let conversion = if widened { shard.conversion_scratch } else { 0 };
+            all.sequential |= shard.access.sequential;
+            all.resident = all.resident.max(shard.access.resident);
+            all.scratch = all.scratch.max(shard.access.scratch.saturating_add(conversion));
+        }
+        if self.single.is_none() {
+            let pages = |shard: &Shard| if let Chunking::Pages(ends) = &shard.chunking { 8 * ends.len() } else { 0 };
+            let table = self.shards.iter().map(|shard| 512 + 2 * shard.path.as_os_str().len() + pages(shard));
+            all.scratch = all.scratch.saturating_add(all.resident);
+            all.resident = all.resident.saturating_mul(KEPT_OPEN).saturating_add(table.sum());
+        }
+        all
+    }
+
+    fn in_files(&self) -> bool {
+        !self.shards[0].path.as_os_str().is_empty()
+    }
+
+    pub(super) fn files(&self) -> Vec<SourceFile> {
+        let shards = self.shards.iter().filter(|_| self.in_files());
+        SourceFile::stack(shards.map(|shard| (shard.path.as_path(), shard.entry.rows())))
+    }
+
+    /// Every file and folder that holds rows.
+    pub(super) fn data_paths(&self) -> impl Iterator<Item = &Path> {
+        self.shards.iter().filter(|_| self.in_files()).flat_map(|shard| {
+            let own = shard.data_paths.is_empty().then_some(&shard.path);
+            own.into_iter().chain(&shard.data_paths).map(PathBuf::as_path)
+        })
+    }
+
+    pub(super) fn fingerprint(&self) -> Option<u64> {
+        let description = format!("{}\0{}\0{}\0{}", self.dataset, self.rows(), self.dim, self.dtype);
+        self.in_files().then(|| fingerprint(&description, self.data_paths())).flatten()
+    }
+}
+
+/// Numbers the rows of `shards` and checks that they fit together. Returns one that shows their width, and their dtype.
+fn stack(shards: &mut [Shard]) -> Result<(usize, EmbeddingDtype)> {
+    let model = shards.iter().position(|shard| shard.entry.rows() > 0);
+    let model = model.or_else(|| shards.iter().position(|shard| matches!(shard.entry.shape[..], [_, dim] if dim > 0)));
+    let model = model.ok_or_else(|| invalid!("{}: has no rows", shards[0].path.display()))?;
+    let (model_path, model_entry) = (shards[model].path.clone(), shards[model].entry.clone());
+    let (mut rows, mut dtype) = (0usize, model_entry.scalar.embedding());
+    for Shard { path, entry, first_row, .. } in shards {
+        *first_row = rows;
+        rows = rows.saturating_add(entry.rows());
+        if entry.rows() > 0 && entry.width() != model_entry.width() {
+            let (path, dim, other, other_dim) =
+                (path.display(), entry.width(), model_path.display(), model_entry.width());
+            return Err(invalid!(
+                "{path}: rows have {dim} dimensions, but those of {other} have {other_dim}; give only files from one model"
+            ));
+        }
+        if entry.rows() > 0 && entry.scalar.embedding() != dtype {
+            dtype = None;
+        }
+    }
+    Entry { shape: vec![rows as u64, model_entry.width() as u64], ..model_entry }
+        .checked_bytes(&model_path.to_string_lossy())?;
+    Ok((model, dtype.unwrap_or(EmbeddingDtype::F32)))
+}
+
+pub(super) fn label(file: &str, array: &str) -> String {
+    if array.is_empty() { file.to_owned() } else { format!("{file} ({array})") }
+}
+
+/// Opens the file at `path` again, and finds in it the array that was `known`.
+pub(super) fn reopen_entry(path: &Path, known: &Entry, role: Role) -> Result<(Box<dyn Container>, Entry)> {
+    let (_, container) = format::open(path)?;
+    let entry = choose(container.as_ref(), &known.name, role)?.required()?;
+    if (&entry.shape, &entry.scalar) != (&known.shape, &known.scalar) {
+        return Err(invalid!("{}: changed while it was being read; run the command again", path.display()));
+    }
+    Ok((container, entry))
+}
+
+/// Opens an entry that was chosen for [`Role::Embeddings`].
+pub(super) fn open_matrix(container: &dyn Container, entry: Entry) -> Result<Matrix<'static>> {
+    let file = container.name().to_owned();
+    entry.checked_bytes(&file)?;
+    if entry.rows() > 0 || entry.width() > 0 {
+        check_dim(&label(&file, &entry.name), entry.width())?;
+    }
+    // An empty shard is never read, whatever its type.
+    let array = if entry.rows() == 0 {
+        Box::new(ndarray::CowArray::from(ndarray::Array2::<u8>::zeros((0, 1))))
+    } else {
+        container.open(&entry)?
+    };
+    Ok(Matrix { file, entry, array })
+}
+
+/// The metric that the array's or the file's metadata names.
+pub(super) fn metric_hint(container: &dyn Container, entry: &Entry) -> Option<Metric> {
+    [container.details(entry).metadata, container.metadata()].iter().find_map(|metadata| {
+        let name = ["distance", "metric"].iter().find_map(|key| metadata.get(*key)?.as_str())?;
+        match name.to_ascii_lowercase().as_str() {
+            "l2" | "euclidean" | "sqeuclidean" => Some(Metric::L2),
+            "cosine" | "angular" | "cos" => Some(Metric::Cosine),
+            "ip" | "dot" | "inner_product" | "dot_product" => Some(Metric::Ip),
+            _ => None,
+        }
+    })
+}
