@@ -179,11 +179,6 @@ pub(crate) trait Array: Send + Sync {
         Chunking::None
     }
 
-    /// The files and folders that hold the values, if they are not just the file that was opened.
-    fn data_paths(&self) -> Vec<PathBuf> {
-        Vec::new()
-    }
-
     /// Something that the user should hear once.
     fn warning(&self) -> Option<String> {
         None
@@ -208,6 +203,16 @@ pub(crate) trait Container {
     /// Streams the values of an array in C order.
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
         fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink)
+    }
+
+    /// Whether the array can be read only by [`cells`](Self::cells). Only such arrays hold nulls.
+    fn has_cells_only(&self, _entry: &Entry) -> bool {
+        false
+    }
+
+    /// The files and folders that hold an array's values, if they are not just the file that was opened.
+    fn data_paths(&self, _entry: &Entry) -> Vec<PathBuf> {
+        Vec::new()
     }
 
     fn metadata(&self) -> Metadata {

@@ -97,7 +97,7 @@ impl<'a> EmbeddingsSource<'a> {
     }
 
     /// Opens the array at `path` in any zarrs store. An empty `path` means the root.
-    #[cfg(any())] //ZARR
+    #[cfg(feature = "zarr")]
     pub fn from_zarr<S>(store: std::sync::Arc<S>, path: &str) -> Result<Self>
     where
         S: zarrs::storage::ReadableStorageTraits + ?Sized + 'static,

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use crate::budget::{MIB, format_size};
 use crate::error::{EcpError, Result, invalid};
 
-/// The largest header that is parsed: the JSON of safetensors and zarr, and the directory of a zip archive.
-pub(crate) const MAX_HEADER: u64 = 32 * MIB as u64;
+/// The largest header that is parsed: the JSON of safetensors and zarr, or all the names in a file.
+pub(crate) const MAX_HEADER: u64 = 16 * MIB as u64;
 
 /// Bytes that can be read at an offset.
 pub(crate) trait ReadAt: Send + Sync {

@@ -11,6 +11,8 @@ mod describe;
 mod embeddings;
 mod fingerprint;
 pub(crate) mod format;
+#[cfg(feature = "internals")]
+mod fuzzing;
 pub(crate) mod input;
 mod matrix;
 mod memory;
@@ -26,5 +28,7 @@ pub(crate) use column::read_truth;
 pub(crate) use describe::one_file;
 pub use describe::{ArrayInfo, FileInfo, describe_file};
 pub use embeddings::{EmbeddingsSource, OpenMatrix};
+#[cfg(feature = "internals")]
+pub use fuzzing::fuzz_file;
 pub use memory::{Element, ElementType, StridedLayout};
 pub use select::SourceFile;

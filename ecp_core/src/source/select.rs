@@ -66,6 +66,7 @@ pub(super) fn select<T>(
     let fault = match found.is_empty() {
         // The most telling error is from a file that has names to list.
         true => (0..absent.len()).min_by_key(|at| !matches!(absent[*at].1, EcpError::NotFound(_))),
+        false if is_split_model(&found) => None,
         false => absent.iter().position(|(path, _)| families.contains(&family(path))),
     };
     if let Some(at) = fault {
@@ -77,6 +78,11 @@ pub(super) fn select<T>(
     }
     refuse_mixtures(&found)?;
     Ok(found.into_iter().map(|(_, holding)| holding.value).collect())
+}
+
+/// Whether the one file found is a part of a model such as `model-00001-of-00003.gguf`, each with its own tensors.
+fn is_split_model<T>(found: &[(Candidate, Holding<T>)]) -> bool {
+    matches!(found, [(file, Holding { format: Format::Gguf | Format::Safetensors, .. })] if file_name(&file.path).contains("-of-"))
 }
 
 /// Where some files answer to the name better than others, keeps only those.

@@ -33,7 +33,7 @@ struct Shard {
 }
 
 impl Shard {
-    fn of(path: &Path, matrix: &Matrix<'_>) -> Self {
+    fn of(path: &Path, matrix: &Matrix<'_>, data_paths: Vec<PathBuf>) -> Self {
         Self {
             path: path.to_owned(),
             entry: matrix.entry.clone(),
@@ -41,7 +41,7 @@ impl Shard {
             chunking: matrix.chunking(),
             access: matrix.access(),
             conversion_scratch: matrix.conversion_scratch(),
-            data_paths: matrix.array.data_paths(),
+            data_paths,
         }
     }
 
@@ -67,7 +67,7 @@ pub(super) struct Shards<'a> {
 impl<'a> Shards<'a> {
     pub(super) fn of_matrix(matrix: Matrix<'a>, metric_hint: Option<Metric>) -> Self {
         Self {
-            shards: vec![Shard::of(Path::new(""), &matrix)],
+            shards: vec![Shard::of(Path::new(""), &matrix, Vec::new())],
             recent: Mutex::default(),
             name: label(&matrix.file, &matrix.entry.name),
             dataset: matrix.entry.name.clone(),
@@ -93,7 +93,11 @@ impl<'a> Shards<'a> {
                     let level = if std::mem::replace(&mut warned, true) { log::Level::Info } else { log::Level::Warn };
                     log::log!(level, "{warning}");
                 }
-                let holding = Holding { format, name: matrix.entry.name.clone(), value: Shard::of(path, &matrix) };
+                let holding = Holding {
+                    format,
+                    name: matrix.entry.name.clone(),
+                    value: Shard::of(path, &matrix, container.data_paths(&matrix.entry)),
+                };
                 if first.is_none() {
                     metric = metric_hint(container.as_ref(), &matrix.entry);
                     first = Some((path.to_owned(), format, matrix));

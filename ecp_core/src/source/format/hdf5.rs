@@ -210,6 +210,10 @@ impl Container for Hdf5 {
         Ok(())
     }
 
+    fn data_paths(&self, entry: &Entry) -> Vec<PathBuf> {
+        self.open_dataset(entry, 0).map(|open| open.paths).unwrap_or_default()
+    }
+
     fn metadata(&self) -> Metadata {
         attributes(self.file.attr_names(), |name| self.file.attr(name))
     }
@@ -281,10 +285,6 @@ impl Array for Dataset {
 
     fn chunking(&self) -> Chunking {
         self.chunking.clone()
-    }
-
-    fn data_paths(&self) -> Vec<PathBuf> {
-        self.paths.clone()
     }
 }
 

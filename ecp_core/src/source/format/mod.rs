@@ -1,12 +1,35 @@
 //! Finds a file's format from its content, and opens it with that format's reader.
 
+#[cfg(feature = "zip")]
+mod archive;
+mod checkpoint;
+pub(crate) mod ggml;
+pub(crate) mod gguf;
 #[cfg(feature = "hdf5")]
 mod hdf5;
 pub(crate) mod npy;
+#[cfg(feature = "zip")]
+mod npz;
+#[cfg(feature = "parquet")]
+mod parquet;
+#[cfg(feature = "parquet")]
+mod parquet_lists;
+#[cfg(feature = "parquet")]
+mod parquet_page;
+mod pickle;
 mod raw;
+#[cfg(feature = "parquet")]
+mod rle;
+pub(crate) mod safetensors;
 pub(super) mod text;
+mod torch;
 mod utf16;
-//MODS
+#[cfg(feature = "zarr")]
+pub(super) mod zarr;
+#[cfg(feature = "zarr")]
+mod zarr_chunks;
+#[cfg(feature = "zarr")]
+mod zarr_store;
 
 use std::path::Path;
 
@@ -15,6 +38,7 @@ use super::input::Input;
 use super::scalar::Scalar;
 use crate::error::{EcpError, Result, invalid};
 
+const ZARR_METADATA: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 const HDF5_MAGIC: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
 /// The number that torch's older format pickles first.
 const TORCH_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -77,7 +101,9 @@ pub(crate) type Opened = (Format, Box<dyn Container>);
 /// Opens the file or zarr folder at `path`.
 pub(crate) fn open(path: &Path) -> Result<Opened> {
     if is_zarr_folder(path) {
-        //ZARR
+        #[cfg(feature = "zarr")]
+        return Ok((Format::Zarr, Box::new(zarr::Zarr::folder(path))));
+        #[cfg(not(feature = "zarr"))]
         return Err(disabled(&path.to_string_lossy(), "zarr"));
     }
     open_input(Input::open(path)?, path)
@@ -88,14 +114,20 @@ pub(crate) fn open_input(input: Input, path: &Path) -> Result<Opened> {
     let format = match signature(&input, path)? {
         Signature::Of(format) => format,
         Signature::Zip => return open_zip(input),
-        Signature::SafetensorsIndex => Format::Safetensors, //INDEX
+        Signature::SafetensorsIndex => {
+            return Ok((Format::Safetensors, Box::new(safetensors::Index::parse(&input, path)?)));
+        }
     };
     let container: Box<dyn Container> = match format {
         Format::Npy => Box::new(npy::Npy::parse(input)?),
         Format::Raw(name) => Box::new(raw::Raw::parse(&input, name)?),
         #[cfg(feature = "hdf5")]
         Format::Hdf5 => Box::new(hdf5::Hdf5::open(path)?),
-        //ARMS
+        #[cfg(feature = "parquet")]
+        Format::Parquet => Box::new(parquet::Parquet::parse(input)?),
+        Format::Safetensors => Box::new(safetensors::Safetensors::parse(&input)?),
+        Format::Gguf => Box::new(gguf::Gguf::parse(input)?),
+        Format::Torch => Box::new(torch::Torch::of_stream(input)?),
         Format::Text if input.len() == 0 => return Err(empty(&input)),
         Format::Text => {
             return Err(invalid!("{}: is text, which can hold ids but not vectors; {FORMATS}", input.name()));
@@ -105,6 +137,39 @@ pub(crate) fn open_input(input: Input, path: &Path) -> Result<Opened> {
     Ok((format, container))
 }
 
+#[cfg(feature = "zip")]
+fn open_zip(input: Input) -> Result<Opened> {
+    let name = input.name().to_owned();
+    let archive = archive::Archive::parse(input)?;
+    let outermost = |folder_of: fn(&str) -> Option<&str>| {
+        archive.names().filter_map(folder_of).min_by_key(|folder| folder.len()).map(str::to_owned)
+    };
+    if let Some(root) = outermost(|name| folder_holding(name, &["data.pkl"])) {
+        return Ok((Format::Torch, Box::new(torch::Torch::of_archive(archive, root)?)));
+    }
+    match outermost(|name| folder_holding(name, &ZARR_METADATA)) {
+        #[cfg(feature = "zarr")]
+        Some(root) => Ok((Format::Zarr, Box::new(zarr::Zarr::local(&name, zarr_store::Store::Zip(archive, root))))),
+        #[cfg(not(feature = "zarr"))]
+        Some(_) => Err(disabled(&name, "zarr")),
+        None if archive.names().next().is_none() || archive.names().any(|name| name.ends_with(".npy")) => {
+            Ok((Format::Npz, Box::new(npz::Npz(archive))))
+        }
+        None => {
+            let members = super::choose::listing(&archive.names().take(5).collect::<Vec<_>>());
+            Err(invalid!("{name}: is a zip archive of other files ({members}); unpack it, or save a sheet as CSV"))
+        }
+    }
+}
+
+/// The folder of the archive member `path`, with its closing slash, if the member has one of these names.
+#[cfg(feature = "zip")]
+fn folder_holding<'p>(path: &'p str, names: &[&str]) -> Option<&'p str> {
+    let (folder, name) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
+    names.contains(&name).then_some(folder)
+}
+
+#[cfg(not(feature = "zip"))]
 fn open_zip(input: Input) -> Result<Opened> {
     Err(disabled(input.name(), "zip"))
 }
@@ -210,7 +275,7 @@ fn summarise(len: u64, scalar: &Scalar) -> Option<serde_json::Value> {
 }
 
 pub(crate) fn is_zarr_folder(path: &Path) -> bool {
-    path.is_dir() && ["zarr.json", ".zarray", ".zgroup"].iter().any(|name| path.join(name).is_file())
+    path.is_dir() && ZARR_METADATA.iter().any(|name| path.join(name).is_file())
 }
 
 pub(crate) fn extension(path: &Path) -> String {

@@ -1,0 +1,294 @@
+//! Parquet: its schema as arrays, and its flat columns as cells.
+
+use std::io::BufReader;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::data_type::DataType;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use parquet::schema::types::ColumnDescriptor;
+
+use super::parquet_lists::Lists;
+use crate::budget::MIB;
+use crate::error::{EcpError, Result, invalid};
+use crate::source::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
+use crate::source::input::{Input, Stream, read_error};
+use crate::source::scalar::Scalar;
+use crate::value::Cell;
+
+const MAX_FOOTER: u64 = 64 * MIB as u64;
+
+/// An [`Input`] as the parquet crate reads it.
+pub(super) struct Source {
+    pub(super) input: Input,
+    /// Where the crate last began to read a header, which is how the offsets of pages are learned.
+    pub(super) last_header: AtomicU64,
+}
+
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.input.len()
+    }
+}
+
+impl ChunkReader for Source {
+    type T = BufReader<Stream>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        self.last_header.store(start, Ordering::Relaxed);
+        Ok(BufReader::with_capacity(256, self.input.stream(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.input.vec_at(start, length as u64).map(Bytes::from).map_err(|error| ParquetError::External(error.into()))
+    }
+}
+
+impl Source {
+    pub(super) fn failure(&self, cause: ParquetError) -> EcpError {
+        match cause {
+            ParquetError::NYI(what) => {
+                EcpError::Unsupported(format!("{}: {what}; save it with pyarrow's defaults", self.input.name()))
+            }
+            ParquetError::External(cause) => {
+                match cause.downcast::<EcpError>().map_err(|cause| cause.downcast::<std::io::Error>()) {
+                    Ok(error) => *error,
+                    Err(Ok(cause)) => read_error(self.input.name(), *cause),
+                    Err(Err(cause)) => self.input.damaged(cause),
+                }
+            }
+            other => self.input.damaged(other),
+        }
+    }
+
+    pub(super) fn pages(self: &Arc<Self>, chunk: &ColumnChunkMetaData) -> Result<SerializedPageReader<Self>> {
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+        self.input.require(start as u64, chunk.compressed_size() as u64)?;
+        SerializedPageReader::new(self.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))
+    }
+}
+
+pub(super) struct Parquet {
+    pub(super) source: Arc<Source>,
+    pub(super) footer: ParquetMetaData,
+    rows: u64,
+}
+
+impl Parquet {
+    pub(super) fn parse(input: Input) -> Result<Self> {
+        let tail = input.array_at::<8>(input.len().saturating_sub(8))?;
+        match &tail[4..] {
+            b"PAR1" => {}
+            b"PARE" => return Err(EcpError::Unsupported(format!("{}: is encrypted; save a plain copy", input.name()))),
+            _ => return Err(input.cut_short("its Parquet footer is missing")),
+        }
+        let len = u64::from(u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]));
+        input.require(12, len)?;
+        input.limit("the Parquet footer", len, MAX_FOOTER)?;
+        let source = Arc::new(Source { input, last_header: AtomicU64::new(0) });
+        let footer = ParquetMetaDataReader::new().parse_and_finish(&*source).map_err(|cause| source.failure(cause))?;
+        let rows = footer
+            .row_groups()
+            .iter()
+            .try_fold(0u64, |rows, group| rows.checked_add(group.num_rows().try_into().ok()?));
+        let rows =
+            rows.filter(|rows| *rows < 1 << 48).ok_or_else(|| source.input.damaged("its row counts are impossible"))?;
+        Ok(Self { source, footer, rows })
+    }
+
+    /// The part of `column` in each row group that has rows, and their number.
+    pub(super) fn chunks(&self, column: usize) -> impl Iterator<Item = (&ColumnChunkMetaData, usize)> {
+        let groups = self.footer.row_groups().iter().filter(|group| group.num_rows() > 0);
+        groups.map(move |group| (group.column(column), group.num_rows() as usize))
+    }
+
+    fn entry(&self, key: usize, column: &ColumnDescriptor) -> Entry {
+        const LIST_PARTS: [&str; 6] = ["list", "element", "item", "array", "bag", "array_element"];
+        let is_list = column.max_rep_level() > 0;
+        let parts = column
+            .path()
+            .parts()
+            .iter()
+            .enumerate()
+            .filter(|(at, part)| *at == 0 || !is_list || !LIST_PARTS.contains(&part.as_str()));
+        let name = parts.map(|(_, part)| part.as_str()).collect::<Vec<_>>().join(".");
+        let scalar = scalar_of(column);
+        let numeric = scalar.size() > 0
+            && scalar != Scalar::Bool
+            && scale(column) == 0
+            && column.physical_type() != Physical::INT96;
+        let numeric = numeric
+            && (scalar == Scalar::F16
+                || !matches!(column.physical_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY));
+        let (shape, scalar) = match column.max_rep_level() {
+            0 => (vec![self.rows], scalar),
+            1 if self.rows == 0 && scalar == Scalar::Null => (vec![0, 0], Scalar::F32),
+            1 if numeric => (vec![self.rows, Lists::usual_length(self, key) as u64], scalar),
+            1 => (vec![self.rows], Scalar::Other(format!("lists of {scalar}"))),
+            depth => (vec![self.rows], Scalar::Other(format!("{}-D lists of {scalar}", i32::from(depth) + 1))),
+        };
+        Entry::new(name, shape, scalar, key)
+    }
+
+    /// Streams a flat column's part of one row group, turning each value into a cell with `cell`.
+    fn stream<T: DataType>(
+        &self,
+        mut reader: ColumnReaderImpl<T>,
+        column: &ColumnDescriptor,
+        sink: CellSink<'_>,
+        cell: impl for<'v> Fn(&'v T::T, &'v mut String) -> Option<Cell<'v>>,
+    ) -> Result<()> {
+        let (mut levels, mut values, mut text) = (Vec::new(), Vec::new(), String::new());
+        loop {
+            levels.clear();
+            values.clear();
+            let (rows, ..) = reader
+                .read_records(256, Some(&mut levels), None, &mut values)
+                .map_err(|cause| self.source.failure(cause))?;
+            if rows == 0 {
+                return Ok(());
+            }
+            let mut values = values.iter();
+            for row in 0..rows {
+                let present = levels.get(row).is_none_or(|level| *level == column.max_def_level());
+                let wrong = || {
+                    invalid!(
+                        "{}: the column {} holds bytes that are not UTF-8 text or a number",
+                        self.name(),
+                        column.path()
+                    )
+                };
+                sink(if present {
+                    values.next().and_then(|value| cell(value, &mut text)).ok_or_else(wrong)?
+                } else {
+                    Cell::Null
+                })?;
+            }
+        }
+    }
+}
+
+/// Digits after the point of a decimal, or 0 for any other column.
+fn scale(column: &ColumnDescriptor) -> i32 {
+    if column.converted_type() == ConvertedType::DECIMAL { column.type_scale().max(0) } else { 0 }
+}
+
+fn scalar_of(column: &ColumnDescriptor) -> Scalar {
+    use ConvertedType as Converted;
+    match (column.physical_type(), column.converted_type(), column.logical_type_ref()) {
+        (_, _, Some(LogicalType::Unknown)) => Scalar::Null,
+        (Physical::FIXED_LEN_BYTE_ARRAY, _, Some(LogicalType::Float16)) => Scalar::F16,
+        _ if scale(column) > 0 => Scalar::F64,
+        (Physical::BOOLEAN, ..) => Scalar::Bool,
+        (Physical::FLOAT, ..) => Scalar::F32,
+        (Physical::DOUBLE, ..) => Scalar::F64,
+        (Physical::INT32, Converted::INT_8, _) => Scalar::Int(1),
+        (Physical::INT32, Converted::UINT_8, _) => Scalar::UInt(1),
+        (Physical::INT32, Converted::INT_16, _) => Scalar::Int(2),
+        (Physical::INT32, Converted::UINT_16, _) => Scalar::UInt(2),
+        (Physical::INT32, Converted::UINT_32, _) => Scalar::UInt(4),
+        (Physical::INT32, ..) => Scalar::Int(4),
+        (Physical::INT64, Converted::UINT_64, _) => Scalar::UInt(8),
+        (Physical::INT64 | Physical::INT96, ..) | (_, Converted::DECIMAL, _) => Scalar::Int(8),
+        (Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY, ..) => Scalar::Text,
+    }
+}
+
+fn number<'v>(column: &ColumnDescriptor, value: i128) -> Option<Cell<'v>> {
+    Some(match scale(column) {
+        0 => Cell::Int(value),
+        scale => Cell::Float(value as f64 / 10f64.powi(scale)),
+    })
+}
+
+fn bytes_cell<'v>(column: &ColumnDescriptor, bytes: &'v [u8], text: &'v mut String) -> Option<Cell<'v>> {
+    match column.logical_type_ref() {
+        Some(LogicalType::Float16) => Scalar::F16.cell(bytes, text),
+        Some(LogicalType::Uuid) => {
+            *text = format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok()?));
+            [20, 16, 12, 8].into_iter().for_each(|at| text.insert(at, '-'));
+            Some(Cell::Text(text))
+        }
+        _ if column.converted_type() == ConvertedType::DECIMAL => {
+            let sign = i128::from(*bytes.first().filter(|_| bytes.len() <= 16)? as i8 >> 7);
+            number(column, bytes.iter().fold(sign, |value, byte| value << 8 | i128::from(*byte)))
+        }
+        _ => std::str::from_utf8(bytes).ok().map(Cell::Text),
+    }
+}
+
+impl Container for Parquet {
+    fn name(&self) -> &str {
+        self.source.input.name()
+    }
+
+    fn entries(&self) -> Result<Vec<Entry>> {
+        let columns = self.footer.file_metadata().schema_descr().columns().iter().enumerate();
+        Ok(columns.map(|(key, column)| self.entry(key, column)).collect())
+    }
+
+    fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
+        Ok(Box::new(Lists::open(self, entry)?))
+    }
+
+    fn has_cells_only(&self, entry: &Entry) -> bool {
+        entry.shape.len() == 1
+    }
+
+    fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
+        if !self.has_cells_only(entry) {
+            return fixed_cells(self.name(), entry, &Lists::open(self, entry)?, sink);
+        }
+        let unsigned = matches!(entry.scalar, Scalar::UInt(_));
+        self.chunks(entry.key).try_for_each(|(chunk, _)| {
+            let column = chunk.column_descr();
+            let integer = |value: i64, mask: u64| if unsigned { i128::from(value as u64 & mask) } else { value.into() };
+            match get_column_reader(chunk.column_descr_ptr(), Box::new(self.source.pages(chunk)?)) {
+                ColumnReader::BoolColumnReader(r) => self.stream(r, column, sink, |v, _| Some(Cell::Bool(*v))),
+                ColumnReader::Int32ColumnReader(r) => {
+                    self.stream(r, column, sink, |v, _| number(column, integer((*v).into(), u32::MAX.into())))
+                }
+                ColumnReader::Int64ColumnReader(r) => {
+                    self.stream(r, column, sink, |v, _| number(column, integer(*v, u64::MAX)))
+                }
+                ColumnReader::Int96ColumnReader(r) => {
+                    self.stream(r, column, sink, |v, _| Some(Cell::Int(v.to_nanos().into())))
+                }
+                ColumnReader::FloatColumnReader(r) => {
+                    self.stream(r, column, sink, |v, _| Some(Cell::Float((*v).into())))
+                }
+                ColumnReader::DoubleColumnReader(r) => self.stream(r, column, sink, |v, _| Some(Cell::Float(*v))),
+                ColumnReader::ByteArrayColumnReader(r) => {
+                    self.stream(r, column, sink, |v, text| bytes_cell(column, v.data(), text))
+                }
+                ColumnReader::FixedLenByteArrayColumnReader(r) => {
+                    self.stream(r, column, sink, |v, text| bytes_cell(column, v.data(), text))
+                }
+            }
+        })
+    }
+
+    fn metadata(&self) -> Metadata {
+        let pairs = self.footer.file_metadata().key_value_metadata().into_iter().flatten();
+        pairs
+            .filter(|pair| pair.key != "ARROW:schema")
+            .map(|pair| (pair.key.clone(), pair.value.clone().into()))
+            .collect()
+    }
+
+    fn details(&self, entry: &Entry) -> Details {
+        let rows = self.chunks(entry.key).map(|(_, rows)| rows as u64).max();
+        let codec =
+            self.chunks(entry.key).next().map(|(chunk, _)| format!("{:?}", chunk.compression_codec()).to_lowercase());
+        Details {
+            chunks: rows.map(|rows| [&[rows], &entry.shape[1..]].concat()),
+            compression: codec.filter(|codec| codec != "uncompressed"),
+            ..Details::default()
+        }
+    }
+}

@@ -1,0 +1,286 @@
+//! Reads a Parquet list column as a matrix, page by page, so that threads share a row group of any size.
+//!
+//! Page headers count values, not rows. Where a row group has just the values that its rows should, each page's first
+//! row is worked out from those counts, and checked when the page is decoded. Any other group is decoded once to count.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use parquet::basic::Compression;
+use parquet::basic::Encoding::{BYTE_STREAM_SPLIT, DELTA_BINARY_PACKED, DELTA_BYTE_ARRAY};
+use parquet::column::page::{Page, PageReader};
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::ColumnDescPtr;
+
+use super::parquet::{Parquet, Source};
+use super::parquet_page::{DataPage, Segment, Values, stored_size};
+use super::rle::varint;
+use crate::error::{EcpError, Result, invalid};
+use crate::source::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
+use crate::source::input::past_limit;
+
+/// The most values in a page.
+const MAX_LEVELS: usize = 1 << 28;
+
+/// Where a page lies, header and all.
+#[derive(Clone, Copy)]
+struct Extent {
+    at: u64,
+    len: u64,
+    compression: Compression,
+}
+
+struct PageInfo {
+    extent: Extent,
+    dictionary: Option<Extent>,
+    levels: usize,
+    /// The rows that begin in the page.
+    rows: Range<usize>,
+    /// Whether the page begins with a row, rather than with the rest of one.
+    starts_row: bool,
+}
+
+pub(super) struct Lists {
+    source: Arc<Source>,
+    column: ColumnDescPtr,
+    pages: Vec<PageInfo>,
+    ends: Arc<[usize]>,
+    dim: usize,
+    size: usize,
+    scratch: usize,
+}
+
+/// What has been read of one row.
+#[derive(Default)]
+struct Row {
+    levels: usize,
+    /// The lowest definition level, if it is not the full one.
+    missing: Option<u32>,
+}
+
+impl Lists {
+    fn empty(file: &Parquet, column: usize, dim: usize, size: usize) -> Self {
+        let column = file.footer.file_metadata().schema_descr().column(column);
+        Self { source: file.source.clone(), column, pages: Vec::new(), ends: Arc::new([]), dim, size, scratch: 0 }
+    }
+
+    /// The length of a column's lists: the one that the footer's counts show, or else the commonest among the first.
+    pub(super) fn usual_length(file: &Parquet, column: usize) -> usize {
+        let mut lengths = file
+            .chunks(column)
+            .map(|(chunk, rows)| (chunk.num_values() as usize / rows, chunk.num_values() as usize % rows));
+        if let Some((length @ 2.., 0)) = lengths.next()
+            && lengths.all(|other| other == (length, 0))
+        {
+            return length;
+        }
+        let (mut lists, mut lengths) = (Self::empty(file, column, 1, 1), Vec::new());
+        let holds_items = lists.column.repeated_ancestor_def_level() as u32;
+        // A page that does not decode is reported when it is read.
+        for (chunk, _) in file.chunks(column) {
+            for page in lists.locate_pages(chunk).unwrap_or_default() {
+                let Ok(page) = lists.data_page(&page) else { return 1 };
+                page.segments(&lists.column, |Segment { starts_row, levels, definition, .. }| {
+                    match lengths.last_mut() {
+                        Some(length) if !starts_row => *length += levels,
+                        _ => lengths.extend((definition >= holds_items).then_some(levels)),
+                    }
+                    Some(lengths.len() < 100)
+                });
+                if lengths.len() >= 100 {
+                    return commonest(&lengths);
+                }
+            }
+        }
+        commonest(&lengths)
+    }
+
+    pub(super) fn open(file: &Parquet, entry: &Entry) -> Result<Self> {
+        let (mut lists, mut row) = (Self::empty(file, entry.key, entry.width().max(1), entry.scalar.size()), 0);
+        for (chunk, rows) in file.chunks(entry.key) {
+            let (mut pages, first, mut level) = (lists.locate_pages(chunk)?, row, 0);
+            let regular = Some(pages.iter().map(|page| page.levels).sum()) == rows.checked_mul(lists.dim);
+            for page in &mut pages {
+                let (begun, starts_row) = match regular {
+                    true => (first + (level + page.levels).div_ceil(lists.dim) - row, level % lists.dim == 0),
+                    false => lists.data_page(page)?.count_rows().ok_or_else(|| lists.bad_page())?,
+                };
+                (page.rows, page.starts_row) = (row..row + begun, starts_row);
+                (row, level) = (row + begun, level + page.levels);
+            }
+            if row - first != rows || !pages[0].starts_row {
+                return Err(file
+                    .source
+                    .input
+                    .damaged(format_args!("a row group should have {rows} rows, but has {}", row - first)));
+            }
+            lists.pages.extend(pages);
+        }
+        // A batch that ends after the last row to begin in a page decodes the next page too only if that row spills over.
+        lists.ends = lists.pages.iter().filter(|page| !page.rows.is_empty()).map(|page| page.rows.end).collect();
+        Ok(lists)
+    }
+
+    /// Finds the data pages of one row group from their headers, and allows for their size in `scratch`.
+    fn locate_pages(&mut self, chunk: &ColumnChunkMetaData) -> Result<Vec<PageInfo>> {
+        let (source, mut pages, mut dictionary) = (&self.source, Vec::new(), None);
+        let (mut reader, mut dictionary_bytes) = (source.pages(chunk)?, 0);
+        let (start, len) = chunk.byte_range();
+        let simple = chunk
+            .encodings()
+            .all(|encoding| !matches!(encoding, BYTE_STREAM_SPLIT | DELTA_BINARY_PACKED | DELTA_BYTE_ARRAY));
+        while let Some(page) = reader.peek_next_page().map_err(|cause| source.failure(cause))? {
+            let at = source.last_header.load(Ordering::Relaxed);
+            reader.skip_next_page().map_err(|cause| source.failure(cause))?;
+            let extent = Extent { at, len: (start + len).saturating_sub(at), compression: chunk.compression() };
+            let all = chunk.uncompressed_size().max(0) as usize;
+            let [plain, stored] =
+                page_sizes(&source.input.vec_at(at, extent.len.min(18))?).unwrap_or([all, len as usize]);
+            let levels = page.num_levels.unwrap_or(0);
+            if plain > all || stored as u64 > extent.len {
+                return Err(self.bad_page());
+            } else if levels > MAX_LEVELS {
+                return Err(past_limit(source.input.name(), format_args!("a page holds {levels} values"), MAX_LEVELS));
+            } else if page.is_dict {
+                (dictionary, dictionary_bytes) = (Some(extent), stored + 2 * plain.min(1 << 32));
+            } else if levels > 0 {
+                let simplified = if simple { 0 } else { 2 * levels * stored_size(&self.column) };
+                self.scratch = self.scratch.max(dictionary_bytes + stored + plain.min(1 << 32) + simplified + PIECE);
+                pages.push(PageInfo { extent, dictionary, levels, rows: 0..0, starts_row: true });
+            }
+        }
+        Ok(pages)
+    }
+
+    fn fetch(&self, Extent { at, len, compression }: Extent) -> Result<Page> {
+        let chunk = ColumnChunkMetaData::builder(self.column.clone()).set_compression(compression);
+        let chunk = chunk.set_data_page_offset(at as i64).set_total_compressed_size(len as i64).build();
+        let failed = |cause| self.source.failure(cause);
+        self.source.pages(&chunk.map_err(failed)?)?.get_next_page().map_err(failed)?.ok_or_else(|| self.bad_page())
+    }
+
+    fn data_page(&self, info: &PageInfo) -> Result<DataPage> {
+        DataPage::new(self.fetch(info.extent)?).filter(|page| page.levels == info.levels).ok_or_else(|| self.bad_page())
+    }
+
+    fn dictionary(&self, extent: Option<Extent>) -> Result<Vec<u8>> {
+        let page = self.fetch(extent.ok_or_else(|| self.bad_page())?)?;
+        let stored = stored_size(&self.column);
+        let mut table = vec![0; (page.num_values() as usize).min(page.buffer().len() / stored) * self.size];
+        Values::Plain(page.buffer(), stored).copy(self.size, &mut table).ok_or_else(|| self.bad_page())?;
+        Ok(table)
+    }
+
+    fn bad_page(&self) -> EcpError {
+        self.source.input.damaged(format_args!("a page of the column {} does not decode", self.column.path()))
+    }
+
+    /// Why `row` holds no vector, if it does not.
+    fn fault(&self, row: &Row) -> Option<String> {
+        let holds_items = self.column.repeated_ancestor_def_level() as u32;
+        match row.missing {
+            Some(level) if level >= holds_items => Some("holds a null value".into()),
+            Some(level) if level + 1 == holds_items => Some("is an empty list".into()),
+            Some(_) => Some("is null".into()),
+            None => (row.levels != self.dim).then(|| format!("has length {}, not {}", row.levels, self.dim)),
+        }
+    }
+
+    /// The error for a page whose rows are not those that the counts of values implied.
+    fn misplaced(&self, info: &PageInfo, page: &DataPage) -> EcpError {
+        let mut row = info.rows.start;
+        page.segments(&self.column, |segment| {
+            row += usize::from(segment.starts_row && segment.levels == self.dim);
+            Some(!segment.starts_row || segment.levels == self.dim)
+        });
+        let (name, dim) = (self.source.input.name(), self.dim);
+        invalid!(
+            "{name}: from about row {row}, lists have lengths on both sides of {dim}, and cannot be skipped; fix or remove them"
+        )
+    }
+}
+
+impl Array for Lists {
+    fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+        let (row_bytes, full) = (self.dim * self.size, self.column.max_def_level() as u32);
+        let (mut dictionary, mut dictionary_at, mut open) = (Vec::new(), None, None::<(usize, Row)>);
+        let mut close = |open: Option<(usize, Row)>, out: &mut [u8]| {
+            if let Some((row, reason)) = open.and_then(|(number, row)| Some((number, self.fault(&row)?))) {
+                out[(row - rows.start) * row_bytes..][..row_bytes].fill(0);
+                bad.push(BadRow { row, reason });
+            }
+        };
+        let first = self.pages.partition_point(|page| page.rows.end <= rows.start);
+        for info in
+            self.pages[first..].iter().take_while(|page| page.rows.start < rows.end + usize::from(!page.starts_row))
+        {
+            let mut page = self.data_page(info)?;
+            if page.count_rows().ok_or_else(|| self.bad_page())? != (info.rows.len(), info.starts_row) {
+                return Err(self.misplaced(info, &page));
+            }
+            page.simplify(&self.column).map_err(|cause| self.source.failure(cause))?;
+            if page.uses_dictionary()
+                && (dictionary_at.is_none() || dictionary_at != info.dictionary.map(|extent| extent.at))
+            {
+                (dictionary, dictionary_at) =
+                    (self.dictionary(info.dictionary)?, info.dictionary.map(|extent| extent.at));
+            }
+            let (mut values, mut next) =
+                (page.values(&self.column, &dictionary).ok_or_else(|| self.bad_page())?, info.rows.start);
+            let decoded = page.segments(&self.column, |segment| {
+                if segment.starts_row {
+                    close(std::mem::replace(&mut open, rows.contains(&next).then(|| (next, Row::default()))), out);
+                    next += 1;
+                }
+                let Some((number, row)) = &mut open else {
+                    return values.skip(segment.present).map(|()| next <= rows.end);
+                };
+                let at = (*number - rows.start) * row_bytes + row.levels * self.size;
+                row.levels += segment.levels;
+                row.missing = row.missing.or((segment.definition < full).then_some(segment.definition));
+                match row.missing {
+                    None if row.levels <= self.dim => {
+                        values.copy(self.size, &mut out[at..at + segment.levels * self.size])
+                    }
+                    _ => values.skip(segment.present),
+                }
+                .map(|()| true)
+            });
+            decoded.ok_or_else(|| self.bad_page())?;
+        }
+        close(open, out);
+        Ok(())
+    }
+
+    fn access(&self) -> Access {
+        Access {
+            sequential: false,
+            resident: self.pages.capacity() * (size_of::<PageInfo>() + 8),
+            scratch: self.scratch,
+        }
+    }
+
+    fn chunking(&self) -> Chunking {
+        Chunking::Pages(self.ends.clone())
+    }
+}
+
+/// The commonest of `lengths`, the earliest among equals, or 1 if there are none.
+fn commonest(lengths: &[usize]) -> usize {
+    let mut counts = HashMap::new();
+    lengths.iter().for_each(|length| *counts.entry(length).or_insert(0) += 1);
+    lengths.iter().rev().max_by_key(|length| counts[length]).copied().unwrap_or(1)
+}
+
+/// A page's size decompressed and as stored. The crate does not give them, but writers put them second and third.
+fn page_sizes(mut header: &[u8]) -> Option<[usize; 2]> {
+    let mut field = || {
+        let (zigzag, len) = varint(header.strip_prefix(&[0x15])?)?;
+        header = &header[1 + len..];
+        Some(zigzag as usize / 2)
+    };
+    field()?;
+    Some([field()?, field()?])
+}

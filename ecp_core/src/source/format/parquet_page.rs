@@ -1,0 +1,238 @@
+//! One data page of a Parquet list column: its levels as runs, and its values as they are asked for.
+//!
+//! The crate decodes a level for every value, which for long vectors costs more than the values do.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use parquet::basic::{Encoding, Repetition, Type as Physical};
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::data_type::{AsBytes, DataType};
+use parquet::errors::ParquetError;
+use parquet::schema::types::{ColumnDescriptor, Type};
+
+use super::rle::Rle;
+
+/// The sections of a decompressed page.
+pub(super) struct DataPage {
+    pub(super) levels: usize,
+    repetitions: Bytes,
+    definitions: Bytes,
+    values: Bytes,
+    encoding: Encoding,
+}
+
+/// The part of one row that a page holds.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Segment {
+    /// False if the row began in an earlier page.
+    pub(super) starts_row: bool,
+    pub(super) levels: usize,
+    /// How many of the levels have a value.
+    pub(super) present: usize,
+    /// The lowest definition level.
+    pub(super) definition: u32,
+}
+
+impl DataPage {
+    pub(super) fn new(page: Page) -> Option<Self> {
+        let (levels, encoding, mut values) = (page.num_values() as usize, page.encoding(), page.buffer().clone());
+        let mut section = |len: Option<u32>| {
+            let (prefix, len) = match len {
+                Some(len) => (0, len),
+                None => (4, u32::from_le_bytes(*values.first_chunk()?)),
+            };
+            (prefix + len as usize <= values.len()).then(|| values.split_to(prefix + len as usize).slice(prefix..))
+        };
+        let (repetitions, definitions) = match page {
+            Page::DataPage { rep_level_encoding: Encoding::RLE, def_level_encoding: Encoding::RLE, .. } => {
+                (section(None)?, section(None)?)
+            }
+            Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
+                (section(Some(rep_levels_byte_len))?, section(Some(def_levels_byte_len))?)
+            }
+            _ => return None,
+        };
+        Some(Self { levels, repetitions, definitions, values, encoding })
+    }
+
+    /// How many rows begin in the page, and whether the page begins with one.
+    pub(super) fn count_rows(&self) -> Option<(usize, bool)> {
+        let (mut repetitions, mut at, mut rows, mut starts_row) = (Rle::new(&self.repetitions, 1)?, 0, 0, false);
+        while at < self.levels {
+            let (level, count) = repetitions.run(self.levels - at)?;
+            starts_row |= at == 0 && level == 0;
+            rows += if level == 0 { count } else { 0 };
+            at += count;
+        }
+        Some((rows, starts_row))
+    }
+
+    /// Calls `visit` on each segment in turn, until it returns false.
+    pub(super) fn segments(
+        &self,
+        column: &ColumnDescriptor,
+        mut visit: impl FnMut(Segment) -> Option<bool>,
+    ) -> Option<()> {
+        let full = column.max_def_level() as u32;
+        let mut definitions = Rle::new(&self.definitions, (32 - full.leading_zeros()) as usize)?;
+        let mut emit = |starts_row, levels| {
+            let (mut segment, mut left) = (Segment { starts_row, levels, present: 0, definition: full }, levels);
+            while left > 0 {
+                let (level, count) = definitions.run(left)?;
+                segment.present += if level == full { count } else { 0 };
+                segment.definition = segment.definition.min(if level > full { 0 } else { level });
+                left -= count;
+            }
+            if levels == 0 { Some(true) } else { visit(segment) }
+        };
+        let (mut repetitions, mut at, mut open) = (Rle::new(&self.repetitions, 1)?, 0, (false, 0));
+        while at < self.levels {
+            let (level, count) = repetitions.run(self.levels - at)?;
+            at += count;
+            open.1 += if level == 0 { 0 } else { count };
+            for _ in 0..if level == 0 { count } else { 0 } {
+                if !emit(open.0, open.1)? {
+                    return Some(());
+                }
+                open = (true, 1);
+            }
+        }
+        emit(open.0, open.1).map(drop)
+    }
+
+    pub(super) fn uses_dictionary(&self) -> bool {
+        matches!(self.encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY)
+    }
+
+    /// Has the crate decode values in any rarer encoding, leaving them plain.
+    pub(super) fn simplify(&mut self, column: &ColumnDescriptor) -> Result<(), ParquetError> {
+        if self.encoding == Encoding::PLAIN || self.uses_dictionary() {
+            return Ok(());
+        }
+        let mut present = 0;
+        self.segments(column, |segment| {
+            present += segment.present;
+            Some(true)
+        });
+        let flat = Type::primitive_type_builder("value", column.physical_type()).with_repetition(Repetition::REQUIRED);
+        let flat = Arc::new(flat.with_length(column.type_length()).build()?);
+        let page = Page::DataPage {
+            buf: self.values.clone(),
+            num_values: present as u32,
+            encoding: self.encoding,
+            def_level_encoding: Encoding::RLE,
+            rep_level_encoding: Encoding::RLE,
+            statistics: None,
+        };
+        let plain = match get_column_reader(
+            Arc::new(ColumnDescriptor::new(flat, 0, 0, "value".into())),
+            Box::new(OnePage(Some(page))),
+        ) {
+            ColumnReader::Int32ColumnReader(reader) => plain_bytes(reader),
+            ColumnReader::Int64ColumnReader(reader) => plain_bytes(reader),
+            ColumnReader::FloatColumnReader(reader) => plain_bytes(reader),
+            ColumnReader::DoubleColumnReader(reader) => plain_bytes(reader),
+            ColumnReader::FixedLenByteArrayColumnReader(reader) => plain_bytes(reader),
+            _ => Err(ParquetError::NYI("lists of this type are not read".into())),
+        };
+        (self.values, self.encoding) = (plain?.into(), Encoding::PLAIN);
+        Ok(())
+    }
+
+    /// The values of a simplified page. `dictionary` holds values of the size in which they are read.
+    pub(super) fn values<'p>(&'p self, column: &ColumnDescriptor, dictionary: &'p [u8]) -> Option<Values<'p>> {
+        Some(match self.values.split_first() {
+            Some((width, indices)) if self.uses_dictionary() => {
+                Values::Indexed(Rle::new(indices, (*width).into())?, dictionary)
+            }
+            _ => Values::Plain(&self.values, stored_size(column)),
+        })
+    }
+}
+
+/// Bytes in a plain value.
+pub(super) fn stored_size(column: &ColumnDescriptor) -> usize {
+    match column.physical_type() {
+        Physical::INT64 | Physical::DOUBLE => 8,
+        Physical::FIXED_LEN_BYTE_ARRAY => 2,
+        _ => 4,
+    }
+}
+
+pub(super) enum Values<'p> {
+    /// Values and their stored size.
+    Plain(&'p [u8], usize),
+    /// Indices into a dictionary.
+    Indexed(Rle<'p>, &'p [u8]),
+}
+
+impl Values<'_> {
+    pub(super) fn skip(&mut self, count: usize) -> Option<()> {
+        match self {
+            Self::Plain(bytes, stored) => bytes.split_off(..count * *stored).map(drop),
+            Self::Indexed(indices, _) => indices.skip(count),
+        }
+    }
+
+    /// Fills `out` with the next values, keeping the low `size` bytes of each.
+    pub(super) fn copy(&mut self, size: usize, out: &mut [u8]) -> Option<()> {
+        match self {
+            Self::Plain(bytes, stored) => {
+                let values = bytes.split_off(..out.len() / size * *stored)?;
+                match size {
+                    _ if size == *stored => out.copy_from_slice(values),
+                    1 => out.iter_mut().zip(values.as_chunks::<4>().0).for_each(|(out, value)| *out = value[0]),
+                    _ => out
+                        .chunks_mut(size)
+                        .zip(values.chunks(*stored))
+                        .for_each(|(out, value)| out.copy_from_slice(&value[..size])),
+                }
+                Some(())
+            }
+            Self::Indexed(indices, table) => match size {
+                1 => indices.look_up(table, out),
+                2 => indices.look_up(table.as_chunks::<2>().0, out.as_chunks_mut().0),
+                4 => indices.look_up(table.as_chunks::<4>().0, out.as_chunks_mut().0),
+                _ => indices.look_up(table.as_chunks::<8>().0, out.as_chunks_mut().0),
+            },
+        }
+    }
+}
+
+fn plain_bytes<T: DataType>(mut reader: ColumnReaderImpl<T>) -> Result<Vec<u8>, ParquetError> {
+    let (mut bytes, mut values) = (Vec::new(), Vec::new());
+    while reader.read_records(4096, None, None, &mut values)?.0 > 0 {
+        values.drain(..).for_each(|value| bytes.extend_from_slice(value.as_bytes()));
+    }
+    Ok(bytes)
+}
+
+struct OnePage(Option<Page>);
+
+impl Iterator for OnePage {
+    type Item = Result<Page, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.0.take().map(Ok)
+    }
+}
+
+impl PageReader for OnePage {
+    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
+        Ok(self.0.take())
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
+        Ok(self.0.as_ref().map(|page| PageMetadata {
+            num_rows: None,
+            num_levels: Some(page.num_values() as usize),
+            is_dict: false,
+        }))
+    }
+
+    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
+        self.get_next_page().map(drop)
+    }
+}

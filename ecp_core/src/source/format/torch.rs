@@ -1,0 +1,116 @@
+//! Files of `torch.save`: a pickle of tensors, and the storages that they view, in a zip archive or one after another.
+
+use std::collections::HashMap;
+
+#[cfg(feature = "zip")]
+use super::archive::Archive;
+use super::checkpoint::{Content, Walker};
+use super::pickle::{Form, Literal, Pickle};
+use crate::error::{EcpError, Result};
+use crate::source::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells};
+use crate::source::input::{Input, past_limit};
+use crate::source::strided::Strided;
+use crate::value::Cell;
+
+/// Finds the bytes of the storage with a key.
+type Storages = Box<dyn Fn(&str) -> Result<Option<Input>>>;
+
+pub(super) struct Torch {
+    input: Input,
+    pickle: Pickle,
+    arrays: Vec<(Entry, Content)>,
+    storages: Storages,
+    big_endian: bool,
+}
+
+impl Torch {
+    /// Reads an archive whose members lie in the folder `root`.
+    #[cfg(feature = "zip")]
+    pub(super) fn of_archive(archive: Archive, root: String) -> Result<Self> {
+        let input = archive.input.clone();
+        let mut data = archive.member(&format!("{root}data.pkl"))?.ok_or_else(|| input.damaged("it has no pickle"))?;
+        input.limit("the pickle", data.len(), super::pickle::MAX_PICKLE)?;
+        // Text is read back at random, which a deflated stream is too slow for.
+        if data.sequential() {
+            input.limit("the deflated pickle", data.len(), crate::source::input::MAX_HEADER)?;
+            data = Input::new(input.name(), data.vec_at(0, data.len())?, data.len());
+        }
+        let order = archive.member(&format!("{root}byteorder"))?.map(|order| order.head(3)).transpose()?;
+        let pickle = Pickle::parse(&data, 0)?;
+        let arrays = Walker::new(&input, &pickle).arrays()?;
+        let storages = Box::new(move |key: &str| archive.member(&format!("{root}data/{key}")));
+        Ok(Self { input, pickle, arrays, storages, big_endian: order.is_some_and(|order| order == b"big") })
+    }
+
+    /// Reads the format from before torch 1.6: three pickles about the format, the object, a list of the storages' keys,
+    /// and then each storage as its length and its values.
+    pub(super) fn of_stream(input: Input) -> Result<Self> {
+        let start = (0..3).try_fold(0, |at, _| Pickle::parse(&input, at).map(|pickle| pickle.end))?;
+        let pickle = Pickle::parse(&input, start)?;
+        let mut walker = Walker::new(&input, &pickle);
+        let mut sizes = HashMap::new();
+        for (count, id) in pickle.persistent_ids().enumerate() {
+            if count == MAX_ARRAYS {
+                return Err(past_limit(input.name(), "it holds too many tensors", MAX_ARRAYS));
+            }
+            sizes.extend(walker.storage(id).map(|storage| (storage.key, storage.size)));
+        }
+        let arrays = walker.arrays()?;
+        let keys = Pickle::parse(&input.window(pickle.end, input.len() - pickle.end)?, 0)?;
+        let (mut literals, mut at, mut storages) = (keys.literals(), pickle.end + keys.end, HashMap::new());
+        for key in
+            keys.items(keys.root, Form::Sequence).ok_or_else(|| input.damaged("it does not list its storages"))?
+        {
+            let known = literals.text(*key).and_then(|key| sizes.remove_entry(&key)).filter(|(_, size)| *size > 0);
+            let (key, size) = known.ok_or_else(|| input.damaged("it lists a storage of no known type"))?;
+            let storage = input.window(at + 8, u64::from_le_bytes(input.array_at(at)?).saturating_mul(size))?;
+            at += 8 + storage.len();
+            storages.insert(key, storage);
+        }
+        let storages = Box::new(move |key: &str| Ok(storages.get(key).cloned()));
+        Ok(Self { input, pickle, arrays, storages, big_endian: false })
+    }
+}
+
+impl Container for Torch {
+    fn name(&self) -> &str {
+        self.input.name()
+    }
+
+    fn entries(&self) -> Result<Vec<Entry>> {
+        Ok(self.arrays.iter().map(|(entry, _)| entry.clone()).collect())
+    }
+
+    fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
+        let Content::Tensor { storage, offset, strides } = &self.arrays[entry.key].1 else {
+            return Err(EcpError::Unsupported(format!(
+                "{}: {entry} is not a dense tensor; save it as one",
+                self.name()
+            )));
+        };
+        let data = (self.storages)(storage)?
+            .ok_or_else(|| self.input.damaged(format_args!("the values of {entry} are missing")))?;
+        let at = offset.saturating_mul(entry.scalar.size() as u64);
+        Ok(Box::new(Strided::new(&data, at, entry, strides, self.big_endian)?))
+    }
+
+    fn has_cells_only(&self, entry: &Entry) -> bool {
+        matches!(self.arrays[entry.key].1, Content::List(_))
+    }
+
+    fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
+        let Content::List(list) = self.arrays[entry.key].1 else {
+            return fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink);
+        };
+        let mut literals = self.pickle.literals();
+        self.pickle.items(list, Form::Sequence).unwrap_or_default().iter().try_for_each(|item| {
+            match literals.get(*item)? {
+                Literal::None => sink(Cell::Null),
+                Literal::Bool(value) => sink(Cell::Bool(value)),
+                Literal::Int(value) => sink(Cell::Int(value)),
+                Literal::Float(value) => sink(Cell::Float(value)),
+                Literal::Text(text) => sink(Cell::Text(&text)),
+            }
+        })
+    }
+}

@@ -1,0 +1,234 @@
+//! Reads the rows of a zarr array, one chunk at a time, through the zarrs crate.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use zarrs::array::{ArrayBytes, ArrayCreateError, ArrayError, ArraySubset, CodecError, CodecOptions, FromArrayBytes};
+use zarrs::storage::{ReadableStorageTraits, StorageError};
+
+use super::zarr::{Header, Zarr};
+use super::zarr_store::Store;
+use crate::error::{EcpError, Result};
+use crate::source::array::{Access, Array, BadRow, CellSink, Chunking, Entry, PIECE};
+use crate::source::input::{damaged, past_limit};
+use crate::source::strided::Strided;
+use crate::value::Cell;
+
+/// The most that one compressed chunk may hold.
+const MAX_CHUNK: u64 = 8 << 30;
+
+pub(super) struct Chunks {
+    name: String,
+    header: Header,
+    array: zarrs::array::Array<dyn ReadableStorageTraits>,
+    local: Option<Arc<Store>>,
+    options: CodecOptions,
+    /// Whether chunks are the bare values, at offsets that can be read directly.
+    plain: bool,
+    unit_bytes: usize,
+    warned: AtomicBool,
+}
+
+/// Runs `work` in a pool of one thread. zarrs would otherwise start rayon's global pool, and a process that then forks
+/// leaves its child a pool with no threads.
+fn isolated<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if rayon::current_thread_index().is_some() {
+        return work();
+    }
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(1)
+        .build_scoped(rayon::ThreadBuilder::run, |pool| pool.install(work));
+    pool.map_err(|cause| EcpError::Store { context: "cannot start a thread".into(), source: cause.into() })?
+}
+
+impl Chunks {
+    pub(super) fn open(zarr: &Zarr, header: Header) -> Result<Self> {
+        let (name, entry) = (&zarr.name, &header.entry);
+        if !matches!(entry.shape.len(), 1 | 2) {
+            return Err(EcpError::Unsupported(format!(
+                "{name}: {entry} is not read, as only 1-D and 2-D zarr arrays are"
+            )));
+        }
+        let (array, options) = isolated(|| {
+            let array =
+                zarrs::array::Array::open(zarr.storage.clone(), &format!("/{}", entry.name)).map_err(|cause| {
+                    match cause {
+                        ArrayCreateError::StorageError(cause) => storage_failure(name, cause),
+                        _ => EcpError::Unsupported(format!(
+                            "{name}: {entry} cannot be read ({cause}); save it with zstd, blosc or gzip"
+                        )),
+                    }
+                })?;
+            Ok((array, CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1)))
+        })?;
+        Entry { shape: header.chunk.clone(), ..entry.clone() }.checked_bytes(name)?;
+        let unit_bytes = Entry { shape: header.unit.clone(), ..entry.clone() }.checked_bytes(name)?;
+        let first_chunk = |store: &Store| store.value(array.chunk_key(&vec![0; entry.shape.len()]).as_str());
+        let seekable =
+            |store: &Arc<Store>| first_chunk(store).is_ok_and(|chunk| chunk.is_none_or(|chunk| !chunk.sequential()));
+        let plain = header.codecs.is_empty() && zarr.local.as_ref().is_some_and(seekable);
+        if !plain && unit_bytes > MAX_CHUNK {
+            return Err(past_limit(name, format_args!("a chunk of {entry} takes {unit_bytes} bytes"), "8 GiB"));
+        }
+        let (name, local, unit_bytes) = (name.clone(), zarr.local.clone(), unit_bytes as usize);
+        Ok(Self { name, header, array, local, options, plain, unit_bytes, warned: AtomicBool::new(false) })
+    }
+
+    /// Rows and columns, for the shape of a 1-D array too.
+    fn plane(shape: &[u64]) -> [usize; 2] {
+        [shape[0] as usize, shape.get(1).map_or(1, |columns| *columns as usize)]
+    }
+
+    /// Chunks down and across.
+    fn grid(&self) -> [usize; 2] {
+        let (shape, chunk) = (Self::plane(&self.header.entry.shape), Self::plane(&self.header.chunk));
+        [0, 1].map(|axis| shape[axis].div_ceil(chunk[axis]))
+    }
+
+    fn indices(&self, chunk: [usize; 2]) -> Vec<u64> {
+        chunk.iter().take(self.header.chunk.len()).map(|index| *index as u64).collect()
+    }
+
+    fn is_absent(&self, chunk: [usize; 2]) -> bool {
+        matches!(self.array.storage().size_key(&self.array.chunk_key(&self.indices(chunk))), Ok(None))
+    }
+
+    /// Decodes `rows` and the first `columns` of a chunk.
+    fn decode<T: FromArrayBytes + Send>(&self, chunk: [usize; 2], rows: Range<usize>, columns: usize) -> Result<T> {
+        let ranges = [rows.start as u64..rows.end as u64, 0..columns as u64];
+        let (subset, indices) = (ArraySubset::new_with_ranges(&ranges[..self.header.chunk.len()]), self.indices(chunk));
+        let decode = || {
+            self.array.retrieve_chunk_subset_opt(&indices, &subset, &self.options).map_err(|cause| match cause {
+                ArrayError::StorageError(cause) | ArrayError::CodecError(CodecError::StorageError(cause)) => {
+                    storage_failure(&self.name, cause)
+                }
+                _ => damaged(
+                    &self.name,
+                    format_args!("the chunk {} does not decode: {cause}", self.array.chunk_key(&indices)),
+                ),
+            })
+        };
+        // Only the sharding codec hands work to rayon.
+        if self.header.codecs.iter().any(|codec| codec == "sharding") { isolated(decode) } else { decode() }
+    }
+
+    /// Reads `rows` and the first `columns` of a chunk into rows that start a whole row apart in `out`.
+    fn read_chunk(&self, chunk: [usize; 2], rows: Range<usize>, columns: usize, out: &mut [u8]) -> Result<()> {
+        let Header { entry, big_endian, .. } = &self.header;
+        let stored = match &self.local {
+            Some(store) if self.plain => store.value(self.array.chunk_key(&self.indices(chunk)).as_str())?,
+            _ => None,
+        };
+        if let Some(stored) = stored {
+            if stored.len() > self.unit_bytes as u64 {
+                return Err(stored.damaged(format_args!(
+                    "a chunk has {} bytes, not {}",
+                    stored.len(),
+                    self.unit_bytes
+                )));
+            }
+            let whole = Entry { shape: self.header.chunk.clone(), ..entry.clone() };
+            return Strided::packed(&stored, 0, &whole, *big_endian)?.read_block(rows, columns, out, entry.row_bytes());
+        }
+        // The caller's store cannot be listed, so its gaps are only found here.
+        if self.local.is_none()
+            && !self.warned.load(Ordering::Relaxed)
+            && self.is_absent(chunk)
+            && !self.warned.swap(true, Ordering::Relaxed)
+        {
+            log::warn!("{}", self.absence("some", chunk));
+        }
+        let values = self.decode::<ArrayBytes<'static>>(chunk, rows, columns)?.into_fixed();
+        let values = values.map_err(|cause| damaged(&self.name, cause))?;
+        for (row, out) in values.chunks_exact(columns * entry.scalar.size()).zip(out.chunks_mut(entry.row_bytes())) {
+            out[..row.len()].copy_from_slice(row);
+        }
+        Ok(())
+    }
+
+    /// Cuts `rows` into pieces that each lie in one row of chunks, and gives that row and the rows within it.
+    fn bands(&self, rows: Range<usize>, step: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let (height, chunking) = (self.header.chunk[0] as usize, self.chunking());
+        let end = move |start: usize| chunking.end(start, start + step.max(1)).min((start / height + 1) * height);
+        crate::source::array::split(rows, end)
+            .map(move |rows| (rows.start / height, rows.start % height..rows.start % height + rows.len()))
+    }
+
+    pub(super) fn texts(&self, sink: CellSink<'_>) -> Result<()> {
+        if self.header.entry.width() != 1 || self.header.unit[0] > MAX_CHUNK / 64 {
+            return Err(EcpError::Unsupported(format!(
+                "{}: {} is not a column of text in chunks that can be read",
+                self.name, self.header.entry
+            )));
+        }
+        self.bands(0..self.header.entry.rows(), 4096).try_for_each(|(band, rows)| {
+            self.decode::<Vec<String>>([band, 0], rows, 1)?.iter().try_for_each(|text| sink(Cell::Text(text)))
+        })
+    }
+
+    fn absence(&self, count: &str, first: [usize; 2]) -> String {
+        let (entry, row) = (&self.header.entry, first[0] as u64 * self.header.chunk[0]);
+        format!(
+            "{}: {count} chunks of {entry} are absent, the first at row {row}, and are read as the fill value; \
+             writers leave out chunks of zeros, but so does an unfinished copy",
+            self.name
+        )
+    }
+}
+
+impl Array for Chunks {
+    fn read(&self, rows: Range<usize>, mut out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
+        let (entry, [_, width]) = (&self.header.entry, Self::plane(&self.header.chunk));
+        for (band, rows) in self.bands(rows, 2 * PIECE / entry.row_bytes().max(1)) {
+            let (part, rest) = out.split_at_mut(rows.len() * entry.row_bytes());
+            for first in (0..entry.width()).step_by(width) {
+                let columns = width.min(entry.width() - first);
+                self.read_chunk(
+                    [band, first / width],
+                    rows.clone(),
+                    columns,
+                    &mut part[first * entry.scalar.size()..],
+                )?;
+            }
+            out = rest;
+        }
+        Ok(())
+    }
+
+    fn access(&self) -> Access {
+        let (Header { entry, chunk, unit, .. }, resident) =
+            (&self.header, self.local.as_deref().map_or(0, Store::resident));
+        let units = chunk
+            .iter()
+            .zip(unit)
+            .fold(1usize, |units, (chunk, unit)| units.saturating_mul(chunk.div_ceil(*unit) as usize));
+        let band = Self::plane(unit)[0].saturating_mul(entry.row_bytes()).min(units.saturating_mul(self.unit_bytes));
+        // The piece that is returned; a unit as stored, decoded and reordered; and a shard's index, twice.
+        let decoding = band.saturating_add(self.unit_bytes.saturating_mul(3)).saturating_add(units.saturating_mul(32));
+        Access { sequential: false, resident, scratch: decoding.min(1 << 60) * usize::from(!self.plain) + 3 * PIECE }
+    }
+
+    fn chunking(&self) -> Chunking {
+        let rows = self.header.unit[0] as usize;
+        if self.plain { Chunking::Plain(rows) } else { Chunking::Encoded(rows) }
+    }
+
+    fn warning(&self) -> Option<String> {
+        let [down, across] = self.grid();
+        let all = (down * across) as u64;
+        let absent =
+            all.checked_sub(self.local.as_ref()?.count_chunks(&self.header.entry.name)).filter(|absent| *absent > 0)?;
+        let first =
+            (0..down * across).map(|chunk| [chunk / across, chunk % across]).find(|chunk| self.is_absent(*chunk))?;
+        Some(self.absence(&format!("{absent} of the {all}"), first))
+    }
+}
+
+fn storage_failure(name: &str, cause: StorageError) -> EcpError {
+    match cause {
+        StorageError::InvalidMetadata(_, detail) => damaged(name, detail),
+        StorageError::InvalidByteRangeError(_) => damaged(name, cause),
+        _ => EcpError::Store { context: format!("{name}: cannot read"), source: cause.into() },
+    }
+}

@@ -1,0 +1,135 @@
+//! The keys of a zarr store in a folder or a zip archive, read with no lock and no cache.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
+use zarrs::storage::{MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
+
+use super::archive::Archive;
+use crate::error::{EcpError, Result};
+use crate::source::array::MAX_ARRAYS;
+use crate::source::fingerprint::for_each_file;
+use crate::source::input::{Input, open_error, past_limit};
+
+pub(super) enum Store {
+    Folder(PathBuf),
+    /// An archive, and the folder in it that is the store's root.
+    Zip(Archive, String),
+}
+
+impl Store {
+    pub(super) fn value(&self, key: &str) -> Result<Option<Input>> {
+        match self {
+            Self::Zip(archive, root) => archive.member(&format!("{root}{key}")),
+            Self::Folder(root) => match Input::open(&root.join(key)) {
+                Err(EcpError::NotFound(_)) => Ok(None),
+                opened => opened.map(Some),
+            },
+        }
+    }
+
+    /// The paths of the arrays and groups. `is_array` stops the search from listing an array's chunks.
+    pub(super) fn nodes(&self, is_array: impl Fn(&str) -> Result<bool>) -> Result<Vec<String>> {
+        let mut nodes = Vec::new();
+        match self {
+            Self::Zip(archive, root) => {
+                let folders = archive
+                    .names()
+                    .filter_map(|name| super::folder_holding(name.strip_prefix(root)?, &super::ZARR_METADATA));
+                nodes.extend(folders.map(|folder| folder.trim_end_matches('/').to_owned()));
+            }
+            Self::Folder(root) => {
+                let mut pending = vec![String::new()];
+                while let Some(node) = pending.pop() {
+                    if nodes.len() + pending.len() > MAX_ARRAYS {
+                        return Err(past_limit(&root.to_string_lossy(), "it holds too many arrays", MAX_ARRAYS));
+                    }
+                    let folder = root.join(&node);
+                    if !is_array(&node)? {
+                        for child in folder.read_dir().map_err(|cause| open_error(&folder, cause))? {
+                            let child = child.map_err(|cause| open_error(&folder, cause))?;
+                            let path = format!("{node}/{}", child.file_name().to_string_lossy());
+                            pending.extend(
+                                super::is_zarr_folder(&child.path()).then(|| path.trim_start_matches('/').into()),
+                            );
+                        }
+                    }
+                    nodes.push(node);
+                }
+            }
+        }
+        nodes.sort();
+        nodes.dedup();
+        Ok(nodes)
+    }
+
+    /// How many chunks the array at `node` has stored.
+    pub(super) fn count_chunks(&self, node: &str) -> u64 {
+        let is_chunk =
+            |name: &str| name.trim_start_matches('c').bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+        match self {
+            Self::Zip(archive, root) => {
+                let prefix = if node.is_empty() { root.clone() } else { format!("{root}{node}/") };
+                archive
+                    .names()
+                    .filter(|name| name.starts_with(&prefix) && name.rsplit('/').next().is_some_and(is_chunk))
+                    .count() as u64
+            }
+            Self::Folder(root) => {
+                let mut count = 0;
+                let mut visit = |path: &std::path::Path, _: &_| {
+                    count += u64::from(path.file_name().and_then(|name| name.to_str()).is_some_and(is_chunk))
+                };
+                // A folder that cannot be listed only makes the count low.
+                for_each_file(&root.join(node), 4, &mut visit).ok();
+                count
+            }
+        }
+    }
+
+    /// Bytes held.
+    pub(super) fn resident(&self) -> usize {
+        match self {
+            Self::Zip(archive, _) => archive.names().map(|name| name.len() + 160).sum(),
+            Self::Folder(_) => 0,
+        }
+    }
+}
+
+/// Keeps the difference between a failure of the system and a fault in the store.
+fn storage_error(error: EcpError) -> StorageError {
+    match error {
+        EcpError::Store { .. } => StorageError::IOError(Arc::new(io::Error::other(error))),
+        _ => StorageError::InvalidMetadata(StoreKey::root(), error.to_string()),
+    }
+}
+
+impl ReadableStorageTraits for Store {
+    fn get_partial_many<'a>(
+        &'a self,
+        key: &StoreKey,
+        ranges: ByteRangeIterator<'a>,
+    ) -> Result<MaybeBytesIterator<'a>, StorageError> {
+        let Some(mut value) = self.value(key.as_str()).map_err(storage_error)? else { return Ok(None) };
+        Ok(Some(Box::new(ranges.map(move |range| {
+            if value.sequential() && range != ByteRange::FromStart(0, None) {
+                value = Input::new(value.name(), value.vec_at(0, value.len()).map_err(storage_error)?, value.len());
+            }
+            let (at, len) = match range {
+                ByteRange::FromStart(at, len) => (at, len.unwrap_or(value.len().saturating_sub(at))),
+                ByteRange::Suffix(len) => (value.len().saturating_sub(len), len),
+            };
+            value.vec_at(at, len).map(Into::into).map_err(storage_error)
+        }))))
+    }
+
+    fn size_key(&self, key: &StoreKey) -> Result<Option<u64>, StorageError> {
+        Ok(self.value(key.as_str()).map_err(storage_error)?.map(|value| value.len()))
+    }
+
+    fn supports_get_partial(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,5 @@
+//! GGUF metadata, tensor tables and quantised blocks.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ecp_core::fuzz_file("input.gguf", bytes));

@@ -1,0 +1,5 @@
+//! npy headers, and the zip members of npz.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ecp_core::fuzz_file("input.npy", bytes));

@@ -1,0 +1,7 @@
+//! The vecs and bin formats.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ["input.fvecs", "input.u8bin", "input"]
+    .iter()
+    .for_each(|name| ecp_core::fuzz_file(name, bytes)));

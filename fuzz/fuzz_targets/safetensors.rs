@@ -1,0 +1,5 @@
+//! safetensors headers and text columns.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ecp_core::fuzz_file("input.safetensors", bytes));

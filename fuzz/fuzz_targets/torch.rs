@@ -1,0 +1,5 @@
+//! Pickles and tensors, in both of torch's formats.
+
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ecp_core::fuzz_file("input.pt", bytes));
