@@ -1,1 +1,31 @@
-//! Writes rows in other formats.
+//! Writes matrices and columns to npy, npz, safetensors, GGUF, zarr, HDF5 and Parquet.
+//!
+//! A [`Table`] or a whole file becomes a list of [`Item`](item::Item)s, which the format's writer streams to a
+//! temporary name. Invariant: an output appears whole or not at all.
+
+mod files;
+mod gguf;
+#[cfg(feature = "hdf5")]
+mod hdf5;
+#[cfg(feature = "zip")]
+mod hits;
+mod item;
+mod npy;
+mod options;
+mod output;
+#[cfg(feature = "parquet")]
+mod parquet;
+mod pump;
+mod safetensors;
+mod table;
+mod target;
+mod zarr;
+
+#[cfg(feature = "parquet")]
+pub(crate) use self::parquet::ParquetRows;
+pub use files::{convert, convert_all};
+#[cfg(feature = "zip")]
+pub(crate) use hits::HitsNpz;
+pub use options::{WriteOptions, WriteSummary};
+pub(crate) use output::Output;
+pub(crate) use table::{ColumnSpec, ColumnType, MatrixSpec, Table, write_table};

@@ -45,10 +45,7 @@ impl Matrix<'_> {
             let stored = &mut buffer[..piece.len() * row_bytes];
             self.array.read(piece, stored, bad)?;
             for (row, out) in stored.chunks_exact(row_bytes).zip(&mut out) {
-                match self.entry.scalar.embedding() {
-                    Some(dtype) if self.is(dtype) => dtype.widen(row, &mut floats),
-                    _ => floats.iter_mut().zip(row.as_chunks().0).for_each(|(f, b)| *f = f64::from_le_bytes(*b) as f32),
-                }
+                self.entry.scalar.widen(row, &mut floats);
                 out.copy_from_slice(bytemuck::cast_slice(&floats));
             }
         }

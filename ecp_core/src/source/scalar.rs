@@ -68,6 +68,17 @@ impl Scalar {
         }
     }
 
+    /// Decodes values of a type that [`embedding`](Self::embedding) accepts.
+    pub(crate) fn widen(&self, bytes: &[u8], out: &mut [f32]) {
+        match self.embedding().filter(|_| *self != Self::F64) {
+            Some(dtype) => dtype.widen(bytes, out),
+            None => out
+                .iter_mut()
+                .zip(bytes.as_chunks().0)
+                .for_each(|(out, value)| *out = f64::from_le_bytes(*value) as f32),
+        }
+    }
+
     /// Turns big-endian values into little-endian ones.
     pub(crate) fn swap_bytes(&self, values: &mut [u8]) {
         fn reverse<const N: usize>(values: &mut [u8]) {

@@ -48,6 +48,13 @@ fn every_shared_case_is_read_or_refused_as_it_says() {
         return;
     };
     let cases: Vec<Json> = serde_json::from_slice(&json).unwrap();
-    let faults: Vec<_> = cases.iter().filter_map(|case| Some(format!("{}: {}", case["file"], fault(&root, case)?))).collect();
-    assert!(!cases.is_empty() && faults.is_empty(), "{} of {} cases fail:\n{}", faults.len(), cases.len(), faults.join("\n"));
+    let faults: Vec<_> =
+        cases.iter().filter_map(|case| Some(format!("{}: {}", case["file"], fault(&root, case)?))).collect();
+    assert!(
+        !cases.is_empty() && faults.is_empty(),
+        "{} of {} cases fail:\n{}",
+        faults.len(),
+        cases.len(),
+        faults.join("\n")
+    );
 }

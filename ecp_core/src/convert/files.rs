@@ -1,0 +1,214 @@
+//! Converts one input, or every array of one file.
+
+use std::path::Path;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::item::{Item, Values};
+use super::options::{WriteOptions, WriteSummary};
+use super::output::Output;
+use super::pump::Rows;
+use super::table::{ColumnType, MatrixSpec, Table, write_table};
+use super::target::Target;
+use crate::budget::MIB;
+use crate::error::{EcpError, Result, invalid};
+use crate::progress::Stage;
+use crate::source::array::{Array, CellSink, Container, Entry, refuse_bad_rows};
+use crate::source::format::{self, Format};
+use crate::source::input::{Input, guard};
+use crate::source::scalar::Scalar;
+use crate::source::{Access, EmbeddingsSource, one_file};
+
+/// What an array with no name is called in formats that need one.
+const UNNAMED: &str = "embeddings";
+
+/// Writes the rows of `source` in the format that the extension of `output` names: `.npy`, `.npz`, `.safetensors`,
+/// `.gguf`, `.zarr`, `.h5` or `.parquet`. The output appears whole or not at all, and replaces any that is there.
+///
+/// ```
+/// use ecp_core::{EmbeddingsSource, WriteOptions, convert};
+///
+/// let folder = tempfile::tempdir()?;
+/// let (rows, path) = (EmbeddingsSource::from_slice(&[0.5f32; 6], 3)?, folder.path().join("emb.safetensors"));
+/// convert(&rows, &path, &WriteOptions::new().meta("model", "tiny"))?;
+/// assert_eq!(EmbeddingsSource::open(&path, "")?.shape()?, (2, 3));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn convert(
+    source: &EmbeddingsSource<'_>,
+    output: impl AsRef<Path>,
+    options: &WriteOptions,
+) -> Result<WriteSummary> {
+    if source.shape()?.0 == 0 {
+        return Err(invalid!("{}: has no rows", source.name()));
+    }
+    refuse_overwriting(source.data_paths(), output.as_ref())?;
+    write_table(&Source(source), output.as_ref(), options)
+}
+
+struct Source<'s>(&'s EmbeddingsSource<'s>);
+
+impl Table for Source<'_> {
+    fn rows(&self) -> usize {
+        self.0.rows()
+    }
+
+    fn matrix(&self) -> Option<MatrixSpec> {
+        Some(MatrixSpec { name: named(self.0.dataset()), dim: self.0.dim(), dtype: self.0.dtype() })
+    }
+
+    fn read_rows(&self, start: usize, end: usize, out: &mut [u8]) -> Result<()> {
+        let mut bad = Vec::new();
+        self.0.read_native(start, end, out, &mut bad)?;
+        refuse_bad_rows(self.0.name(), &bad)
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        self.0.metric_hint().map(|metric| ("metric".into(), metric.to_string())).into_iter().collect()
+    }
+
+    fn access(&self) -> Access {
+        self.0.access()
+    }
+
+    fn batch_end(&self, start: usize, rows: usize) -> usize {
+        self.0.batch_end(start, rows)
+    }
+}
+
+fn named(name: &str) -> String {
+    if name.is_empty() { UNNAMED } else { name }.into()
+}
+
+/// An output that replaced its input would lose whatever else the input holds.
+fn refuse_overwriting<'p>(mut inputs: impl Iterator<Item = &'p Path>, output: &Path) -> Result<()> {
+    let Ok(target) = output.canonicalize() else { return Ok(()) };
+    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input.starts_with(&target))) {
+        return Err(invalid!("{}: is also the input; choose another name for the output", output.display()));
+    }
+    Ok(())
+}
+
+/// Writes every array of the file `input`, and its metadata, to `output`.
+///
+/// From GGUF to GGUF, and from safetensors to safetensors, every key, type and tensor is kept to the byte. Between
+/// other formats, an array that cannot be carried over is an error rather than left out.
+pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &WriteOptions) -> Result<WriteSummary> {
+    let (input, output) = (one_file(input.as_ref())?, output.as_ref());
+    let (target, name) = (Target::of(output)?, input.to_string_lossy());
+    refuse_overwriting([input.as_path()].into_iter(), output)?;
+    guard(&name, || {
+        let (format, container) = format::open(&input)?;
+        let entries: Vec<_> = container.entries()?.into_iter().filter(|entry| !entry.alias).collect();
+        let rows = entries.iter().map(|entry| entry.rows() as u64).max().unwrap_or(0);
+        let rewrite = match (format, target.0, options.store) {
+            (Format::Gguf, Format::Gguf, None) => super::gguf::rewrite,
+            (Format::Safetensors, Format::Safetensors, None) => super::safetensors::rewrite,
+            (Format::Gguf, Format::Gguf, _) => {
+                return Err(invalid!(
+                    "{name}: --all keeps the types of GGUF tensors; drop --store, or name one with --dataset"
+                ));
+            }
+            (_, Format::Parquet | Format::Npy, _)
+                if entries.len() > 1
+                    || entries.iter().any(|entry| entry.shape.len() != 2 || entry.scalar.embedding().is_none()) =>
+            {
+                return Err(invalid!(
+                    "{}: --all needs .npz, .safetensors, .gguf, .zarr or .h5; or name one array with --dataset",
+                    output.display()
+                ));
+            }
+            _ => {
+                let items = entries.into_iter().map(|entry| item(container.as_ref(), entry)).collect::<Result<_>>()?;
+                return target.write(items, text_metadata(container.as_ref()), output, options);
+            }
+        };
+        let mut file = Output::create(output)?;
+        let (arrays, parts) = rewrite(&input, &options.metadata, &mut file)?;
+        copy_parts(&parts, rows, &mut file, options)?;
+        Ok(WriteSummary {
+            format: format.name().into(),
+            files: vec![output.into()],
+            arrays,
+            rows,
+            bytes: file.commit()?,
+        })
+    })
+}
+
+/// A run of bytes that a rewrite copies as it is.
+pub(super) struct Part {
+    pub(super) path: std::path::PathBuf,
+    pub(super) bytes: std::ops::Range<u64>,
+}
+
+/// Copies `parts`, reporting progress as a share of `rows`.
+fn copy_parts(parts: &[Part], rows: u64, output: &mut Output, options: &WriteOptions) -> Result<()> {
+    options.resources.budget().require(2 * MIB, "copy a file")?;
+    let (meter, mut buffer) = (options.resources.begin(Stage::Copy, rows), vec![0; MIB]);
+    let (total, mut done) = (parts.iter().map(|part| part.bytes.end - part.bytes.start).sum::<u64>(), 0);
+    let share = |done: u64| (u128::from(done) * u128::from(rows) / u128::from(total)) as u64;
+    for Part { path, bytes } in parts {
+        let input = Input::open(path)?;
+        for at in bytes.clone().step_by(MIB) {
+            let piece = &mut buffer[..(bytes.end - at).min(MIB as u64) as usize];
+            input.read_at(at, piece)?;
+            output.put(piece)?;
+            meter.advance(share(done + piece.len() as u64) - share(done))?;
+            done += piece.len() as u64;
+        }
+    }
+    Ok(())
+}
+
+/// The file's metadata as text, less the values that were only described.
+fn text_metadata(container: &dyn Container) -> Vec<(String, String)> {
+    let text = |value: serde_json::Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let pairs = container.metadata().into_iter().map(|(key, value)| (key, text(value)));
+    pairs
+        .filter(|(key, text)| {
+            !(text.starts_with('<') && text.ends_with('>') && text[1..].starts_with(|c: char| c.is_ascii_digit()))
+                && key != format::gguf::ALIGNMENT_KEY
+        })
+        .collect()
+}
+
+fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
+    let file = container.name();
+    stored.checked_bytes(file)?;
+    let (kind, cells_only) =
+        (stored.scalar.kind().map_or(ColumnType::Text, ColumnType::from), container.has_cells_only(&stored));
+    if matches!(stored.scalar, Scalar::Other(_)) || kind == ColumnType::Text && stored.shape.len() != 1 {
+        return Err(EcpError::Unsupported(format!(
+            "{file}: {stored} cannot be converted; name one array with --dataset"
+        )));
+    }
+    let mut entry = Entry { name: named(&stored.name), ..stored.clone() };
+    if kind == ColumnType::Text || cells_only {
+        entry.scalar = if stored.scalar == Scalar::UInt(8) { Scalar::UInt(8) } else { kind.scalar() };
+        // Only Parquet's writer asks for part of a column, and it is given none of these.
+        let read = Rc::new(move |_, sink: CellSink<'_>| container.cells(&stored, sink));
+        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only } });
+    }
+    if let Scalar::Quantised(_) = entry.scalar {
+        entry.scalar = Scalar::F32;
+    }
+    let scalar = entry.scalar.clone();
+    let open = move || {
+        let array: Arc<dyn Array> = container.open(&stored)?.into();
+        let (chunking, name) = (array.chunking(), format!("{stored} of {file}"));
+        array.warning().inspect(|warning| log::warn!("{warning}"));
+        Ok(Rows {
+            name: name.clone(),
+            scalar: scalar.clone(),
+            width: stored.width(),
+            access: array.access(),
+            batch_end: Box::new(move |start, rows| chunking.end(start, start + rows)),
+            read: Box::new(move |rows, out| {
+                let mut bad = Vec::new();
+                array.read(rows, out, &mut bad).and_then(|()| refuse_bad_rows(&name, &bad))
+            }),
+        })
+    };
+    Ok(Item { entry, values: Values::Rows(Box::new(open)) })
+}

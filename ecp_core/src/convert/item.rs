@@ -1,0 +1,135 @@
+//! One array on its way to a file.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::pump::{ByteSink, Job, Rows};
+use crate::error::{EcpError, Result, invalid};
+use crate::source::array::{CellSink, Entry};
+use crate::source::scalar::Scalar;
+use crate::value::Cell;
+
+/// A column `x` that has nulls is joined by the booleans `x_valid`, in formats that have no nulls.
+const VALID_SUFFIX: &str = "_valid";
+
+type ReadCells<'a> = dyn Fn(Range<usize>, CellSink<'_>) -> Result<()> + 'a;
+
+pub(super) enum Values<'a> {
+    /// Opened only while it is written, so that a file of many arrays needs the memory of one.
+    Rows(Box<dyn Fn() -> Result<Rows<'a>> + 'a>),
+    /// A column of text, booleans or 64-bit numbers.
+    Cells { read: Rc<ReadCells<'a>>, nullable: bool },
+}
+
+pub(super) struct Item<'a> {
+    /// The name, the shape, and the type to write.
+    pub(super) entry: Entry,
+    pub(super) values: Values<'a>,
+}
+
+/// What one pass over a column found.
+#[derive(Default)]
+pub(super) struct Survey {
+    nulls: bool,
+    pub(super) text_bytes: u64,
+    /// Characters in the longest text.
+    pub(super) longest: usize,
+}
+
+impl<'a> Item<'a> {
+    pub(super) fn all_rows(&self) -> Range<usize> {
+        0..self.entry.rows()
+    }
+
+    pub(super) fn is_text(&self) -> bool {
+        self.entry.scalar == Scalar::Text
+    }
+
+    /// Bytes in the values, unless they are text.
+    pub(super) fn len(&self) -> u64 {
+        (self.entry.rows() as u64).saturating_mul(self.entry.row_bytes() as u64)
+    }
+
+    /// Streams whole rows of little-endian values. A null is written as zero, false or NaN.
+    pub(super) fn bytes(&self, job: &Job<'_>, sink: ByteSink<'_>) -> Result<()> {
+        if let Values::Rows(open) = &self.values {
+            return open()?.pump(job, self.all_rows(), &self.entry.scalar, sink);
+        }
+        let (scalar, mut buffer) = (&self.entry.scalar, Vec::new());
+        self.cells(job, self.all_rows(), &mut |cell| {
+            let bits = number_bits(cell, scalar).ok_or_else(|| self.misfit(cell))?;
+            buffer.extend_from_slice(&bits.to_le_bytes()[..scalar.size()]);
+            if buffer.len() >= 1 << 18 { sink(&std::mem::take(&mut buffer)) } else { Ok(()) }
+        })?;
+        if buffer.is_empty() { Ok(()) } else { sink(&buffer) }
+    }
+
+    /// Streams a text column. A null is written as empty text.
+    pub(super) fn texts(&self, job: &Job<'_>, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+        self.cells(job, self.all_rows(), &mut |cell| match cell {
+            Cell::Text(text) => sink(text),
+            Cell::Null => sink(""),
+            _ => Err(self.misfit(cell)),
+        })
+    }
+
+    /// Streams exactly `rows` of a column.
+    pub(super) fn cells(&self, job: &Job<'_>, rows: Range<usize>, sink: CellSink<'_>) -> Result<()> {
+        let Values::Cells { read, .. } = &self.values else { return Err(invalid!("{} is not a column", self.entry)) };
+        let mut count = 0usize;
+        read(rows.clone(), &mut |cell| {
+            count += 1;
+            if count.is_multiple_of(1 << 14) {
+                job.resources.check_cancelled()?;
+            }
+            sink(cell)
+        })?;
+        if count == rows.len() {
+            Ok(())
+        } else {
+            Err(invalid!("{} gave {count} values for {} rows", self.entry, rows.len()))
+        }
+    }
+
+    pub(super) fn survey(&self, job: &Job<'_>) -> Result<Survey> {
+        let mut survey = Survey::default();
+        self.cells(job, self.all_rows(), &mut |cell| {
+            survey.nulls |= cell == Cell::Null;
+            if let Cell::Text(text) = cell {
+                survey.text_bytes += text.len() as u64;
+                survey.longest = survey.longest.max(text.chars().count());
+            }
+            Ok(())
+        })?;
+        Ok(survey)
+    }
+
+    /// The column that tells which rows of this one have a value, if any has none.
+    pub(super) fn validity(&self, job: &Job<'_>) -> Result<Option<Self>> {
+        let Values::Cells { read, nullable: true } = &self.values else { return Ok(None) };
+        let source = read.clone();
+        let read =
+            Rc::new(move |rows, sink: CellSink<'_>| source(rows, &mut |cell| sink(Cell::Bool(cell != Cell::Null))));
+        let entry =
+            Entry { name: format!("{}{VALID_SUFFIX}", self.entry.name), scalar: Scalar::Bool, ..self.entry.clone() };
+        Ok(self.survey(job)?.nulls.then_some(Self { entry, values: Values::Cells { read, nullable: false } }))
+    }
+
+    pub(super) fn misfit(&self, cell: Cell<'_>) -> EcpError {
+        invalid!("{} cannot hold the value {cell:?}", self.entry)
+    }
+}
+
+/// The bits of `cell` as a boolean or a 64-bit number, if it is one.
+pub(super) fn number_bits(cell: Cell<'_>, scalar: &Scalar) -> Option<u64> {
+    match (cell, scalar) {
+        (Cell::Null, Scalar::F64) => Some(f64::NAN.to_bits()),
+        (Cell::Null, _) => Some(0),
+        (Cell::Bool(value), Scalar::Bool) => Some(value.into()),
+        (Cell::Int(value), Scalar::UInt(8)) => value.try_into().ok(),
+        (Cell::Int(value), Scalar::Int(8)) => i64::try_from(value).ok().map(i64::cast_unsigned),
+        (Cell::Int(value), Scalar::F64) => Some((value as f64).to_bits()),
+        (Cell::Float(value), Scalar::F64) => Some(value.to_bits()),
+        _ => None,
+    }
+}

@@ -1,0 +1,62 @@
+//! What the caller asks of an output, and what it is told afterwards.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+
+use crate::dtype::EmbeddingDtype;
+use crate::progress::Resources;
+
+/// How [`convert`](crate::convert()) and its kin write a file.
+#[derive(Debug, Clone, Default)]
+pub struct WriteOptions {
+    pub(super) store: Option<EmbeddingDtype>,
+    pub(super) metadata: Vec<(String, String)>,
+    pub(crate) resources: Resources,
+}
+
+impl WriteOptions {
+    /// Keeps the dtype, and adds no metadata.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Writes vectors as f32, f16 or bf16. A value too large for the type is an error that names its row.
+    #[must_use]
+    pub fn store(mut self, dtype: EmbeddingDtype) -> Self {
+        self.store = Some(dtype);
+        self
+    }
+
+    /// Adds text to the file's metadata, replacing any under the same key. npy and npz have no place for it.
+    #[must_use]
+    pub fn meta(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        let key = key.into();
+        self.metadata.retain(|(known, _)| *known != key);
+        self.metadata.push((key, value.into()));
+        self
+    }
+
+    /// Sets the threads, the memory cap and the callbacks.
+    #[must_use]
+    pub fn resources(mut self, resources: Resources) -> Self {
+        self.resources = resources;
+        self
+    }
+}
+
+/// What was written.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct WriteSummary {
+    /// The format, such as `safetensors`.
+    pub format: String,
+    /// The output, and then any files written beside it.
+    pub files: Vec<PathBuf>,
+    /// The names of the arrays or columns.
+    pub arrays: Vec<String>,
+    /// Rows in the longest of them.
+    pub rows: u64,
+    /// The size of all the files.
+    pub bytes: u64,
+}

@@ -1,0 +1,104 @@
+//! Decodes batches of rows on several threads, within the memory cap, and hands them to a writer in order.
+
+use std::ops::Range;
+
+use parking_lot::Mutex;
+
+use crate::budget::{Budget, MIB};
+use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
+use crate::parallel;
+use crate::progress::{Meter, Resources};
+use crate::source::Access;
+use crate::source::array::split;
+use crate::source::scalar::Scalar;
+
+const BATCH: usize = 2 * MIB;
+/// The most that a format's writer holds, with a column on its way through.
+const WRITER: usize = 12 * MIB;
+
+pub(super) type ByteSink<'s> = &'s mut dyn FnMut(&[u8]) -> Result<()>;
+type ReadRows<'a> = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync + 'a;
+
+/// One call's limits and progress.
+pub(super) struct Job<'a> {
+    pub(super) resources: &'a Resources,
+    pub(super) budget: Budget,
+    pub(super) meter: Meter<'a>,
+}
+
+/// An open array of fixed-size values.
+pub(super) struct Rows<'a> {
+    /// For messages.
+    pub(super) name: String,
+    pub(super) scalar: Scalar,
+    pub(super) width: usize,
+    pub(super) access: Access,
+    pub(super) read: Box<ReadRows<'a>>,
+    /// The end of a batch, from its start and the rows wanted.
+    pub(super) batch_end: Box<dyn Fn(usize, usize) -> usize + Sync + 'a>,
+}
+
+impl Rows<'_> {
+    /// Streams `rows` as `scalar`, which is the stored type or a float type.
+    pub(super) fn pump(&self, job: &Job<'_>, rows: Range<usize>, scalar: &Scalar, sink: ByteSink<'_>) -> Result<()> {
+        let (stored_row, written_row) = (self.width * self.scalar.size(), self.width * scalar.size());
+        if stored_row == 0 || rows.is_empty() {
+            return job.meter.advance(rows.len() as u64);
+        }
+        let converts = *scalar != self.scalar;
+        let batches =
+            || split(rows.clone(), |start| (self.batch_end)(start, (BATCH / stored_row.max(written_row)).max(1)));
+        let longest = batches().map(|batch| batch.len()).max().unwrap_or(0);
+        let buffers =
+            longest * (stored_row + usize::from(converts) * written_row) + usize::from(converts) * 4 * self.width;
+        let each = buffers.saturating_add(self.access.scratch);
+        let spare = job.budget.require(
+            each.saturating_add(WRITER).saturating_add(self.access.resident),
+            &format!("read {}", self.name),
+        )?;
+        let threads =
+            if self.access.sequential { 1 } else { job.resources.thread_count().min(1 + spare / (each + MIB)) };
+        let slots: Vec<Mutex<[Vec<u8>; 2]>> = (0..threads).map(|_| Mutex::default()).collect();
+        let mut batches = batches().peekable();
+        while batches.peek().is_some() {
+            let wave: Vec<_> = batches.by_ref().take(threads).collect();
+            parallel::map(threads, wave.len(), |slot| {
+                let ([stored, converted], batch) = (&mut *slots[slot].lock(), wave[slot].clone());
+                stored.reserve_exact((longest * stored_row).saturating_sub(stored.len()));
+                stored.resize(batch.len() * stored_row, 0);
+                (self.read)(batch.clone(), stored)?;
+                match scalar.embedding().filter(|_| converts) {
+                    Some(dtype) => self.convert(batch, stored, dtype, converted),
+                    None => Ok(()),
+                }
+            })?;
+            for (slot, batch) in slots.iter().zip(wave) {
+                sink(&slot.lock()[usize::from(converts)])?;
+                job.meter.advance(batch.len() as u64)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn convert(&self, rows: Range<usize>, stored: &[u8], dtype: EmbeddingDtype, out: &mut Vec<u8>) -> Result<()> {
+        // The least magnitude that rounds to infinity.
+        let limit = match dtype {
+            EmbeddingDtype::F16 => 65520.0,
+            EmbeddingDtype::Bf16 => f32::from_bits(0x7f7f_8000),
+            _ => f32::INFINITY,
+        };
+        let mut floats = vec![0f32; self.width];
+        out.resize(rows.len() * self.width * dtype.size(), 0);
+        let pairs =
+            stored.chunks_exact(self.width * self.scalar.size()).zip(out.chunks_exact_mut(self.width * dtype.size()));
+        for (row, (stored, out)) in rows.zip(pairs) {
+            self.scalar.widen(stored, &mut floats);
+            if floats.iter().fold(false, |over, value| over | (limit..f32::INFINITY).contains(&value.abs())) {
+                return Err(invalid!("{}: row {row} holds a value too large for {dtype}; use --store f32", self.name));
+            }
+            dtype.narrow(&floats, out);
+        }
+        Ok(())
+    }
+}

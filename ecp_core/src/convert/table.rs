@@ -1,0 +1,132 @@
+//! A matrix and its columns, as the rest of the library hands them to the writers.
+
+use std::path::Path;
+use std::rc::Rc;
+
+use super::item::{Item, Values};
+use super::options::{WriteOptions, WriteSummary};
+use super::pump::Rows;
+use super::target::Target;
+use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
+use crate::source::Access;
+use crate::source::array::{CellSink, Entry};
+use crate::source::scalar::Scalar;
+use crate::value::{Cell, ValueKind};
+
+#[derive(Debug, Clone)]
+pub(crate) struct MatrixSpec {
+    pub(crate) name: String,
+    pub(crate) dim: usize,
+    pub(crate) dtype: EmbeddingDtype,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ColumnType {
+    U64,
+    I64,
+    F64,
+    Bool,
+    Text,
+}
+
+impl ColumnType {
+    pub(super) fn scalar(self) -> Scalar {
+        match self {
+            Self::U64 => Scalar::UInt(8),
+            Self::I64 => Scalar::Int(8),
+            Self::F64 => Scalar::F64,
+            Self::Bool => Scalar::Bool,
+            Self::Text => Scalar::Text,
+        }
+    }
+}
+
+impl From<ValueKind> for ColumnType {
+    fn from(kind: ValueKind) -> Self {
+        match kind {
+            ValueKind::Bool => Self::Bool,
+            ValueKind::Int => Self::I64,
+            ValueKind::Float => Self::F64,
+            ValueKind::Text => Self::Text,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct ColumnSpec {
+    pub(crate) name: String,
+    pub(crate) kind: ColumnType,
+    /// Whether it may hold nulls.
+    pub(crate) nullable: bool,
+}
+
+/// Rows to write: an optional matrix, and any number of columns of the same length.
+///
+/// An npy file holds the matrix, or with none the last column; the other columns go in files beside it.
+pub(crate) trait Table: Sync {
+    fn rows(&self) -> usize;
+
+    fn matrix(&self) -> Option<MatrixSpec>;
+
+    /// Fills `out` with rows `start..end` of the matrix, little-endian. Several threads call it at once.
+    fn read_rows(&self, start: usize, end: usize, out: &mut [u8]) -> Result<()>;
+
+    fn columns(&self) -> Vec<ColumnSpec> {
+        Vec::new()
+    }
+
+    /// Streams rows `start..end` of one of [`columns`](Self::columns). A column may be read several times.
+    fn read_column(
+        &self,
+        column: usize,
+        _start: usize,
+        _end: usize,
+        _f: &mut dyn FnMut(Cell<'_>) -> Result<()>,
+    ) -> Result<()> {
+        Err(invalid!("there is no column {column}"))
+    }
+
+    /// Keys and values for the formats that have metadata. The user's own replace them.
+    fn metadata(&self) -> Vec<(String, String)> {
+        Vec::new()
+    }
+
+    /// The memory that the table holds, and that one [`read_rows`](Self::read_rows) takes.
+    fn access(&self) -> Access {
+        Access::default()
+    }
+
+    /// The end of a batch of about `rows` that begins at `start`.
+    fn batch_end(&self, start: usize, rows: usize) -> usize {
+        start + rows
+    }
+}
+
+/// Writes `table` in the format that the extension of `output` names, replacing any file that is there.
+pub(crate) fn write_table(table: &dyn Table, output: &Path, options: &WriteOptions) -> Result<WriteSummary> {
+    let (target, rows) = (Target::of(output)?, table.rows() as u64);
+    let matrix = table.matrix().map(|MatrixSpec { name, dim, dtype }| Item {
+        entry: Entry::new(&name, vec![rows, dim as u64], dtype.into(), 0),
+        values: Values::Rows(Box::new(move || {
+            Ok(Rows {
+                name: format!("the array {name:?}"),
+                scalar: dtype.into(),
+                width: dim,
+                access: table.access(),
+                read: Box::new(|rows, out| table.read_rows(rows.start, rows.end, out)),
+                batch_end: Box::new(|start, rows| table.batch_end(start, rows)),
+            })
+        })),
+    });
+    let columns = table.columns().into_iter().enumerate().map(|(column, ColumnSpec { name, kind, nullable })| {
+        let read = move |rows: std::ops::Range<usize>, sink: CellSink<'_>| {
+            table.read_column(column, rows.start, rows.end, sink)
+        };
+        Item {
+            entry: Entry::new(name, vec![rows], kind.scalar(), 0),
+            values: Values::Cells { read: Rc::new(read), nullable },
+        }
+    });
+    target.write(matrix.into_iter().chain(columns).collect(), table.metadata(), output, options)
+}
