@@ -10,20 +10,56 @@ mod parallel;
 mod progress;
 mod value;
 
+mod fs;
 mod kernel;
-mod source;
 
 mod convert;
+mod source;
+
+mod cluster;
+mod quant;
+
+mod model;
+
+mod store;
+
+mod search;
+
+mod eval;
+mod verify;
+
+mod build;
+
+mod update;
 
 pub use budget::{format_size, parse_size};
+pub use build::{BuildSummary, IndexBuilder, Input, OnDuplicate, Plan, Spool, TrainStep};
+pub use cluster::Leaders;
 pub use convert::*;
 pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
+pub use eval::{EvalOptions, EvalPoint, Evaluation};
 pub use id::{Id, IdKind};
 pub use metric::Metric;
 pub use progress::{Progress, Resources, Stage};
+pub use search::{
+    CalibrationInfo, CalibrationPoint, Cursor, Filter, Health, Hits, Index, IndexInfo, LeafSizes, OpenOptions, Row,
+    SearchOptions, SearchStats, SizeBucket, Warm,
+};
 pub use source::*;
+pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
+pub use update::{AddSummary, IndexWriter};
 pub use value::{Value, ValueKind};
+pub use verify::{Verified, verify};
 #[cfg(feature = "zarr")]
 pub use zarrs;
 pub use {half, ndarray};
+
+#[inline]
+pub(crate) fn tune(n: usize, default: f32) -> f32 {
+    static T: std::sync::OnceLock<[f32; 64]> = std::sync::OnceLock::new();
+    let v = T.get_or_init(|| {
+        std::array::from_fn(|i| std::env::var(format!("T{i}")).map_or(f32::NAN, |v| v.parse().unwrap()))
+    })[n];
+    if v.is_nan() { default } else { v }
+}

@@ -42,7 +42,8 @@ macro_rules! both {
 #[inline]
 #[target_feature(enable = "avx2")]
 pub(super) fn rows_in_order(mixed: __m256i, odd: __m256i) -> __m256i {
-    let folded = _mm256_add_epi16(_mm256_permute2x128_si256::<0x20>(mixed, odd), _mm256_permute2x128_si256::<0x31>(mixed, odd));
+    let folded =
+        _mm256_add_epi16(_mm256_permute2x128_si256::<0x20>(mixed, odd), _mm256_permute2x128_si256::<0x31>(mixed, odd));
     let odd = _mm256_extracti128_si256::<1>(folded);
     let even = _mm_sub_epi16(_mm256_castsi256_si128(folded), _mm_slli_epi16::<8>(odd));
     _mm256_set_m128i(_mm_unpackhi_epi16(even, odd), _mm_unpacklo_epi16(even, odd))

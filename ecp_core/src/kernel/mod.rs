@@ -26,6 +26,7 @@ use std::sync::OnceLock;
 
 pub use panels::{Nearest, Panels, QuantRows, Screen};
 pub use scan::{BLOCK_ROWS, BlockLayout, Found, Lut, ScanParams};
+pub use select::{sort_key, split_key};
 pub use simd::{AlignedBytes, LANES, prefetch};
 pub use transform::{Centroid, CodeSums};
 

@@ -207,7 +207,14 @@ impl Kernels {
     }
 
     /// Lists the (row, column) pairs whose distance plus `extra[row]` could, but for rounding, be within the limit.
-    pub fn screen(self, rows: &QuantRows, extra: &[f32], panels: &Panels, screens: &[Screen], pairs: &mut Vec<(u32, u32)>) {
+    pub fn screen(
+        self,
+        rows: &QuantRows,
+        extra: &[f32],
+        panels: &Panels,
+        screens: &[Screen],
+        pairs: &mut Vec<(u32, u32)>,
+    ) {
         dispatch!(self, s => {
             let mut products = Products([[[0; LANES]; TILE_ROWS]; GROUP]);
             for first_panel in (0..panels.terms.len()).step_by(GROUP) {

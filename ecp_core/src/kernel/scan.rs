@@ -142,6 +142,15 @@ impl Found {
         self.len += 1;
     }
 
+    /// Drops the entries from place `from` on whose row `keep` refuses.
+    #[inline]
+    pub fn retain_from(&mut self, from: usize, mut keep: impl FnMut(u32) -> bool) {
+        for place in from..std::mem::replace(&mut self.len, from) {
+            (self.keys[self.len], self.rows[self.len]) = (self.keys[place], self.rows[place]);
+            self.len += usize::from(keep(self.rows[place]));
+        }
+    }
+
     /// Makes room for `more` entries, and for a whole vector past them.
     #[inline]
     pub(super) fn reserve(&mut self, more: usize) {

@@ -49,6 +49,22 @@ impl Kernels {
         dispatch!(self, s => cutoff(s, found, wanted))
     }
 
+    /// Appends the places at which `values` holds `wanted`.
+    pub fn find_equal<T: Copy + Eq>(self, values: &[T], wanted: T, places: &mut Vec<usize>) {
+        const RUN: usize = 32;
+        dispatch!(self, _s => {
+            let (runs, tail) = values.as_chunks::<RUN>();
+            for (run, values) in runs.iter().enumerate() {
+                let mut mask = (0..RUN).fold(0u32, |mask, i| mask | u32::from(values[i] == wanted) << i);
+                while mask != 0 {
+                    places.push(run * RUN + mask.trailing_zeros() as usize);
+                    mask &= mask - 1;
+                }
+            }
+            places.extend((0..tail.len()).filter(|i| tail[*i] == wanted).map(|i| runs.len() * RUN + i));
+        })
+    }
+
     /// Moves the entries at or under `cutoff` to `taken`, and keeps of the rest those at or under `limit`.
     pub fn take_up_to(self, found: &mut Found, cutoff: f32, limit: f32, taken: &mut Found) {
         let vectors = padded(found).len();
@@ -63,4 +79,18 @@ impl Kernels {
             found.append(s, alive & !take, keys, rows);
         })
     }
+}
+
+/// Packs a key and a number into an integer that sorts by the key, then by the number.
+#[inline]
+pub fn sort_key(key: f32, number: u32) -> u64 {
+    let bits = key.to_bits();
+    u64::from(bits ^ ((bits as i32 >> 31) as u32 | 1 << 31)) << 32 | u64::from(number)
+}
+
+/// The key and the number that [`sort_key`] packed.
+#[inline]
+pub fn split_key(packed: u64) -> (f32, u32) {
+    let bits = (packed >> 32) as u32;
+    (f32::from_bits(bits ^ ((!bits as i32 >> 31) as u32 | 1 << 31)), packed as u32)
 }

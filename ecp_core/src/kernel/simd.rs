@@ -155,7 +155,7 @@ pub(super) fn prefetch_line(byte: &u8) {
 struct AlignedLine(Line);
 
 /// Bytes that start on a cache line, so that no vector load straddles two.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct AlignedBytes {
     lines: Vec<AlignedLine>,
     len: usize,
@@ -203,5 +203,11 @@ impl DerefMut for AlignedBytes {
     #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut bytemuck::cast_slice_mut(&mut self.lines)[..self.len]
+    }
+}
+
+impl AsRef<[u8]> for AlignedBytes {
+    fn as_ref(&self) -> &[u8] {
+        self
     }
 }

@@ -45,10 +45,14 @@ fn distances_match_f64_at_every_tail_length() {
             query.resize(dim.next_multiple_of(32), 0.0);
             let (qq, xx, qx) = (dot(&query, &query), dot(&values, &values), dot(&query, &values));
             let cosine = if xx > 0.0 { 1.0 - qx / (qq * xx).sqrt() } else { 1.0 };
-            let cases = [(Metric::L2, qq + xx - 2.0 * qx, qq + xx), (Metric::Ip, -qx, qq + xx), (Metric::Cosine, cosine, 1.0)];
+            let cases =
+                [(Metric::L2, qq + xx - 2.0 * qx, qq + xx), (Metric::Ip, -qx, qq + xx), (Metric::Cosine, cosine, 1.0)];
             for (metric, expected, size) in cases {
                 let got = agreed(|k| k.distance(metric, dtype, &query, k.square(&query), &row));
-                assert!((f64::from(got) - expected).abs() <= 1e-6 * size, "{metric} {dtype} {dim}: {got} for {expected}");
+                assert!(
+                    (f64::from(got) - expected).abs() <= 1e-6 * size,
+                    "{metric} {dtype} {dim}: {got} for {expected}"
+                );
             }
             let widened = agreed(|k| {
                 let mut out = vec![9.0; query.len()];
@@ -167,7 +171,8 @@ fn nearest_centroids_match_brute_force() {
             nearest.map(|nearest| nearest.found().to_vec())
         });
         for (row, found) in rows.chunks(width).zip(got) {
-            let exact: Vec<f64> = centres.chunks(width).map(|c| dot(row, row) + dot(c, c) - 2.0 * dot(row, c)).collect();
+            let exact: Vec<f64> =
+                centres.chunks(width).map(|c| dot(row, row) + dot(c, c) - 2.0 * dot(row, c)).collect();
             let mut sorted = exact.clone();
             sorted.sort_by(f64::total_cmp);
             assert_eq!(found.len(), columns.min(3));

@@ -1,0 +1,201 @@
+//! The options of a new index.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use ndarray::Array2;
+use serde::Serialize;
+
+use super::input::Input;
+use super::local;
+use super::stages::Plan;
+use crate::cluster::{Leaders, TreeShape};
+use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
+use crate::metric::Metric;
+use crate::progress::{Progress, Resources};
+use crate::search::Index;
+use crate::store::IndexOptions;
+
+/// Builds an index. The result depends on the rows, the index options and the seed, and never on the resources.
+///
+/// ```
+/// use ecp_core::{EmbeddingsSource, IndexBuilder, Metric, SearchOptions};
+///
+/// # let folder = tempfile::tempdir().unwrap();
+/// # let path = folder.path().join("emb.ecp");
+/// let rows = [2.0f32, 0.0, 0.0, 3.0, -1.0, 0.0];
+/// let index = IndexBuilder::new().metric(Metric::Cosine).build(&EmbeddingsSource::from_slice(&rows, 2)?, &path)?;
+/// let hits = index.search(&[1.0, 0.0], &SearchOptions::top(2))?;
+/// assert_eq!(hits.ids(), [0, 1]);
+/// assert_eq!(hits.distances(), [0.0, 1.0]);
+/// # Ok::<(), ecp_core::EcpError>(())
+/// ```
+#[derive(Debug, Clone, Default)]
+pub struct IndexBuilder {
+    pub(crate) metric: Option<Metric>,
+    pub(crate) store: Option<EmbeddingDtype>,
+    pub(crate) options: IndexOptions,
+    pub(crate) centroids: Option<Arc<Array2<f32>>>,
+    pub(crate) force: bool,
+    pub(crate) resources: Resources,
+}
+
+/// What a build did.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct BuildSummary {
+    /// Rows in the index.
+    pub rows: u64,
+    /// Invalid rows that were skipped.
+    pub skipped: u64,
+    /// Rows left out because another had the same id.
+    pub duplicates: u64,
+    /// Rows that an earlier, interrupted run had already stored.
+    pub resumed: u64,
+}
+
+impl IndexBuilder {
+    /// The defaults: `l2`, rows stored in their own type, and a tree whose size follows the row count.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// How rows are compared.
+    #[must_use]
+    pub fn metric(mut self, metric: Metric) -> Self {
+        self.metric = Some(metric);
+        self
+    }
+
+    /// Stores rows in this type, instead of their own. A row that it cannot hold is invalid.
+    #[must_use]
+    pub fn store(mut self, dtype: EmbeddingDtype) -> Self {
+        self.store = Some(dtype);
+        self
+    }
+
+    /// The rows that a leaf should get. The default is 128, and grows slowly past two million rows.
+    #[must_use]
+    pub fn leaf_size(mut self, rows: usize) -> Self {
+        self.options.leaf_size = Some(rows);
+        self
+    }
+
+    /// The levels of the tree, from 1 to 8. By default there are as few as keep a node's children near a hundred.
+    #[must_use]
+    pub fn levels(mut self, levels: usize) -> Self {
+        self.options.levels = Some(levels);
+        self
+    }
+
+    /// How the tree's centres are chosen.
+    #[must_use]
+    pub fn leaders(mut self, leaders: Leaders) -> Self {
+        self.options.leaders = leaders;
+        self
+    }
+
+    /// Uses these rows as the leaves, instead of training any. They are held in memory.
+    pub fn centroids(mut self, centroids: &crate::source::EmbeddingsSource<'_>) -> Result<Self> {
+        let values = centroids.read_vecs(0, centroids.shape()?.0)?;
+        let unusable =
+            |row: ndarray::ArrayView1<'_, f32>| !(0.0..=crate::quant::LARGEST_SQUARE).contains(&row.dot(&row));
+        if let Some(row) = values.rows().into_iter().position(unusable) {
+            return Err(invalid!("{}: centroid row {row} holds NaN or an infinity", centroids.name()));
+        }
+        if values.is_empty() {
+            return Err(invalid!("{}: there are no centroids in it", centroids.name()));
+        }
+        self.centroids = Some(Arc::new(values));
+        Ok(self)
+    }
+
+    /// Seeds the sample, the rotation and the clustering. The default is 0.
+    #[must_use]
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.options.seed = seed;
+        self
+    }
+
+    /// Replaces an index at the path, in one commit that its readers survive. Anything else there is never replaced.
+    #[must_use]
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
+        self
+    }
+
+    /// Sets the threads, the memory, the spill folder and the callbacks together.
+    #[must_use]
+    pub fn resources(mut self, resources: Resources) -> Self {
+        self.resources = resources;
+        self
+    }
+
+    /// See [`Resources::threads`].
+    #[must_use]
+    pub fn threads(self, threads: usize) -> Self {
+        Self { resources: self.resources.threads(threads), ..self }
+    }
+
+    /// See [`Resources::memory`]. The default is half of what is available.
+    #[must_use]
+    pub fn memory(self, bytes: u64) -> Self {
+        Self { resources: self.resources.memory(bytes), ..self }
+    }
+
+    /// See [`Resources::temp_dir`].
+    #[must_use]
+    pub fn temp_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { resources: self.resources.temp_dir(folder), ..self }
+    }
+
+    /// See [`Resources::on_progress`].
+    #[must_use]
+    pub fn on_progress(self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
+        Self { resources: self.resources.on_progress(report), ..self }
+    }
+
+    /// See [`Resources::cancel_when`].
+    #[must_use]
+    pub fn cancel_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        Self { resources: self.resources.cancel_when(stop), ..self }
+    }
+
+    /// Builds an index of `input` in the folder `path`, makes it durable, and opens it.
+    ///
+    /// If a run with the same files and options was cut short, this one carries on from its finished parts.
+    pub fn build<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<Index> {
+        self.write(input, &path)?;
+        Index::open(path)
+    }
+
+    /// Does what [`build`](Self::build) does, but returns a summary instead of opening the index.
+    pub fn write<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<BuildSummary> {
+        local::build(self, &input.into(), path.as_ref())
+    }
+
+    /// Plans a build in about `parts` parts, whose tasks can then run on any machines that share the folder and the
+    /// input files. It checks and stores the ids and attributes.
+    pub fn plan<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>, parts: usize) -> Result<Plan> {
+        Plan::create(self, &input.into(), path.as_ref(), parts)
+    }
+
+    /// The options to store, once they are checked.
+    pub(crate) fn checked_options(&self) -> Result<IndexOptions> {
+        let most = TreeShape::MOST_LEVELS;
+        match (self.options, &self.centroids) {
+            (IndexOptions { leaf_size: Some(0), .. }, _) => {
+                Err(invalid!("a leaf size of 0 holds nothing; give 1 or more"))
+            }
+            (IndexOptions { levels: Some(levels), .. }, _) if !(1..=most).contains(&levels) => {
+                Err(invalid!("a tree cannot have {levels} levels; give 1 to {most}"))
+            }
+            (IndexOptions { leaders: Leaders::Given, .. }, None) => {
+                Err(invalid!("given leaders need centroids; pass --centroids"))
+            }
+            (options, Some(_)) => Ok(IndexOptions { leaders: Leaders::Given, ..options }),
+            (options, None) => Ok(options),
+        }
+    }
+}

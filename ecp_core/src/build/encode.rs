@@ -1,0 +1,190 @@
+//! Turns a range of rows into a part and a segment, in one pass.
+
+use std::ops::Range;
+use std::path::Path;
+
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+
+use super::allowance::Allowance;
+use super::feed::{Feed, batches, each_batch};
+use super::merge::{Merge, Run};
+use crate::error::{EcpError, IoContext, Result, invalid};
+use crate::fs::Arena;
+use crate::model::{Encoder, Filer};
+use crate::progress::{Meter, Resources};
+use crate::source::BadRow;
+use crate::store::{ArrayWriter, UnitWriter, arrays};
+
+/// Bytes in a code on its way to a segment: its leaf, its three words, and its bits.
+pub(super) fn record_bytes(width: usize) -> usize {
+    16 + width / 8
+}
+
+pub(crate) struct Encoding<'a> {
+    pub(crate) feed: &'a dyn Feed,
+    pub(crate) filer: &'a Filer,
+    pub(crate) leaf_size: usize,
+    /// The number that the feed's first row has in the index.
+    pub(crate) first_row: u64,
+    /// Rows of the index that need no code.
+    pub(crate) dead: &'a RoaringBitmap,
+    pub(crate) skip_invalid: bool,
+    pub(crate) allowance: &'a Allowance,
+    pub(crate) resources: &'a Resources,
+    pub(crate) root: &'a Path,
+}
+
+struct Worker<'a> {
+    encoder: Encoder<'a>,
+    records: Vec<u8>,
+    order: Vec<u64>,
+}
+
+impl Encoding<'_> {
+    /// Codes `rows` of the feed into `segment`, and copies them into `part` if there is one. Returns the rows that
+    /// were skipped, as the index numbers them.
+    pub(crate) fn run(
+        &self,
+        rows: Range<usize>,
+        part: Option<&mut UnitWriter>,
+        segment: &mut UnitWriter,
+        meter: &Meter<'_>,
+    ) -> Result<Vec<u32>> {
+        let (feed, model) = (self.feed, &self.filer.model);
+        let vectors =
+            part.as_ref().map(|part| part.array(arrays::VECTORS, feed.dtype().into(), Some(feed.dim()))).transpose()?;
+        let batches: Vec<_> = batches(feed, rows.clone(), self.allowance.batch_rows).collect();
+        let merge = Merge {
+            layout: model.layout,
+            leaves: 0..model.leaves() as u32,
+            leaf_size: self.leaf_size,
+            dead: &RoaringBitmap::new(),
+            threads: self.allowance.threads,
+            resources: self.resources,
+            reports: false,
+        };
+        let (mut skipped, mut rounds, mut scratch, mut rest) = (Vec::new(), Vec::new(), None, &batches[..]);
+        while let Some(first) = rest.first() {
+            let round;
+            (round, rest) = rest
+                .split_at(rest.partition_point(|batch| batch.end - first.start <= self.allowance.round_rows).max(1));
+            let mut arena =
+                Arena::new((round[round.len() - 1].end - first.start) * 2 * record_bytes(model.space.width()))?;
+            let runs = self.round(
+                round,
+                vectors.as_ref().map(|writer| (writer, rows.start)),
+                &mut arena,
+                &mut skipped,
+                meter,
+            )?;
+            if round.len() == batches.len() {
+                merge.write(&runs, segment)?;
+                continue;
+            }
+            let folder = match &scratch {
+                Some(folder) => folder,
+                None => {
+                    let parent = self.resources.spill_dir(self.root);
+                    scratch.insert(
+                        tempfile::TempDir::with_prefix_in("tmp-ecp-", parent).doing("create a spill folder", parent)?,
+                    )
+                }
+            };
+            let mut unit = UnitWriter::scratch(folder.path(), format!("round{}", rounds.len()))?;
+            merge.write(&runs, &mut unit)?;
+            rounds.push(unit.finish()?);
+        }
+        if let Some(folder) = &scratch {
+            merge.write(
+                &rounds.iter().map(|unit| Run::stored(folder.path(), unit)).collect::<Result<Vec<_>>>()?,
+                segment,
+            )?;
+        }
+        if let Some((part, vectors)) = part.zip(vectors) {
+            part.close(vectors, rows.len() as u64)?;
+        }
+        Ok(skipped)
+    }
+
+    /// Codes batches into runs that are each sorted by leaf, and that together are in the order of the rows.
+    fn round<'m>(
+        &self,
+        batches: &[Range<usize>],
+        vectors: Option<(&ArrayWriter, usize)>,
+        arena: &'m mut [u8],
+        skipped: &mut Vec<u32>,
+        meter: &Meter<'_>,
+    ) -> Result<Vec<Run<'m>>> {
+        let (free, row_bytes) = (Mutex::new(arena), self.feed.row_bytes());
+        let worker = || Worker { encoder: self.filer.encoder(), records: Vec::new(), order: Vec::new() };
+        let done = each_batch(self.feed, batches, self.allowance.threads, worker, |worker, batch, bytes, mut bad| {
+            if let Some((writer, first)) = vectors {
+                writer.write_at(((batch.start - first) * row_bytes) as u64, bytes)?;
+            }
+            bad.sort_by_key(|bad| bad.row);
+            let (mut runs, mut skipped, step) = (Vec::new(), Vec::new(), self.allowance.batch_rows);
+            for (start, bytes) in batch.step_by(step).zip(bytes.chunks(step * row_bytes)) {
+                skipped.extend(self.encode(worker, start, bytes, &bad)?);
+                let (size, claimed) =
+                    (record_bytes(self.filer.model.space.width()), free.lock().split_off_mut(..worker.records.len()));
+                let run = claimed.expect("the arena has room for two codes a row");
+                worker.order.sort_unstable();
+                for (out, key) in run.chunks_exact_mut(size).zip(&worker.order) {
+                    out.copy_from_slice(&worker.records[*key as u32 as usize * size..][..size]);
+                }
+                runs.push(Run::Records(run));
+                meter.advance((bytes.len() / row_bytes) as u64)?;
+            }
+            Ok((runs, skipped))
+        })?;
+        skipped.extend(done.iter().flat_map(|(_, skipped)| skipped));
+        Ok(done.into_iter().flat_map(|(runs, _)| runs).collect())
+    }
+
+    /// Fills the worker's records with the codes of the feed's rows from `start`. Returns the rows skipped.
+    fn encode(&self, worker: &mut Worker<'_>, start: usize, bytes: &[u8], bad: &[BadRow]) -> Result<Vec<u32>> {
+        let Worker { encoder, records, order } = worker;
+        let (count, number_of) =
+            (bytes.len() / self.feed.row_bytes(), |row: usize| (self.first_row + row as u64) as u32);
+        let bad = &bad[bad.partition_point(|bad| bad.row < start)..bad.partition_point(|bad| bad.row < start + count)];
+        let unreadable =
+            |number: u32| bad.binary_search_by_key(&number, |bad| number_of(bad.row)).ok().map(|place| &bad[place]);
+        let mut invalid: Vec<u32> = bad.iter().map(|bad| number_of(bad.row)).collect();
+        records.clear();
+        order.clear();
+        encoder.encode(self.feed.dtype(), bytes, number_of(start), &mut invalid, |leaf, [bias, scale, row], code| {
+            if unreadable(row).is_none() && !self.dead.contains(row) {
+                order.push(u64::from(leaf) << 32 | order.len() as u64);
+                records.extend_from_slice(bytemuck::cast_slice(&[leaf, bias, scale, row]));
+                records.extend_from_slice(code);
+            }
+        });
+        invalid.retain(|row| !self.dead.contains(*row));
+        invalid.sort_unstable();
+        invalid.dedup();
+        match invalid.first().filter(|_| !self.skip_invalid) {
+            None => Ok(invalid),
+            Some(&number) => {
+                let row = (number - number_of(start)) as usize;
+                Err(self.refusal(
+                    start + row,
+                    &bytes[row * self.feed.row_bytes()..][..self.feed.row_bytes()],
+                    unreadable(number),
+                ))
+            }
+        }
+    }
+
+    fn refusal(&self, row: usize, bytes: &[u8], unreadable: Option<&BadRow>) -> EcpError {
+        let mut values = vec![0.0; self.feed.dim()];
+        self.feed.dtype().widen(bytes, &mut values);
+        let reason = match (unreadable, values.iter().position(|value| !value.is_finite())) {
+            (Some(bad), _) => bad.reason.clone(),
+            (None, Some(column)) if values[column].is_nan() => format!("holds NaN in column {column}"),
+            (None, Some(column)) => format!("holds an infinite value in column {column}"),
+            (None, None) => "is longer than 1e18, so its distances would overflow".to_owned(),
+        };
+        invalid!("{} {reason}; correct it, or pass --skip-invalid to leave such rows out", self.feed.locate(row))
+    }
+}

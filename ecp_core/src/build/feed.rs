@@ -1,0 +1,221 @@
+//! Rows on their way into the pipeline, in the type in which they will be stored.
+
+use std::ops::Range;
+
+use parking_lot::{Condvar, Mutex};
+use roaring::RoaringBitmap;
+
+use crate::dtype::EmbeddingDtype;
+use crate::error::Result;
+use crate::kernel::AlignedBytes;
+use crate::parallel;
+use crate::source::{Access, BadRow, EmbeddingsSource};
+use crate::store::Snapshot;
+
+pub(crate) trait Feed: Sync {
+    /// For messages.
+    fn name(&self) -> &str;
+    fn rows(&self) -> usize;
+    fn dim(&self) -> usize;
+    fn dtype(&self) -> EmbeddingDtype;
+    fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()>;
+
+    fn row_bytes(&self) -> usize {
+        self.dim() * self.dtype().size()
+    }
+
+    /// What reading costs, if the longest batch has `rows` rows.
+    fn access(&self, _rows: usize) -> Access {
+        Access::default()
+    }
+
+    /// The end of a batch of about `rows` rows.
+    fn batch_end(&self, start: usize, rows: usize) -> usize {
+        (start + rows).min(self.rows())
+    }
+
+    /// Names a row for a message.
+    fn locate(&self, row: usize) -> String {
+        format!("{}: row {row}", self.name())
+    }
+}
+
+/// Cuts `rows` into batches of about `size`.
+pub(super) fn batches(feed: &dyn Feed, rows: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+    let from =
+        move |start: usize| (start < rows.end).then(|| start..feed.batch_end(start, size).clamp(start + 1, rows.end));
+    std::iter::successors(from(rows.start), move |batch| from(batch.end))
+}
+
+/// Reads each batch on one of `threads` threads, and passes it to `work` with its unreadable rows.
+pub(super) fn each_batch<S, T: Send>(
+    feed: &dyn Feed,
+    batches: &[Range<usize>],
+    threads: usize,
+    init: impl Fn() -> S + Sync,
+    work: impl Fn(&mut S, Range<usize>, &[u8], Vec<BadRow>) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    /// Passes the turn to read on, even if the read fails or panics.
+    struct Turn<'a>(&'a (Mutex<usize>, Condvar));
+    impl Drop for Turn<'_> {
+        fn drop(&mut self) {
+            *self.0.0.lock() += 1;
+            self.0.1.notify_all();
+        }
+    }
+    let (sequential, turn) = (feed.access(0).sequential, (Mutex::new(0), Condvar::new()));
+    parallel::map_with(
+        threads,
+        batches.len(),
+        || (init(), AlignedBytes::default()),
+        |(state, buffer), batch| {
+            let (rows, mut bad) = (batches[batch].clone(), Vec::new());
+            buffer.resize(rows.len() * feed.row_bytes());
+            let held = sequential.then(|| {
+                turn.1.wait_while(&mut turn.0.lock(), |turn| *turn != batch);
+                Turn(&turn)
+            });
+            feed.read(rows.clone(), buffer, &mut bad)?;
+            drop(held);
+            work(state, rows, buffer, bad)
+        },
+    )
+}
+
+/// Converts rows that `read` supplies, and reports those that the new type cannot hold.
+pub(super) fn read_converted(
+    (from, to, dim): (EmbeddingDtype, EmbeddingDtype, usize),
+    first_row: usize,
+    out: &mut [u8],
+    bad: &mut Vec<BadRow>,
+    read: impl FnOnce(&mut [u8], &mut Vec<BadRow>) -> Result<()>,
+) -> Result<()> {
+    if from == to {
+        return read(out, bad);
+    }
+    let mut native = vec![0; out.len() / to.size() * from.size()];
+    read(&mut native, bad)?;
+    let (mut values, mut stored) = (vec![0.0; dim], vec![0.0; dim]);
+    for (row, (native, out)) in
+        (first_row..).zip(native.chunks_exact(dim * from.size()).zip(out.chunks_exact_mut(dim * to.size())))
+    {
+        from.widen(native, &mut values);
+        to.narrow(&values, out);
+        to.widen(out, &mut stored);
+        let lost = |(value, stored): &(&f32, &f32)| {
+            if to.size() == 1 { value != stored } else { value.is_finite() & !stored.is_finite() }
+        };
+        if values.iter().zip(&stored).fold(false, |any, pair| any | lost(&pair)) {
+            let value = values.iter().zip(&stored).find(lost).map_or(0.0, |(value, _)| *value);
+            bad.push(BadRow { row, reason: format!("holds {value}, which the stored type {to} cannot (f32 can)") });
+        }
+    }
+    Ok(())
+}
+
+/// The rows of a caller's source.
+pub(super) struct SourceRows<'a> {
+    source: &'a EmbeddingsSource<'a>,
+    store: EmbeddingDtype,
+}
+
+impl<'a> SourceRows<'a> {
+    pub(super) fn new(source: &'a EmbeddingsSource<'a>, store: Option<EmbeddingDtype>) -> Result<Self> {
+        source.shape()?;
+        Ok(Self { source, store: store.unwrap_or(source.dtype()) })
+    }
+}
+
+impl Feed for SourceRows<'_> {
+    fn name(&self) -> &str {
+        self.source.name()
+    }
+
+    fn rows(&self) -> usize {
+        self.source.rows()
+    }
+
+    fn dim(&self) -> usize {
+        self.source.dim()
+    }
+
+    fn dtype(&self) -> EmbeddingDtype {
+        self.store
+    }
+
+    fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+        let types = (self.source.dtype(), self.store, self.dim());
+        read_converted(types, rows.start, out, bad, |out, bad| self.source.read_native(rows.start, rows.end, out, bad))
+    }
+
+    fn access(&self, rows: usize) -> Access {
+        let (access, native) = (self.source.access(), self.source.dtype());
+        let conversion = if native == self.store { 0 } else { rows.saturating_mul(self.dim() * native.size()) };
+        Access { scratch: access.scratch.saturating_add(conversion), ..access }
+    }
+
+    fn batch_end(&self, start: usize, rows: usize) -> usize {
+        self.source.batch_end(start, rows)
+    }
+
+    fn locate(&self, row: usize) -> String {
+        let files = self.source.files();
+        match files.iter().find(|file| row as u64 - file.first_row < file.rows).filter(|_| files.len() > 1) {
+            Some(file) => format!("{}: row {} (row {row} of the whole input)", file.path, row as u64 - file.first_row),
+            None => format!("{}: row {row}", self.name()),
+        }
+    }
+}
+
+/// The rows of an index: all that are stored, or only the live ones, numbered afresh.
+pub(crate) struct StoredRows<'a> {
+    snapshot: &'a Snapshot,
+    live: Option<RoaringBitmap>,
+}
+
+impl<'a> StoredRows<'a> {
+    pub(crate) fn all(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, live: None }
+    }
+
+    pub(crate) fn live(snapshot: &'a Snapshot) -> Self {
+        Self { snapshot, live: (!snapshot.dead.is_empty()).then(|| snapshot.live()) }
+    }
+}
+
+impl Feed for StoredRows<'_> {
+    fn name(&self) -> &str {
+        self.snapshot.root.to_str().unwrap_or("the index")
+    }
+
+    fn rows(&self) -> usize {
+        (if self.live.is_some() { self.snapshot.live_rows } else { self.snapshot.manifest.stored_rows() }) as usize
+    }
+
+    fn dim(&self) -> usize {
+        self.snapshot.manifest.dim
+    }
+
+    fn dtype(&self) -> EmbeddingDtype {
+        self.snapshot.manifest.dtype
+    }
+
+    fn read(&self, rows: Range<usize>, mut out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
+        let Some(live) = &self.live else { return self.snapshot.read_rows(rows.start as u64, out) };
+        let mut stored = live.range(live.select(rows.start as u32).unwrap_or(0)..).take(rows.len()).peekable();
+        while let Some(first) = stored.next() {
+            let mut count = 1;
+            while stored.next_if_eq(&(first + count)).is_some() {
+                count += 1;
+            }
+            let (run, rest) = out.split_at_mut(count as usize * self.row_bytes());
+            self.snapshot.read_rows(u64::from(first), run)?;
+            out = rest;
+        }
+        Ok(())
+    }
+
+    fn access(&self, _: usize) -> Access {
+        Access { resident: self.snapshot.resident_bytes(), ..Access::default() }
+    }
+}

@@ -1,0 +1,156 @@
+//! The rows to store, with their ids and attributes.
+
+use super::feed::{Feed, SourceRows};
+use super::spool::Spool;
+use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
+use crate::names::named_enum;
+use crate::source::{Column, EmbeddingsSource, SourceFile};
+
+/// What to do when an id comes more than once in the same input.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OnDuplicate {
+    /// Fail, naming the id, before any vector is copied.
+    Error,
+    /// Keep the first row with the id.
+    First,
+    /// Keep the last row with the id.
+    Last,
+}
+
+named_enum!(OnDuplicate, "rule for repeated ids", { Error => "error", First => "first", Last => "last" });
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Vectors<'a> {
+    Source(&'a EmbeddingsSource<'a>),
+    Spool(&'a Spool),
+}
+
+/// Vectors, with any ids and attributes, for [`IndexBuilder::build`](crate::IndexBuilder::build) or
+/// [`IndexWriter::add`](crate::IndexWriter::add). Both also take a bare `&EmbeddingsSource`.
+///
+/// ```
+/// use ecp_core::{EmbeddingsSource, Input};
+///
+/// let vectors = EmbeddingsSource::from_slice(&[1.0f32, 0.0, 0.0, 1.0], 2)?;
+/// let input = Input::from(&vectors).ids(vec!["east", "north"]).attribute("year", vec![2024i64, 2025]);
+/// # Ok::<(), ecp_core::EcpError>(())
+/// ```
+#[derive(Debug, Clone)]
+pub struct Input<'a> {
+    pub(super) vectors: Vectors<'a>,
+    pub(crate) ids: Option<Column>,
+    pub(crate) attributes: Vec<(String, Column)>,
+    pub(crate) skip_invalid: bool,
+    pub(crate) on_duplicate: Option<OnDuplicate>,
+}
+
+impl<'a> Input<'a> {
+    fn of(vectors: Vectors<'a>) -> Self {
+        Self { vectors, ids: None, attributes: Vec::new(), skip_invalid: false, on_duplicate: None }
+    }
+
+    /// One id for each row. Without them, rows are numbered on from the highest id that the index has ever used.
+    #[must_use]
+    pub fn ids(mut self, ids: impl Into<Column>) -> Self {
+        self.ids = Some(ids.into());
+        self
+    }
+
+    /// Stores a column beside the rows, with one value for each.
+    #[must_use]
+    pub fn attribute(mut self, name: impl Into<String>, values: impl Into<Column>) -> Self {
+        self.attributes.push((name.into(), values.into()));
+        self
+    }
+
+    /// Skips rows that hold NaN or an infinity, or are null, instead of failing. The other rows keep their ids.
+    #[must_use]
+    pub fn skip_invalid(mut self, skip: bool) -> Self {
+        self.skip_invalid = skip;
+        self
+    }
+
+    /// The default is [`OnDuplicate::Error`], but [`OnDuplicate::Last`] for an upsert.
+    #[must_use]
+    pub fn on_duplicate(mut self, rule: OnDuplicate) -> Self {
+        self.on_duplicate = Some(rule);
+        self
+    }
+
+    /// The rows, converted to `store` if that is given.
+    pub(crate) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn Feed + 'a>> {
+        Ok(match self.vectors {
+            Vectors::Source(source) => Box::new(SourceRows::new(source, store)?),
+            Vectors::Spool(spool) => spool.feed(store)?,
+        })
+    }
+
+    pub(crate) fn files(&self) -> Vec<SourceFile> {
+        match self.vectors {
+            Vectors::Source(source) => source.files(),
+            Vectors::Spool(_) => Vec::new(),
+        }
+    }
+
+    /// Checks that each column has a value for each row, file by file where the files pair up.
+    pub(crate) fn check_columns(&self, feed: &dyn Feed) -> Result<()> {
+        let shards = self.files();
+        for column in self.ids.iter().chain(self.attributes.iter().map(|(_, column)| column)) {
+            let files = column.files();
+            let uneven = shards
+                .iter()
+                .zip(&files)
+                .find(|(shard, file)| shard.rows != file.rows)
+                .filter(|_| shards.len() == files.len());
+            let (name, values, beside, rows) = match uneven {
+                Some((shard, file)) => (file.path.as_str(), file.rows, shard.path.as_str(), shard.rows),
+                None => (column.name(), column.len() as u64, feed.name(), feed.rows() as u64),
+            };
+            if values != rows {
+                return Err(invalid!(
+                    "{name}: has {values} values, but {beside} has {rows} rows; give one value for each row"
+                ));
+            }
+        }
+        let names = || self.attributes.iter().map(|(name, _)| name);
+        match names().enumerate().find(|(place, name)| names().take(*place).any(|earlier| earlier == *name)) {
+            Some((_, name)) => Err(invalid!("the attribute {name:?} is given twice")),
+            None => Ok(()),
+        }
+    }
+
+    /// A hash that changes when the input does, if that can be told without reading the vectors.
+    pub(super) fn fingerprint(&self) -> Option<u64> {
+        let Vectors::Source(source) = self.vectors else { return None };
+        let mut text = format!("{} {} {:?}", source.fingerprint()?, self.skip_invalid, self.on_duplicate);
+        for (name, column) in self
+            .ids
+            .iter()
+            .map(|ids| (None, ids))
+            .chain(self.attributes.iter().map(|(name, column)| (Some(name), column)))
+        {
+            text += &format!(" {name:?} {}", column.fingerprint()?);
+        }
+        Some(xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
+    }
+}
+
+impl<'a> From<&'a EmbeddingsSource<'a>> for Input<'a> {
+    fn from(source: &'a EmbeddingsSource<'a>) -> Self {
+        Self::of(Vectors::Source(source))
+    }
+}
+
+impl<'a> From<&'a Spool> for Input<'a> {
+    fn from(spool: &'a Spool) -> Self {
+        Self::of(Vectors::Spool(spool))
+    }
+}
+
+impl<'a> From<&Input<'a>> for Input<'a> {
+    fn from(input: &Self) -> Self {
+        input.clone()
+    }
+}

@@ -1,0 +1,33 @@
+//! The one pipeline behind every way of making an index: plan, train, encode, merge, commit.
+//!
+//! A local build, a resumed build, a build spread over machines and a writer's `add` differ only in who runs which
+//! step on which rows.
+
+mod allowance;
+mod builder;
+mod encode;
+mod feed;
+mod input;
+mod local;
+mod merge;
+mod plan;
+mod recipe;
+mod sample;
+mod sort;
+mod spool;
+mod stages;
+mod table;
+mod train;
+
+pub(crate) use allowance::Allowance;
+pub use builder::{BuildSummary, IndexBuilder};
+pub(crate) use encode::Encoding;
+pub(crate) use feed::{Feed, StoredRows};
+pub use input::{Input, OnDuplicate};
+pub(crate) use merge::{Merge, Run};
+pub(crate) use plan::{calibrate, default_parts, write_rows};
+pub(crate) use recipe::Recipe;
+pub use spool::Spool;
+pub use stages::{Plan, TrainStep};
+pub(crate) use table::TableWriter;
+pub(crate) use train::train;

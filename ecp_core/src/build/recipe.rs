@@ -1,0 +1,82 @@
+//! The size of the tree and of its sample, which follow from the rows and the options alone.
+
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{Leaders, TreeShape};
+use crate::error::{Result, invalid};
+use crate::model::Model;
+use crate::quant::width_of;
+use crate::store::IndexOptions;
+
+/// Leaves grow with the row count so that the model stays under this, unless the caller fixes their size.
+const LARGEST_MODEL: usize = 256 << 20;
+/// The most leaves that a tree may have.
+const MOST_LEAVES: usize = 1 << 26;
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    pub(crate) shape: TreeShape,
+    pub(crate) leaf_size: usize,
+    /// The rows that the sample is drawn from, dead ones too.
+    pub(super) rows: usize,
+    /// Rows drawn.
+    pub(super) slots: usize,
+    pub(super) seed: u64,
+}
+
+impl Recipe {
+    /// For `live` rows among `rows`, or with `given` centroids of the caller's.
+    pub(crate) fn new(
+        options: IndexOptions,
+        dim: usize,
+        rows: usize,
+        live: usize,
+        given: Option<usize>,
+    ) -> Result<Self> {
+        let natural = {
+            // Up to two million rows 128 is fastest; after that, ranking leaves and scanning them stay in balance.
+            let balanced = (128.0 * (live as f64 / 2e6).sqrt().max(1.0)) as usize;
+            balanced.max(live.div_ceil(LARGEST_MODEL / Model::bytes_for(1000, 2, width_of(dim)).div_ceil(1000)))
+        };
+        let leaf_size = options.leaf_size.unwrap_or(given.map_or(natural, |leaves| natural.max(live / leaves.max(1))));
+        let leaves = given.unwrap_or((live + leaf_size / 2) / leaf_size).max(1);
+        if leaves > MOST_LEAVES {
+            return Err(invalid!(
+                "{leaves} leaves are more than the {MOST_LEAVES} that a tree may have; raise --leaf-size"
+            ));
+        }
+        let leaders = if given.is_some() { Leaders::Given } else { options.leaders };
+        let wanted = (leaves * crate::tune(23, 40.0) as usize).max(crate::tune(24, 32768.0) as usize);
+        let slots = given.unwrap_or((wanted as u128 * rows as u128 / live.max(1) as u128).min(rows as u128) as usize);
+        Ok(Self {
+            shape: TreeShape::new(leaves, options.levels, leaders),
+            leaf_size,
+            rows: given.unwrap_or(rows),
+            slots,
+            seed: options.seed,
+        })
+    }
+
+    fn stretch_start(&self, slot: usize) -> usize {
+        (slot as u128 * self.rows as u128 / self.slots as u128) as usize
+    }
+
+    /// The row in a slot: a random one from the slot's own stretch of the input, so that sorted rows are covered
+    /// evenly and rows dealt in turn do not alias.
+    pub(super) fn row_of(&self, slot: usize) -> usize {
+        let (start, end) = (self.stretch_start(slot), self.stretch_start(slot + 1));
+        start
+            + (xxhash_rust::xxh3::xxh3_64_with_seed(&(slot as u64).to_le_bytes(), self.seed) % (end - start) as u64)
+                as usize
+    }
+
+    /// The first slot whose row is `row` or later.
+    pub(super) fn first_slot(&self, row: usize) -> usize {
+        let near = (row as u128 * self.slots as u128 / self.rows as u128) as usize;
+        (near.saturating_sub(1)..self.slots).find(|slot| self.row_of(*slot) >= row).unwrap_or(self.slots)
+    }
+
+    pub(crate) fn samples(&self, row: u32) -> bool {
+        self.shape.leaders != Leaders::Given && self.first_slot(row as usize) != self.first_slot(row as usize + 1)
+    }
+}

@@ -1,0 +1,105 @@
+//! Collects batches of rows whose number is not known in advance.
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+
+use super::feed::{Feed, SourceRows, batches, read_converted};
+use crate::budget::MIB;
+use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
+use crate::fs::Spill;
+use crate::source::{BadRow, EmbeddingsSource};
+
+/// Holds rows on disk as they are produced, so that a model's output can be indexed without a file of the caller's.
+///
+/// Pass it where an [`Input`](crate::Input) is wanted. Its file has no name, and is gone when it is dropped.
+pub struct Spool {
+    file: Spill,
+    rows: usize,
+    /// Those of the first batch.
+    format: Option<(usize, EmbeddingDtype)>,
+    bad: Vec<BadRow>,
+}
+
+impl Spool {
+    /// Keeps the rows in `folder`, which needs room for them all.
+    pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
+        Ok(Self { file: Spill::create(folder.as_ref())?, rows: 0, format: None, bad: Vec::new() })
+    }
+
+    /// Appends a batch, which must have the dimension and the type of the first.
+    pub fn push(&mut self, batch: &EmbeddingsSource<'_>) -> Result<()> {
+        let feed = SourceRows::new(batch, None)?;
+        let (found, (dim, dtype)) =
+            ((feed.dim(), feed.dtype()), *self.format.get_or_insert((feed.dim(), feed.dtype())));
+        if found != (dim, dtype) {
+            let (first_row, (found_dim, found_dtype)) = (self.rows, found);
+            return Err(invalid!(
+                "the batch from row {first_row} has {found_dim} dimensions of {found_dtype}, but earlier ones have {dim} of {dtype}"
+            ));
+        }
+        let (mut buffer, mut bad) = (Vec::new(), Vec::new());
+        for rows in batches(&feed, 0..feed.rows(), 2 * MIB / feed.row_bytes()) {
+            buffer.resize(rows.len() * feed.row_bytes(), 0);
+            feed.read(rows.clone(), &mut buffer, &mut bad)?;
+            self.file.write_at(((self.rows + rows.start) * feed.row_bytes()) as u64, &buffer)?;
+        }
+        self.bad.extend(bad.into_iter().map(|bad| BadRow { row: self.rows + bad.row, ..bad }));
+        self.rows += feed.rows();
+        Ok(())
+    }
+
+    /// Rows held.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    pub(super) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn Feed + '_>> {
+        let (dim, native) = self.format.ok_or_else(|| invalid!("there were no batches, and so no rows to index"))?;
+        Ok(Box::new(Spooled { spool: self, dim, native, store: store.unwrap_or(native) }))
+    }
+}
+
+impl fmt::Debug for Spool {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Spool").field("rows", &self.rows).finish_non_exhaustive()
+    }
+}
+
+struct Spooled<'a> {
+    spool: &'a Spool,
+    dim: usize,
+    native: EmbeddingDtype,
+    store: EmbeddingDtype,
+}
+
+impl Feed for Spooled<'_> {
+    fn name(&self) -> &str {
+        "the batches"
+    }
+
+    fn rows(&self) -> usize {
+        self.spool.rows
+    }
+
+    fn dim(&self) -> usize {
+        self.dim
+    }
+
+    fn dtype(&self) -> EmbeddingDtype {
+        self.store
+    }
+
+    fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+        bad.extend(self.spool.bad.iter().filter(|bad| rows.contains(&bad.row)).cloned());
+        let offset = (rows.start * self.dim * self.native.size()) as u64;
+        read_converted((self.native, self.store, self.dim), rows.start, out, bad, |out, _| {
+            self.spool.file.read_at(offset, out)
+        })
+    }
+
+    fn access(&self, rows: usize) -> crate::source::Access {
+        crate::source::Access { scratch: rows * self.dim * self.native.size(), ..Default::default() }
+    }
+}

@@ -1,0 +1,302 @@
+//! Writes the ids and attributes of a run of rows.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use super::input::{Input, OnDuplicate};
+use super::sort::Sorter;
+use crate::error::{EcpError, Result, invalid};
+use crate::fs::Access;
+use crate::id::{IdKind, plain_u64};
+use crate::kernel::AlignedBytes;
+use crate::progress::{Meter, Resources, Stage};
+use crate::source::{Column, SourceFile};
+use crate::store::{
+    Attribute, ColumnNames, Manifest, Scalar, Snapshot, StoredColumn, TableEntry, UnitWriter, arrays, id_key, text_hash,
+};
+use crate::value::{Cell, ValueKind};
+
+type Sink<'a> = dyn FnMut(Cell<'_>) -> Result<()> + 'a;
+type Stream<'a> = dyn Fn(&mut Sink<'_>) -> Result<()> + 'a;
+
+pub(crate) struct TableWriter<'a> {
+    pub(crate) root: &'a Path,
+    pub(crate) name: String,
+    pub(crate) plan: u64,
+    /// The rows, as the index numbers them.
+    pub(crate) rows: Range<u64>,
+    /// Bytes for sorting ids.
+    pub(crate) memory: usize,
+    pub(crate) resources: &'a Resources,
+}
+
+impl TableWriter<'_> {
+    fn count(&self) -> u64 {
+        self.rows.end - self.rows.start
+    }
+
+    /// Stores the columns of `input`, and records their types and the highest id in `manifest`. Returns the table, and
+    /// the rows that lost to another with the same id.
+    pub(crate) fn store(self, input: &Input<'_>, manifest: &mut Manifest) -> Result<(TableEntry, RoaringBitmap)> {
+        let files =
+            input.files().into_iter().map(|file| SourceFile { first_row: manifest.rows_read + file.first_row, ..file });
+        let files: Vec<SourceFile> = files.collect();
+        let columns = (input.attributes.len() + usize::from(input.ids.is_some())) as u64;
+        let first_id = if input.ids.is_none() { Some(self.number_rows(manifest)?) } else { None };
+        manifest.rows_read += self.count();
+        let (mut entry, mut losers) =
+            (TableEntry { rows: self.rows.clone(), first_id, unit: None }, RoaringBitmap::new());
+        if columns == 0 && files.is_empty() {
+            return Ok((entry, losers));
+        }
+        let mut unit = UnitWriter::create(self.root, self.name.clone(), self.plan)?;
+        let meter = (columns > 0).then(|| self.resources.begin(Stage::Ids, columns * self.count()));
+        if let Some(ids) = &input.ids {
+            let kind = manifest.id_kind.map_or_else(|| id_kind_of(ids), Ok)?;
+            let highest = std::cell::Cell::new(manifest.highest_id);
+            let stream = |sink: &mut Sink<'_>| each_id(ids, kind, &highest, sink);
+            let rule = input.on_duplicate.unwrap_or(OnDuplicate::Error);
+            losers = self.write_ids(&mut unit, kind, &stream, Some((rule, ids.name())), meter.as_ref())?;
+            (manifest.id_kind, manifest.highest_id) = (Some(kind), highest.get());
+        }
+        for (name, column) in &input.attributes {
+            if let (place, Some(kind)) = register(manifest, name, column)? {
+                write_column(&mut unit, Some(place), kind, &|sink| each_value(column, kind, sink), meter.as_ref())?;
+            }
+        }
+        write_files(&mut unit, &files)?;
+        entry.unit = Some(unit.finish()?);
+        Ok((entry, losers))
+    }
+
+    /// Copies `tables` of a snapshot into one: all their rows, or with `live` only the live rows of all tables.
+    pub(crate) fn copy(self, snapshot: &Snapshot, tables: Range<usize>, live: bool) -> Result<TableEntry> {
+        let (manifest, entries) = (&snapshot.manifest, &snapshot.manifest.tables[tables.clone()]);
+        let stream = |attribute: Option<usize>, sink: &mut Sink<'_>| match live {
+            true => snapshot.for_each_live(attribute, sink),
+            false => snapshot.tables[tables.clone()].iter().try_for_each(|table| table.for_each(attribute, sink)),
+        };
+        let offset = |entry: &TableEntry| entry.first_id.map(|first| i128::from(first) - i128::from(entry.rows.start));
+        let counting =
+            entries.iter().all(|entry| offset(entry) == offset(&entries[0])) && (!live || snapshot.dead.is_empty());
+        let mut entry =
+            TableEntry { rows: self.rows.clone(), first_id: entries[0].first_id.filter(|_| counting), unit: None };
+        if entry.first_id.is_some() && entries.iter().all(|entry| entry.unit.is_none()) {
+            return Ok(entry);
+        }
+        let mut unit = UnitWriter::create(self.root, self.name.clone(), self.plan)?;
+        if entry.first_id.is_none() {
+            self.write_ids(&mut unit, manifest.id_kind.unwrap_or_default(), &|sink| stream(None, sink), None, None)?;
+        }
+        for (place, kind) in
+            manifest.attributes.iter().enumerate().filter_map(|(place, attribute)| Some((place, attribute.kind?)))
+        {
+            self.resources.check_cancelled()?;
+            write_column(&mut unit, Some(place), kind, &|sink| stream(Some(place), sink), None)?;
+        }
+        write_files(&mut unit, &snapshot.source_files(tables.clone())?)?;
+        entry.unit = Some(unit.finish()?);
+        Ok(entry)
+    }
+
+    /// Takes the next free ids, and returns the first.
+    fn number_rows(&self, manifest: &mut Manifest) -> Result<u64> {
+        let root = self.root.display();
+        if *manifest.id_kind.get_or_insert(IdKind::U64) == IdKind::Text {
+            return Err(invalid!("{root}: the index has text ids, so new rows need ids too; pass --ids or --ids-file"));
+        }
+        let first = manifest.highest_id.map_or(Some(0), |highest| highest.checked_add(1));
+        let ids = first.and_then(|first| Some((first, first.checked_add(self.count() - 1)?)));
+        let (first, last) =
+            ids.ok_or_else(|| invalid!("{root}: no ids are left above the highest used; pass --ids or --ids-file"))?;
+        manifest.highest_id = Some(last);
+        Ok(first)
+    }
+
+    /// Writes the ids and their lookup. With a rule, and a name for errors, returns the rows that lose under it.
+    fn write_ids(
+        &self,
+        unit: &mut UnitWriter,
+        kind: IdKind,
+        ids: &Stream<'_>,
+        rule: Option<(OnDuplicate, &str)>,
+        meter: Option<&Meter<'_>>,
+    ) -> Result<RoaringBitmap> {
+        let kind = if kind == IdKind::Text { ValueKind::Text } else { ValueKind::Int };
+        let sorter =
+            Sorter::new(self.resources.spill_dir(self.root), self.count() as usize, self.memory.min(256 << 20));
+        let sorter = std::cell::RefCell::new(sorter);
+        let keyed = |sink: &mut Sink<'_>| {
+            let mut rows = 0..;
+            ids(&mut |id| sorter.borrow_mut().push([id_key(id), rows.next().unwrap_or(0)]).and_then(|()| sink(id)))
+        };
+        write_column(unit, None, kind, &keyed, meter)?;
+        let (written, root) = unit.so_far();
+        let mut open = |array: &str| {
+            written.has(array).then(|| written.open(root, array, &Access::Direct).map(Arc::new)).transpose()
+        };
+        let column = StoredColumn::open(None, kind, &mut open)?
+            .ok_or_else(|| EcpError::corrupt(root, "the ids have vanished"))?;
+
+        let mut lookup = unit.appender(arrays::LOOKUP, Scalar::Uint64, Some(2))?;
+        // Under the current key: the row kept so far for each distinct id. There is more than one only if hashes collide.
+        let (mut current, mut kept, mut losers) = (None, Vec::<u64>::new(), RoaringBitmap::new());
+        let (mut repeat, [mut ours, mut theirs]) = (None::<(u64, u64)>, <[AlignedBytes; 2]>::default());
+        sorter.into_inner().for_each(|[key, row]| {
+            if row.is_multiple_of(1 << 16) {
+                self.resources.check_cancelled()?;
+            }
+            lookup.push(bytemuck::bytes_of(&[key, row]))?;
+            let Some((rule, _)) = rule else { return Ok(()) };
+            if current.replace(key) != Some(key) {
+                kept.clear();
+            }
+            for earlier in &mut kept {
+                if kind == ValueKind::Int || column.cell(row, &mut ours)? == column.cell(*earlier, &mut theirs)? {
+                    repeat = repeat.into_iter().chain([(row, *earlier)]).min();
+                    let loser = if rule == OnDuplicate::Last { std::mem::replace(earlier, row) } else { row };
+                    losers.insert((self.rows.start + loser) as u32);
+                    return Ok(());
+                }
+            }
+            kept.push(row);
+            Ok(())
+        })?;
+        if let Some(((row, earlier), (OnDuplicate::Error, name))) = repeat.zip(rule) {
+            let id = column.cell(row, &mut ours)?;
+            return Err(invalid!(
+                "{name}: the id {id} is repeated, in rows {earlier} and {row}; remove the duplicate, or pass --on-duplicate first or last"
+            ));
+        }
+        unit.close_appender(lookup)?;
+        Ok(losers)
+    }
+}
+
+fn write_files(unit: &mut UnitWriter, files: &[SourceFile]) -> Result<()> {
+    if files.is_empty() {
+        Ok(())
+    } else {
+        unit.put(arrays::FILES, Scalar::Uint8, None, serde_json::json!(files).to_string().as_bytes())
+    }
+}
+
+/// Text in a file counts as numbers if every id there is written as a plain one. Text in memory is the caller's choice.
+fn id_kind_of(ids: &Column) -> Result<IdKind> {
+    if ids.files().is_empty() {
+        return Ok(if ids.kind() == Some(ValueKind::Text) { IdKind::Text } else { IdKind::U64 });
+    }
+    let found = ids.for_each_id(&mut |id| match id {
+        Cell::Text(text) if plain_u64(text).is_none() => Err(EcpError::Cancelled),
+        _ => Ok(()),
+    });
+    match found {
+        Err(EcpError::Cancelled) => Ok(IdKind::Text),
+        other => other.map(|()| IdKind::U64),
+    }
+}
+
+/// Streams ids as the kind that the index holds.
+fn each_id(ids: &Column, kind: IdKind, highest: &std::cell::Cell<Option<u64>>, sink: &mut Sink<'_>) -> Result<()> {
+    let mut rows = 0u64..;
+    ids.for_each_id(&mut |id| {
+        let (name, row) = (ids.name(), rows.next().unwrap_or(0));
+        let number = match (id, kind) {
+            (Cell::Text(_), IdKind::Text) => return sink(id),
+            (Cell::Text(text), IdKind::U64) => plain_u64(text)
+                .ok_or_else(|| invalid!("{name}: row {row} has the id {id}, but the index's ids are numbers (u64)"))?,
+            (Cell::Int(number), _) if number >= 0 => number as u64,
+            _ => return Err(invalid!("{name}: the id in row {row} is {id}; an id is text or an integer from 0")),
+        };
+        if kind == IdKind::Text {
+            return sink(Cell::Text(&number.to_string()));
+        }
+        highest.set(highest.get().max(Some(number)));
+        sink(Cell::Int(i128::from(number)))
+    })
+}
+
+/// Finds or adds the attribute. Returns its place, and the type to store it as unless every value is null.
+fn register(manifest: &mut Manifest, name: &str, column: &Column) -> Result<(usize, Option<ValueKind>)> {
+    let place = manifest.attribute(name).unwrap_or_else(|_| {
+        manifest.attributes.push(Attribute { name: name.to_owned(), kind: None });
+        manifest.attributes.len() - 1
+    });
+    Ok((place, column.kind().map(|kind| *manifest.attributes[place].kind.get_or_insert(kind))))
+}
+
+/// Streams values as the type that the index holds.
+fn each_value(column: &Column, kind: ValueKind, sink: &mut Sink<'_>) -> Result<()> {
+    let mut rows = 0u64..;
+    // A CSV file of a few rows may look like numbers, though its column holds text.
+    let as_written = kind == ValueKind::Text && column.kind() != Some(kind);
+    let mut convert = |value: Cell<'_>| {
+        let row = rows.next().unwrap_or(0);
+        match (value, kind) {
+            (Cell::Text(""), _) if as_written => sink(Cell::Null),
+            (Cell::Int(number), ValueKind::Float) => sink(Cell::Float(number as f64)),
+            (Cell::Int(number), ValueKind::Int) if i64::try_from(number).is_ok() => sink(value),
+            (Cell::Null, _)
+            | (Cell::Bool(_), ValueKind::Bool)
+            | (Cell::Float(_), ValueKind::Float)
+            | (Cell::Text(_), ValueKind::Text) => sink(value),
+            _ => Err(invalid!(
+                "{}: row {row} is {value}, but the attribute is of type {kind}{}; convert the column",
+                column.name(),
+                if kind == ValueKind::Int { " (signed, 64 bits)" } else { "" }
+            )),
+        }
+    };
+    if as_written { column.for_each_id(&mut convert) } else { column.for_each(&mut convert) }
+}
+
+/// Writes an attribute, or else the ids, from cells of the right type.
+fn write_column(
+    unit: &mut UnitWriter,
+    attribute: Option<usize>,
+    kind: ValueKind,
+    cells: &Stream<'_>,
+    meter: Option<&Meter<'_>>,
+) -> Result<()> {
+    const REPORT: u64 = 1 << 14;
+    let names = ColumnNames::new(attribute);
+    let scalar = match kind {
+        ValueKind::Bool => Scalar::Uint8,
+        ValueKind::Float => Scalar::Float64,
+        ValueKind::Int if attribute.is_some() => Scalar::Int64,
+        ValueKind::Int | ValueKind::Text => Scalar::Uint64,
+    };
+    let optional =
+        |wanted: bool, name: &str, scalar: Scalar| wanted.then(|| unit.appender(name, scalar, None)).transpose();
+    let mut values = unit.appender(&names.values, scalar, None)?;
+    let mut text = optional(kind == ValueKind::Text, &names.text, Scalar::Uint8)?;
+    let mut hashes = optional(kind == ValueKind::Text && attribute.is_some(), &names.hashes, Scalar::Uint32)?;
+    let (mut valid, mut rows) = (None, 0u64);
+    cells(&mut |cell| {
+        if cell == Cell::Null && valid.is_none() {
+            let flags = valid.insert(unit.appender(&names.valid, Scalar::Uint8, None)?);
+            (0..rows).try_for_each(|_| flags.push(&[1]))?;
+        }
+        valid.iter_mut().try_for_each(|flags| flags.push(&[u8::from(cell != Cell::Null)]))?;
+        let word = match (cell, &mut text) {
+            (_, Some(text)) => {
+                let value = if let Cell::Text(value) = cell { value } else { "" };
+                hashes.iter_mut().try_for_each(|hashes| hashes.push(&text_hash(value).to_le_bytes()))?;
+                text.push(value.as_bytes())?;
+                text.bytes()
+            }
+            (Cell::Bool(value), _) => u64::from(value),
+            (Cell::Int(value), _) => value as u64,
+            (Cell::Float(value), _) => value.to_bits(),
+            _ => 0,
+        };
+        rows += 1;
+        meter.iter().filter(|_| rows.is_multiple_of(REPORT)).try_for_each(|meter| meter.advance(REPORT))?;
+        values.push(&word.to_le_bytes()[..scalar.size() as usize])
+    })?;
+    meter.iter().try_for_each(|meter| meter.advance(rows % REPORT))?;
+    [Some(values), text, hashes, valid].into_iter().flatten().try_for_each(|array| unit.close_appender(array))
+}

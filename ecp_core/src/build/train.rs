@@ -1,0 +1,111 @@
+//! Trains a model in steps that can run anywhere: the top, routing the sample, and each branch.
+
+use std::path::Path;
+
+use roaring::RoaringBitmap;
+
+use super::allowance::Allowance;
+use super::feed::Feed;
+use super::recipe::Recipe;
+use super::sample::HeldSample;
+use crate::cluster::{Grower, Node, Sample, apportion, group_by_child};
+use crate::error::Result;
+use crate::metric::Metric;
+use crate::model::Model;
+use crate::parallel;
+use crate::progress::{Resources, Stage};
+use crate::quant::Space;
+
+/// The rows from which the mean and the scale are taken.
+const SPACE_ROWS: usize = 2048;
+
+pub(super) struct Training<'a> {
+    pub(super) recipe: &'a Recipe,
+    pub(super) sample: &'a HeldSample,
+    pub(super) threads: usize,
+    pub(super) resources: &'a Resources,
+}
+
+impl Training<'_> {
+    fn grower<'a>(&'a self, space: &'a Space, threads: usize) -> Grower<'a> {
+        Grower { space, sample: self.sample, shape: self.recipe.shape, threads, resources: self.resources }
+    }
+
+    /// The space, and the children of the root.
+    pub(super) fn top(&self, metric: Metric, dim: usize, slots: &[u32]) -> Result<(Space, Vec<Node>)> {
+        let Recipe { shape, seed, .. } = *self.recipe;
+        let few = Grower::thin(slots, SPACE_ROWS, &mut fastrand::Rng::with_seed(seed));
+        let space = Space::fit(metric, dim, self.sample.dtype(), seed, |visit| self.sample.gather(&few, visit))?;
+        let top = self.grower(&space, self.threads).split(
+            slots,
+            &vec![0.0; space.width()],
+            shape.leaves,
+            shape.levels,
+            seed,
+        )?;
+        Ok((space, top))
+    }
+
+    /// The child of the root that each slot belongs to; or nothing, if those children are the leaves.
+    pub(super) fn route(&self, space: &Space, top: &[Node], slots: &[u32]) -> Result<Vec<u32>> {
+        if self.recipe.shape.levels == 1 {
+            return Ok(Vec::new());
+        }
+        self.grower(space, self.threads).route(slots, &vec![0.0; space.width()], top)
+    }
+
+    /// Grows the children of the root that `mine` picks. One that no slot reached stays childless.
+    pub(super) fn branches(
+        &self,
+        space: &Space,
+        top: &[Node],
+        routed: impl Iterator<Item = (u32, u32)>,
+        mine: impl Fn(usize) -> bool,
+    ) -> Result<Vec<Node>> {
+        let groups = group_by_child(routed, top.len());
+        let shares = apportion(self.recipe.shape.leaves, &groups.iter().map(Vec::len).collect::<Vec<_>>());
+        let mut order: Vec<usize> = (0..top.len()).filter(|branch| mine(*branch)).collect();
+        // The largest go first, so that the threads end together.
+        order.sort_by_key(|branch| std::cmp::Reverse(shares[*branch]));
+        let meter = self.resources.begin(Stage::Train, order.iter().map(|branch| shares[*branch] as u64).sum());
+        let origin = vec![0.0; space.width()];
+        let mut grown = parallel::map(self.threads, order.len(), |turn| {
+            let (branch, mut node) = (order[turn], top[order[turn]].clone());
+            if shares[branch] > 0 {
+                let seed = xxhash_rust::xxh3::xxh3_64_with_seed(&(branch as u64).to_le_bytes(), !self.recipe.seed);
+                node.children =
+                    self.grower(space, 1).grow(&groups[branch], &node.position(&origin), shares[branch], 1, seed)?;
+            }
+            meter.advance(shares[branch] as u64)?;
+            Ok((branch, node))
+        })?;
+        grown.sort_by_key(|(branch, _)| *branch);
+        Ok(grown.into_iter().map(|(_, node)| node).collect())
+    }
+}
+
+/// The model whose root has `children`. Also returns each leaf's label.
+pub(super) fn assemble(space: Space, mut children: Vec<Node>) -> (Model, Vec<u32>) {
+    if children.iter().any(|child| !child.children.is_empty()) {
+        children.retain(|child| !child.children.is_empty());
+    }
+    Model::from_tree(space, &Node { children, ..Node::default() })
+}
+
+/// Runs every step here, on the rows of `feed` that are not `dead`.
+pub(crate) fn train(
+    feed: &dyn Feed,
+    dead: &RoaringBitmap,
+    metric: Metric,
+    recipe: &Recipe,
+    (allowance, resources): (&Allowance, &Resources),
+    root: &Path,
+) -> Result<(Model, Vec<u32>)> {
+    let (sample, slots) = HeldSample::of(feed, recipe, dead, (allowance, resources), resources.spill_dir(root))?;
+    let training = Training { recipe, sample: &sample, threads: allowance.train_threads, resources };
+    let (space, top) = training.top(metric, feed.dim(), &slots)?;
+    let routes = training.route(&space, &top, &slots)?;
+    let children = training.branches(&space, &top, slots.into_iter().zip(routes), |_| true)?;
+    drop((sample, top));
+    Ok(assemble(space, children))
+}

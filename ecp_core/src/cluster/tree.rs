@@ -1,0 +1,244 @@
+//! Grows the tree from the top: split a node's sample, share its leaves among the children, and repeat.
+//!
+//! Each node clusters its rows' offsets from its own centre, so that a tight cluster far from the mean is resolved as
+//! finely as any other. A subtree depends only on its own rows, centre and seed, so subtrees can grow anywhere.
+
+use serde::{Deserialize, Serialize};
+
+use super::kmeans::{Cluster, KMeans, PIECE, Points, nearest_of};
+use crate::dtype::EmbeddingDtype;
+use crate::error::Result;
+use crate::kernel::{Panels, QuantRows};
+use crate::names::named_enum;
+use crate::parallel;
+use crate::progress::Resources;
+use crate::quant::Space;
+
+/// How the centres of the tree's nodes are chosen.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum Leaders {
+    /// By k-means on a sample of the rows.
+    #[default]
+    Kmeans,
+    /// Rows picked at random, as in classic eCP. Training is quicker and searches are several times slower.
+    Random,
+    /// The leaves were supplied by the caller. An index reports this; to ask for it, give the builder centroids.
+    Given,
+}
+
+named_enum!(Leaders, "kind of leaders", { Kmeans => "kmeans", Random => "random", Given => "given" });
+
+/// Rows to train on, each in a numbered slot.
+pub(crate) trait Sample: Sync {
+    fn dtype(&self) -> EmbeddingDtype;
+
+    /// Passes the row in each of `slots`, which ascend, to `visit`.
+    fn gather(&self, slots: &[u32], visit: &mut dyn FnMut(&[u8])) -> Result<()>;
+}
+
+/// The size of the tree to grow.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TreeShape {
+    pub(crate) leaves: usize,
+    pub(crate) levels: usize,
+    /// Whether a crowded branch may add levels, to keep its fan-out low.
+    pub(crate) deepen: bool,
+    pub(crate) leaders: Leaders,
+}
+
+impl TreeShape {
+    pub(crate) const MOST_LEVELS: usize = 8;
+    /// The sample rows that each child of a node is trained on, at most.
+    const POINTS_PER_CHILD: usize = 128;
+
+    /// `levels` if given, or else as few as keep the fan-out near a hundred.
+    pub(crate) fn new(leaves: usize, levels: Option<usize>, leaders: Leaders) -> Self {
+        let natural = if leaves <= 256 { 1 } else { (leaves - 1).ilog(128) as usize + 1 };
+        Self { leaves, levels: levels.unwrap_or(natural), deepen: levels.is_none(), leaders }
+    }
+
+    fn fan_out(leaves: usize, levels: usize) -> usize {
+        ((leaves as f64).powf(1.0 / levels as f64).round() as usize).max(1)
+    }
+
+    pub(crate) fn top_fan_out(self) -> usize {
+        Self::fan_out(self.leaves, self.levels)
+    }
+
+    /// The most children that a node gets, however skewed the rows.
+    fn widest(self) -> usize {
+        if self.levels == 1 { self.leaves } else { (4 * self.top_fan_out()).max(512).min(self.leaves) }
+    }
+
+    /// The most memory that splitting one node takes, if the sample has `per_leaf` rows a leaf.
+    pub(crate) fn working_bytes(self, per_leaf: usize, width: usize) -> usize {
+        let inner = if self.levels == 1 { 0 } else { self.top_fan_out() * Self::POINTS_PER_CHILD };
+        inner.max(self.widest() * per_leaf) * (width + 40) + (8 * self.widest() + PIECE) * width
+    }
+}
+
+/// A node and all below it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Node {
+    /// From the parent, in signed bytes of length `step`.
+    pub(crate) offset: Vec<u8>,
+    pub(crate) step: f32,
+    pub(crate) spread: f32,
+    /// For a leaf that the caller gave: its slot in the sample.
+    pub(crate) label: u32,
+    /// All leaves or all branches. None, if this is a leaf.
+    pub(crate) children: Vec<Node>,
+}
+
+impl Node {
+    pub(crate) fn position(&self, parent: &[f32]) -> Vec<f32> {
+        parent.iter().zip(&self.offset).map(|(parent, unit)| f32::from(*unit as i8) * self.step + parent).collect()
+    }
+}
+
+impl From<Cluster> for Node {
+    fn from(Cluster { offset, step, spread }: Cluster) -> Self {
+        Self { offset, step, spread, ..Self::default() }
+    }
+}
+
+/// Shares `leaves` in proportion to `sizes`, giving one at least to each that is not zero.
+pub(crate) fn apportion(leaves: usize, sizes: &[usize]) -> Vec<usize> {
+    let total = sizes.iter().sum::<usize>().max(1);
+    let mut before = 0;
+    let share = |size: &usize| {
+        let [start, end] = [before, before + size].map(|rows| (rows * leaves + total / 2) / total);
+        before += size;
+        (end - start).max(usize::from(*size > 0))
+    };
+    sizes.iter().map(share).collect()
+}
+
+/// Sorts `slots` by the child that each was routed to.
+pub(crate) fn group_by_child(routed: impl Iterator<Item = (u32, u32)>, children: usize) -> Vec<Vec<u32>> {
+    let mut groups = vec![Vec::new(); children];
+    for (slot, child) in routed {
+        if let Some(group) = groups.get_mut(child as usize) {
+            group.push(slot);
+        }
+    }
+    groups
+}
+
+pub(crate) struct Grower<'a> {
+    pub(crate) space: &'a Space,
+    pub(crate) sample: &'a dyn Sample,
+    pub(crate) shape: TreeShape,
+    pub(crate) threads: usize,
+    pub(crate) resources: &'a Resources,
+}
+
+impl Grower<'_> {
+    /// At most `most` of `slots`, one from each equal stretch.
+    pub(crate) fn thin(slots: &[u32], most: usize, rng: &mut fastrand::Rng) -> Vec<u32> {
+        let (count, kept) = (slots.len() as u64, slots.len().min(most) as u64);
+        (0..kept).map(|i| slots[rng.u64(i * count / kept..(i + 1) * count / kept) as usize]).collect()
+    }
+
+    /// The children, as yet childless, of a node that is to have `leaves` leaves `levels` below it.
+    pub(crate) fn split(
+        &self,
+        slots: &[u32],
+        centre: &[f32],
+        leaves: usize,
+        levels: usize,
+        seed: u64,
+    ) -> Result<Vec<Node>> {
+        if levels == 1 && self.shape.leaders == Leaders::Given {
+            return self.adopt(slots, centre);
+        }
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let k = TreeShape::fan_out(leaves, levels).min(self.shape.widest());
+        let per_child = if levels == 1 { slots.len().div_ceil(leaves) } else { TreeShape::POINTS_PER_CHILD };
+        let slots = Self::thin(slots, k * per_child, &mut rng);
+        let pieces: Vec<&[u32]> = slots.chunks(PIECE).collect();
+        let points = Points(parallel::map(self.threads, pieces.len(), |piece| self.load(pieces[piece], centre))?);
+        let iterations = if self.shape.leaders == Leaders::Random { 0 } else { crate::tune(2, 6.0) as usize };
+        let kmeans = KMeans {
+            kernels: self.space.kernels,
+            width: centre.len(),
+            threads: self.threads,
+            resources: self.resources,
+        };
+        let mut children: Vec<Node> =
+            kmeans.run(&points, k, iterations, &mut rng)?.into_iter().map(Node::from).collect();
+        if children.is_empty() {
+            children.push(Node { offset: vec![0; centre.len()], ..Node::default() });
+        }
+        Ok(children)
+    }
+
+    /// The nearest of `children` to each of `slots`.
+    pub(crate) fn route(&self, slots: &[u32], centre: &[f32], children: &[Node]) -> Result<Vec<u32>> {
+        let mut panels = Panels::default();
+        panels.pack(centre.len(), children.iter().map(|child| (&child.offset[..], child.step)));
+        let pieces: Vec<&[u32]> = slots.chunks(PIECE).collect();
+        let routes = parallel::map(self.threads, pieces.len(), |piece| {
+            let nearest = nearest_of(self.space.kernels, &self.load(pieces[piece], centre)?, &panels);
+            Ok(nearest.into_iter().map(|(_, child)| child).collect::<Vec<_>>())
+        })?;
+        Ok(routes.concat())
+    }
+
+    /// Everything below a node at `depth`, where the root is at 0.
+    pub(crate) fn grow(
+        &self,
+        slots: &[u32],
+        centre: &[f32],
+        leaves: usize,
+        depth: usize,
+        seed: u64,
+    ) -> Result<Vec<Node>> {
+        let crowded = self.shape.deepen && leaves > self.shape.widest() && depth + 2 <= TreeShape::MOST_LEVELS;
+        let levels = self.shape.levels.saturating_sub(depth).max(1 + usize::from(crowded));
+        let children = self.split(slots, centre, leaves, levels, seed)?;
+        if levels == 1 {
+            return Ok(children);
+        }
+        let routes = self.route(slots, centre, &children)?;
+        let groups = group_by_child(slots.iter().copied().zip(routes), children.len());
+        let shares = apportion(leaves, &groups.iter().map(Vec::len).collect::<Vec<_>>());
+        let mut rng = fastrand::Rng::with_seed(!seed);
+        let branches = children.into_iter().zip(groups).zip(shares).filter(|(_, share)| *share > 0);
+        branches
+            .map(|((child, group), share)| {
+                let children = self.grow(&group, &child.position(centre), share, depth + 1, rng.u64(..))?;
+                Ok(Node { children, ..child })
+            })
+            .collect()
+    }
+
+    fn each_position(&self, slots: &[u32], mut visit: impl FnMut(&mut [f32])) -> Result<()> {
+        self.resources.check_cancelled()?;
+        let mut position = vec![0.0; self.space.width()];
+        self.sample.gather(slots, &mut |row| {
+            self.space.prepare(self.sample.dtype(), row, &mut position);
+            visit(&mut position);
+        })
+    }
+
+    fn load(&self, slots: &[u32], centre: &[f32]) -> Result<QuantRows> {
+        let mut rows = QuantRows::default();
+        rows.reset(centre.len(), slots.len());
+        self.each_position(slots, |position| rows.push(self.space.kernels, position, centre))?;
+        Ok(rows)
+    }
+
+    /// Makes each row a leaf.
+    fn adopt(&self, slots: &[u32], centre: &[f32]) -> Result<Vec<Node>> {
+        let mut leaves: Vec<Node> = Vec::with_capacity(slots.len());
+        self.each_position(slots, |position| {
+            self.space.kernels.scale_and_shift(position, 1.0, centre);
+            let mut offset = vec![0; centre.len()];
+            let step = self.space.kernels.quantise_signed(position, &mut offset);
+            leaves.push(Node { offset, step, label: slots[leaves.len()], ..Node::default() });
+        })?;
+        Ok(leaves)
+    }
+}

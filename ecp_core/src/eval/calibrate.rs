@@ -1,0 +1,262 @@
+//! Measures recall against effort, at the cost of about one deep search a query.
+//!
+//! The deep search stands in for the truth, and notes the leaves and the estimates of each true neighbour. That is
+//! enough to tell, for any effort and any caution, whether a search would have found it: only the probe is run again.
+
+use std::ops::Range;
+
+use crate::error::Result;
+use crate::kernel::AlignedBytes;
+use crate::model::Model;
+use crate::parallel;
+use crate::progress::{Resources, Stage};
+use crate::search::{Depth, Goal, Searcher};
+use crate::store::{Curve, Rung, Snapshot, Unit, arrays};
+
+const KS: [usize; 3] = [1, 10, 100];
+/// One query in this many looks for the largest of [`KS`], which costs several times as much.
+const DEEP_EVERY: usize = 3;
+const MOST_QUERIES: usize = 1200;
+/// Queries that run first, to show how many the budget allows.
+const PILOT: usize = 48;
+/// The caution of the deep search, and the most that a curve can ask for.
+const MOST_CAUTION: f32 = 3.2;
+const CAUTION_STEP: f32 = 0.1;
+/// Cautions from 0 to [`MOST_CAUTION`].
+const BINS: usize = 33;
+/// Rows stored side by side often come from one document or image. A real query has no such siblings in the index,
+/// so a row that plays one is denied those within this distance.
+const SIBLINGS: u32 = 32;
+
+/// The queries that a caller stored, as floats end to end.
+pub(crate) fn stored_queries(snapshot: &Snapshot, unit: &Unit) -> Result<Vec<f32>> {
+    unit.read(&snapshot.root, arrays::VECTORS)
+}
+
+pub(crate) struct Calibrator<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    /// The caller's queries. With none, stored rows play them.
+    pub(crate) queries: &'a [f32],
+    /// Whether the tree was trained on a row. It would be nearer its centroid than a real query is.
+    pub(crate) trained_on: &'a (dyn Fn(u32) -> bool + Sync),
+    pub(crate) threads: usize,
+    pub(crate) resources: &'a Resources,
+}
+
+/// For each of [`KS`]: the true neighbours sought, and for each effort those found, by the least caution that does.
+#[derive(Clone)]
+struct Tally {
+    sought: [u64; KS.len()],
+    found: Vec<[[u32; BINS]; KS.len()]>,
+    /// Bytes of memory traffic, about.
+    work: u64,
+}
+
+impl Tally {
+    fn add(&mut self, other: &Self) {
+        self.work += other.work;
+        self.sought.iter_mut().zip(other.sought).for_each(|(sum, more)| *sum += more);
+        let counts = self.found.as_flattened_mut().as_flattened_mut().iter_mut();
+        counts.zip(other.found.as_flattened().as_flattened()).for_each(|(sum, more)| *sum += more);
+    }
+}
+
+/// One code of a true neighbour.
+struct Trace {
+    /// The neighbour's place in the answer.
+    rank: usize,
+    leaf: u32,
+    estimate: f32,
+    error: f32,
+}
+
+#[derive(Default)]
+struct Worker {
+    searcher: Searcher,
+    buffer: AlignedBytes,
+    /// For each leaf, its place in the last probe, or `u32::MAX`.
+    places: Vec<u32>,
+}
+
+impl Calibrator<'_> {
+    pub(crate) fn run(&self) -> Result<Vec<Curve>> {
+        let snapshot = self.snapshot;
+        let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else { return Ok(Vec::new()) };
+        let grow =
+            |effort: &usize| (*effort < model.leaves()).then(|| (effort * 3 / 2).max(effort + 1).min(model.leaves()));
+        let efforts: Vec<usize> = std::iter::successors(Some(1), grow).collect();
+        let rows = self.pick_rows();
+        let available = if self.queries.is_empty() { rows.len() } else { self.queries.len() / snapshot.manifest.dim };
+        let empty = Tally { sought: [0; KS.len()], found: vec![[[0; BINS]; KS.len()]; efforts.len()], work: 0 };
+        let (mut tally, meter) = (empty.clone(), self.resources.begin(Stage::Calibrate, available as u64));
+        let measure = |numbers: Range<usize>, tally: &mut Tally| -> Result<()> {
+            let tasks: Vec<usize> = numbers.collect();
+            let tasks: Vec<&[usize]> = tasks.chunks(4 * DEEP_EVERY).collect();
+            let parts = parallel::map_with(self.threads, tasks.len(), Worker::default, |worker, task| {
+                let mut part = empty.clone();
+                for &number in tasks[task] {
+                    self.measure(worker, model, number, rows.get(number).copied(), &efforts, &mut part)?;
+                    meter.advance(1)?;
+                }
+                Ok(part)
+            })?;
+            parts.iter().for_each(|part| tally.add(part));
+            Ok(())
+        };
+        let pilot = PILOT.min(available);
+        measure(0..pilot, &mut tally)?;
+        // The budget is in work, not time, so that the curve does not depend on the machine.
+        let budget = (6 << 30).max(snapshot.live_rows * (8 * snapshot.manifest.dim as u64 + 2048));
+        let affordable = (budget * pilot as u64 / tally.work.max(1)).max(4 * PILOT as u64) as usize;
+        let count = if self.queries.is_empty() { affordable.min(available) } else { available };
+        measure(pilot..count, &mut tally)?;
+        meter.advance((available - count) as u64)?;
+        Ok((0..KS.len()).filter(|place| tally.sought[*place] > 0).map(|place| curve(&tally, place, &efforts)).collect())
+    }
+
+    /// Live rows from all over the index, in random order.
+    fn pick_rows(&self) -> Vec<u32> {
+        if !self.queries.is_empty() {
+            return Vec::new();
+        }
+        let (live, mut rng) =
+            (self.snapshot.live(), fastrand::Rng::with_seed(self.snapshot.manifest.options.seed ^ 0xCA11));
+        let (total, count) = (self.snapshot.live_rows, self.snapshot.live_rows.min(MOST_QUERIES as u64));
+        let pick = |stretch: u64| {
+            let tries = (0..8)
+                .filter_map(|_| live.select(rng.u64(stretch * total / count..(stretch + 1) * total / count) as u32));
+            tries.min_by_key(|row| (self.trained_on)(*row))
+        };
+        let mut rows: Vec<u32> = (0..count).filter_map(pick).collect();
+        for last in (1..rows.len()).rev() {
+            rows.swap(last, rng.u64(..=last as u64) as usize);
+        }
+        rows
+    }
+
+    fn measure(
+        &self,
+        worker: &mut Worker,
+        model: &Model,
+        number: usize,
+        row: Option<u32>,
+        efforts: &[usize],
+        tally: &mut Tally,
+    ) -> Result<()> {
+        let (snapshot, dim) = (self.snapshot, self.snapshot.manifest.dim);
+        let k = if row.is_none() || number.is_multiple_of(DEEP_EVERY) { KS[2] } else { KS[1] };
+        let mut goal = Goal::top(snapshot, k, Depth::Exact, self.resources);
+        let query = match row {
+            Some(row) => {
+                let siblings = SIBLINGS.min(snapshot.live_rows as u32 / 1000);
+                goal.skip = row.saturating_sub(siblings)..row.saturating_add(siblings + 1);
+                snapshot.vector(row)?
+            }
+            None => self.queries[number * dim..][..dim].to_vec(),
+        };
+        worker.searcher.start(snapshot, &query)?;
+        worker.searcher.sightings = Some(Vec::new());
+        worker.searcher.cold = snapshot.live_rows * snapshot.manifest.row_bytes() as u64 > 4 << 30;
+        // Go deeper until the far part of what was scanned holds none of the answer.
+        let mut effort = (crate::tune(20, 1.0) * (model.leaves() as f32).sqrt()).max(32.0) as usize;
+        let (truth, traces) = loop {
+            effort = effort.min(model.leaves());
+            let truth = worker.searcher.deepen(&goal, model, effort, MOST_CAUTION)?;
+            let traces = worker.trace(snapshot, &truth)?;
+            let nearest = worker.nearest_places(model, &traces, truth.len());
+            let needed = nearest.iter().map(|place| (*place as usize).min(effort) + 1).max().unwrap_or(effort);
+            if effort == model.leaves() || (truth.len() == k && crate::tune(21, 2.5) * needed as f32 <= effort as f32) {
+                break (truth, traces);
+            }
+            effort = (2 * effort).max(3 * needed);
+        };
+        let stats = worker.searcher.stats;
+        tally.work += stats.rows_scanned * (dim as u64 / 8 + 12) + stats.leaves * 16 * dim as u64;
+        tally.work += stats.rows_reranked * (snapshot.manifest.row_bytes() as u64 + 16384);
+
+        let asked = KS.map(|wanted| if wanted <= k { wanted.min(truth.len()) } else { 0 });
+        let limits =
+            asked.map(|count| count.checked_sub(1).map_or(0.0, |last| worker.searcher.query.key_of(truth[last].0)));
+        tally.sought.iter_mut().zip(asked).for_each(|(sum, more)| *sum += more as u64);
+        let (mut reached, mut complete) = ([[0; BINS]; KS.len()], false);
+        for (effort, found) in efforts.iter().zip(&mut tally.found) {
+            if !complete {
+                worker.searcher.probe.run(model, &worker.searcher.query, *effort);
+                complete = worker.nearest_places(model, &traces, truth.len()).iter().all(|place| *place != u32::MAX);
+                reached = [[0; BINS]; KS.len()];
+                for codes in traces.chunk_by(|a, b| a.rank == b.rank) {
+                    for place in (0..KS.len()).filter(|place| codes[0].rank < asked[*place]) {
+                        let scanned = codes.iter().filter(|code| worker.places[code.leaf as usize] != u32::MAX);
+                        let bin = |code: &Trace| {
+                            (((code.estimate - limits[place]) / code.error / CAUTION_STEP).ceil() as usize)
+                                .min(BINS - 1)
+                        };
+                        if let Some(bin) = scanned.map(bin).min() {
+                            reached[place][bin] += 1;
+                        }
+                    }
+                }
+            }
+            found.as_flattened_mut().iter_mut().zip(reached.as_flattened()).for_each(|(sum, more)| *sum += more);
+        }
+        Ok(())
+    }
+}
+
+impl Worker {
+    /// The codes of the true neighbours that the scan saw, in order of rank.
+    fn trace(&mut self, snapshot: &Snapshot, truth: &[(f32, u32)]) -> Result<Vec<Trace>> {
+        let ranks: foldhash::HashMap<u32, usize> =
+            truth.iter().enumerate().map(|(rank, (_, row))| (*row, rank)).collect();
+        let sightings = self.searcher.sightings.get_or_insert_default();
+        // A row that has left the answer never comes back.
+        sightings.retain(|sighting| ranks.contains_key(&sighting.row));
+        let mut traces = Vec::with_capacity(sightings.len());
+        for sightings in sightings.chunk_by(|a, b| a.place == b.place) {
+            let entry = &snapshot.lists()[sightings[0].place as usize];
+            let blocks = snapshot.read_list(entry, &mut self.buffer)?.chunks_exact(snapshot.layout.bytes());
+            let mut slots = blocks
+                .map(|block| snapshot.layout.words(block))
+                .flat_map(|[_, scales, rows]| rows.into_iter().zip(scales));
+            for sighting in sightings {
+                let error = sighting.error
+                    * slots.find(|(row, _)| *row == sighting.row).map_or(0.0, |(_, scale)| f32::from_bits(scale));
+                let estimate = sighting.bound + MOST_CAUTION * error;
+                traces.push(Trace { rank: ranks[&sighting.row], leaf: entry.list.leaf, estimate, error });
+            }
+        }
+        traces.sort_by_key(|trace| trace.rank);
+        Ok(traces)
+    }
+
+    /// For each true neighbour: the first place in the last probe at which it has a code, or `u32::MAX`.
+    fn nearest_places(&mut self, model: &Model, traces: &[Trace], neighbours: usize) -> Vec<u32> {
+        self.places.resize(model.leaves(), u32::MAX);
+        traces.iter().for_each(|trace| self.places[trace.leaf as usize] = u32::MAX);
+        (0..).zip(&self.searcher.probe.leaves).for_each(|(place, leaf)| self.places[leaf.number as usize] = place);
+        let mut nearest = vec![u32::MAX; neighbours];
+        traces.iter().for_each(|trace| nearest[trace.rank] = nearest[trace.rank].min(self.places[trace.leaf as usize]));
+        nearest
+    }
+}
+
+/// At each effort, takes the least caution at which reranking loses only a small share of what the leaves lose.
+fn curve(tally: &Tally, place: usize, efforts: &[usize]) -> Curve {
+    /// What the deep search itself misses, about. Nearer to 1 than a few times this, a measurement means little.
+    const UNSEEN: f32 = 0.001;
+    const LEAST_BIN: usize = 5;
+    let (sought, mut rungs) = (tally.sought[place] as f32, Vec::<Rung>::new());
+    for (effort, found) in efforts.iter().zip(&tally.found) {
+        let missed_at = |bin: usize| 1.0 - found[place][..=bin].iter().sum::<u32>() as f32 / sought;
+        let allowed = missed_at(BINS - 1) * (1.0 + crate::tune(22, 0.2)) + UNSEEN;
+        let bin = (LEAST_BIN..BINS).find(|bin| missed_at(*bin) <= allowed).unwrap_or(BINS - 1);
+        let before = rungs.last().copied().unwrap_or(Rung { effort: 0.0, caution: 0.0, recall: 0.0 });
+        let caution = (bin as f32 * CAUTION_STEP).max(before.caution);
+        let recall = (1.0 - missed_at((caution / CAUTION_STEP).round() as usize) - UNSEEN).max(before.recall);
+        rungs.push(Rung { effort: *effort as f32, caution, recall });
+        if recall >= 1.0 - 4.0 * UNSEEN {
+            break;
+        }
+    }
+    Curve { k: KS[place], rungs }
+}

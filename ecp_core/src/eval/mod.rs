@@ -1,0 +1,8 @@
+//! Measures recall: to calibrate an index, and to report on one.
+
+mod calibrate;
+mod evaluate;
+mod plot;
+
+pub(crate) use calibrate::{Calibrator, stored_queries};
+pub use evaluate::{EvalOptions, EvalPoint, Evaluation};

@@ -1,0 +1,65 @@
+//! Scratch bytes that leave nothing behind, even if the process is killed.
+
+use std::fs::File;
+use std::ops::{Deref, DerefMut};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use memmap2::MmapMut;
+
+use crate::error::{EcpError, IoContext, Result};
+
+/// A file with no name.
+pub(crate) struct Spill {
+    folder: PathBuf,
+    file: File,
+}
+
+impl Spill {
+    pub(crate) fn create(folder: &Path) -> Result<Self> {
+        let file =
+            tempfile::tempfile_in(folder).doing("create a spill file (choose a folder with --temp-dir)", folder)?;
+        Ok(Self { folder: folder.to_owned(), file })
+    }
+
+    pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.file
+            .write_all_at(bytes, offset)
+            .doing("write a spill file (choose a folder with --temp-dir)", &self.folder)
+    }
+
+    pub(crate) fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(out, offset).doing("read a spill file", &self.folder)
+    }
+}
+
+/// Zeroed memory that becomes resident only as it is written, and goes straight back to the system when dropped.
+pub(crate) struct Arena(MmapMut);
+
+impl Arena {
+    pub(crate) fn new(bytes: usize) -> Result<Self> {
+        let failed = |source: std::io::Error| EcpError::Store {
+            context: format!("cannot allocate {bytes} bytes"),
+            source: source.into(),
+        };
+        let map = MmapMut::map_anon(bytes).map_err(failed)?;
+        // Huge pages make the first touch several times cheaper.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self(map))
+    }
+}
+
+impl Deref for Arena {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl DerefMut for Arena {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        &mut self.0
+    }
+}

@@ -1,0 +1,184 @@
+//! Files rows under leaves, and codes them there.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::Model;
+use crate::dtype::EmbeddingDtype;
+use crate::kernel::{AlignedBytes, Nearest, Panels, QuantRows};
+use crate::quant::Factors;
+
+/// A model with its centroids packed for matrix products.
+pub(crate) struct Filer {
+    pub(crate) model: Arc<Model>,
+    /// For each branch: its children.
+    panels: Vec<Panels>,
+}
+
+impl Filer {
+    pub(crate) fn new(model: Arc<Model>) -> Self {
+        let pack = |branch| {
+            let mut panels = Panels::default();
+            let children = model.children(branch).map(|child| model.centroid(child));
+            panels.pack(model.space.width(), children.map(|centroid| (centroid.offset, centroid.step)));
+            panels
+        };
+        Self { panels: (0..model.branches() as u32).map(pack).collect(), model }
+    }
+
+    /// Rows to file together: enough that each branch's centroids are loaded once for several rows.
+    pub(crate) fn rows_at_once(leaves: usize) -> usize {
+        (leaves / 16).clamp(crate::tune(5, 256.0) as usize, 8192)
+    }
+
+    /// The memory that an [`Encoder`] takes.
+    pub(crate) fn encoder_bytes(leaves: usize, width: usize) -> usize {
+        Self::rows_at_once(leaves) * (4 * width + 256) + (GROUP + 8) * width
+    }
+
+    pub(crate) fn encoder(&self) -> Encoder<'_> {
+        let width = self.model.space.width();
+        Encoder {
+            filer: self,
+            positions: AlignedBytes::default(),
+            lifts: Vec::new(),
+            branches: Vec::new(),
+            leaves: Vec::new(),
+            visits: Vec::new(),
+            group: QuantRows::default(),
+            residual: AlignedBytes::zeroed(4 * width),
+            code: vec![0; width / 8],
+        }
+    }
+}
+
+/// Rows quantised for one call of the matrix kernel.
+const GROUP: usize = 32;
+
+/// One thread's buffers for filing.
+pub(crate) struct Encoder<'a> {
+    filer: &'a Filer,
+    positions: AlignedBytes,
+    /// `None` for a row that cannot be indexed.
+    lifts: Vec<Option<f32>>,
+    branches: Vec<Nearest>,
+    leaves: Vec<Nearest>,
+    /// The branches still to open, each with a row.
+    visits: Vec<(u32, u32)>,
+    group: QuantRows,
+    residual: AlignedBytes,
+    code: Vec<u8>,
+}
+
+impl Encoder<'_> {
+    /// Codes stored rows that are numbered from `first_row`, passing each code to `emit` with its leaf and its words.
+    /// Rows that hold NaN or are too large go to `invalid`.
+    pub(crate) fn encode(
+        &mut self,
+        dtype: EmbeddingDtype,
+        rows: &[u8],
+        first_row: u32,
+        invalid: &mut Vec<u32>,
+        mut emit: impl FnMut(u32, [u32; 3], &[u8]),
+    ) {
+        let model = &*self.filer.model;
+        let (width, row_bytes) = (model.space.width(), model.space.dim * dtype.size());
+        let at_once = Filer::rows_at_once(model.leaves());
+        for (batch, rows) in rows.chunks(at_once * row_bytes).enumerate() {
+            self.positions.resize(4 * width * (rows.len() / row_bytes));
+            let positions = self.positions.floats_mut().chunks_exact_mut(width);
+            self.lifts.clear();
+            self.lifts.extend(
+                rows.chunks_exact(row_bytes).zip(positions).map(|(row, out)| model.space.prepare(dtype, row, out)),
+            );
+            self.descend();
+            for row in 0..self.lifts.len() {
+                let number = first_row + (batch * at_once + row) as u32;
+                match self.lifts[row] {
+                    Some(lift) => self.code_row(row, number, lift, &mut emit),
+                    None => invalid.push(number),
+                }
+            }
+        }
+    }
+
+    /// Finds each row's nearest leaves, a level at a time, through the few nearest branches of each.
+    fn descend(&mut self) {
+        let rows = self.lifts.len();
+        self.leaves.clear();
+        self.leaves.resize(rows, Nearest::new(crate::tune(6, 5.0) as usize));
+        self.visits.clear();
+        self.visits.extend((0..rows as u32).filter(|row| self.lifts[*row as usize].is_some()).map(|row| (0, row)));
+        while !self.visits.is_empty() {
+            self.branches.clear();
+            self.branches.resize(rows, Nearest::new(crate::tune(7, 6.0) as usize));
+            let mut start = 0;
+            while let Some(&(branch, _)) = self.visits.get(start) {
+                let same = self.visits[start..].iter().take(GROUP).take_while(|visit| visit.0 == branch).count();
+                self.open(branch, start..start + same);
+                start += same;
+            }
+            self.gather_visits();
+        }
+    }
+
+    /// Lists the (branch, row) pairs of the next level, by branch.
+    fn gather_visits(&mut self) {
+        let mut starts = vec![0u32; self.filer.model.branches() + 1];
+        for (_, branch) in self.branches.iter().flat_map(Nearest::found) {
+            starts[*branch as usize + 1] += 1;
+        }
+        for branch in 1..starts.len() {
+            starts[branch] += starts[branch - 1];
+        }
+        self.visits.resize(starts[starts.len() - 1] as usize, (0, 0));
+        for (row, nearest) in (0..).zip(&self.branches) {
+            for &(_, branch) in nearest.found() {
+                self.visits[starts[branch as usize] as usize] = (branch, row);
+                starts[branch as usize] += 1;
+            }
+        }
+    }
+
+    fn open(&mut self, branch: u32, visits: Range<usize>) {
+        let (model, visits) = (&*self.filer.model, &self.visits[visits]);
+        let (kernels, width) = (model.space.kernels, model.space.width());
+        self.group.reset(width, visits.len());
+        for (_, row) in visits {
+            let position = &self.positions.floats()[*row as usize * width..][..width];
+            self.group.push(kernels, position, model.branch_position(branch));
+        }
+        let nearest = if model.holds_leaves(branch) { &mut self.leaves } else { &mut self.branches };
+        let panels = &self.filer.panels[branch as usize];
+        kernels.nearest(&self.group, panels, model.children(branch).start, nearest, |i| visits[i].1 as usize);
+    }
+
+    /// Codes a row in its nearest leaf, and perhaps in a second (SOAR): one whose residual is short and points across
+    /// the first, so that the queries which miss the one leaf tend to reach the other.
+    fn code_row(&mut self, row: usize, number: u32, lift: f32, emit: &mut impl FnMut(u32, [u32; 3], &[u8])) {
+        let model = &*self.filer.model;
+        let (kernels, width, first_leaf) = (model.space.kernels, model.space.width(), model.branches() as u32);
+        let position = &self.positions.floats()[row * width..][..width];
+        // A row too far away to measure has no nearest leaf, and any will do.
+        let (home, others) =
+            self.leaves[row].found().split_first().map_or((first_leaf, &[][..]), |(home, rest)| (home.1, rest));
+        let sums = kernels.code(position, model.centroid(home), self.residual.floats_mut(), &mut self.code);
+        emit(home - first_leaf, Factors::new(sums, lift).words(number, false), &self.code);
+
+        let (mut least, mut second) = (crate::tune(8, 1.7) * sums.square, None);
+        for &(square, node) in others {
+            if square >= least {
+                break;
+            }
+            let along = kernels.residual_along(position, model.centroid(node), self.residual.floats());
+            let loss = square + crate::tune(9, 1.0) * along * along / sums.square;
+            if loss < least {
+                (least, second) = (loss, Some(node));
+            }
+        }
+        if let Some(node) = second {
+            let sums = kernels.code(position, model.centroid(node), self.residual.floats_mut(), &mut self.code);
+            emit(node - first_leaf, Factors::new(sums, lift).words(number, true), &self.code);
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! What training produces: the space and the tree, in the flat form that filing and searching use.
+//!
+//! Nodes are numbered breadth first, the root at 0 and all branches before all leaves, so that a branch's children
+//! are a run of numbers. Every level has the same shape: children are coded against their parent just as rows are
+//! against their leaf.
+
+mod filing;
+mod probe;
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+pub(crate) use filing::{Encoder, Filer};
+pub(crate) use probe::Probe;
+
+use crate::cluster::Node;
+use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Centroid};
+use crate::metric::Metric;
+use crate::quant::{Factors, Space};
+
+/// The floats of a node.
+#[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct NodeFactors {
+    /// The length of one unit of the node's offset.
+    step: f32,
+    /// Makes `|q - node|^2` equal `|q - parent|^2 + anchor - 2 step q.offset`.
+    anchor: f32,
+    /// What a row at the node's position adds to its key.
+    lift: f32,
+    /// The root-mean-square distance of its training rows.
+    spread: f32,
+}
+
+/// Bytes that may be mapped or held.
+pub(crate) type Bytes = Box<dyn AsRef<[u8]> + Send + Sync>;
+
+/// The arrays of a tree, as they are stored.
+pub(crate) struct TreeArrays {
+    /// For each branch: its first child and its number of children.
+    pub(crate) links: Vec<[u32; 2]>,
+    pub(crate) factors: Vec<NodeFactors>,
+    /// For each node: `width` signed bytes.
+    pub(crate) offsets: Bytes,
+    /// For each branch: the blocks of its children's codes.
+    pub(crate) codes: Bytes,
+}
+
+pub(crate) struct Model {
+    pub(crate) space: Space,
+    pub(crate) arrays: TreeArrays,
+    pub(crate) layout: BlockLayout,
+    parents: Vec<u32>,
+    /// For each branch: the leaves below it.
+    leaves_below: Vec<u32>,
+    /// For each branch, and one more: its first block in `codes`.
+    first_blocks: Vec<usize>,
+    /// For each branch: `width` floats.
+    positions: AlignedBytes,
+}
+
+impl Model {
+    /// Flattens the tree under `root`. Also returns each leaf's label.
+    pub(crate) fn from_tree(space: Space, root: &Node) -> (Self, Vec<u32>) {
+        let mut branches = vec![root];
+        let mut next = 0;
+        while let Some(branch) = branches.get(next).copied() {
+            branches.extend(branch.children.iter().filter(|child| !child.children.is_empty()));
+            next += 1;
+        }
+        let leaves = || branches.iter().flat_map(|branch| &branch.children).filter(|child| child.children.is_empty());
+        let mut next = [1, branches.len() as u32];
+        let link = |branch: &&Node| {
+            let (next, count) =
+                (&mut next[usize::from(branch.children[0].children.is_empty())], branch.children.len() as u32);
+            *next += count;
+            [*next - count, count]
+        };
+        let links: Vec<[u32; 2]> = branches.iter().map(link).collect();
+        let width = space.width();
+        let mut offsets = AlignedBytes::zeroed(next[1] as usize * width);
+        let mut factors = Vec::with_capacity(next[1] as usize);
+        for (node, out) in branches.iter().copied().chain(leaves()).zip(offsets.chunks_exact_mut(width)) {
+            out[..node.offset.len()].copy_from_slice(&node.offset);
+            factors.push(NodeFactors { step: node.step, spread: node.spread, ..NodeFactors::default() });
+        }
+        let arrays = TreeArrays { links, factors, offsets: Box::new(offsets), codes: Box::new([]) };
+        let mut model = Self::link(space, arrays);
+        model.code_nodes();
+        (model, leaves().map(|leaf| leaf.label).collect())
+    }
+
+    /// Takes stored arrays, or returns `None` if they do not make a tree.
+    pub(crate) fn from_arrays(space: Space, arrays: TreeArrays) -> Option<Self> {
+        let (branches, nodes) = (arrays.links.len() as u64, arrays.factors.len() as u64);
+        let mut next = [1, branches];
+        for (branch, &[first, count]) in (0..).zip(&arrays.links) {
+            let next = &mut next[usize::from(u64::from(first) >= branches)];
+            (u64::from(first) == *next && first > branch && count > 0).then_some(())?;
+            *next += u64::from(count);
+        }
+        let sized = (*arrays.offsets).as_ref().len() as u64 == nodes * space.width() as u64;
+        let model = (branches > 0 && next == [branches, nodes] && sized).then(|| Self::link(space, arrays))?;
+        (model.codes().len() == model.first_blocks[model.branches()] * model.layout.bytes()).then_some(model)
+    }
+
+    fn link(space: Space, arrays: TreeArrays) -> Self {
+        let (width, branches) = (space.width(), arrays.links.len());
+        let mut parents = vec![0; arrays.factors.len()];
+        let mut first_blocks = vec![0];
+        for (branch, &[first, count]) in arrays.links.iter().enumerate() {
+            parents[first as usize..][..count as usize].fill(branch as u32);
+            first_blocks.push(first_blocks[branch] + (count as usize).div_ceil(BLOCK_ROWS));
+        }
+        let mut leaves_below = vec![0; branches];
+        for (branch, &[first, count]) in arrays.links.iter().enumerate().rev() {
+            let children = first as usize..(first + count) as usize;
+            leaves_below[branch] = leaves_below.get(children).map_or(count, |below| below.iter().sum());
+        }
+        let (layout, positions) = (BlockLayout::new(width), AlignedBytes::zeroed(4 * branches * width));
+        let mut model = Self { space, arrays, layout, parents, leaves_below, first_blocks, positions };
+        let mut position = vec![0.0; width];
+        for branch in 1..branches {
+            model.write_position(branch as u32, &mut position);
+            model.positions.floats_mut()[branch * width..][..width].copy_from_slice(&position);
+        }
+        model
+    }
+
+    /// Fills in each node's anchor, lift and code.
+    fn code_nodes(&mut self) {
+        let (kernels, width, layout) = (self.space.kernels, self.space.width(), self.layout);
+        let mut codes = AlignedBytes::zeroed(self.first_blocks[self.branches()] * layout.bytes());
+        codes.chunks_exact_mut(layout.bytes()).for_each(|block| layout.clear(block));
+        let (zero, no_offset) = (self.space.zero(), vec![0; width]);
+        let (mut position, mut residual, mut code) = (vec![0.0; width], vec![0.0; width], vec![0; layout.code_bytes()]);
+        for node in 1..self.parents.len() {
+            let (parent, centroid) = (self.parents[node] as usize, self.centroid(node as u32));
+            self.write_position(node as u32, &mut position);
+            let sums = kernels.code(&position, Centroid { offset: &no_offset, ..centroid }, &mut residual, &mut code);
+            let anchor = 2.0 * centroid.step * kernels.dot_i8(centroid.parent, centroid.offset) + sums.square;
+            kernels.scale_and_shift(&mut position, 1.0, &zero);
+            let lift = if self.space.metric == Metric::Ip { -kernels.square(&position) } else { 0.0 };
+            let factors = &mut self.arrays.factors[node];
+            (factors.anchor, factors.lift) = (anchor, lift);
+            let slot = node - self.arrays.links[parent][0] as usize;
+            let block =
+                &mut codes[(self.first_blocks[parent] + slot / BLOCK_ROWS) * layout.bytes()..][..layout.bytes()];
+            let words = Factors::new(sums, factors.promise(self.space.metric)).words(node as u32, false);
+            layout.put(block, slot % BLOCK_ROWS, words, &code);
+        }
+        self.arrays.codes = Box::new(codes);
+    }
+
+    fn branches(&self) -> usize {
+        self.arrays.links.len()
+    }
+
+    pub(crate) fn leaves(&self) -> usize {
+        self.parents.len() - self.branches()
+    }
+
+    /// Levels below the root, on the longest path.
+    pub(crate) fn levels(&self) -> usize {
+        let last_leaf = self.parents.len() as u32 - 1;
+        std::iter::successors(Some(last_leaf), |node| Some(self.parents[*node as usize]).filter(|parent| *parent > 0))
+            .count()
+    }
+
+    /// The memory that the model takes when all of it is resident.
+    pub(crate) fn bytes(&self) -> usize {
+        self.offsets().len() + self.codes().len() + self.positions.len() + 20 * self.parents.len()
+    }
+
+    /// An upper bound on [`Self::bytes`] for a tree of `leaves` leaves and `levels` levels.
+    pub(crate) fn bytes_for(leaves: usize, levels: usize, width: usize) -> usize {
+        let branches = 2 * (leaves as f64).powf(1.0 - 1.0 / levels as f64) as usize + levels;
+        (leaves + 8 * branches) * (width + width / 8 + 32)
+    }
+
+    fn offsets(&self) -> &[u8] {
+        (*self.arrays.offsets).as_ref()
+    }
+
+    fn codes(&self) -> &[u8] {
+        (*self.arrays.codes).as_ref()
+    }
+
+    fn children(&self, branch: u32) -> Range<u32> {
+        let [first, count] = self.arrays.links[branch as usize];
+        first..first + count
+    }
+
+    fn holds_leaves(&self, branch: u32) -> bool {
+        self.children(branch).start as usize >= self.branches()
+    }
+
+    fn branch_position(&self, branch: u32) -> &[f32] {
+        &self.positions.floats()[branch as usize * self.space.width()..][..self.space.width()]
+    }
+
+    #[inline]
+    fn centroid(&self, node: u32) -> Centroid<'_> {
+        let (node, width) = (node as usize, self.space.width());
+        let parent = self.branch_position(self.parents[node]);
+        Centroid { parent, offset: &self.offsets()[node * width..][..width], step: self.arrays.factors[node].step }
+    }
+
+    fn write_position(&self, node: u32, out: &mut [f32]) {
+        let Centroid { parent, offset, step } = self.centroid(node);
+        for ((out, parent), unit) in out.iter_mut().zip(parent).zip(offset) {
+            *out = f32::from(*unit as i8) * step + parent;
+        }
+    }
+
+    /// A leaf's centroid, as a row.
+    pub(crate) fn leaf_centroid(&self, leaf: usize) -> Vec<f32> {
+        let mut values = vec![0.0; self.space.width()];
+        self.write_position((self.branches() + leaf) as u32, &mut values);
+        self.space.restore(&mut values);
+        values.truncate(self.space.dim);
+        values
+    }
+}
+
+impl NodeFactors {
+    /// What is added to the squared distance of a node to rank it.
+    #[inline]
+    fn promise(&self, metric: Metric) -> f32 {
+        let weight = if metric == Metric::Ip { crate::tune(3, 0.5) } else { crate::tune(4, 0.0) };
+        self.lift - weight * self.spread * self.spread
+    }
+}

@@ -1,0 +1,40 @@
+//! The arithmetic of one-bit codes.
+//!
+//! For a row `x` filed under centroid `c`, let `r = x - c` and `b = sign(r)`. Then `r.(q - c)` is close to
+//! `b.(q - c) |r|^2 / |r|_1`. Folding the terms in `c` into the row's factors leaves
+//! `|q - x|^2 = |q - c|^2 + bias - scale * b.q`, so one table of `q` serves every leaf.
+
+use crate::kernel::{CodeSums, Lut};
+
+/// The two floats stored beside a row's code.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Factors {
+    bias: f32,
+    scale: f32,
+}
+
+impl Factors {
+    pub(crate) fn new(sums: CodeSums, lift: f32) -> Self {
+        let scale = if sums.magnitude > 0.0 { 2.0 * sums.square / sums.magnitude } else { 0.0 };
+        let bias = sums.square + scale * sums.signed_centroid + lift;
+        // A row too far from the model to be estimated must still be found, so it is always reranked.
+        if bias.is_finite() && scale.is_finite() { Self { bias, scale } } else { Self { bias: f32::MIN, scale: 0.0 } }
+    }
+
+    /// The words of a block's slot. The scale's lowest bit marks a row's second code.
+    pub(crate) fn words(self, row: u32, second: bool) -> [u32; 3] {
+        [self.bias.to_bits(), self.scale.to_bits() & !1 | u32::from(second), row]
+    }
+
+    pub(crate) fn is_second(scale_word: u32) -> bool {
+        scale_word & 1 == 1
+    }
+}
+
+/// The standard error of `b.q`, for a query at squared distance `square` from the centroid.
+///
+/// A share `1 - 2/pi` of `b` lies across `r`, and meets `q - c` at random.
+#[inline]
+pub(crate) fn code_error(square: f32, lut: &Lut) -> f32 {
+    ((1.0 - std::f32::consts::FRAC_2_PI) * square.max(0.0) + lut.variance()).sqrt()
+}

@@ -1,0 +1,179 @@
+//! Maps rows and queries of any metric into one Euclidean space: scaled, centred and rotated.
+//!
+//! There, a row's *key* is its squared distance from the query plus the row's *lift*, and keys order rows as the
+//! metric does. Cosine normalises first. For the inner product the lift is minus the row's squared length, since
+//! `|q - x|^2 - |x|^2 = |q|^2 - 2 q.x`.
+
+use super::rotation::Rotation;
+use super::width_of;
+use crate::dtype::EmbeddingDtype;
+use crate::kernel::{AlignedBytes, Kernels, Lut};
+use crate::metric::Metric;
+
+/// The largest squared length of a row or query. Beyond it, distances would overflow an f32.
+pub(crate) const LARGEST_SQUARE: f32 = 1e36;
+
+pub(crate) struct Space {
+    pub(crate) kernels: Kernels,
+    pub(crate) metric: Metric,
+    pub(crate) dim: usize,
+    /// Brings the rows' spread near 1. It is a power of two, so that scaling rounds nothing.
+    scale: f32,
+    /// The rows' root-mean-square length, after scaling.
+    row_length: f32,
+    /// The scaled mean.
+    origin: Vec<f32>,
+    rotation: Rotation,
+}
+
+impl Space {
+    /// Fits a space to the rows that `visit` feeds it, which it does twice.
+    pub(crate) fn fit<E>(
+        metric: Metric,
+        dim: usize,
+        dtype: EmbeddingDtype,
+        seed: u64,
+        visit: impl Fn(&mut dyn FnMut(&[u8])) -> Result<(), E>,
+    ) -> Result<Self, E> {
+        let (kernels, width) = (Kernels::best(), width_of(dim));
+        let mut values = vec![0.0; width];
+        let mut each_row = |add: &mut dyn FnMut(&[f32], f64)| {
+            visit(&mut |row| {
+                let square = kernels.widen(dtype, row, &mut values);
+                add(&values, f64::from(unit_factor(metric, square)));
+            })
+        };
+        let (mut mean, mut rows) = (vec![0.0; width], 0.0f64);
+        each_row(&mut |values, factor| {
+            rows += 1.0;
+            mean.iter_mut().zip(values).for_each(|(sum, value)| *sum += f64::from(*value) * factor);
+        })?;
+        mean.iter_mut().for_each(|sum| *sum /= rows.max(1.0));
+        let mut squares = vec![0.0; width];
+        each_row(&mut |values, factor| {
+            for ((sum, value), mean) in squares.iter_mut().zip(values).zip(&mean) {
+                *sum += (f64::from(*value) * factor - mean).powi(2);
+            }
+        })?;
+        let variance = squares.iter().sum::<f64>() / rows.max(1.0);
+        let length = (variance + mean.iter().map(|value| value * value).sum::<f64>()).sqrt();
+        let spread = if length > 0.0 { variance.sqrt().max(length * 1e-6) } else { 1.0 };
+        let scale = 2f64.powi(-(spread.log2().round() as i32).clamp(-60, 60));
+        Ok(Self {
+            kernels,
+            metric,
+            dim,
+            scale: scale as f32,
+            row_length: (length.max(spread) * scale) as f32,
+            origin: mean.iter().map(|value| (value * scale) as f32).collect(),
+            rotation: Rotation::random(width, &mut fastrand::Rng::with_seed(seed)),
+        })
+    }
+
+    /// The scale, the row length, the origin, then the rotation's factors.
+    pub(crate) fn to_floats(&self) -> Vec<f32> {
+        [&[self.scale, self.row_length], &self.origin[..], self.rotation.factors()].concat()
+    }
+
+    /// The inverse of [`Self::to_floats`], or `None` if there are too few or too many.
+    pub(crate) fn from_floats(metric: Metric, dim: usize, floats: &[f32]) -> Option<Self> {
+        let width = width_of(dim);
+        let (rounds, span) = Rotation::shape(width);
+        let (&[scale, row_length], floats) = floats.split_first_chunk()?;
+        let (origin, factors) = floats.split_at_checked(width).filter(|(_, rest)| rest.len() == rounds * span)?;
+        let rotation = Rotation::new(width, factors.to_vec());
+        Some(Self { kernels: Kernels::best(), metric, dim, scale, row_length, origin: origin.to_vec(), rotation })
+    }
+
+    pub(crate) fn width(&self) -> usize {
+        self.origin.len()
+    }
+
+    fn place(&self, values: &mut [f32], factor: f32) {
+        self.kernels.scale_and_shift(values, factor, &self.origin);
+        self.rotation.apply(self.kernels, values);
+    }
+
+    /// Writes a stored row's position, and returns its lift; or `None` if it holds NaN or is too large.
+    pub(crate) fn prepare(&self, dtype: EmbeddingDtype, row: &[u8], out: &mut [f32]) -> Option<f32> {
+        let square = Some(self.kernels.widen(dtype, row, out)).filter(|square| *square <= LARGEST_SQUARE)?;
+        let scale = self.scale;
+        self.place(out, scale * unit_factor(self.metric, square));
+        Some(match self.metric {
+            Metric::Ip => -square * scale * scale,
+            // A row of zeros sits at the centre of the sphere, but is as far as a row at right angles.
+            Metric::Cosine if square == 0.0 => scale * scale,
+            Metric::L2 | Metric::Cosine => 0.0,
+        })
+    }
+
+    /// The position of the zero vector.
+    pub(crate) fn zero(&self) -> Vec<f32> {
+        let mut values = vec![0.0; self.width()];
+        self.place(&mut values, 1.0);
+        values
+    }
+
+    /// Turns a position back into a row, in the first `dim` values.
+    pub(crate) fn restore(&self, values: &mut [f32]) {
+        self.rotation.undo(self.kernels, values);
+        values.iter_mut().zip(&self.origin).for_each(|(value, origin)| *value = (*value + origin) / self.scale);
+    }
+
+    /// Finds the position and the lookup table of a query that has been [`Query::set`].
+    pub(crate) fn aim(&self, query: &mut Query) {
+        let Self { scale, row_length, .. } = *self;
+        let (factor, slope, intercept) = match self.metric {
+            Metric::L2 => (scale, scale * scale, 0.0),
+            Metric::Cosine => (scale * unit_factor(Metric::Cosine, query.square), 2.0 * scale * scale, 0.0),
+            // The length of the query is free. One like the rows' keeps it near centroids, and so errors small.
+            Metric::Ip => {
+                let factor = row_length * unit_factor(Metric::Cosine, query.square);
+                (factor, 2.0 * factor * scale, row_length * row_length)
+            }
+        };
+        query.position.resize(query.values.len());
+        query.position.copy_from_slice(&query.values);
+        self.place(query.position.floats_mut(), factor);
+        self.kernels.build_lut(query.position.floats(), &mut query.lut);
+        let reach = self.kernels.square(query.position.floats());
+        // Rounding in the keys grows with the size of the terms that cancel in them.
+        let lengths = if self.metric == Metric::L2 { 0.0 } else { row_length * row_length };
+        (query.reach, query.slope, query.intercept) = (reach, slope, intercept + 4e-6 * (reach + lengths));
+    }
+}
+
+/// What a row is multiplied by before it is compared.
+fn unit_factor(metric: Metric, square: f32) -> f32 {
+    if metric == Metric::Cosine && square > 0.0 { square.sqrt().recip() } else { 1.0 }
+}
+
+/// A query in the forms that a search needs.
+#[derive(Default)]
+pub(crate) struct Query {
+    /// As given, padded with zeros to the width.
+    pub(crate) values: AlignedBytes,
+    pub(crate) square: f32,
+    pub(crate) position: AlignedBytes,
+    /// The squared length of `position`.
+    pub(crate) reach: f32,
+    pub(crate) lut: Lut,
+    slope: f32,
+    intercept: f32,
+}
+
+impl Query {
+    /// Takes the query's values, and says whether they are finite and small enough.
+    pub(crate) fn set(&mut self, kernels: Kernels, values: &[f32]) -> bool {
+        self.values.resize(4 * width_of(values.len()));
+        kernels.widen(EmbeddingDtype::F32, bytemuck::cast_slice(values), self.values.floats_mut());
+        self.square = kernels.square(self.values.floats());
+        self.square <= LARGEST_SQUARE
+    }
+
+    /// The highest key that a row at `distance` can have. It is always finite.
+    #[inline]
+    pub(crate) fn key_of(&self, distance: f32) -> f32 {
+        (distance * self.slope + self.intercept).min(f32::MAX)
+    }
+}

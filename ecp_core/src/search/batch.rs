@@ -1,0 +1,194 @@
+//! Answers many queries on threads, and hands the hits on in order.
+
+use std::ops::Range;
+
+use super::exact::ExactBatch;
+use super::hits::Hits;
+use super::index::{Index, Request};
+use super::options::{Depth, SearchOptions};
+use super::searcher::Searcher;
+use crate::budget::MIB;
+use crate::error::{EcpError, Result, invalid};
+use crate::id::Id;
+use crate::kernel::AlignedBytes;
+use crate::parallel::{self, InOrder};
+use crate::progress::Stage;
+use crate::source::EmbeddingsSource;
+
+/// Queries in one task, unless they are exact.
+const TASK: usize = 32;
+/// About what one hit takes in memory.
+const HIT_BYTES: usize = 96;
+
+/// Where a batch's queries come from.
+#[derive(Clone, Copy)]
+enum Queries<'a> {
+    /// With the number of the first.
+    Given(&'a [f32], u64),
+    Stored,
+}
+
+type Sink<'a> = dyn FnMut(u64, Hits) -> Result<()> + Send + 'a;
+
+impl Index {
+    /// Searches for each row of `queries`, which holds them end to end, on the options' threads.
+    pub fn search_batch(&self, queries: &[f32], options: &SearchOptions) -> Result<Vec<Hits>> {
+        let (dim, count) = (self.dim(), queries.len() / self.dim());
+        if count * dim != queries.len() {
+            let (root, values) = (self.path().display(), queries.len());
+            return Err(invalid!(
+                "{values} values are not a whole number of queries with the {dim} dimensions of {root}"
+            ));
+        }
+        let (request, meter) =
+            (self.request(options, count >= 64)?, options.resources.begin(Stage::Search, count as u64));
+        let mut all = Vec::with_capacity(count);
+        request.run(Queries::Given(queries, 0), 0..count as u64, &|done| meter.advance(done), &mut |_, hits| {
+            all.push(hits);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// Searches for each row of a source of any size, passing its number and its hits to `sink`, in order.
+    pub fn search_source(
+        &self,
+        queries: &EmbeddingsSource<'_>,
+        options: &SearchOptions,
+        mut sink: impl FnMut(u64, Hits) -> Result<()> + Send,
+    ) -> Result<()> {
+        let (count, dim) = (queries.rows(), self.dim());
+        self.snapshot().require_dim(queries.name(), queries.shape()?.1)?;
+        let (request, meter) =
+            (self.request(options, count >= 64)?, options.resources.begin(Stage::Search, count as u64));
+        let rows = (self.batch_memory().map_or(32 * MIB, |bytes| bytes / 8) / (4 * dim)).max(1);
+        let mut start = 0;
+        while start < count {
+            let end = queries.batch_end(start, rows);
+            let values = queries.read_vecs(start, end)?.into_raw_vec_and_offset().0;
+            let given = Queries::Given(&values, start as u64);
+            request.run(given, start as u64..end as u64, &|done| meter.advance(done), &mut sink).map_err(|error| {
+                match error {
+                    EcpError::InvalidInput(message) if message.starts_with("query row ") => {
+                        invalid!("{}: {message}", queries.name())
+                    }
+                    other => other,
+                }
+            })?;
+            start = end;
+        }
+        Ok(())
+    }
+
+    /// Searches with every stored row, itself left out, passing its id and its hits to `sink` in the order of insertion.
+    pub fn search_self(&self, options: &SearchOptions, sink: impl FnMut(Id, Hits) -> Result<()> + Send) -> Result<()> {
+        self.search_self_part(0, 1, options, sink)
+    }
+
+    /// Does share `part`, counted from 0, of a [`search_self`](Self::search_self) that is cut into `parts` shares.
+    pub fn search_self_part(
+        &self,
+        part: usize,
+        parts: usize,
+        options: &SearchOptions,
+        mut sink: impl FnMut(Id, Hits) -> Result<()> + Send,
+    ) -> Result<()> {
+        if part >= parts {
+            return Err(invalid!("there is no part {part} among {parts}; parts count from 0"));
+        }
+        let (snapshot, mut buffer) = (self.snapshot(), AlignedBytes::default());
+        let edge = |part: usize| (u128::from(snapshot.manifest.stored_rows()) * part as u128 / parts as u128) as u64;
+        let rows = edge(part)..edge(part + 1);
+        let meter = options.resources.begin(Stage::Search, rows.end - rows.start);
+        self.request(options, true)?.run(Queries::Stored, rows, &|done| meter.advance(done), &mut |row, hits| {
+            sink(snapshot.table_of(row as u32).id(row as u32, &mut buffer)?, hits)
+        })
+    }
+}
+
+impl Request<'_> {
+    fn run(
+        &self,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        advance: &(dyn Fn(u64) -> Result<()> + Sync),
+        sink: &mut Sink<'_>,
+    ) -> Result<()> {
+        let (count, dim) = ((numbers.end - numbers.start) as usize, self.index.dim());
+        let memory = self.index.batch_memory().unwrap_or(usize::MAX);
+        let threads = self.options.resources.thread_count().min(memory / MIB).max(1);
+        let room = (memory / threads).min(64 * MIB) / 2;
+        // One pass for many queries repays preparing every row, unless a filter leaves few of them.
+        let dense =
+            self.selection.as_ref().is_none_or(|selection| selection.count * 16 >= self.index.snapshot().live_rows);
+        let together = match self.options.limit() {
+            Some(k) if self.options.depth == Depth::Exact && dense && k > 0 => {
+                let each = (k.min(self.index.len()) * HIT_BYTES + 16 * dim).max(1);
+                Some(ExactBatch::capacity(dim).min(room / each).min(count.div_ceil(threads))).filter(|size| *size >= 8)
+            }
+            _ => None,
+        };
+        let size = together.unwrap_or(TASK.min(count.div_ceil(threads))).max(1) as u64;
+        let order = InOrder::new(sink, room);
+        let tasks = parallel::map(threads, (count as u64).div_ceil(size) as usize, |task| {
+            let first = numbers.start + task as u64 * size;
+            let numbers = first..numbers.end.min(first + size);
+            let done = numbers.end - numbers.start;
+            order.run(task, |emit| {
+                let mut emit = |number: u64, hits: Hits| emit(HIT_BYTES * (1 + hits.len()), number, hits);
+                match together {
+                    Some(_) => self.answer_together(queries, numbers, &mut emit),
+                    None => {
+                        self.each_query(queries, numbers, |number, query, skip| emit(number, self.answer(query, skip)?))
+                    }
+                }
+            })?;
+            advance(done)
+        });
+        tasks.map(drop)
+    }
+
+    fn each_query(
+        &self,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        mut visit: impl FnMut(u64, &[f32], Range<u32>) -> Result<()>,
+    ) -> Result<()> {
+        let (snapshot, dim) = (self.index.snapshot(), self.index.dim());
+        for number in numbers {
+            self.options.resources.check_cancelled()?;
+            match queries {
+                Queries::Given(values, first) => {
+                    visit(number, &values[(number - first) as usize * dim..][..dim], 0..0).map_err(
+                        |error| match error {
+                            EcpError::InvalidInput(message) if message.starts_with("the query ") => {
+                                invalid!("query row {number}: {message}")
+                            }
+                            other => other,
+                        },
+                    )?;
+                }
+                Queries::Stored if snapshot.dead.contains(number as u32) => {}
+                Queries::Stored => visit(number, &snapshot.vector(number as u32)?, number as u32..number as u32 + 1)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn answer_together(
+        &self,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        emit: &mut dyn FnMut(u64, Hits) -> Result<()>,
+    ) -> Result<()> {
+        let (mut batch, mut searcher, mut asked) = (ExactBatch::default(), Searcher::default(), Vec::new());
+        self.each_query(queries, numbers, |number, query, skip| {
+            searcher.start(self.index.snapshot(), query)?;
+            batch.push(&mut searcher, &self.goal(skip));
+            asked.push(number);
+            Ok(())
+        })?;
+        let mut answers = asked.into_iter().zip(batch.run(&self.goal(0..0))?);
+        answers.try_for_each(|(number, (found, stats))| emit(number, self.hits(&found, stats)?))
+    }
+}

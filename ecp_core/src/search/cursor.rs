@@ -1,0 +1,148 @@
+//! Pages through the results of one query.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::fmt;
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+use serde::{Deserialize, Serialize};
+
+use super::hits::{Hits, SearchStats};
+use super::index::Index;
+use super::options::SearchOptions;
+use super::plan::Goal;
+use super::searcher::Searcher;
+use super::selection::Selection;
+use crate::error::{Result, invalid};
+use crate::id::Id;
+use crate::kernel::split_key;
+
+/// Gives a query's results a page at a time, carrying on from the work that earlier pages did.
+///
+/// It never repeats an id, and in the end returns every eligible row. Each page is in order of distance; as with any
+/// approximate search, a row that one page missed can come in a later one. It keeps the commit that it was made on.
+pub struct Cursor {
+    index: Index,
+    /// Without the filter, which is in `selection`.
+    options: SearchOptions,
+    selection: Option<Arc<Selection>>,
+    searcher: Box<Searcher>,
+    saved: Saved,
+    excluded: RoaringBitmap,
+    done: bool,
+}
+
+/// What outlives the process. It holds ids, not row numbers, so that it holds on any later commit.
+#[derive(Serialize, Deserialize)]
+struct Saved {
+    ecp_cursor: u32,
+    query: Vec<f32>,
+    /// Ids that were returned or excluded.
+    spent: Vec<Id>,
+}
+
+impl Index {
+    /// A cursor over the rows nearest to `query`. The options' `k` is not used: each page has its own size.
+    pub fn cursor(&self, query: &[f32], options: &SearchOptions) -> Result<Cursor> {
+        let selection = self.request(options, false)?.selection;
+        let mut searcher = Box::<Searcher>::default();
+        searcher.start(self.snapshot(), query)?;
+        searcher.best.spare = Some(BinaryHeap::new());
+        Ok(Cursor {
+            index: self.clone(),
+            options: SearchOptions { filter: None, ..options.clone() },
+            selection,
+            searcher,
+            saved: Saved { ecp_cursor: 1, query: query.to_vec(), spent: Vec::new() },
+            excluded: RoaringBitmap::new(),
+            done: false,
+        })
+    }
+
+    /// A cursor over the rows nearest to the stored row `id`, itself left out.
+    pub fn cursor_by_id(&self, id: impl Into<Id>, options: &SearchOptions) -> Result<Cursor> {
+        let id = id.into();
+        let mut cursor = self.cursor(&self.snapshot().vector(self.row_of(&id)?)?, options)?;
+        cursor.exclude([id])?;
+        Ok(cursor)
+    }
+
+    /// Carries on, in this commit, from the bytes of [`Cursor::save`].
+    ///
+    /// The bytes hold the query and the ids spent, but no options: pass the filter again, so that bytes which come back
+    /// from a client cannot widen it.
+    pub fn resume(&self, saved: &[u8], options: &SearchOptions) -> Result<Cursor> {
+        let saved = serde_json::from_slice::<Saved>(saved).ok().filter(|saved| saved.ecp_cursor == 1);
+        let saved = saved.ok_or_else(|| invalid!("this is not a saved cursor, or it is damaged; start a new one"))?;
+        let mut cursor = self.cursor(&saved.query, options)?;
+        cursor.exclude(saved.spent)?;
+        Ok(cursor)
+    }
+}
+
+impl Cursor {
+    /// The next `size` rows. A shorter page is the last.
+    pub fn next_page(&mut self, size: usize) -> Result<Hits> {
+        let mut request = self.index.request(&self.options, false)?;
+        request.selection.clone_from(&self.selection);
+        let goal = Goal { k: size, ..request.goal(0..0) };
+        let searcher = &mut *self.searcher;
+        searcher.stats = SearchStats::default();
+        searcher.best.reset(size, goal.radius);
+        while let Some(Reverse(key)) = (!searcher.best.is_full()).then(|| searcher.best.spare.as_mut()?.pop()).flatten()
+        {
+            if !self.excluded.contains(split_key(key).1) {
+                searcher.best.insert(key);
+            }
+        }
+        let filled = self.index.timed(searcher, |searcher| searcher.fill(&goal, self.saved.spent.len()));
+        let found = searcher.best.take();
+        let hits = filled.and_then(|()| request.hits(&found, searcher.stats));
+        let Ok(page) = &hits else {
+            // The failed page may have settled rows that it never returned, so the search starts over.
+            searcher.start(self.index.snapshot(), &self.saved.query)?;
+            searcher.best.spare = Some(BinaryHeap::new());
+            searcher.settled.extend(&self.excluded);
+            return hits;
+        };
+        self.excluded.extend(found.iter().map(|(_, row)| *row));
+        self.saved.spent.extend_from_slice(page.ids());
+        self.done |= page.len() < size;
+        hits
+    }
+
+    /// Keeps these ids out of all later pages.
+    pub fn exclude(&mut self, ids: impl IntoIterator<Item = impl Into<Id>>) -> Result<()> {
+        let ids: Vec<Id> = ids.into_iter().map(Into::into).collect();
+        let rows = self.index.snapshot().rows_of(&ids)?;
+        self.searcher.settled.extend(&rows);
+        self.excluded |= rows;
+        self.saved.spent.extend(ids);
+        Ok(())
+    }
+
+    /// Whether a page has come up short, so that no rows remain.
+    pub fn is_done(&self) -> bool {
+        self.done
+    }
+
+    /// The query.
+    pub fn query(&self) -> &[f32] {
+        &self.saved.query
+    }
+
+    /// Bytes from which [`Index::resume`] carries on, in any process. They are UTF-8, and grow with the ids returned.
+    pub fn save(&self) -> Vec<u8> {
+        serde_json::to_vec(&self.saved).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cursor")
+            .field("index", &self.index)
+            .field("spent", &self.saved.spent.len())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,184 @@
+//! Compares queries with every eligible row.
+
+use std::ops::Range;
+
+use super::hits::SearchStats;
+use super::plan::Goal;
+use super::searcher::{Best, Searcher};
+use crate::error::Result;
+use crate::kernel::{AlignedBytes, Kernels, LANES, Panels, QuantRows, Screen};
+use crate::quant::Query;
+use crate::store::Snapshot;
+
+/// Passes the stored rows to `visit` in order, a window at a time, with their numbers.
+fn each_window(
+    goal: &Goal<'_>,
+    cold: bool,
+    buffer: &mut AlignedBytes,
+    mut visit: impl FnMut(Range<u32>, &[u8]),
+) -> Result<()> {
+    const REQUEST: u64 = 4 << 20;
+    let row_bytes = goal.snapshot.manifest.row_bytes();
+    let window = ((256 << 10) / row_bytes).clamp(1, 256) as u64;
+    for (rows, file) in &goal.snapshot.parts {
+        let mut requested = 0;
+        for first in rows.clone().step_by(window as usize) {
+            let (end, offset) = (rows.end.min(first + window), (first - rows.start) * row_bytes as u64);
+            if offset + REQUEST / 2 >= requested {
+                goal.resources.check_cancelled()?;
+                if cold {
+                    file.request(requested, REQUEST as usize);
+                }
+                requested += REQUEST;
+            }
+            visit(first as u32..end as u32, file.read(offset, (end - first) as usize * row_bytes, buffer)?);
+        }
+    }
+    Ok(())
+}
+
+fn distance(snapshot: &Snapshot, query: &Query, row: &[u8]) -> f32 {
+    Kernels::best().distance(
+        snapshot.manifest.metric,
+        snapshot.manifest.dtype,
+        query.values.floats(),
+        query.square,
+        row,
+    )
+}
+
+impl Searcher {
+    /// Offers every eligible row that is not settled yet.
+    pub(super) fn compare_all(&mut self, goal: &Goal<'_>) -> Result<()> {
+        if std::mem::replace(&mut self.exhausted, true) {
+            return Ok(());
+        }
+        self.pool.clear();
+        let (snapshot, reranked) = (goal.snapshot, self.stats.rows_reranked);
+        if let Some(selection) = goal.selection {
+            let mut rows = selection.rows.iter();
+            while rows.len() > 0 {
+                goal.resources.check_cancelled()?;
+                self.taken.clear();
+                for row in
+                    rows.by_ref().take(4096).filter(|row| !goal.skip.contains(row) && !self.settled.contains(row))
+                {
+                    self.taken.push(f32::NEG_INFINITY, row);
+                }
+                self.rerank_taken(snapshot)?;
+            }
+        } else {
+            each_window(goal, self.cold, &mut self.buffer, |rows, bytes| {
+                for (row, bytes) in rows.zip(bytes.chunks_exact(snapshot.manifest.row_bytes())) {
+                    if !goal.skip.contains(&row) && !self.settled.contains(&row) && !snapshot.dead.contains(row) {
+                        self.best.offer(distance(snapshot, &self.query, bytes), row);
+                        self.stats.rows_reranked += 1;
+                    }
+                }
+            })?;
+        }
+        self.stats.rows_scanned += self.stats.rows_reranked - reranked;
+        Ok(())
+    }
+}
+
+/// Exact search for many queries in one pass over the rows.
+///
+/// Rows and queries are rounded to bytes and multiplied as integers, which is several times faster than floats. The
+/// rounding error has a strict bound, and any pair that could matter within it is measured again exactly.
+#[derive(Default)]
+pub(crate) struct ExactBatch {
+    queries: Vec<Pending>,
+}
+
+struct Pending {
+    query: Query,
+    skip: Range<u32>,
+    best: Best,
+    stats: SearchStats,
+}
+
+impl ExactBatch {
+    /// Queries worth putting in one batch: enough to repay preparing the rows, and few enough to stay in cache.
+    pub(crate) fn capacity(dim: usize) -> usize {
+        ((512 << 10) / dim).clamp(16, 1024)
+    }
+
+    /// Takes the query that `searcher` has started.
+    pub(crate) fn push(&mut self, searcher: &mut Searcher, goal: &Goal<'_>) {
+        let mut best = Best::default();
+        best.reset(goal.k, goal.radius);
+        let (query, skip) = (std::mem::take(&mut searcher.query), goal.skip.clone());
+        self.queries.push(Pending { query, skip, best, stats: SearchStats::default() });
+    }
+
+    /// The answer to each query, in order.
+    pub(crate) fn run(mut self, goal: &Goal<'_>) -> Result<Vec<(Vec<(f32, u32)>, SearchStats)>> {
+        let snapshot = goal.snapshot;
+        if let Some(model) = &snapshot.model {
+            let (space, row_bytes) = (&model.space, snapshot.manifest.row_bytes());
+            let (panels, mut screens, slacks) = self.pack(space.kernels, space.width());
+            let (mut position, centre) = (AlignedBytes::zeroed(4 * space.width()), vec![0.0; space.width()]);
+            let (mut rounded, mut lifts, mut kept, mut pairs) =
+                (QuantRows::default(), Vec::new(), Vec::new(), Vec::new());
+            let mut scanned = 0;
+            each_window(goal, true, &mut AlignedBytes::default(), |rows, bytes| {
+                let row_at = |row: u32| &bytes[(row - rows.start) as usize * row_bytes..][..row_bytes];
+                kept.clear();
+                kept.extend(rows.clone().filter(|row| {
+                    goal.selection.map_or_else(|| !snapshot.dead.contains(*row), |s| s.rows.contains(*row))
+                }));
+                rounded.reset(space.width(), kept.len());
+                lifts.clear();
+                for row in &kept {
+                    lifts.push(
+                        space.prepare(snapshot.manifest.dtype, row_at(*row), position.floats_mut()).unwrap_or(0.0),
+                    );
+                    rounded.push(space.kernels, position.floats(), &centre);
+                }
+                for (place, (pending, slack)) in self.queries.iter().zip(&slacks).enumerate() {
+                    // No key tells rows apart for a query of zeros under cosine or the inner product.
+                    let limit =
+                        if pending.query.square == 0.0 { f32::MAX } else { pending.query.key_of(pending.best.limit) };
+                    screens[place / LANES].limit[place % LANES] = limit + 1e-5 * limit.abs() + slack;
+                }
+                space.kernels.screen(&rounded, &lifts, &panels, &screens, &mut pairs);
+                for (place, query) in pairs.drain(..) {
+                    let (row, pending) = (kept[place as usize], self.queries.get_mut(query as usize));
+                    if let Some(pending) = pending.filter(|pending| !pending.skip.contains(&row)) {
+                        pending.best.offer(distance(snapshot, &pending.query, row_at(row)), row);
+                        pending.stats.rows_reranked += 1;
+                    }
+                }
+                scanned += kept.len() as u64;
+            })?;
+            self.queries.iter_mut().for_each(|pending| pending.stats.rows_scanned = scanned);
+        }
+        Ok(self.queries.into_iter().map(|mut pending| (pending.best.take(), pending.stats)).collect())
+    }
+
+    /// Rounds the queries. Returns them packed, their screens, and what rounding adds to each one's squared length.
+    fn pack(&self, kernels: Kernels, width: usize) -> (Panels, Vec<Screen>, Vec<f32>) {
+        let closed = Screen { limit: [f32::NEG_INFINITY; LANES], per_unit: [0.0; LANES], per_length: [0.0; LANES] };
+        let mut screens = vec![closed; self.queries.len().div_ceil(LANES)];
+        let (mut bytes, mut units, mut slacks) = (vec![0; self.queries.len() * width], Vec::new(), Vec::new());
+        for (place, (pending, bytes)) in self.queries.iter().zip(bytes.chunks_exact_mut(width)).enumerate() {
+            let position = pending.query.position.floats();
+            let unit = kernels.quantise_signed(position, bytes);
+            let (mut square, mut error) = (0.0, 0.0);
+            for (value, byte) in position.iter().zip(&*bytes) {
+                let rounded = f32::from(*byte as i8) * unit;
+                (square, error) = (square + rounded * rounded, error + (rounded - value) * (rounded - value));
+            }
+            // For rounding errors e and f: |(x + e).(q + f) - x.q| <= |e||q + f| + |x||f|, and |e| <= unit sqrt(width) / 2.
+            let screen = &mut screens[place / LANES];
+            screen.per_unit[place % LANES] = (width as f32 * square).sqrt();
+            screen.per_length[place % LANES] = 2.0 * f32::sqrt(error);
+            slacks.push(square * (1.0 + 1e-4) - pending.query.reach);
+            units.push(unit);
+        }
+        let mut panels = Panels::default();
+        panels.pack(width, bytes.chunks_exact(width).zip(units));
+        (panels, screens, slacks)
+    }
+}

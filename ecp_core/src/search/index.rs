@@ -1,0 +1,317 @@
+//! An open index.
+
+use std::cell::Cell;
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Instant;
+
+use super::filter::Filter;
+use super::hits::{Hits, Row, SearchStats};
+use super::options::SearchOptions;
+use super::plan::Goal;
+use super::searcher::Searcher;
+use super::selection::Selection;
+use crate::budget::{Budget, MIB};
+use crate::dtype::EmbeddingDtype;
+use crate::error::{EcpError, IoContext, Result};
+use crate::fs::{Access, ReadCache};
+use crate::id::{Id, IdKind};
+use crate::kernel::AlignedBytes;
+use crate::metric::Metric;
+use crate::store::{Accesses, Attribute, Manifest, Snapshot};
+
+/// How to open an index.
+#[derive(Debug, Clone, Default)]
+pub struct OpenOptions {
+    memory: Option<u64>,
+    reserved: u64,
+}
+
+impl OpenOptions {
+    /// Maps the index, which is the fastest way to read it.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads through a cache instead, so that the index adds at most `bytes` to the process's resident memory.
+    #[must_use]
+    pub fn memory(mut self, bytes: u64) -> Self {
+        self.memory = Some(bytes);
+        self
+    }
+
+    /// Counts `bytes` that the caller uses against the cap, so that the cap can cover a whole process.
+    #[must_use]
+    pub fn reserve(mut self, bytes: u64) -> Self {
+        self.reserved = bytes;
+        self
+    }
+}
+
+/// What [`Index::warm`] loads.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Warm {
+    /// The tree and the codes, which leaves a search only its reranked rows to fetch.
+    Codes,
+    /// Everything.
+    All,
+}
+
+/// One commit of an index, open for searching. It is cheap to clone, and any number of threads can share it.
+///
+/// It keeps answering from that commit, whatever writers do, until [`refresh`](Self::refresh) returns a newer one.
+#[derive(Clone)]
+pub struct Index(Arc<Shared>);
+
+struct Shared {
+    snapshot: Snapshot,
+    manifest_text: Vec<u8>,
+    /// The memory for a batch's queries and hits, if there is a cap.
+    batch_memory: Option<usize>,
+    /// How many more searches will assume that their bytes are on the device.
+    cold_for: AtomicU32,
+}
+
+/// Searches that stay on guard after a slow one.
+const COLD_SEARCHES: u32 = 8;
+
+thread_local! {
+    static SEARCHER: Cell<Option<Box<Searcher>>> = const { Cell::new(None) };
+}
+
+/// Options, resolved against one snapshot.
+pub(super) struct Request<'a> {
+    pub(super) index: &'a Index,
+    pub(super) options: &'a SearchOptions,
+    pub(super) selection: Option<Arc<Selection>>,
+    fields: Vec<usize>,
+}
+
+impl Index {
+    /// Opens the newest commit. It reads only small tables, so the index may be far larger than memory.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(path, &OpenOptions::new())
+    }
+
+    /// Opens the newest commit, as `options` say.
+    pub fn open_with(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
+        let path = path.as_ref();
+        Manifest::read_text(path)?;
+        // A refresh must find the same index after a change of working directory.
+        let root = std::path::absolute(path).doing("open", path)?;
+        let Some(cap) = options.memory else {
+            return Self::open_newest(&root, &Accesses::all(Access::Mapped), None, None);
+        };
+        let fixed = Snapshot::open_newest(&root, &Accesses::all(Access::Direct), None)?.0.resident_bytes();
+        let spare = 4 * MIB + Budget::new(Some(cap), options.reserved).require(fixed + 6 * MIB, "search this index")?;
+        // The allocator needs room too, as entries of every size come and go.
+        let accesses = Accesses::all(Access::Cached(Arc::new(ReadCache::new(spare * 2 / 5))));
+        Self::open_newest(&root, &accesses, None, Some(spare / 4))
+    }
+
+    fn open_newest(
+        root: &Path,
+        accesses: &Accesses,
+        previous: Option<&Snapshot>,
+        batch_memory: Option<usize>,
+    ) -> Result<Self> {
+        let (snapshot, manifest_text) = Snapshot::open_newest(root, accesses, previous)?;
+        Ok(Self(Arc::new(Shared { snapshot, manifest_text, batch_memory, cold_for: AtomicU32::new(COLD_SEARCHES) })))
+    }
+
+    /// Searches a snapshot that need not be published.
+    pub(crate) fn of(snapshot: Snapshot) -> Self {
+        Self(Arc::new(Shared { snapshot, manifest_text: Vec::new(), batch_memory: None, cold_for: AtomicU32::new(0) }))
+    }
+
+    /// The newest commit. It shares with this one every file that has not changed, and if none has it is this one.
+    pub fn refresh(&self) -> Result<Self> {
+        let snapshot = self.snapshot();
+        if Manifest::read_text(&snapshot.root)? == self.0.manifest_text {
+            return Ok(self.clone());
+        }
+        Self::open_newest(&snapshot.root, &snapshot.accesses, Some(snapshot), self.0.batch_memory)
+    }
+
+    pub(crate) fn snapshot(&self) -> &Snapshot {
+        &self.0.snapshot
+    }
+
+    pub(super) fn batch_memory(&self) -> Option<usize> {
+        self.0.batch_memory
+    }
+
+    /// The index's folder, as an absolute path.
+    pub fn path(&self) -> &Path {
+        &self.snapshot().root
+    }
+
+    /// Live rows.
+    pub fn len(&self) -> usize {
+        self.snapshot().live_rows as usize
+    }
+
+    /// Whether there are no live rows.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Values in a row.
+    pub fn dim(&self) -> usize {
+        self.snapshot().manifest.dim
+    }
+
+    /// How rows are compared.
+    pub fn metric(&self) -> Metric {
+        self.snapshot().manifest.metric
+    }
+
+    /// The type in which rows are stored.
+    pub fn dtype(&self) -> EmbeddingDtype {
+        self.snapshot().manifest.dtype
+    }
+
+    /// The kind of the ids.
+    pub fn id_kind(&self) -> IdKind {
+        self.snapshot().manifest.id_kind.unwrap_or_default()
+    }
+
+    /// The columns stored beside the rows.
+    pub fn attributes(&self) -> &[Attribute] {
+        &self.snapshot().manifest.attributes
+    }
+
+    /// The number of this commit. Each commit has a higher one than the last.
+    pub fn generation(&self) -> u64 {
+        self.snapshot().manifest.generation
+    }
+
+    /// The tag that a writer last stored.
+    pub fn tag(&self) -> Option<&str> {
+        self.snapshot().manifest.tag.as_deref()
+    }
+
+    /// The rows nearest to `query`.
+    pub fn search(&self, query: &[f32], options: &SearchOptions) -> Result<Hits> {
+        self.request(options, false)?.answer(query, 0..0)
+    }
+
+    /// The rows nearest to the stored row `id`, itself left out.
+    pub fn search_by_id(&self, id: impl Into<Id>, options: &SearchOptions) -> Result<Hits> {
+        let row = self.row_of(&id.into())?;
+        self.request(options, false)?.answer(&self.snapshot().vector(row)?, row..row + 1)
+    }
+
+    pub(super) fn row_of(&self, id: &Id) -> Result<u32> {
+        let missing =
+            || EcpError::NotFound(format!("{}: no row has the id {:?}", self.path().display(), id.to_string()));
+        self.snapshot().finder().row_of(id)?.ok_or_else(missing)
+    }
+
+    /// The stored row with this id, if there is one.
+    pub fn get(&self, id: impl Into<Id>) -> Result<Option<Row>> {
+        let (snapshot, mut buffer) = (self.snapshot(), AlignedBytes::default());
+        let Some(row) = snapshot.finder().row_of(&id.into())? else { return Ok(None) };
+        let table = snapshot.table_of(row);
+        let attribute = |(place, attribute): (usize, &Attribute)| {
+            Ok((attribute.name.clone(), table.value(place, row, &mut buffer)?))
+        };
+        let attributes = self.attributes().iter().enumerate().map(attribute).collect::<Result<_>>()?;
+        Ok(Some(Row { id: table.id(row, &mut buffer)?, vector: snapshot.vector(row)?, attributes }))
+    }
+
+    /// Evaluates `filter` now, and returns one that searches reuse at no further cost.
+    ///
+    /// It stays right on any other commit or index, where it evaluates itself again on first use.
+    pub fn prepare(&self, filter: &Filter) -> Result<Filter> {
+        filter.prepare(self.snapshot())
+    }
+
+    /// Reads files into the operating system's page cache, so that the first searches are as fast as later ones.
+    pub fn warm(&self, what: Warm) -> Result<()> {
+        self.snapshot().warm(what == Warm::All)
+    }
+
+    /// With `many`, spends longer on the filter to make each search faster.
+    pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
+        options.check()?;
+        let fields =
+            options.fields.iter().map(|name| self.snapshot().manifest.attribute(name)).collect::<Result<_>>()?;
+        let selection = options.filter.as_ref().map(|filter| filter.select(self.snapshot(), many)).transpose()?;
+        Ok(Request { index: self, options, selection, fields })
+    }
+
+    /// Runs a search, and learns from its speed whether the index is in memory.
+    ///
+    /// Asking the device for a step's bytes together makes a cold search many times faster, and a warm one slower.
+    pub(super) fn timed<T>(&self, searcher: &mut Searcher, search: impl FnOnce(&mut Searcher) -> T) -> T {
+        let cold_for = self.0.cold_for.load(Ordering::Relaxed);
+        searcher.cold = cold_for > 0;
+        let start = Instant::now();
+        let result = search(searcher);
+        let SearchStats { leaves, rows_scanned, rows_reranked } = searcher.stats;
+        let bytes = rows_scanned * self.dim() as u64 / 8 + rows_reranked * self.snapshot().manifest.row_bytes() as u64;
+        let fetches =
+            if searcher.exhausted { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };
+        // No device serves a read in two microseconds, or a byte in a nanosecond. One pause is not yet a sign.
+        let slow = start.elapsed().as_nanos() > u128::from(100_000 + 2_000 * fetches + bytes);
+        if slow || cold_for > 0 {
+            let next = if slow { (cold_for + 1).min(COLD_SEARCHES) } else { cold_for - 1 };
+            self.0.cold_for.store(next, Ordering::Relaxed);
+        }
+        result
+    }
+}
+
+impl Request<'_> {
+    pub(super) fn goal(&self, skip: Range<u32>) -> Goal<'_> {
+        let SearchOptions { depth, radius, resources, .. } = self.options;
+        Goal {
+            snapshot: self.index.snapshot(),
+            k: self.options.limit().unwrap_or(usize::MAX),
+            radius: radius.unwrap_or(f32::INFINITY),
+            depth: *depth,
+            selection: self.selection.as_deref(),
+            skip,
+            resources,
+        }
+    }
+
+    pub(super) fn answer(&self, query: &[f32], skip: Range<u32>) -> Result<Hits> {
+        let mut searcher = SEARCHER.take().unwrap_or_default();
+        let found = searcher
+            .start(self.index.snapshot(), query)
+            .and_then(|()| self.index.timed(&mut searcher, |searcher| searcher.run(&self.goal(skip))));
+        let stats = searcher.stats;
+        SEARCHER.set(Some(searcher));
+        self.hits(&found?, stats)
+    }
+
+    pub(super) fn hits(&self, found: &[(f32, u32)], stats: SearchStats) -> Result<Hits> {
+        let (snapshot, mut buffer) = (self.index.snapshot(), AlignedBytes::default());
+        let mut ids = Vec::with_capacity(found.len());
+        for (_, row) in found {
+            ids.push(snapshot.table_of(*row).id(*row, &mut buffer)?);
+        }
+        let column = |field: &usize| {
+            found.iter().map(|(_, row)| snapshot.table_of(*row).value(*field, *row, &mut buffer)).collect()
+        };
+        let fields = self.fields.iter().map(column).collect::<Result<_>>()?;
+        Ok(Hits { ids, distances: found.iter().map(|(distance, _)| *distance).collect(), fields, stats })
+    }
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Index")
+            .field("path", &self.path())
+            .field("generation", &self.generation())
+            .field("rows", &self.len())
+            .field("dim", &self.dim())
+            .finish_non_exhaustive()
+    }
+}

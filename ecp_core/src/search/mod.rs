@@ -1,0 +1,25 @@
+//! Answers queries from a snapshot: probe the tree, scan codes, rerank against the stored rows.
+
+mod batch;
+mod condition;
+mod cursor;
+mod exact;
+mod filter;
+mod hits;
+mod index;
+mod info;
+mod options;
+mod plan;
+mod searcher;
+mod selection;
+
+pub use cursor::Cursor;
+pub use filter::Filter;
+pub use hits::{Hits, Row, SearchStats};
+pub use index::{Index, OpenOptions, Warm};
+pub(crate) use info::Fit;
+pub use info::{CalibrationInfo, CalibrationPoint, Health, IndexInfo, LeafSizes, SizeBucket};
+pub(crate) use options::Depth;
+pub use options::SearchOptions;
+pub(crate) use plan::Goal;
+pub(crate) use searcher::Searcher;

@@ -1,0 +1,115 @@
+//! What a caller can ask of a search.
+
+use super::filter::Filter;
+use crate::error::{Result, invalid};
+use crate::progress::Resources;
+
+/// How hard to look.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    Recall(f32),
+    Effort(usize),
+    Exact,
+}
+
+/// The options of a search. The default is the 10 nearest rows at a recall of 0.95.
+///
+/// Of [`recall`](Self::recall), [`effort`](Self::effort) and [`exact`](Self::exact), the last one set applies.
+#[derive(Debug, Clone)]
+pub struct SearchOptions {
+    pub(super) k: Option<usize>,
+    pub(super) depth: Depth,
+    pub(super) radius: Option<f32>,
+    pub(super) filter: Option<Filter>,
+    pub(super) fields: Vec<String>,
+    pub(super) resources: Resources,
+}
+
+impl Default for SearchOptions {
+    fn default() -> Self {
+        let depth = Depth::Recall(0.95);
+        Self { k: None, depth, radius: None, filter: None, fields: Vec::new(), resources: Resources::new() }
+    }
+}
+
+impl SearchOptions {
+    /// The `k` nearest rows. Fewer come back only if fewer are eligible.
+    pub fn top(k: usize) -> Self {
+        Self { k: Some(k), ..Self::default() }
+    }
+
+    /// Looks just hard enough to find this share of the true neighbours, on average over queries. 1 is exact.
+    #[must_use]
+    pub fn recall(mut self, recall: f64) -> Self {
+        self.depth = if recall == 1.0 { Depth::Exact } else { Depth::Recall(recall as f32) };
+        self
+    }
+
+    /// Scans this many leaves, or more if they hold fewer than `k` eligible rows. With every leaf, it is exact.
+    #[must_use]
+    pub fn effort(mut self, leaves: usize) -> Self {
+        self.depth = Depth::Effort(leaves);
+        self
+    }
+
+    /// Compares the query with every eligible row.
+    #[must_use]
+    pub fn exact(mut self) -> Self {
+        self.depth = Depth::Exact;
+        self
+    }
+
+    /// Returns only rows at this distance or nearer: all of them, unless [`top`](Self::top) set a limit.
+    #[must_use]
+    pub fn radius(mut self, distance: f32) -> Self {
+        self.radius = Some(distance);
+        self
+    }
+
+    /// Returns only rows that pass `filter`, and every filter given before.
+    #[must_use]
+    pub fn filter(mut self, filter: Filter) -> Self {
+        self.filter = Some(match self.filter {
+            Some(earlier) => earlier.and(filter),
+            None => filter,
+        });
+        self
+    }
+
+    /// Returns these attributes with each hit.
+    #[must_use]
+    pub fn fields(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.fields = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Uses at most this many threads for a batch of queries. Zero, the default, means one for each core.
+    #[must_use]
+    pub fn threads(mut self, threads: usize) -> Self {
+        self.resources = self.resources.threads(threads);
+        self
+    }
+
+    /// Sets the threads and the callbacks of a batch. The cancel callback also ends a single exact search.
+    #[must_use]
+    pub fn resources(mut self, resources: Resources) -> Self {
+        self.resources = resources;
+        self
+    }
+
+    /// The most hits that a query returns; `None` for a radius with no limit.
+    pub fn limit(&self) -> Option<usize> {
+        self.k.or(self.radius.is_none().then_some(10))
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        match self.depth {
+            Depth::Recall(recall) if !(recall > 0.0 && recall <= 1.0) => {
+                Err(invalid!("a recall of {recall} is out of range; give one above 0 and at most 1, such as 0.95"))
+            }
+            Depth::Effort(0) => Err(invalid!("an effort of 0 scans nothing; give 1 or more")),
+            _ if self.radius.is_some_and(f32::is_nan) => Err(invalid!("the radius is NaN; give a distance")),
+            _ => Ok(()),
+        }
+    }
+}

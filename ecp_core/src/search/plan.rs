@@ -1,0 +1,122 @@
+//! Decides how many leaves a query scans, or that comparing it with every eligible row is cheaper.
+
+use std::ops::Range;
+
+use super::options::Depth;
+use super::selection::Selection;
+use crate::progress::Resources;
+use crate::store::Snapshot;
+
+/// What one query is to find.
+#[derive(Clone)]
+pub(crate) struct Goal<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    /// `usize::MAX` for a radius with no limit.
+    pub(crate) k: usize,
+    pub(crate) radius: f32,
+    pub(crate) depth: Depth,
+    pub(crate) selection: Option<&'a Selection>,
+    /// Rows left out of this query's answer.
+    pub(crate) skip: Range<u32>,
+    pub(crate) resources: &'a Resources,
+}
+
+/// The next thing for a search to do.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(super) enum Step {
+    /// Reach this many leaves in all, with this caution.
+    Scan {
+        effort: usize,
+        caution: f32,
+    },
+    Exact,
+}
+
+/// What a search has learned so far.
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Seen {
+    /// The rank that the answer reaches, among eligible rows.
+    pub(super) rank: usize,
+    /// Leaves whose typical row is nearer than the answer's last. Under a filter, these were passed over.
+    pub(super) nearer_leaves: usize,
+    /// The fewest leaves to reach.
+    pub(super) least_effort: usize,
+}
+
+impl<'a> Goal<'a> {
+    /// The `k` nearest of all live rows.
+    pub(crate) fn top(snapshot: &'a Snapshot, k: usize, depth: Depth, resources: &'a Resources) -> Self {
+        Self { snapshot, k, radius: f32::INFINITY, depth, selection: None, skip: 0..0, resources }
+    }
+
+    fn eligible(&self) -> u64 {
+        self.selection.map_or(self.snapshot.live_rows, |selection| selection.count)
+    }
+
+    /// Whether some rows that have codes cannot be returned.
+    pub(super) fn has_gaps(&self) -> bool {
+        self.selection.is_some() || !self.snapshot.dead.is_empty()
+    }
+
+    /// The rank to plan for before anything is found. With a radius, that is unknown.
+    pub(super) fn first_rank(&self) -> usize {
+        if self.radius.is_finite() { self.k.min(10) } else { self.k }
+    }
+
+    pub(super) fn step(&self, seen: Seen) -> Step {
+        let (calibration, leaves) = (&self.snapshot.manifest.calibration, self.snapshot.leaves());
+        let recall = match self.depth {
+            Depth::Exact => return Step::Exact,
+            Depth::Effort(effort) if effort.max(seen.least_effort) >= leaves => return Step::Exact,
+            Depth::Effort(effort) => {
+                return Step::Scan {
+                    effort: effort.max(seen.least_effort),
+                    caution: calibration.caution_for(seen.rank, effort),
+                };
+            }
+            Depth::Recall(_) if self.eligible() <= Selection::ALWAYS_EXACT => return Step::Exact,
+            Depth::Recall(recall) => recall,
+        };
+        // The k nearest of a random share p of the rows lie as far out as the k/p nearest of all. If the eligible rows
+        // are far away, the leaves passed over show it.
+        let live = self.snapshot.live_rows as f64;
+        let sparsity = live.max(calibration.rows as f64) / self.eligible() as f64;
+        let passed_over = seen.nearer_leaves as f64 * live / leaves as f64;
+        let reach = (seen.rank as f64 * sparsity).max(crate::tune(16, 1.0) as f64 * passed_over).round().max(1.0);
+        let rung = calibration.for_recall(reach as usize, recall);
+        let effort = rung.leaves().max(seen.least_effort).max(4 * seen.nearer_leaves).clamp(1, leaves);
+        let caution = if reach > seen.rank as f64 {
+            rung.caution.max(calibration.for_recall(seen.rank, recall).caution) + 0.3
+        } else {
+            rung.caution
+        };
+        // A scan may still have to give way to an exact pass, so it must promise to cost under half of one.
+        if self.scan_cost(effort, seen.rank) < 0.45 * self.exact_cost() {
+            Step::Scan { effort, caution }
+        } else {
+            Step::Exact
+        }
+    }
+
+    /// Costs are in bytes of memory traffic, with allowances for the work that is not.
+    fn row_cost(&self) -> f64 {
+        (self.snapshot.manifest.row_bytes().max(self.snapshot.manifest.dim * 2) + 128) as f64
+    }
+
+    fn exact_cost(&self) -> f64 {
+        self.eligible() as f64 * self.row_cost()
+    }
+
+    fn scan_cost(&self, effort: usize, rank: usize) -> f64 {
+        let (snapshot, share) = (self.snapshot, effort as f64 / self.snapshot.leaves() as f64);
+        let all_codes = snapshot.segments.iter().map(|codes| codes.len()).sum::<u64>() as f64;
+        let codes = match self.selection.map(|selection| &selection.masks) {
+            None => share * all_codes,
+            Some(Some(masks)) => (share * all_codes).min((masks.blocks * snapshot.layout.bytes()) as f64),
+            // Each code that looks near is checked against the filter.
+            Some(None) => 2.0 * share * all_codes,
+        };
+        let probe = (effort + 40).min(snapshot.leaves()) as f64 * (2 * snapshot.manifest.dim + 1024) as f64;
+        codes + probe + (4.0 * rank as f64 + 20.0) * self.row_cost()
+    }
+}

@@ -1,0 +1,102 @@
+//! Recall as measured against effort, and the effort that a target needs.
+
+use serde::{Deserialize, Serialize};
+
+use super::unit::Unit;
+
+/// One measured setting of a search.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Rung {
+    /// Leaves scanned.
+    pub(crate) effort: f32,
+    /// How many standard errors below its estimate a row's distance is allowed to be. It sets the rerank depth.
+    pub(crate) caution: f32,
+    pub(crate) recall: f32,
+}
+
+/// The rungs for one `k`, in order of effort. Recall does not fall along them.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Curve {
+    pub(crate) k: usize,
+    pub(crate) rungs: Vec<Rung>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Calibration {
+    /// Live rows when it was measured.
+    pub(crate) rows: u64,
+    /// The caller's queries, if they were used in place of stored rows.
+    pub(crate) queries: Option<Unit>,
+    /// In order of `k`.
+    pub(crate) curves: Vec<Curve>,
+}
+
+impl Rung {
+    /// The setting of an index that has no calibration.
+    const CAREFUL: Self = Self { effort: f32::MAX, caution: 4.0, recall: 1.0 };
+
+    /// The effort as a whole number. It rounds up from a small fraction, as the first few leaves each add much.
+    pub(crate) fn leaves(self) -> usize {
+        ((self.effort - 0.2).ceil() as usize).max(1)
+    }
+
+    /// Minus the logarithm of the share missed, which grows about linearly with the logarithm of effort.
+    fn nines(recall: f32) -> f32 {
+        -(1.0 - recall).max(1e-6).ln()
+    }
+
+    /// The rung a fraction `share` of the way to `next`, or beyond it.
+    fn towards(self, next: Self, share: f32) -> Self {
+        let blend = |from: f32, to: f32| from + (to - from) * share;
+        Self {
+            effort: blend(self.effort.ln(), next.effort.ln()).exp(),
+            caution: blend(self.caution, next.caution).clamp(self.caution.min(next.caution), Self::CAREFUL.caution),
+            recall: 1.0 - (-blend(Self::nines(self.recall), Self::nines(next.recall))).exp(),
+        }
+    }
+}
+
+impl Curve {
+    /// The rung at which `measure` reaches `target`.
+    fn find(&self, target: f32, measure: impl Fn(Rung) -> f32) -> Rung {
+        let Some(&last) = self.rungs.last() else { return Rung::CAREFUL };
+        // Past what could be measured, take each doubling of effort to halve what is missed. Real curves do better.
+        let beyond = Rung { effort: 2.0 * last.effort, caution: last.caution + 0.4, recall: 0.5 + 0.5 * last.recall };
+        let (below, above) = match self.rungs.iter().position(|rung| measure(*rung) >= target) {
+            Some(0) => return self.rungs[0],
+            Some(place) => (self.rungs[place - 1], self.rungs[place]),
+            None => (last, beyond),
+        };
+        below.towards(above, (target - measure(below)) / (measure(above) - measure(below)).max(1e-6))
+    }
+}
+
+impl Calibration {
+    /// Interpolates between the curves on either side of `k`, or carries on from the last two.
+    fn at(&self, k: usize, on_curve: impl Fn(&Curve) -> Rung) -> Rung {
+        let above = self.curves.iter().position(|curve| curve.k >= k).unwrap_or(self.curves.len().saturating_sub(1));
+        let Some(high) = self.curves.get(above) else { return Rung::CAREFUL };
+        if above == 0 || high.k == k {
+            return on_curve(high);
+        }
+        let low = &self.curves[above - 1];
+        let share = (k as f32 / low.k as f32).ln() / (high.k as f32 / low.k as f32).ln();
+        let (from, to) = (on_curve(low), on_curve(high));
+        if share <= 1.0 {
+            return from.towards(to, share);
+        }
+        // Effort grows faster with k as k outgrows a leaf, but never faster than k itself.
+        let power = ((to.effort / from.effort).ln() / (high.k as f32 / low.k as f32).ln() + 0.15).clamp(0.3, 1.0);
+        Rung { effort: to.effort * (k as f32 / high.k as f32).powf(power), ..to }
+    }
+
+    /// The setting that reaches `recall` among the `k` nearest.
+    pub(crate) fn for_recall(&self, k: usize, recall: f32) -> Rung {
+        self.at(k, |curve| curve.find(Rung::nines(recall), |rung| Rung::nines(rung.recall)))
+    }
+
+    /// The caution that suits scanning `effort` leaves for the `k` nearest.
+    pub(crate) fn caution_for(&self, k: usize, effort: usize) -> f32 {
+        self.at(k, |curve| curve.find((effort as f32).ln(), |rung| rung.effort.ln())).caution
+    }
+}

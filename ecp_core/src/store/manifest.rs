@@ -1,0 +1,242 @@
+//! The root `zarr.json`: everything that one commit consists of.
+
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::array::METADATA;
+use super::curve::Calibration;
+use super::folder::LOCK_FILE;
+use super::unit::Unit;
+use crate::cluster::Leaders;
+use crate::dtype::{EmbeddingDtype, MAX_DIM};
+use crate::error::{EcpError, Result, invalid};
+use crate::id::IdKind;
+use crate::metric::Metric;
+use crate::value::ValueKind;
+
+/// The version of the on-disk format that this library writes. It reads this and every earlier one.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The most rows that an index can store, counting deleted ones that no compaction has yet dropped.
+pub const MAX_ROWS: u64 = u32::MAX as u64;
+
+/// The options that shape the tree, kept so that retraining uses them again.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct IndexOptions {
+    pub(crate) leaf_size: Option<usize>,
+    pub(crate) levels: Option<usize>,
+    pub(crate) leaders: Leaders,
+    pub(crate) seed: u64,
+}
+
+/// A column stored beside the rows.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Attribute {
+    /// The name that filters and fields use.
+    pub name: String,
+    /// `None` while every value has been null.
+    #[serde(rename = "type")]
+    pub kind: Option<ValueKind>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ModelEntry {
+    pub(crate) unit: Unit,
+    /// The rows that a leaf was meant to get.
+    pub(crate) leaf_size: usize,
+    /// Live rows when it was trained.
+    pub(crate) trained_rows: u64,
+    /// The manifest's `rows_read` then.
+    pub(crate) rows_read: u64,
+    /// The skew of the leaves' sizes then.
+    pub(crate) skew: f64,
+}
+
+/// A unit that covers a run of rows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Span {
+    pub(crate) rows: Range<u64>,
+    pub(crate) unit: Unit,
+}
+
+/// The ids, attributes and origins of a run of rows.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct TableEntry {
+    pub(crate) rows: Range<u64>,
+    /// If the ids count up from this one, they are not stored.
+    pub(crate) first_id: Option<u64>,
+    pub(crate) unit: Option<Unit>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Manifest {
+    pub(crate) format_version: u32,
+    pub(crate) generation: u64,
+    pub(crate) tag: Option<String>,
+    pub(crate) metric: Metric,
+    pub(crate) dim: usize,
+    pub(crate) dtype: EmbeddingDtype,
+    pub(crate) options: IndexOptions,
+    /// `None` until the first rows arrive.
+    pub(crate) id_kind: Option<IdKind>,
+    /// The highest numeric id ever used.
+    pub(crate) highest_id: Option<u64>,
+    /// Input rows ever read, which is where the next file's rows are numbered from.
+    pub(crate) rows_read: u64,
+    pub(crate) attributes: Vec<Attribute>,
+    pub(crate) model: Option<ModelEntry>,
+    pub(crate) parts: Vec<Span>,
+    pub(crate) tables: Vec<TableEntry>,
+    /// Segments that cover the same rows hold different leaves.
+    pub(crate) segments: Vec<Span>,
+    /// Disjoint sets of dead rows.
+    pub(crate) deleted: Vec<Unit>,
+    pub(crate) calibration: Calibration,
+}
+
+impl Manifest {
+    /// An index with no rows.
+    pub(crate) fn empty(metric: Metric, dim: usize, dtype: EmbeddingDtype, options: IndexOptions) -> Self {
+        Self {
+            format_version: FORMAT_VERSION,
+            generation: 0,
+            tag: None,
+            metric,
+            dim,
+            dtype,
+            options,
+            id_kind: None,
+            highest_id: None,
+            rows_read: 0,
+            attributes: Vec::new(),
+            model: None,
+            parts: Vec::new(),
+            tables: Vec::new(),
+            segments: Vec::new(),
+            deleted: Vec::new(),
+            calibration: Calibration::default(),
+        }
+    }
+
+    pub(crate) fn row_bytes(&self) -> usize {
+        self.dim * self.dtype.size()
+    }
+
+    /// Rows stored, dead or alive. They are numbered from 0 in the order of insertion.
+    pub(crate) fn stored_rows(&self) -> u64 {
+        self.parts.last().map_or(0, |part| part.rows.end)
+    }
+
+    pub(crate) fn dead_rows(&self) -> u64 {
+        self.deleted.iter().map(|unit| unit.rows(super::arrays::ROWS)).sum()
+    }
+
+    pub(crate) fn live_rows(&self) -> u64 {
+        self.stored_rows().saturating_sub(self.dead_rows())
+    }
+
+    pub(crate) fn units(&self) -> impl Iterator<Item = &Unit> {
+        let spans = self.parts.iter().chain(&self.segments).map(|span| &span.unit);
+        let tables = self.tables.iter().filter_map(|table| table.unit.as_ref());
+        self.model
+            .iter()
+            .map(|model| &model.unit)
+            .chain(spans)
+            .chain(tables)
+            .chain(&self.deleted)
+            .chain(&self.calibration.queries)
+    }
+
+    /// The position of the attribute called `name`.
+    pub(crate) fn attribute(&self, name: &str) -> Result<usize> {
+        let unknown = || invalid!("the index has no attribute {name:?}; {}", self.list_attributes());
+        self.attributes.iter().position(|attribute| attribute.name == name).ok_or_else(unknown)
+    }
+
+    pub(crate) fn list_attributes(&self) -> String {
+        if self.attributes.is_empty() {
+            return "it has no attributes (build it with --attrs)".to_owned();
+        }
+        let describe = |attribute: &Attribute| {
+            format!("{:?} ({})", attribute.name, attribute.kind.map_or("null", ValueKind::name))
+        };
+        format!("its attributes are {}", self.attributes.iter().map(describe).collect::<Vec<_>>().join(", "))
+    }
+
+    pub(super) fn to_json(&self) -> String {
+        let body = json!(self);
+        let attributes = json!({"ecp_crc32": crc32fast::hash(body.to_string().as_bytes()), "ecp": body});
+        json!({"zarr_format": 3, "node_type": "group", "attributes": attributes}).to_string()
+    }
+
+    /// The text of the newest manifest of the index at `root`.
+    pub(crate) fn read_text(root: &Path) -> Result<Vec<u8>> {
+        let (path, shown) = (root.join(METADATA), root.display());
+        std::fs::read(&path).map_err(|error| match error.kind() {
+            ErrorKind::NotFound if root.join(LOCK_FILE).exists() => EcpError::NotFound(format!(
+                "{shown}: the build of this index has not finished; run the same build again"
+            )),
+            ErrorKind::NotFound if !root.exists() => {
+                EcpError::NotFound(format!("{shown}: no such index; make one with `ecp build`"))
+            }
+            ErrorKind::NotFound | ErrorKind::NotADirectory => not_an_index(root),
+            _ => EcpError::io("read", &path, error),
+        })
+    }
+
+    pub(crate) fn parse(root: &Path, text: &[u8]) -> Result<Self> {
+        let path = root.join(METADATA);
+        let mut group = serde_json::from_slice::<Value>(text).unwrap_or_default();
+        let Some(body) = group.pointer_mut("/attributes/ecp").map(Value::take) else {
+            return Err(match root.join(LOCK_FILE).exists() {
+                true => EcpError::corrupt(&path, "the manifest is damaged"),
+                false => not_an_index(root),
+            });
+        };
+        if let Some(version) = body["format_version"].as_u64().filter(|version| *version > u64::from(FORMAT_VERSION)) {
+            return Err(EcpError::Unsupported(format!(
+                "{}: the index has format version {version}, newer than the {FORMAT_VERSION} that this ecp reads; upgrade ecp",
+                root.display()
+            )));
+        }
+        let checksum = u64::from(crc32fast::hash(body.to_string().as_bytes()));
+        if group["attributes"]["ecp_crc32"].as_u64() != Some(checksum)
+            || group["zarr_format"] != 3
+            || group["node_type"] != "group"
+        {
+            return Err(EcpError::corrupt(&path, "the checksum of the manifest does not match"));
+        }
+        let manifest: Self = serde_json::from_value(body).map_err(|cause| EcpError::corrupt(&path, cause))?;
+        manifest
+            .is_consistent()
+            .then_some(manifest)
+            .ok_or_else(|| EcpError::corrupt(&path, "the manifest contradicts itself"))
+    }
+
+    pub(crate) fn read(root: &Path) -> Result<Self> {
+        Self::parse(root, &Self::read_text(root)?)
+    }
+
+    fn is_consistent(&self) -> bool {
+        fn tiled<'a>(mut spans: impl Iterator<Item = &'a Range<u64>>) -> Option<u64> {
+            spans.try_fold(0, |end, rows| (rows.start == end && rows.end > end).then_some(rows.end))
+        }
+        let stored = Some(self.stored_rows()).filter(|rows| *rows <= MAX_ROWS);
+        let plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        (1..=MAX_DIM).contains(&self.dim)
+            && stored.is_some()
+            && tiled(self.parts.iter().map(|part| &part.rows)) == stored
+            && tiled(self.tables.iter().map(|table| &table.rows)) == stored
+            && (self.model.is_some() || self.parts.is_empty())
+            && self.units().all(|unit| plain(&unit.name) && unit.arrays.keys().all(|name| plain(name)))
+    }
+}
+
+pub(super) fn not_an_index(root: &Path) -> EcpError {
+    invalid!("{}: this is not an ecp index; make one with `ecp build`", root.display())
+}

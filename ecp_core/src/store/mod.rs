@@ -1,0 +1,38 @@
+//! The index on disk: a zarr v3 group of immutable units, and the manifest that names those in use.
+//!
+//! Only this module publishes. `docs/format.md` describes the bytes.
+
+mod array;
+mod array_writer;
+mod curve;
+mod folder;
+mod manifest;
+mod model;
+mod segment;
+mod snapshot;
+mod table;
+mod unit;
+
+pub(crate) use array::{CHECKSUM_BLOCK, Scalar};
+pub(crate) use array_writer::ArrayWriter;
+pub(crate) use curve::{Curve, Rung};
+pub(crate) use folder::{Folder, PLAN_FILE};
+pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};
+pub(crate) use manifest::{IndexOptions, Manifest, ModelEntry, Span, TableEntry};
+pub(crate) use model::{read_forest, read_model, read_space, write_forest, write_model, write_space};
+pub(crate) use segment::List;
+pub(crate) use snapshot::{Accesses, Snapshot, read_dead};
+pub(crate) use table::{ColumnNames, StoredColumn, Table, id_key, text_hash};
+pub(crate) use unit::{Unit, UnitWriter};
+
+/// The names of arrays within units.
+pub(crate) mod arrays {
+    pub(crate) const VECTORS: &str = "vectors";
+    pub(crate) const CODES: &str = "codes";
+    pub(crate) const LISTS: &str = "lists";
+    pub(crate) const ROWS: &str = "rows";
+    pub(crate) const LOOKUP: &str = "lookup";
+    pub(crate) const FILES: &str = "files";
+    pub(crate) const LABELS: &str = "labels";
+    pub(crate) const GIVEN: &str = "given";
+}

@@ -1,0 +1,62 @@
+//! A segment holds blocks of codes sorted by leaf, and a table of its lists. Only leaves with codes appear in it.
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::kernel::BLOCK_ROWS;
+
+/// A run of blocks under one leaf. A leaf with more codes than a list may hold has several in a row.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct List {
+    pub(crate) leaf: u32,
+    pub(crate) first_block: u32,
+    pub(crate) codes: u32,
+    /// How many of the codes are their row's first.
+    pub(crate) rows: u32,
+}
+
+impl List {
+    /// The most codes in a list.
+    pub(crate) fn capacity(leaf_size: usize) -> u32 {
+        let most = leaf_size.saturating_mul(4).min(1 << 14);
+        (if most < BLOCK_ROWS { most } else { most - most % BLOCK_ROWS }) as u32
+    }
+
+    #[inline]
+    pub(crate) fn blocks(&self) -> usize {
+        (self.codes as usize).div_ceil(BLOCK_ROWS)
+    }
+}
+
+/// A list, and the segment that holds it.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct ListRef {
+    pub(crate) list: List,
+    pub(crate) segment: u32,
+}
+
+/// The lists of every segment, by leaf, so that a search need not know how many segments there are.
+#[derive(Default)]
+pub(super) struct Directory {
+    starts: Vec<u32>,
+    pub(super) lists: Vec<ListRef>,
+}
+
+impl Directory {
+    /// Every list's leaf must be below `leaves`.
+    pub(super) fn new(leaves: usize, mut lists: Vec<ListRef>) -> Self {
+        lists.sort_by_key(|entry| entry.list.leaf);
+        let mut starts = vec![0; leaves + 1];
+        lists.iter().for_each(|entry| starts[entry.list.leaf as usize + 1] += 1);
+        for leaf in 0..leaves {
+            starts[leaf + 1] += starts[leaf];
+        }
+        Self { starts, lists }
+    }
+
+    /// Where a leaf's lists are in `lists`.
+    #[inline]
+    pub(super) fn places(&self, leaf: u32) -> std::ops::Range<usize> {
+        self.starts[leaf as usize] as usize..self.starts[leaf as usize + 1] as usize
+    }
+}

@@ -1,0 +1,395 @@
+//! One commit, with its files open. It stays whole whatever later writers do.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use roaring::RoaringBitmap;
+
+use super::array::{ArrayMeta, CHECKSUM_BLOCK};
+use super::arrays;
+use super::manifest::Manifest;
+use super::model::read_model;
+use super::segment::{Directory, List, ListRef};
+use super::table::{LookupWindow, Table, number_of_key};
+use super::unit::Unit;
+use crate::error::{EcpError, Result, invalid};
+use crate::fs::{Access, ReadFile};
+use crate::id::{Id, IdKind, plain_u64};
+use crate::kernel::{AlignedBytes, BlockLayout};
+use crate::model::Model;
+use crate::quant::{LARGEST_SQUARE, width_of};
+use crate::source::{EmbeddingsSource, SourceFile};
+use crate::value::Cell;
+
+/// How the files of a snapshot are read. The model is always mapped.
+#[derive(Clone)]
+pub(crate) struct Accesses {
+    pub(crate) codes: Access,
+    /// Vectors, ids and attributes.
+    pub(crate) rows: Access,
+}
+
+impl Accesses {
+    pub(crate) fn all(access: Access) -> Self {
+        Self { codes: access.clone(), rows: access }
+    }
+
+    /// For a job under a memory cap. It keeps few files open, however many the index has.
+    pub(crate) fn unmapped(manifest: &Manifest) -> Self {
+        let few = manifest.units().map(|unit| unit.arrays.len()).sum::<usize>() <= 32;
+        Self { codes: Access::Reopened, rows: if few { Access::Direct } else { Access::Reopened } }
+    }
+}
+
+type OpenFiles = HashMap<(String, String, ArrayMeta), Arc<ReadFile>>;
+
+pub(crate) struct Snapshot {
+    /// Differs from that of every other snapshot in this process.
+    pub(crate) serial: u64,
+    pub(crate) live_rows: u64,
+    pub(crate) root: PathBuf,
+    pub(crate) manifest: Manifest,
+    pub(crate) accesses: Accesses,
+    pub(crate) model: Option<Arc<Model>>,
+    pub(crate) layout: BlockLayout,
+    pub(crate) dead: RoaringBitmap,
+    pub(crate) tables: Vec<Table>,
+    /// Each part's rows and vectors.
+    pub(crate) parts: Vec<(Range<u64>, Arc<ReadFile>)>,
+    /// Each segment's codes.
+    pub(crate) segments: Vec<Arc<ReadFile>>,
+    directory: Directory,
+    files: OpenFiles,
+}
+
+/// The union of the rows that `units` list.
+pub(crate) fn read_dead<'a>(root: &Path, units: impl IntoIterator<Item = &'a Unit>) -> Result<RoaringBitmap> {
+    let (mut dead, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
+    for unit in units.into_iter().filter(|unit| unit.has(arrays::ROWS)) {
+        let file = unit.open(root, arrays::ROWS, &Access::Direct)?;
+        for start in (0..file.len()).step_by(1 << 18) {
+            let bytes = file.read(start, (file.len() - start).min(1 << 18) as usize, &mut buffer)?;
+            dead.extend(bytes.as_chunks().0.iter().map(|row| u32::from_le_bytes(*row)));
+        }
+    }
+    Ok(dead)
+}
+
+impl Snapshot {
+    /// Opens the newest commit, sharing what is unchanged with `previous`. Returns the manifest's text too.
+    pub(crate) fn open_newest(root: &Path, accesses: &Accesses, previous: Option<&Self>) -> Result<(Self, Vec<u8>)> {
+        let mut text = Manifest::read_text(root)?;
+        loop {
+            let opened = Self::open(root, Manifest::parse(root, &text)?, accesses, previous);
+            let Err(error) = opened else { return Ok((opened?, text)) };
+            // A writer may have committed, and swept the files, since the manifest was read.
+            let newer = Manifest::read_text(root)?;
+            if newer == text {
+                return Err(error);
+            }
+            text = newer;
+        }
+    }
+
+    /// Opens what `manifest` names, whether or not it is published. `previous` must use the same `accesses`.
+    pub(crate) fn open(root: &Path, manifest: Manifest, accesses: &Accesses, previous: Option<&Self>) -> Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let mut files = OpenFiles::new();
+        let mut open = |unit: &Unit, array: &str, access: &Access| -> Result<Arc<ReadFile>> {
+            let key = unit.arrays.get(array).map(|meta| (unit.name.clone(), array.to_owned(), *meta));
+            let known = key.as_ref().zip(previous).and_then(|(key, previous)| previous.files.get(key).cloned());
+            let file = known.map_or_else(|| unit.open(root, array, access).map(Arc::new), Ok)?;
+            files.extend(key.map(|key| (key, file.clone())));
+            Ok(file)
+        };
+        let model = match (&manifest.model, previous) {
+            (None, _) => None,
+            (entry, Some(previous)) if previous.manifest.model == *entry => previous.model.clone(),
+            (Some(entry), _) => Some(Arc::new(read_model(root, &entry.unit, &manifest)?)),
+        };
+        let (leaves, layout) =
+            (model.as_ref().map_or(0, |model| model.leaves()), BlockLayout::new(width_of(manifest.dim)));
+
+        let mut parts = Vec::new();
+        for part in &manifest.parts {
+            let file = open(&part.unit, arrays::VECTORS, &accesses.rows)?;
+            if file.len() != (part.rows.end - part.rows.start) * manifest.row_bytes() as u64 {
+                return Err(EcpError::corrupt(
+                    file.path(),
+                    "the array does not hold the rows that the manifest gives it",
+                ));
+            }
+            parts.push((part.rows.clone(), file));
+        }
+        let (mut segments, mut lists) = (Vec::new(), Vec::new());
+        for (segment, span) in (0..).zip(&manifest.segments) {
+            let (codes, own) =
+                (open(&span.unit, arrays::CODES, &accesses.codes)?, span.unit.read::<List>(root, arrays::LISTS)?);
+            let follows = |next: u64, list: &List| {
+                let sound = (list.leaf as usize) < leaves && u64::from(list.first_block) == next;
+                sound.then_some(next + list.blocks() as u64)
+            };
+            if own.iter().try_fold(0, follows).and_then(|blocks| blocks.checked_mul(layout.bytes() as u64))
+                != Some(codes.len())
+            {
+                return Err(EcpError::corrupt(
+                    &root.join(&span.unit.name).join(arrays::LISTS),
+                    "the lists are damaged",
+                ));
+            }
+            lists.extend(own.into_iter().map(|list| ListRef { list, segment }));
+            segments.push(codes);
+        }
+        let mut tables = Vec::new();
+        for entry in &manifest.tables {
+            let mut open_array = |array: &str| {
+                entry
+                    .unit
+                    .as_ref()
+                    .filter(|unit| unit.has(array))
+                    .map(|unit| open(unit, array, &accesses.rows))
+                    .transpose()
+            };
+            let table = Table::open(entry, &manifest, &mut open_array)?;
+            tables.push(table.ok_or_else(|| EcpError::corrupt(root, "the manifest names a table with no ids"))?);
+        }
+        let dead = match previous {
+            Some(previous) if manifest.deleted.starts_with(&previous.manifest.deleted) => {
+                read_dead(root, &manifest.deleted[previous.manifest.deleted.len()..])? | &previous.dead
+            }
+            _ => read_dead(root, &manifest.deleted)?,
+        };
+        let (root, accesses, directory) = (root.to_owned(), accesses.clone(), Directory::new(leaves, lists));
+        let (serial, live_rows) = (SERIAL.fetch_add(1, Ordering::Relaxed), manifest.live_rows());
+        Ok(Self {
+            serial,
+            live_rows,
+            root,
+            manifest,
+            accesses,
+            model,
+            layout,
+            dead,
+            tables,
+            parts,
+            segments,
+            directory,
+            files,
+        })
+    }
+
+    /// The memory that the snapshot holds, or will once its model is resident.
+    pub(crate) fn resident_bytes(&self) -> usize {
+        let model = self.model.as_ref().map_or(0, |model| model.bytes());
+        model + 2 * size_of_val(self.lists()) + 2 * self.dead.serialized_size()
+    }
+
+    pub(crate) fn leaves(&self) -> usize {
+        self.model.as_ref().map_or(0, |model| model.leaves())
+    }
+
+    /// Every list, in order of leaf.
+    #[inline]
+    pub(crate) fn lists(&self) -> &[ListRef] {
+        &self.directory.lists
+    }
+
+    /// Where a leaf's lists are in [`Self::lists`].
+    #[inline]
+    pub(crate) fn places_of(&self, leaf: u32) -> Range<usize> {
+        self.directory.places(leaf)
+    }
+
+    /// The file, offset and length of a list's blocks.
+    #[inline]
+    pub(crate) fn locate_list(&self, entry: &ListRef) -> (&ReadFile, u64, usize) {
+        let bytes = self.layout.bytes();
+        (
+            &self.segments[entry.segment as usize],
+            u64::from(entry.list.first_block) * bytes as u64,
+            entry.list.blocks() * bytes,
+        )
+    }
+
+    pub(crate) fn read_list<'a>(&'a self, entry: &ListRef, buffer: &'a mut AlignedBytes) -> Result<&'a [u8]> {
+        let (file, offset, len) = self.locate_list(entry);
+        file.read(offset, len, buffer)
+    }
+
+    /// The file, offset and length of a row. For a row that is not stored, the offset is past the file's end.
+    /// There must be at least one part.
+    #[inline]
+    pub(crate) fn locate_row(&self, row: u32) -> (&ReadFile, u64, usize) {
+        let (row, bytes) = (u64::from(row), self.manifest.row_bytes());
+        let (rows, file) = &self.parts[self.parts[..self.parts.len() - 1].partition_point(|(rows, _)| rows.end <= row)];
+        (file, (row - rows.start) * bytes as u64, bytes)
+    }
+
+    /// Copies the stored rows from `first`, dead ones too.
+    pub(crate) fn read_rows(&self, first: u64, mut out: &mut [u8]) -> Result<()> {
+        let mut row = first;
+        while !out.is_empty() {
+            let (file, offset, bytes) = self.locate_row(row as u32);
+            let len = (file.len().saturating_sub(offset) as usize).clamp(bytes, out.len());
+            let (now, later) = out.split_at_mut(len);
+            file.read_into(offset, now)?;
+            (row, out) = (row + (len / bytes) as u64, later);
+        }
+        Ok(())
+    }
+
+    /// A stored row, as floats.
+    pub(crate) fn vector(&self, row: u32) -> Result<Vec<f32>> {
+        let (mut bytes, mut values) = (vec![0; self.manifest.row_bytes()], vec![0.0; self.manifest.dim]);
+        self.read_rows(u64::from(row), &mut bytes)?;
+        self.manifest.dtype.widen(&bytes, &mut values);
+        Ok(values)
+    }
+
+    /// The table of a stored row.
+    #[inline]
+    pub(crate) fn table_of(&self, row: u32) -> &Table {
+        &self.tables[self.tables.partition_point(|table| table.rows.end <= u64::from(row))]
+    }
+
+    /// Streams an attribute, or else the ids, of the live rows.
+    pub(crate) fn for_each_live(
+        &self,
+        attribute: Option<usize>,
+        visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut rows = 0..;
+        let mut unless_dead = |cell: Cell<'_>| {
+            if rows.next().is_some_and(|row: u64| self.dead.contains(row as u32)) { Ok(()) } else { visit(cell) }
+        };
+        self.tables.iter().try_for_each(|table| table.for_each(attribute, &mut unless_dead))
+    }
+
+    pub(crate) fn live(&self) -> RoaringBitmap {
+        let mut rows = RoaringBitmap::new();
+        rows.insert_range(0..self.manifest.stored_rows() as u32);
+        rows - &self.dead
+    }
+
+    /// The live rows that have these ids.
+    pub(crate) fn rows_of(&self, ids: &[Id]) -> Result<RoaringBitmap> {
+        let mut finder = self.finder();
+        let mut rows = ids.iter().filter_map(|id| finder.row_of(id).transpose()).collect::<Result<Vec<_>>>()?;
+        rows.sort_unstable();
+        Ok(rows.into_iter().collect())
+    }
+
+    /// Refuses a source whose rows are not as long as the index's.
+    pub(crate) fn require_dim(&self, name: &str, found: usize) -> Result<()> {
+        let (root, dim) = (self.root.display(), self.manifest.dim);
+        if found == dim {
+            return Ok(());
+        }
+        Err(invalid!(
+            "{name}: the vectors have {found} dimensions but {root} has {dim}; embed them with the index's model"
+        ))
+    }
+
+    /// At most `most` rows of a source, from all over it, as queries end to end.
+    pub(crate) fn read_queries(&self, source: &EmbeddingsSource<'_>, most: usize) -> Result<Vec<f32>> {
+        let ((rows, dim), name) = (source.shape()?, source.name());
+        self.require_dim(name, dim)?;
+        let (mut queries, mut start, count) = (Vec::new(), 0, rows.min(most));
+        let mut picks = (0..count).map(|pick| pick * rows / count).peekable();
+        while start < rows {
+            let end = source.batch_end(start, (1 << 20) / dim + 1);
+            let batch = source.read_vecs(start, end)?;
+            while let Some(row) = picks.next_if(|row| *row < end) {
+                let query = batch.row(row - start);
+                if !(0.0..=LARGEST_SQUARE).contains(&query.dot(&query)) {
+                    return Err(invalid!(
+                        "{name}: query row {row} holds NaN, an infinity or a value too large to square"
+                    ));
+                }
+                queries.extend(query);
+            }
+            start = end;
+        }
+        if rows == 0 { Err(invalid!("{name}: it is empty, with 0 rows; give at least one query")) } else { Ok(queries) }
+    }
+
+    /// Reads the model and the codes, or every array, so that the operating system caches them.
+    pub(crate) fn warm(&self, all: bool) -> Result<()> {
+        let mut buffer = vec![0; CHECKSUM_BLOCK];
+        let wanted = |unit: &&Unit| all || unit.has(arrays::CODES);
+        for (unit, array) in
+            self.manifest.units().filter(wanted).flat_map(|unit| unit.arrays.keys().map(move |array| (unit, array)))
+        {
+            // A file that a later commit has swept can no longer be opened, and is left to load on demand.
+            let Ok(file) = unit.open(&self.root, array, &Access::Direct) else { continue };
+            for start in (0..file.len()).step_by(buffer.len()) {
+                let len = (file.len() - start).min(buffer.len() as u64) as usize;
+                file.read_into(start, &mut buffer[..len])?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finder(&self) -> Finder<'_> {
+        Finder { snapshot: self, windows: self.tables.iter().map(|_| LookupWindow::default()).collect() }
+    }
+
+    /// The files that the rows of `tables` were read from.
+    pub(crate) fn source_files(&self, tables: Range<usize>) -> Result<Vec<SourceFile>> {
+        let (mut files, mut buffer) = (Vec::new(), AlignedBytes::default());
+        for file in self.tables[tables].iter().filter_map(|table| table.files.as_ref()) {
+            let listed = serde_json::from_slice::<Vec<SourceFile>>(file.read(0, file.len() as usize, &mut buffer)?);
+            files.extend(listed.map_err(|cause| EcpError::corrupt(file.path(), cause))?);
+        }
+        Ok(files)
+    }
+}
+
+/// Finds live rows by id.
+pub(crate) struct Finder<'a> {
+    snapshot: &'a Snapshot,
+    windows: Vec<LookupWindow>,
+}
+
+impl Finder<'_> {
+    /// A number and the text that spells it name the same row, since a file or a shell cannot tell them apart.
+    pub(crate) fn row_of(&mut self, id: &Id) -> Result<Option<u32>> {
+        match (id, self.snapshot.manifest.id_kind == Some(IdKind::Text)) {
+            (Id::U64(number), true) => self.row_of_cell(Cell::Text(&number.to_string())),
+            (Id::U64(number), false) => self.row_of_cell(Cell::Int(i128::from(*number))),
+            (Id::Text(text), true) => self.row_of_cell(Cell::Text(text)),
+            (Id::Text(text), false) => plain_u64(text).map_or(Ok(None), |number| self.row_of(&Id::U64(number))),
+        }
+    }
+
+    /// Passes each row of `table` whose id a live row has to `visit`, with that row.
+    ///
+    /// It goes in the order of the keys, so that each lookup file is read once from start to end at most.
+    pub(crate) fn each_shared(&mut self, table: &Table, mut visit: impl FnMut(u32, u32) -> Result<()>) -> Result<()> {
+        let (snapshot, mut buffer) = (self.snapshot, AlignedBytes::default());
+        table.each_key(|key, row| {
+            let old = if snapshot.manifest.id_kind == Some(IdKind::Text) {
+                let mut tables = snapshot.tables.iter().zip(&mut self.windows);
+                let known = tables.try_fold(false, |known, (table, window)| {
+                    Ok::<_, EcpError>(known || table.has_key(key, window)?)
+                })?;
+                if known { self.row_of(&table.id(row, &mut buffer)?)? } else { None }
+            } else {
+                self.row_of_cell(Cell::Int(i128::from(number_of_key(key))))?
+            };
+            old.map_or(Ok(()), |old| visit(row, old))
+        })
+    }
+
+    fn row_of_cell(&mut self, id: Cell<'_>) -> Result<Option<u32>> {
+        for (table, window) in self.snapshot.tables.iter().zip(&mut self.windows).rev() {
+            if let Some(row) = table.find(id, window, |row| !self.snapshot.dead.contains(row))? {
+                return Ok(Some(row));
+            }
+        }
+        Ok(None)
+    }
+}

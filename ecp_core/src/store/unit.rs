@@ -1,0 +1,172 @@
+//! A unit: a folder of arrays that is written once, and appears under its name whole or not at all.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use bytemuck::Pod;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::array::{ArrayMeta, METADATA, Scalar};
+use super::array_writer::{Appender, ArrayWriter};
+use crate::error::{EcpError, Result};
+use crate::fs::{self, Access, ReadFile};
+
+/// Begins the name of a unit, or of a manifest, that is still being written.
+pub(super) const UNFINISHED: &str = "tmp-";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Unit {
+    pub(crate) name: String,
+    /// The fingerprint of the plan that it was made for, or 0.
+    pub(crate) plan: u64,
+    pub(crate) arrays: BTreeMap<String, ArrayMeta>,
+}
+
+impl Unit {
+    /// The finished unit called `name`, as its own metadata describes it. That makes the metadata a receipt.
+    pub(crate) fn find(root: &Path, name: &str) -> Option<Self> {
+        let mut group: Value = serde_json::from_slice(&std::fs::read(root.join(name).join(METADATA)).ok()?).ok()?;
+        serde_json::from_value(group.get_mut("attributes")?.take()).ok()
+    }
+
+    /// The bytes of the unit's own metadata file.
+    pub(crate) fn receipt(&self) -> String {
+        json!({"zarr_format": 3, "node_type": "group", "attributes": self}).to_string()
+    }
+
+    pub(crate) fn receipt_path(&self, root: &Path) -> PathBuf {
+        root.join(&self.name).join(METADATA)
+    }
+
+    pub(crate) fn has(&self, array: &str) -> bool {
+        self.arrays.contains_key(array)
+    }
+
+    /// The rows of an array, or 0 if the unit has no such array.
+    pub(crate) fn rows(&self, array: &str) -> u64 {
+        self.arrays.get(array).map_or(0, |meta| meta.rows)
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.arrays.values().map(ArrayMeta::file_bytes).sum()
+    }
+
+    pub(crate) fn open(&self, root: &Path, array: &str, access: &Access) -> Result<ReadFile> {
+        let folder = root.join(&self.name).join(array);
+        self.arrays
+            .get(array)
+            .ok_or_else(|| EcpError::corrupt(&folder, "the manifest lacks this array"))?
+            .open(&folder, access)
+    }
+
+    /// A whole array. Opening checks its size against the file's before anything is allocated.
+    pub(crate) fn read<T: Pod>(&self, root: &Path, array: &str) -> Result<Vec<T>> {
+        let file = self.open(root, array, &Access::Direct)?;
+        let mut values = vec![T::zeroed(); file.len() as usize / size_of::<T>()];
+        file.read_into(0, bytemuck::cast_slice_mut(&mut values))?;
+        Ok(values)
+    }
+
+    /// Makes the contents of the unit, which is now in `folder`, durable.
+    pub(super) fn sync(&self, folder: &Path) -> Result<()> {
+        for (name, meta) in &self.arrays {
+            let array = folder.join(name);
+            fs::sync(&array.join(ArrayMeta::file_name(meta.columns)))?;
+            fs::sync(&array.join(METADATA))?;
+            fs::sync(&array)?;
+        }
+        fs::sync(&folder.join(METADATA))?;
+        fs::sync(folder)
+    }
+}
+
+/// A unit being written, in a folder of its own that is removed if it is dropped unfinished.
+pub(crate) struct UnitWriter {
+    root: PathBuf,
+    staging: PathBuf,
+    unit: Unit,
+    durable: bool,
+}
+
+impl UnitWriter {
+    /// A unit that a commit will name.
+    pub(crate) fn create(root: &Path, name: String, plan: u64) -> Result<Self> {
+        let staging = root.join(format!("{UNFINISHED}{}-{:016x}", std::process::id(), fastrand::u64(..)));
+        fs::create_dir(&staging)?;
+        Ok(Self { root: root.to_owned(), staging, unit: Unit { name, plan, arrays: BTreeMap::new() }, durable: true })
+    }
+
+    /// A unit that only this job will read, and that so need never reach the device.
+    pub(crate) fn scratch(root: &Path, name: String) -> Result<Self> {
+        let mut writer = Self::create(root, name, 0)?;
+        writer.durable = false;
+        Ok(writer)
+    }
+
+    pub(crate) fn array(&self, name: &str, dtype: Scalar, columns: Option<usize>) -> Result<ArrayWriter> {
+        ArrayWriter::create(&self.staging, name, dtype, columns, self.durable)
+    }
+
+    pub(crate) fn appender(&self, name: &str, dtype: Scalar, columns: Option<usize>) -> Result<Appender> {
+        self.array(name, dtype, columns).map(Appender::new)
+    }
+
+    /// Ends an array whose `rows` rows have all been written.
+    pub(crate) fn close(&mut self, array: ArrayWriter, rows: u64) -> Result<()> {
+        self.unit.arrays.insert(array.name.clone(), array.finish(rows)?);
+        Ok(())
+    }
+
+    pub(crate) fn close_appender(&mut self, appender: Appender) -> Result<()> {
+        let (array, rows) = appender.close()?;
+        self.close(array, rows)
+    }
+
+    /// Writes a whole array.
+    pub(crate) fn put<T: Pod>(
+        &mut self,
+        name: &str,
+        dtype: Scalar,
+        columns: Option<usize>,
+        values: &[T],
+    ) -> Result<()> {
+        let array = self.array(name, dtype, columns)?;
+        array.write_at(0, bytemuck::cast_slice(values))?;
+        self.close(array, size_of_val(values) as u64 / (dtype.size() * columns.unwrap_or(1) as u64))
+    }
+
+    /// The arrays closed so far, as a unit, and the folder to open it in.
+    pub(crate) fn so_far(&self) -> (Unit, &Path) {
+        let name = self.staging.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        (Unit { name, ..self.unit.clone() }, &self.root)
+    }
+
+    /// Puts the unit under its name. It is durable only once a commit names it.
+    pub(crate) fn finish(self) -> Result<Unit> {
+        self.finish_with(false)
+    }
+
+    /// Puts the unit under its name, after making it durable if `sync` is set.
+    pub(crate) fn finish_with(self, sync: bool) -> Result<Unit> {
+        fs::write(&self.staging.join(METADATA), self.unit.receipt().as_bytes())?;
+        if sync {
+            self.unit.sync(&self.staging)?;
+        }
+        match fs::rename(&self.staging, &self.root.join(&self.unit.name)) {
+            // The same task, run twice at once, wrote the same bytes.
+            Err(_) if Unit::find(&self.root, &self.unit.name).as_ref() == Some(&self.unit) => Ok(()),
+            other => other,
+        }?;
+        Ok(self.unit.clone())
+    }
+}
+
+impl Drop for UnitWriter {
+    fn drop(&mut self) {
+        if self.staging.exists() {
+            // What cannot be removed now is swept by the next writer.
+            let _ = fs::remove(&self.staging);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! Appends rows, and retires those that they replace.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::rebuild::Coding;
+use super::writer::IndexWriter;
+use crate::build::{Allowance, Feed, Input, OnDuplicate, Recipe, TableWriter};
+use crate::error::{Result, invalid};
+use crate::fs;
+use crate::kernel::AlignedBytes;
+use crate::model::Filer;
+use crate::store::{MAX_ROWS, Manifest, Table, TableEntry};
+
+/// What [`IndexWriter::add`] or [`IndexWriter::upsert`] did.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct AddSummary {
+    /// Rows stored, counting those that replaced another.
+    pub added: u64,
+    /// Rows that were replaced.
+    pub replaced: u64,
+    /// Invalid rows that were skipped.
+    pub skipped: u64,
+    /// Rows left out because another in the input had the same id.
+    pub duplicates: u64,
+    /// If no ids were given: that of the first row. The rest count up from it.
+    pub first_id: Option<u64>,
+}
+
+impl IndexWriter {
+    /// Appends rows. It is an error if the index has any of their ids.
+    pub fn add<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<AddSummary> {
+        self.append(&input.into(), false)
+    }
+
+    /// Appends rows, each replacing the row that has its id, attributes and all. The last write to an id wins.
+    pub fn upsert<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<AddSummary> {
+        let mut input = input.into();
+        input.on_duplicate.get_or_insert(OnDuplicate::Last);
+        self.append(&input, true)
+    }
+
+    fn append(&mut self, input: &Input<'_>, replace: bool) -> Result<AddSummary> {
+        let feed = input.feed(Some(self.pending.manifest.dtype))?;
+        self.pending.require_dim(feed.name(), feed.dim())?;
+        input.check_columns(&*feed)?;
+        if feed.rows() == 0 {
+            return Ok(AddSummary::default());
+        }
+        if self.pending.manifest.stored_rows().saturating_add(feed.rows() as u64) > MAX_ROWS {
+            return Err(invalid!(
+                "{}: the index would pass its limit of {MAX_ROWS} stored rows; compact it, or start another",
+                feed.name()
+            ));
+        }
+        self.change(|writer| writer.appended(input, &*feed, replace))
+    }
+
+    fn appended(&mut self, input: &Input<'_>, feed: &dyn Feed, replace: bool) -> Result<(Manifest, AddSummary)> {
+        let (mut manifest, count) = (self.pending.manifest.clone(), feed.rows());
+        let rows = manifest.stored_rows()..manifest.stored_rows() + count as u64;
+        let recipe = manifest
+            .model
+            .is_none()
+            .then(|| Recipe::new(manifest.options, manifest.dim, count, count, None))
+            .transpose()?;
+        let leaves = recipe.map_or(self.pending.leaves(), |recipe| recipe.shape.leaves);
+        let allowance = Allowance::new(&self.resources, feed, leaves, recipe.as_ref())?;
+        fs::require_space(self.root(), (count * (feed.row_bytes() + manifest.dim / 8 + 16)) as u64)?;
+
+        let (name, memory) = (self.next_name("table"), allowance.spare);
+        let table =
+            TableWriter { root: self.root(), name, plan: 0, rows: rows.clone(), memory, resources: &self.resources };
+        let (table, mut dead) = table.store(input, &mut manifest)?;
+        let mut clashes = self.clashes(&manifest, &table, replace, input)?;
+        let mut summary = AddSummary { duplicates: dead.len(), first_id: table.first_id, ..AddSummary::default() };
+        manifest.tables.push(table);
+
+        let model = match (&recipe, &self.pending.model) {
+            (Some(recipe), _) => self.train_into(&mut manifest, feed, &dead, recipe, &allowance)?,
+            (None, model) => model.clone().ok_or_else(|| invalid!("the index has no model"))?,
+        };
+        let filer =
+            self.filer.take().filter(|filer| Arc::ptr_eq(&filer.model, &model)).unwrap_or_else(|| Filer::new(model));
+        let coding = Coding {
+            feed,
+            filer: &filer,
+            first_row: rows.start,
+            dead: &dead,
+            skip_invalid: input.skip_invalid,
+            copy: true,
+        };
+        let skipped = self.encode_into(&mut manifest, &coding, &allowance)?;
+        self.filer = Some(filer);
+
+        summary.skipped = skipped.len();
+        dead |= skipped;
+        // A row that was skipped replaces nothing.
+        clashes.retain(|(new, _)| !dead.contains(*new));
+        (summary.added, summary.replaced) = (count as u64 - dead.len(), clashes.len() as u64);
+        dead.extend(clashes.into_iter().map(|(_, old)| old));
+        self.bury(&mut manifest, &dead)?;
+        Ok((self.tidied(manifest)?, summary))
+    }
+
+    /// Each new row whose id a live row has, with that row. Without `replace`, any such row is an error.
+    fn clashes(
+        &self,
+        manifest: &Manifest,
+        entry: &TableEntry,
+        replace: bool,
+        input: &Input<'_>,
+    ) -> Result<Vec<(u32, u32)>> {
+        let Some(ids) = input.ids.as_ref().filter(|_| !self.pending.tables.is_empty()) else { return Ok(Vec::new()) };
+        let (table, mut clashes) = (Table::open_alone(self.root(), entry, manifest)?, Vec::new());
+        self.pending.finder().each_shared(&table, |new, old| {
+            clashes.push((new, old));
+            self.resources.check_cancelled()
+        })?;
+        match clashes.iter().min().filter(|_| !replace) {
+            None => Ok(clashes),
+            Some((new, _)) => Err(invalid!(
+                "{}: the id {:?} (row {}) exists already in {}; pass --replace to replace such rows",
+                ids.name(),
+                table.id(*new, &mut AlignedBytes::default())?.to_string(),
+                u64::from(*new) - entry.rows.start,
+                self.root().display()
+            )),
+        }
+    }
+}

@@ -1,0 +1,9 @@
+//! Changes an index: add, replace, delete and compact, in atomic commits.
+
+mod add;
+mod rebuild;
+mod tiers;
+mod writer;
+
+pub use add::AddSummary;
+pub use writer::IndexWriter;

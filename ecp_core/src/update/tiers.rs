@@ -1,0 +1,168 @@
+//! Merges small files, so that their number grows only with the logarithm of the number of changes.
+
+use std::ops::Range;
+
+use roaring::RoaringBitmap;
+
+use super::writer::IndexWriter;
+use crate::build::{Merge, Run, TableWriter};
+use crate::error::Result;
+use crate::fs::Access;
+use crate::kernel::AlignedBytes;
+use crate::store::{CHECKSUM_BLOCK, Manifest, Snapshot, Span, arrays, read_dead};
+
+/// Merging vectors into a part larger than this would stall a commit for too little gain.
+const LARGEST_MERGED_PART: u64 = 256 << 20;
+/// Each segment costs a search a cache miss in every leaf, so they are kept fewer than other files.
+const SEGMENT_RATIO: u64 = 8;
+const RATIO: u64 = 2;
+
+/// Where the newest files that should become one begin: each is at most `ratio` times all those after it.
+fn first_to_merge(sizes: &[u64], ratio: u64, largest: u64) -> usize {
+    let (mut first, mut total) = (sizes.len().saturating_sub(1), sizes.last().copied().unwrap_or(0));
+    while first > 0 && sizes[first - 1] <= total.saturating_mul(ratio) && total + sizes[first - 1] <= largest {
+        (first, total) = (first - 1, total + sizes[first - 1]);
+    }
+    first
+}
+
+fn len(rows: &Range<u64>) -> u64 {
+    rows.end - rows.start
+}
+
+impl IndexWriter {
+    /// The manifest with its newest small files merged, if the writer does that.
+    pub(super) fn tidied(&self, mut manifest: Manifest) -> Result<Manifest> {
+        if !self.auto_merge {
+            return Ok(manifest);
+        }
+        let sizes: Vec<u64> = manifest.deleted.iter().map(|unit| unit.rows(arrays::ROWS)).collect();
+        let first = first_to_merge(&sizes, RATIO, u64::MAX);
+        if first + 1 < sizes.len() {
+            let rows = read_dead(self.root(), &manifest.deleted.split_off(first))?;
+            self.bury(&mut manifest, &rows)?;
+        }
+        if manifest.stored_rows() == self.pending.manifest.stored_rows() {
+            return Ok(manifest);
+        }
+        let sizes: Vec<u64> = manifest.parts.iter().map(|part| part.unit.bytes()).collect();
+        self.merge_parts(&mut manifest, first_to_merge(&sizes, RATIO, LARGEST_MERGED_PART)..sizes.len())?;
+
+        let snapshot = self.open_snapshot(manifest.clone())?;
+        let sizes: Vec<u64> = manifest.tables.iter().map(|table| len(&table.rows)).collect();
+        self.merge_tables(&mut manifest, &snapshot, first_to_merge(&sizes, RATIO, u64::MAX))?;
+
+        // Segments that share their rows, and hold different leaves, stay or go together.
+        let tiers: Vec<&[Span]> = snapshot.manifest.segments.chunk_by(|a, b| a.rows == b.rows).collect();
+        let first =
+            first_to_merge(&tiers.iter().map(|tier| len(&tier[0].rows)).collect::<Vec<_>>(), SEGMENT_RATIO, u64::MAX);
+        if first + 1 < tiers.len() {
+            self.merge_segments(
+                &mut manifest,
+                tiers[..first].iter().map(|tier| tier.len()).sum(),
+                snapshot.leaves(),
+                &snapshot.dead,
+            )?;
+        }
+        Ok(manifest)
+    }
+
+    /// The manifest with one table, one segment, and no two small parts side by side.
+    pub(super) fn merged_fully(&self, mut manifest: Manifest) -> Result<Manifest> {
+        let mut first = 0;
+        while first < manifest.parts.len() {
+            let mut total = 0;
+            let fits = manifest.parts[first..].iter().take_while(|part| {
+                total += part.unit.bytes();
+                total <= 4 * LARGEST_MERGED_PART
+            });
+            let end = first + fits.count();
+            self.merge_parts(&mut manifest, first..end)?;
+            first += 1;
+        }
+        let snapshot = self.open_snapshot(manifest.clone())?;
+        self.merge_tables(&mut manifest, &snapshot, 0)?;
+        self.merge_segments(&mut manifest, 0, snapshot.leaves(), &snapshot.dead)?;
+        Ok(manifest)
+    }
+
+    fn merge_parts(&self, manifest: &mut Manifest, places: Range<usize>) -> Result<()> {
+        let [first, .., last] = &manifest.parts[places.clone()] else { return Ok(()) };
+        let (rows, mut unit, mut buffer) =
+            (first.rows.start..last.rows.end, self.create_unit("part")?, AlignedBytes::default());
+        let vectors = unit.array(arrays::VECTORS, manifest.dtype.into(), Some(manifest.dim))?;
+        for part in &manifest.parts[places.clone()] {
+            let (file, base) = (
+                part.unit.open(self.root(), arrays::VECTORS, &Access::Direct)?,
+                (part.rows.start - rows.start) * manifest.row_bytes() as u64,
+            );
+            for start in (0..file.len()).step_by(CHECKSUM_BLOCK) {
+                self.resources.check_cancelled()?;
+                vectors.write_at(
+                    base + start,
+                    file.read(start, CHECKSUM_BLOCK.min((file.len() - start) as usize), &mut buffer)?,
+                )?;
+            }
+        }
+        unit.close(vectors, len(&rows))?;
+        manifest.parts.splice(places, [Span { rows, unit: unit.finish()? }]);
+        Ok(())
+    }
+
+    fn merge_tables(&self, manifest: &mut Manifest, snapshot: &Snapshot, from: usize) -> Result<()> {
+        let [first, .., last] = &manifest.tables[from..] else { return Ok(()) };
+        let (name, rows) = (self.next_name("table"), first.rows.start..last.rows.end);
+        let table =
+            TableWriter { root: self.root(), name, plan: 0, rows, memory: self.spare()?, resources: &self.resources };
+        let merged = table.copy(snapshot, from..manifest.tables.len(), false)?;
+        manifest.tables.splice(from.., [merged]);
+        Ok(())
+    }
+
+    /// Merges the segments from place `from` on, without the codes of `dead` rows.
+    pub(super) fn merge_segments(
+        &self,
+        manifest: &mut Manifest,
+        from: usize,
+        leaves: usize,
+        dead: &RoaringBitmap,
+    ) -> Result<()> {
+        let segments @ [first, .., last] = &manifest.segments[from..] else { return Ok(()) };
+        let rows = first.rows.start..last.rows.end;
+        let merge = Merge {
+            layout: self.pending.layout,
+            leaves: 0..leaves as u32,
+            leaf_size: manifest.model.as_ref().map_or(1, |model| model.leaf_size),
+            dead,
+            threads: self.resources.thread_count().min(1 + self.spare()? / 2 / Merge::BYTES_PER_THREAD),
+            resources: &self.resources,
+            reports: true,
+        };
+        let runs =
+            segments.iter().map(|segment| Run::stored(self.root(), &segment.unit)).collect::<Result<Vec<_>>>()?;
+        let mut unit = self.create_unit("segment")?;
+        merge.write(&runs, &mut unit)?;
+        manifest.segments.splice(from.., [Span { rows, unit: unit.finish()? }]);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thousand_equal_changes_leave_few_files_and_rewrite_each_row_few_times() {
+        for ratio in [RATIO, SEGMENT_RATIO] {
+            let (mut sizes, mut written) = (Vec::new(), 0);
+            for _ in 0..1000 {
+                sizes.push(1);
+                let merged = sizes.split_off(first_to_merge(&sizes, ratio, u64::MAX)).iter().sum();
+                sizes.push(merged);
+                written += merged;
+                assert!(sizes.len() <= 8, "{sizes:?}");
+            }
+            assert!(written < 20_000, "{written}");
+        }
+    }
+}

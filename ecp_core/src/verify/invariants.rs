@@ -1,0 +1,59 @@
+//! Checks that the arrays of a snapshot agree with each other.
+
+use crate::error::{EcpError, Result};
+use crate::kernel::{AlignedBytes, BlockLayout};
+use crate::progress::Resources;
+use crate::quant::Factors;
+use crate::store::{List, Snapshot};
+
+pub(super) fn check(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
+    let (manifest, dead) = (&snapshot.manifest, &snapshot.dead);
+    if dead.len() != manifest.dead_rows() || dead.max().is_some_and(|row| u64::from(row) >= manifest.stored_rows()) {
+        return Err(EcpError::corrupt(&snapshot.root, "the deleted rows repeat, or were never stored"));
+    }
+    check_codes(snapshot, resources)?;
+    for table in &snapshot.tables {
+        resources.check_cancelled()?;
+        table.check_lookup()?;
+        (0..manifest.attributes.len()).try_for_each(|place| table.for_each(Some(place), &mut |_| Ok(())))?;
+    }
+    snapshot.source_files(0..snapshot.tables.len()).map(drop)
+}
+
+/// Every live row has exactly one first code, in a segment that covers it, and every list is as its entry says.
+fn check_codes(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
+    let manifest = &snapshot.manifest;
+    let capacity = manifest.model.as_ref().map_or(0, |model| List::capacity(model.leaf_size));
+    let (mut coded, mut live, mut buffer) =
+        (vec![0u64; manifest.stored_rows().div_ceil(64) as usize], 0, AlignedBytes::default());
+    for entry in snapshot.lists() {
+        resources.check_cancelled()?;
+        let covered = &manifest.segments[entry.segment as usize].rows;
+        let blocks = snapshot.read_list(entry, &mut buffer)?.chunks_exact(snapshot.layout.bytes());
+        let slots =
+            blocks.map(|block| snapshot.layout.words(block)).flat_map(|[_, scales, rows]| rows.into_iter().zip(scales));
+        let (mut sound, mut firsts) = (entry.list.codes <= capacity, 0);
+        for (slot, (row, scale)) in (0..).zip(slots) {
+            if slot >= entry.list.codes {
+                sound &= row == BlockLayout::NO_ROW;
+            } else if !covered.contains(&u64::from(row)) || u64::from(row) >= manifest.stored_rows() {
+                sound = false;
+            } else if !Factors::is_second(scale) {
+                let (word, bit) = (&mut coded[row as usize / 64], 1 << (row % 64));
+                sound &= *word & bit == 0;
+                (*word, firsts, live) = (*word | bit, firsts + 1, live + u64::from(!snapshot.dead.contains(row)));
+            }
+        }
+        if !sound || firsts != entry.list.rows {
+            let cause = format!("a list of leaf {} does not hold the rows that it should", entry.list.leaf);
+            return Err(EcpError::corrupt(snapshot.locate_list(entry).0.path(), cause));
+        }
+    }
+    if live != snapshot.live_rows {
+        return Err(EcpError::corrupt(
+            &snapshot.root,
+            format!("{live} of the {} live rows have a code", snapshot.live_rows),
+        ));
+    }
+    Ok(())
+}
