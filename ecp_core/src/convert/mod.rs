@@ -19,6 +19,8 @@ mod pump;
 mod safetensors;
 mod table;
 mod target;
+#[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
+mod tests;
 mod zarr;
 
 #[cfg(feature = "parquet")]

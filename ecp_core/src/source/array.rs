@@ -138,8 +138,7 @@ impl Entry {
 
     /// Bytes in the whole array. Once this has succeeded, no offset within the array overflows.
     pub(crate) fn checked_bytes(&self, file: &str) -> Result<u64> {
-        let fits = |bytes: usize| self.rows().max(1).checked_mul(bytes.max(1)).is_some_and(|all| all < 1 << 60);
-        if fits(self.row_bytes()) {
+        if self.rows().max(1).saturating_mul(self.row_bytes().max(self.width()).max(1)) < 1 << 60 {
             Ok((self.rows() * self.row_bytes()) as u64)
         } else {
             Err(damaged(file, format_args!("no file could hold {self}")))

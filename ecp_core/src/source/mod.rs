@@ -21,6 +21,8 @@ pub(crate) mod scalar;
 mod select;
 mod shards;
 mod strided;
+#[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
+mod tests;
 
 pub(crate) use array::{Access, BadRow};
 pub use column::Column;

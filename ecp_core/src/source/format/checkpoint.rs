@@ -1,6 +1,7 @@
 //! Finds the tensors among the objects of a torch pickle, and gives them dotted names.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::fmt::Write;
 
 use super::pickle::{Form, Kind, Literal, Literals, Pickle, Ref};
 use crate::error::Result;
@@ -9,8 +10,10 @@ use crate::source::input::{Input, MAX_HEADER, past_limit};
 use crate::source::scalar::Scalar;
 
 const MAX_NESTING: usize = 256;
+/// Lists deeper than this are parts of records, and not columns.
+const LIST_DEPTH: usize = 2;
 /// Bounds the walk, which visits an object once for each name that leads to it.
-const MAX_VISITS: usize = 30_000_000;
+const MAX_VISITS: usize = 20_000_000;
 
 /// The buffer that a tensor views.
 #[derive(Debug, Clone)]
@@ -37,14 +40,24 @@ enum Step {
     Key(Ref),
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mark {
+    None,
+    /// The walk is inside it, and a cycle would enter it again.
+    Entered,
+    /// It holds no tensor, so that however often it is shared, it is walked once.
+    Barren,
+}
+
 pub(super) struct Walker<'p> {
     input: &'p Input,
     pickle: &'p Pickle,
     literals: Literals,
     globals: HashMap<Ref, String>,
     path: Vec<Step>,
-    /// The containers that the walk is inside, which a cycle would enter again.
-    inside: HashSet<Ref>,
+    /// For each node.
+    marks: Vec<Mark>,
+    depth: usize,
     visits: usize,
     name_bytes: u64,
     found: Vec<(Entry, Content)>,
@@ -54,14 +67,15 @@ pub(super) struct Walker<'p> {
 
 impl<'p> Walker<'p> {
     pub(super) fn new(input: &'p Input, pickle: &'p Pickle) -> Self {
-        let (globals, path, inside, found) = Default::default();
+        let (globals, path, found) = Default::default();
         Self {
             input,
             pickle,
             literals: pickle.literals(),
             globals,
             path,
-            inside,
+            marks: vec![Mark::None; pickle.node_count()],
+            depth: 0,
             visits: 0,
             name_bytes: 0,
             found,
@@ -86,19 +100,22 @@ impl<'p> Walker<'p> {
     fn visit(&mut self, value: Ref) -> Result<()> {
         self.count_visits(1)?;
         let Some(node) = self.pickle.node(value).filter(|node| !node.items.is_empty()) else { return Ok(()) };
-        if self.inside.len() == MAX_NESTING {
-            return Err(past_limit(self.input.name(), "its objects are nested too deeply", MAX_NESTING));
-        }
-        if !self.inside.insert(value) {
+        let (at, found) = (value.payload() as usize, self.found.len());
+        if self.marks[at] == Mark::Entered || self.marks[at] == Mark::Barren && self.path.len() > LIST_DEPTH {
             return Ok(());
         }
+        if self.depth == MAX_NESTING {
+            return Err(past_limit(self.input.name(), "its objects are nested too deeply", MAX_NESTING));
+        }
+        (self.marks[at], self.depth) = (Mark::Entered, self.depth + 1);
         match node.form {
             Form::Sequence => self.visit_sequence(value, &node.items)?,
             Form::Dict => self.visit_pairs(&node.items)?,
             Form::Object => self.visit_object(&node.items)?,
             Form::Global | Form::Persistent => {}
         }
-        self.inside.remove(&value);
+        self.marks[at] = if self.found.len() == found { Mark::Barren } else { Mark::None };
+        self.depth -= 1;
         Ok(())
     }
 
@@ -136,7 +153,7 @@ impl<'p> Walker<'p> {
             }
         };
         self.count_visits(items.len() / 16)?;
-        if self.path.len() > 2 || self.lists_left == 0 {
+        if self.path.len() > LIST_DEPTH || self.lists_left == 0 {
             return Ok(());
         }
         self.lists_left -= 1;
@@ -207,30 +224,31 @@ impl<'p> Walker<'p> {
     }
 
     fn record(&mut self, shape: Vec<u64>, scalar: Scalar, content: Content) -> Result<()> {
-        let mut parts = Vec::new();
+        let mut name = String::new();
         for step in &self.path {
-            let part = match step {
-                Step::Position(at) => at.to_string(),
+            let before = name.len();
+            let written = match step {
+                Step::Position(at) => write!(name, "{at}."),
                 Step::Key(key) => match self.literals.get(*key)? {
-                    Literal::Text(text) => text,
-                    Literal::Int(number) => number.to_string(),
-                    Literal::Float(number) => format!("{number:?}"),
-                    Literal::Bool(value) => if value { "True" } else { "False" }.into(),
-                    Literal::None => "?".into(),
+                    // Without these, a whole pickled module has the names that its `state_dict` has.
+                    Literal::Text(text) if ["_modules", "_parameters", "_buffers"].contains(&text.as_str()) => Ok(()),
+                    Literal::Text(text) => write!(name, "{text}."),
+                    Literal::Int(number) => write!(name, "{number}."),
+                    Literal::Float(number) => write!(name, "{number:?}."),
+                    Literal::Bool(value) => name.write_str(if value { "True." } else { "False." }),
+                    Literal::None => name.write_str("?."),
                 },
             };
-            self.name_bytes += part.len() as u64 + 1;
+            written.unwrap_or_default();
+            self.name_bytes += (name.len() - before).max(8) as u64;
             self.input.limit("the list of names", self.name_bytes, MAX_HEADER)?;
-            // Without these, the tensors of a whole pickled module have the names that its `state_dict` gives them.
-            if !["_modules", "_parameters", "_buffers"].contains(&part.as_str()) {
-                parts.push(part);
-            }
         }
+        name.pop();
         self.name_bytes += 16 * shape.len() as u64;
         if self.found.len() == MAX_ARRAYS {
             return Err(past_limit(self.input.name(), "it holds too many tensors", MAX_ARRAYS));
         }
-        self.found.push((Entry::new(parts.join("."), shape, scalar, self.found.len()), content));
+        self.found.push((Entry::new(name, shape, scalar, self.found.len()), content));
         Ok(())
     }
 }

@@ -13,6 +13,7 @@ use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::source::array::{
     Access, Array, BadRow, CellSink, Chunking, Container, Details, Entry, MAX_ARRAYS, Metadata, PIECE, fixed_cells,
+    not_unicode,
 };
 use crate::source::input::{cut_short, damaged, past_limit, read_error, zeroed};
 use crate::source::scalar::Scalar;
@@ -202,9 +203,13 @@ impl Container for Hdf5 {
             return fixed_cells(&self.name, entry, &open, sink);
         }
         for rows in open.chunking.split(0..entry.rows(), (PIECE / open.dataset.element_size().max(1)).min(1024)) {
-            let (starts, counts) = open.selection(rows);
-            let texts =
-                open.dataset.read_strings_slice(&starts, &counts).map_err(|cause| failure(&self.name, cause))?;
+            let (starts, counts) = open.selection(rows.clone());
+            let texts = match open.dataset.read_strings_slice(&starts, &counts) {
+                Err(cause) if cause.to_string().contains("declares the ASCII") => {
+                    return open.mislabelled_texts(rows.start, sink);
+                }
+                texts => texts.map_err(|cause| failure(&self.name, cause))?,
+            };
             texts.iter().try_for_each(|text| sink(Cell::Text(text)))?;
         }
         Ok(())
@@ -245,6 +250,22 @@ impl Dataset {
             (starts[0], counts[0]) = (rows.start as u64, rows.len() as u64);
         }
         (starts, counts)
+    }
+
+    /// Streams, from row `first`, UTF-8 that is labelled ASCII, as h5py labels all bytes. The crate reads it only whole.
+    fn mislabelled_texts(&self, first: usize, sink: CellSink<'_>) -> Result<()> {
+        let (name, entry) = (&self.name, &self.entry);
+        if entry.rows().saturating_mul(entry.width()).saturating_mul(2 * self.dataset.element_size() + 48) > 8 * MIB {
+            return Err(invalid!("{name}: {entry} is labelled ASCII but is not; save it with h5py.string_dtype()"));
+        }
+        let texts = self.dataset.read_strings_lossy().map_err(|cause| failure(name, cause))?;
+        texts.iter().enumerate().skip(first * entry.width()).try_for_each(|(row, text)| {
+            if text.contains(char::REPLACEMENT_CHARACTER) {
+                Err(not_unicode(name, entry, row))
+            } else {
+                sink(Cell::Text(text))
+            }
+        })
     }
 
     /// Reads through `T`, which only gives the crate the size of a value.

@@ -44,7 +44,7 @@ impl Ref {
         [Opaque, None, Bool, SmallInt, Int, Float, Text, Node][(self.0 >> PAYLOAD_BITS) as usize]
     }
 
-    fn payload(self) -> u32 {
+    pub(super) fn payload(self) -> u32 {
         self.0 & ((1 << PAYLOAD_BITS) - 1)
     }
 }
@@ -99,6 +99,10 @@ impl Pickle {
 
     pub(super) fn node(&self, value: Ref) -> Option<&Node> {
         (value.kind() == Kind::Node).then(|| &self.nodes[value.payload() as usize])
+    }
+
+    pub(super) fn node_count(&self) -> usize {
+        self.nodes.len()
     }
 
     /// The items of `value`, if it has this form.

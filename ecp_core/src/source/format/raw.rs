@@ -55,7 +55,10 @@ impl Raw {
 
     /// The format whose layout fits `input`, if any. `extension` settles what the bytes cannot.
     pub(super) fn detect(input: &Input, extension: &str) -> Result<Option<&'static str>> {
-        let fits = |name: &&str| Self::parse(input, name).is_ok();
+        // One row proves nothing: any file that starts with a small number has some length at which it fits.
+        let fits = |name: &&str| {
+            Self::parse(input, name).is_ok_and(|raw| *name == extension || !raw.prefixed || raw.entry.rows() > 1)
+        };
         let hinted = NAMES.into_iter().find(|name| *name == extension);
         if hinted.as_ref().is_some_and(fits) {
             return Ok(hinted);

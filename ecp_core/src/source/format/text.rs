@@ -10,6 +10,8 @@ use crate::source::choose::{Choice, Role, listing};
 use crate::source::input::{Input, read_error};
 use crate::value::{Cell, ValueKind};
 
+/// The delimiter of a list, which splits nothing, as UTF-8 never holds this byte.
+const UNSPLIT: u8 = 0xff;
 const DELIMITERS: [u8; 4] = [b'\t', b';', b',', b'|'];
 /// How much of a file is examined to find its delimiter and header.
 const SAMPLE_BYTES: u64 = 256 << 10;
@@ -21,7 +23,6 @@ const LAST_ROW: &[u8] = b"\n\0\n";
 /// How a file's lines split into cells.
 #[derive(Debug, Clone, Copy)]
 struct Dialect {
-    /// Zero for a list, as no text file holds that byte.
     delimiter: u8,
     quoting: bool,
 }
@@ -107,9 +108,9 @@ impl TextColumn {
     fn only_column(file: &str, sample: &[u8], name: &str) -> Choice<Self> {
         let is_csv = [".csv", ".tsv"].iter().any(|extension| file.to_ascii_lowercase().ends_with(extension));
         // In a plain list a quote is part of its value, unless every line is quoted.
-        let lines = Dialect { delimiter: 0, quoting: false }.rows(sample);
+        let lines = Dialect { delimiter: UNSPLIT, quoting: false }.rows(sample);
         let quoted = |line: &Vec<String>| line[0].len() > 1 && line[0].starts_with('"') && line[0].ends_with('"');
-        let mut dialect = Dialect { delimiter: 0, quoting: is_csv || lines.iter().all(quoted) };
+        let mut dialect = Dialect { delimiter: UNSPLIT, quoting: is_csv || lines.iter().all(quoted) };
         let skip = usize::from(lines.first().is_some_and(|line| line[0].starts_with("sep=") && line[0].len() <= 5));
         let (mut at, mut columns) = (0, 1);
         for delimiter in DELIMITERS {
@@ -181,9 +182,7 @@ impl TextColumn {
     fn for_each_text(&self, input: &Input, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         let file = input.name();
         let text = Rationed { text: BufReader::new(decoded(input)?).chain(LAST_ROW), left: 0, ended: false };
-        // The last row is told by its zero byte, which therefore cannot split cells.
-        let delimiter = if self.dialect.delimiter == 0 { 0xff } else { self.dialect.delimiter };
-        let mut reader = Dialect { delimiter, ..self.dialect }.reader(text);
+        let mut reader = self.dialect.reader(text);
         let (mut row, mut blank_rows) = (csv::ByteRecord::new(), 0);
         for number in 0.. {
             reader.get_mut().left = MAX_TEXT;

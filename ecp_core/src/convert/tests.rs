@@ -1,0 +1,130 @@
+//! Tests of the writers that exports and search results use, which are not public.
+
+use std::path::Path;
+
+use super::{ColumnSpec, ColumnType, HitsNpz, MatrixSpec, ParquetRows, Table, WriteOptions, write_table};
+use crate::error::Result;
+use crate::source::read_truth;
+use crate::value::Cell;
+use crate::{Column, EmbeddingDtype, EmbeddingsSource, Id, IdKind, Resources};
+
+const ROWS: usize = 5000;
+const COLUMNS: [(&str, ColumnType); 5] = [
+    ("id", ColumnType::U64),
+    ("year", ColumnType::I64),
+    ("score", ColumnType::F64),
+    ("seen", ColumnType::Bool),
+    ("title", ColumnType::Text),
+];
+
+fn cell(column: usize, row: usize) -> Cell<'static> {
+    match column {
+        0 => Cell::Int(i128::from(u64::MAX - row as u64)),
+        1 if row % 3 == 1 => Cell::Null,
+        1 => Cell::Int(-(row as i128)),
+        2 => Cell::Float(row as f64 / 4.0),
+        3 => Cell::Bool(row.is_multiple_of(5)),
+        _ => Cell::Text(["007", "", "=1+1", "埋め込み", "a \"b\",\nc"][row % 5]),
+    }
+}
+
+fn specs() -> Vec<ColumnSpec> {
+    COLUMNS.iter().map(|(name, kind)| ColumnSpec { name: (*name).into(), kind: *kind, nullable: true }).collect()
+}
+
+struct Sample;
+
+impl Table for Sample {
+    fn rows(&self) -> usize {
+        ROWS
+    }
+
+    fn matrix(&self) -> Option<MatrixSpec> {
+        Some(MatrixSpec { name: "vectors".into(), dim: 3, dtype: EmbeddingDtype::Int8 })
+    }
+
+    fn read_rows(&self, start: usize, end: usize, out: &mut [u8]) -> Result<()> {
+        out.iter_mut().zip(3 * start..3 * end).for_each(|(out, at)| *out = at as u8);
+        Ok(())
+    }
+
+    fn columns(&self) -> Vec<ColumnSpec> {
+        specs()
+    }
+
+    fn read_column(
+        &self,
+        column: usize,
+        start: usize,
+        end: usize,
+        f: &mut dyn FnMut(Cell<'_>) -> Result<()>,
+    ) -> Result<()> {
+        (start..end).try_for_each(|row| f(cell(column, row)))
+    }
+}
+
+fn assert_column(path: &Path, name: &str, rows: usize, expected: impl Fn(usize) -> Cell<'static>) -> Result<()> {
+    let (column, mut row) = (Column::open(&[path], name)?, 0);
+    assert_eq!(column.len(), rows, "{path:?} {name}");
+    column.for_each(&mut |found| {
+        assert_eq!(found, expected(row), "{path:?} {name} row {row}");
+        row += 1;
+        Ok(())
+    })
+}
+
+#[test]
+fn every_format_keeps_every_column_and_its_nulls() -> Result<()> {
+    for extension in ["npy", "npz", "safetensors", "gguf", "zarr", "h5", "parquet"] {
+        let folder = tempfile::tempdir().unwrap();
+        write_table(&Sample, &folder.path().join(format!("out.{extension}")), &WriteOptions::new())?;
+        let vectors = EmbeddingsSource::open(folder.path(), "")?.read_vecs(0, ROWS)?;
+        assert!(vectors.iter().copied().eq((0..3 * ROWS).map(|at| f32::from(at as i8))), "{extension}");
+        let has_nulls = extension == "parquet";
+        for (column, (name, _)) in COLUMNS.iter().enumerate() {
+            let filled =
+                |row| Some(cell(column, row)).filter(|cell| has_nulls || *cell != Cell::Null).unwrap_or(Cell::Int(0));
+            assert_column(folder.path(), name, ROWS, filled)?;
+        }
+        if !has_nulls {
+            assert_column(folder.path(), "year_valid", ROWS, |row| Cell::Bool(row % 3 != 1))?;
+        }
+        assert!(Column::open(&[folder.path()], "score_valid").is_err(), "{extension}");
+    }
+    Ok(())
+}
+
+#[test]
+fn parquet_rows_span_row_groups() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let (path, rows) = (folder.path().join("hits.parquet"), 80_000);
+    let mut writer = ParquetRows::create(&path, &specs())?;
+    (0..rows).try_for_each(|row| writer.push(&[0, 1, 2, 3, 4].map(|column| cell(column, row))))?;
+    assert!(!path.exists());
+    writer.commit()?;
+    assert!(crate::describe_file(&path)?.arrays[0].chunks.as_ref().is_some_and(|group| group[0] < rows as u64));
+    COLUMNS
+        .iter()
+        .enumerate()
+        .try_for_each(|(column, (name, _))| assert_column(&path, name, rows, |row| cell(column, row)))
+}
+
+#[test]
+fn short_rows_of_hits_are_padded_to_the_longest() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("hits.npz");
+    let mut writer = HitsNpz::create(&path, IdKind::U64, 1, &Resources::new())?;
+    writer.push(&[Id::U64(4)], &[0.5])?;
+    writer.push(&[Id::U64(9), Id::U64(2)], &[1.0, 2.0])?;
+    writer.commit()?;
+    assert_eq!(read_truth(&path, "ids")?, (vec![4, -1, 9, 2], 2));
+    let distances = EmbeddingsSource::open(&path, "distances")?.read_vecs(0, 2)?;
+    assert_eq!(distances, ndarray::array![[0.5, f32::INFINITY], [1.0, 2.0]]);
+    assert_column(&path, "counts", 2, |row| Cell::Int(row as i128 + 1))?;
+
+    let mut writer = HitsNpz::create(&path, IdKind::Text, 1, &Resources::new())?;
+    writer.push(&["é7".into()], &[0.5])?;
+    writer.push(&[], &[])?;
+    writer.commit()?;
+    assert_column(&path, "ids", 2, |row| Cell::Text(["é7", ""][row]))
+}
