@@ -30,6 +30,7 @@ mod verify;
 
 mod build;
 
+mod export;
 mod update;
 
 pub use budget::{format_size, parse_size};
@@ -39,6 +40,7 @@ pub use convert::*;
 pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
 pub use eval::{EvalOptions, EvalPoint, Evaluation};
+pub use export::{Export, HitsFormat, HitsWriter, printable, printable_json};
 pub use id::{Id, IdKind};
 pub use metric::Metric;
 pub use progress::{Progress, Resources, Stage};
@@ -53,6 +55,16 @@ pub use value::{Value, ValueKind};
 pub use verify::{Verified, verify};
 #[cfg(feature = "zarr")]
 pub use zarrs;
+
+/// Not a stable interface: what the benchmarks and crash tests of this repository reach for.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub use crate::fs::{Interception, Op, intercept};
+    pub use crate::kernel::{
+        AlignedBytes, BLOCK_ROWS, BlockLayout, Found, Kernels, Lut, Nearest, Panels, QuantRows, ScanParams,
+    };
+}
 pub use {half, ndarray};
 
 #[inline]

@@ -76,7 +76,7 @@ impl TableWriter<'_> {
     pub(crate) fn copy(self, snapshot: &Snapshot, tables: Range<usize>, live: bool) -> Result<TableEntry> {
         let (manifest, entries) = (&snapshot.manifest, &snapshot.manifest.tables[tables.clone()]);
         let stream = |attribute: Option<usize>, sink: &mut Sink<'_>| match live {
-            true => snapshot.for_each_live(attribute, sink),
+            true => snapshot.for_each_live(attribute, 0..manifest.stored_rows(), sink),
             false => snapshot.tables[tables.clone()].iter().try_for_each(|table| table.for_each(attribute, sink)),
         };
         let offset = |entry: &TableEntry| entry.first_id.map(|first| i128::from(first) - i128::from(entry.rows.start));

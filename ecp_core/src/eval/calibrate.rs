@@ -214,10 +214,7 @@ impl Worker {
         let mut traces = Vec::with_capacity(sightings.len());
         for sightings in sightings.chunk_by(|a, b| a.place == b.place) {
             let entry = &snapshot.lists()[sightings[0].place as usize];
-            let blocks = snapshot.read_list(entry, &mut self.buffer)?.chunks_exact(snapshot.layout.bytes());
-            let mut slots = blocks
-                .map(|block| snapshot.layout.words(block))
-                .flat_map(|[_, scales, rows]| rows.into_iter().zip(scales));
+            let mut slots = snapshot.slots(entry, &mut self.buffer)?;
             for sighting in sightings {
                 let error = sighting.error
                     * slots.find(|(row, _)| *row == sighting.row).map_or(0.0, |(_, scale)| f32::from_bits(scale));

@@ -160,16 +160,15 @@ impl ReadFile {
         for start in (offset..end).step_by(PIECE as usize) {
             let len = PIECE.min(end - start);
             // Advice that fails costs only speed.
-            match &self.backing {
-                Backing::Map(map) => drop(map.advise_range(Advice::WillNeed, start as usize, len as usize)),
+            let _ = match &self.backing {
+                Backing::Map(map) => map.advise_range(Advice::WillNeed, start as usize, len as usize),
                 #[cfg(target_os = "linux")]
                 Backing::File { file, .. } => {
-                    drop(rustix::fs::fadvise(file, start, len.try_into().ok(), rustix::fs::Advice::WillNeed))
+                    rustix::fs::fadvise(file, start, len.try_into().ok(), rustix::fs::Advice::WillNeed)
+                        .map_err(Into::into)
                 }
-                #[cfg(not(target_os = "linux"))]
-                Backing::File { .. } => {}
-                Backing::Closed => {}
-            }
+                _ => return,
+            };
         }
     }
 

@@ -123,11 +123,6 @@ impl Index {
         Ok(Self(Arc::new(Shared { snapshot, manifest_text, batch_memory, cold_for: AtomicU32::new(COLD_SEARCHES) })))
     }
 
-    /// Searches a snapshot that need not be published.
-    pub(crate) fn of(snapshot: Snapshot) -> Self {
-        Self(Arc::new(Shared { snapshot, manifest_text: Vec::new(), batch_memory: None, cold_for: AtomicU32::new(0) }))
-    }
-
     /// The newest commit. It shares with this one every file that has not changed, and if none has it is this one.
     pub fn refresh(&self) -> Result<Self> {
         let snapshot = self.snapshot();

@@ -21,8 +21,8 @@ pub struct SearchOptions {
     pub(super) depth: Depth,
     pub(super) radius: Option<f32>,
     pub(super) filter: Option<Filter>,
-    pub(super) fields: Vec<String>,
-    pub(super) resources: Resources,
+    pub(crate) fields: Vec<String>,
+    pub(crate) resources: Resources,
 }
 
 impl Default for SearchOptions {

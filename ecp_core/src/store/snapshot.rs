@@ -219,6 +219,16 @@ impl Snapshot {
         file.read(offset, len, buffer)
     }
 
+    /// The row and the scale word of each slot of a list, the empty ones too.
+    pub(crate) fn slots<'a>(
+        &'a self,
+        entry: &ListRef,
+        buffer: &'a mut AlignedBytes,
+    ) -> Result<impl Iterator<Item = (u32, u32)> + use<'a>> {
+        let blocks = self.read_list(entry, buffer)?.chunks_exact(self.layout.bytes());
+        Ok(blocks.map(|block| self.layout.words(block)).flat_map(|[_, scales, rows]| rows.into_iter().zip(scales)))
+    }
+
     /// The file, offset and length of a row. For a row that is not stored, the offset is past the file's end.
     /// There must be at least one part.
     #[inline]
@@ -235,6 +245,9 @@ impl Snapshot {
             let (file, offset, bytes) = self.locate_row(row as u32);
             let len = (file.len().saturating_sub(offset) as usize).clamp(bytes, out.len());
             let (now, later) = out.split_at_mut(len);
+            if len >= 1 << 16 && !file.peek(offset, len).is_empty() {
+                file.request(offset, len);
+            }
             file.read_into(offset, now)?;
             (row, out) = (row + (len / bytes) as u64, later);
         }
@@ -255,17 +268,18 @@ impl Snapshot {
         &self.tables[self.tables.partition_point(|table| table.rows.end <= u64::from(row))]
     }
 
-    /// Streams an attribute, or else the ids, of the live rows.
+    /// Streams an attribute, or else the ids, of the live rows among `rows`.
     pub(crate) fn for_each_live(
         &self,
         attribute: Option<usize>,
+        mut rows: Range<u64>,
         visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut rows = 0..;
+        let wanted = rows.clone();
         let mut unless_dead = |cell: Cell<'_>| {
-            if rows.next().is_some_and(|row: u64| self.dead.contains(row as u32)) { Ok(()) } else { visit(cell) }
+            if rows.next().is_some_and(|row| self.dead.contains(row as u32)) { Ok(()) } else { visit(cell) }
         };
-        self.tables.iter().try_for_each(|table| table.for_each(attribute, &mut unless_dead))
+        self.tables.iter().try_for_each(|table| table.for_each_in(attribute, &wanted, &mut unless_dead))
     }
 
     pub(crate) fn live(&self) -> RoaringBitmap {

@@ -280,7 +280,18 @@ impl Table {
         attribute: Option<usize>,
         visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut rows = 0..self.rows.end - self.rows.start;
+        self.for_each_in(attribute, &self.rows, visit)
+    }
+
+    /// The same for those of `rows` that are here.
+    pub(super) fn for_each_in(
+        &self,
+        attribute: Option<usize>,
+        rows: &Range<u64>,
+        visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let local = |row: u64| row.clamp(self.rows.start, self.rows.end) - self.rows.start;
+        let mut rows = local(rows.start)..local(rows.end);
         match (attribute.map(|place| self.attribute(place)), &self.ids) {
             (Some(Some(column)), _) | (None, Ids::Stored(column, _)) => column.for_each(rows, visit),
             (Some(None), _) => rows.try_for_each(|_| visit(Cell::Null)),

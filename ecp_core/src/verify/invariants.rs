@@ -29,11 +29,8 @@ fn check_codes(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
     for entry in snapshot.lists() {
         resources.check_cancelled()?;
         let covered = &manifest.segments[entry.segment as usize].rows;
-        let blocks = snapshot.read_list(entry, &mut buffer)?.chunks_exact(snapshot.layout.bytes());
-        let slots =
-            blocks.map(|block| snapshot.layout.words(block)).flat_map(|[_, scales, rows]| rows.into_iter().zip(scales));
         let (mut sound, mut firsts) = (entry.list.codes <= capacity, 0);
-        for (slot, (row, scale)) in (0..).zip(slots) {
+        for (slot, (row, scale)) in (0..).zip(snapshot.slots(entry, &mut buffer)?) {
             if slot >= entry.list.codes {
                 sound &= row == BlockLayout::NO_ROW;
             } else if !covered.contains(&u64::from(row)) || u64::from(row) >= manifest.stored_rows() {

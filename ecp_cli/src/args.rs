@@ -1,0 +1,176 @@
+//! Groups of flags that several commands take.
+
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use clap::Args;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ecp_core::{
+    Column, EcpError, EmbeddingDtype, EmbeddingsSource, Filter, Id, IndexBuilder, Input, Leaders, Metric, OnDuplicate,
+    WriteOptions,
+};
+
+use crate::failure::{Failure, Outcome};
+use crate::session::Session;
+
+/// A flag that takes one of the library's names, which help and completion then list.
+pub(crate) fn named<T>(names: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: FromStr<Err = EcpError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
+}
+
+const STORED_TYPES: &[&str] = &["f32", "f16", "bf16"];
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub(crate) struct InputArgs {
+    /// Files, folders or globs of vectors, stacked in natural order. The format is found from the content
+    #[arg(long, short, required = true, num_args = 1.., value_name = "PATH")]
+    pub(crate) input: Vec<PathBuf>,
+    /// The array, tensor or column of vectors [default: the only 2-D numeric one]
+    #[arg(long, short, value_name = "NAME")]
+    dataset: Option<String>,
+    /// Skip rows that hold NaN or infinity, or are null, instead of failing. The other rows keep their ids
+    #[arg(long)]
+    skip_invalid: bool,
+    /// The array or column of ids, in the input or in --ids-file [default: row numbers]
+    #[arg(long, value_name = "NAME")]
+    ids: Option<String>,
+    /// Arrays or columns to store as attributes, from the input or from --ids-file
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    attrs: Vec<String>,
+    /// Files of ids and attributes: npy, Parquet, CSV, or text with one id a line
+    #[arg(long, num_args = 1.., value_name = "PATH")]
+    ids_file: Vec<PathBuf>,
+    /// What to do with an id that the input repeats [default: error; last with --replace]
+    #[arg(long, value_name = "RULE", value_parser = named::<OnDuplicate>(&["error", "first", "last"]))]
+    on_duplicate: Option<OnDuplicate>,
+}
+
+impl InputArgs {
+    pub(crate) fn open(&self) -> Outcome<EmbeddingsSource<'static>> {
+        Ok(EmbeddingsSource::open_many(&self.input, self.dataset.as_deref().unwrap_or_default())?)
+    }
+
+    /// The vectors of `source`, with the columns that the flags name.
+    pub(crate) fn with_columns<'a>(&self, source: &'a EmbeddingsSource<'a>) -> Outcome<Input<'a>> {
+        let files = if self.ids_file.is_empty() { &self.input } else { &self.ids_file };
+        let mut input = Input::from(source).skip_invalid(self.skip_invalid);
+        match &self.ids {
+            Some(name) => input = input.ids(Column::open(files, name)?),
+            None if self.ids_file.is_empty() => {}
+            None if self.attrs.is_empty() => input = input.ids(Column::open(files, "")?),
+            // A file of attributes need not hold ids, but if it has a column called so, they are meant.
+            None => match Column::open(files, "id") {
+                Ok(ids) => input = input.ids(ids),
+                Err(_) => log::warn!(
+                    "{} has no column \"id\", so rows are numbered; name the ids with --ids",
+                    files[0].display()
+                ),
+            },
+        }
+        for name in &self.attrs {
+            input = input.attribute(name, Column::open(files, name)?);
+        }
+        Ok(match self.on_duplicate {
+            Some(rule) => input.on_duplicate(rule),
+            None => input,
+        })
+    }
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Index")]
+pub(crate) struct IndexArgs {
+    /// The folder to write [default: the input's name with .ecp, in the current folder]
+    #[arg(long, short, value_name = "INDEX")]
+    output: Option<PathBuf>,
+    /// How rows are compared: squared Euclidean distance, inner product or cosine [default: l2]
+    #[arg(long, value_parser = named::<Metric>(&["l2", "ip", "cosine"]))]
+    metric: Option<Metric>,
+    /// The type to store rows in [default: their own]
+    #[arg(long, value_name = "DTYPE", value_parser = named::<EmbeddingDtype>(STORED_TYPES))]
+    store: Option<EmbeddingDtype>,
+    /// Replace an existing index. Anything that is not an index is never replaced
+    #[arg(long)]
+    force: bool,
+    /// Rows in a leaf [default: 128, growing slowly past two million rows]
+    #[arg(long, value_name = "N")]
+    leaf_size: Option<usize>,
+    /// Levels of the tree [default: as few as keep a node's children near 100]
+    #[arg(long, value_name = "N")]
+    levels: Option<usize>,
+    /// How centres are chosen; random is classic eCP [default: kmeans]
+    #[arg(long, value_parser = named::<Leaders>(&["kmeans", "random"]), conflicts_with = "centroids")]
+    leaders: Option<Leaders>,
+    /// A file whose rows are to be the leaves
+    #[arg(long, value_name = "PATH")]
+    centroids: Option<PathBuf>,
+    /// Seeds the sample and the clustering
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    seed: u64,
+}
+
+impl IndexArgs {
+    pub(crate) fn builder(&self, session: &Session) -> Outcome<IndexBuilder> {
+        fn with<T>(builder: IndexBuilder, value: Option<T>, set: fn(IndexBuilder, T) -> IndexBuilder) -> IndexBuilder {
+            value.into_iter().fold(builder, set)
+        }
+        let builder = IndexBuilder::new().seed(self.seed).force(self.force).resources(session.resources());
+        let builder = with(with(builder, self.metric, IndexBuilder::metric), self.store, IndexBuilder::store);
+        let builder = with(with(builder, self.leaf_size, IndexBuilder::leaf_size), self.levels, IndexBuilder::levels);
+        let builder = with(builder, self.leaders, IndexBuilder::leaders);
+        Ok(match &self.centroids {
+            Some(path) => builder.centroids(&EmbeddingsSource::open(path, "")?)?,
+            None => builder,
+        })
+    }
+
+    /// `emb.h5` gives `emb.ecp`, and a folder or a glob the name of the folder.
+    pub(crate) fn output(&self, input: &Path) -> PathBuf {
+        self.output.clone().unwrap_or_else(|| {
+            let path = std::path::absolute(input).unwrap_or_default();
+            let named = |path: &&Path| path.exists() && path.file_name().is_some();
+            let mut name =
+                path.ancestors().find(named).and_then(Path::file_stem).unwrap_or("index".as_ref()).to_owned();
+            name.push(".ecp");
+            name.into()
+        })
+    }
+}
+
+/// Flags of the commands that write other formats.
+#[derive(Args)]
+pub(crate) struct WriteArgs {
+    /// The file to write; its extension names the format: .npy .npz .safetensors .gguf .zarr .h5 .parquet
+    #[arg(long, short, value_name = "PATH")]
+    pub(crate) output: PathBuf,
+    /// The type to write vectors in [default: their own, where the format has it]
+    #[arg(long, value_name = "DTYPE", value_parser = named::<EmbeddingDtype>(STORED_TYPES))]
+    store: Option<EmbeddingDtype>,
+    /// Metadata to store in the file; repeat for more
+    #[arg(long, value_name = "KEY=VALUE")]
+    meta: Vec<String>,
+}
+
+impl WriteArgs {
+    pub(crate) fn options(&self, resources: ecp_core::Resources) -> Outcome<WriteOptions> {
+        let options = self.store.into_iter().fold(WriteOptions::new().resources(resources), WriteOptions::store);
+        self.meta.iter().try_fold(options, |options, pair| match pair.split_once('=') {
+            Some((key, value)) if !key.is_empty() => Ok(options.meta(key, value)),
+            _ => Err(Failure::usage(format!("--meta {pair:?} is not KEY=VALUE"))),
+        })
+    }
+}
+
+pub(crate) fn read_ids(path: &Path) -> Outcome<Vec<Id>> {
+    Ok(Column::open(&[path], "")?.read_ids()?)
+}
+
+/// The filter that passes a row only if every condition does.
+pub(crate) fn all_of(conditions: &[String]) -> Outcome<Option<Filter>> {
+    let filters = conditions.iter().map(|condition| condition.parse()).collect::<Result<Vec<Filter>, _>>()?;
+    Ok(filters.into_iter().reduce(Filter::and))
+}

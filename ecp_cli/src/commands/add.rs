@@ -1,0 +1,46 @@
+//! `ecp add`.
+
+use std::path::PathBuf;
+
+use crate::args::InputArgs;
+use crate::failure::Outcome;
+use crate::session::Session;
+
+/// Add rows to an index, in one atomic commit
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ecp add emb.ecp --input more.npy
+  ecp add docs.ecp --input new.parquet --ids doc_id --attrs lang --replace --tag offset-1200")]
+pub(crate) struct Args {
+    /// The index's folder
+    index: PathBuf,
+    /// Replace rows whose ids exist, instead of failing
+    #[arg(long)]
+    replace: bool,
+    /// Text to store with the commit, which `ecp info` shows
+    #[arg(long)]
+    tag: Option<String>,
+    /// Do not train a new tree when the rows have doubled
+    #[arg(long)]
+    no_retrain: bool,
+    /// Do not merge small files
+    #[arg(long)]
+    no_merge: bool,
+    #[command(flatten)]
+    input: InputArgs,
+}
+
+pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let mut writer = session.writer(&args.index)?.auto_retrain(!args.no_retrain).auto_merge(!args.no_merge);
+    let source = args.input.open()?;
+    let input = args.input.with_columns(&source)?;
+    let summary = if args.replace { writer.upsert(input) } else { writer.add(input) }?;
+    if summary.skipped > 0 {
+        log::warn!("skipped {} invalid rows", summary.skipped);
+    }
+    let ids = summary.first_id.map(|first| format!(", with ids from {first}")).unwrap_or_default();
+    let extras =
+        super::extras(&[(summary.replaced, "of them replacements"), (summary.duplicates, "duplicates dropped")]);
+    super::commit(writer, args.tag.as_deref(), &format!("added {} rows{ids}{extras}", summary.added), session)
+}

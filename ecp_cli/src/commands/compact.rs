@@ -1,0 +1,26 @@
+//! `ecp compact`.
+
+use std::path::PathBuf;
+
+use crate::failure::Outcome;
+use crate::session::Session;
+
+/// Reclaim the space of deleted rows, merge files, and retrain the tree if that is due
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ecp compact emb.ecp
+  ecp compact emb.ecp --retrain --memory 1GiB")]
+pub(crate) struct Args {
+    /// The index's folder
+    index: PathBuf,
+    /// Train a new tree even if that is not due
+    #[arg(long)]
+    retrain: bool,
+}
+
+pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let mut writer = session.writer(&args.index)?;
+    if args.retrain { writer.retrain() } else { writer.compact() }?;
+    super::commit(writer, None, &format!("compacted {}", args.index.display()), session)
+}

@@ -1,0 +1,35 @@
+//! `ecp export`.
+
+use std::path::PathBuf;
+
+use ecp_core::Export;
+
+use crate::args::{WriteArgs, named};
+use crate::failure::Outcome;
+use crate::session::Session;
+
+/// Write an index's vectors, centroids or assignments in another format
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  ecp export emb.ecp --output emb.parquet
+  ecp export emb.ecp --what centroids --output centroids.safetensors --meta model=minilm")]
+pub(crate) struct Args {
+    /// The index's folder
+    index: PathBuf,
+    /// Vectors come with their ids and attributes; assignments are each row's id and leaf
+    #[arg(long, default_value = "vectors", value_parser = named::<Export>(&["vectors", "centroids", "assignments"]))]
+    what: Export,
+    #[command(flatten)]
+    write: WriteArgs,
+}
+
+pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let options = args.write.options(session.resources())?;
+    super::convert::report(
+        &args.write.output,
+        &session.open(&args.index, 0)?.export(args.what, &args.write.output, &options)?,
+        session,
+    );
+    Ok(())
+}

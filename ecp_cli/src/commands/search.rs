@@ -1,0 +1,202 @@
+//! `ecp search`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use clap::ArgGroup;
+use ecp_core::{EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, SearchOptions};
+
+use crate::args::{all_of, named, read_ids};
+use crate::failure::{Failure, Outcome};
+use crate::render;
+use crate::session::Session;
+
+/// Find the rows nearest to queries
+#[derive(clap::Args)]
+#[command(
+    group = ArgGroup::new("query").args(["queries", "vector", "id", "all"]),
+    group = ArgGroup::new("start").args(["queries", "vector", "id", "all", "cursor"]).required(true).multiple(true),
+    group = ArgGroup::new("depth").args(["recall", "effort", "exact"]),
+    after_help = "\
+Examples:
+  ecp search emb.ecp --queries q.npy -k 5 --format jsonl
+  ecp search docs.ecp --id doc-17 --where lang=en,de --where 'year>=2020' --fields lang
+  ecp search emb.ecp --vector 0.1,-0.2,0.3 --cursor page.json
+  ecp search emb.ecp --self --radius 0.05 --output duplicates.parquet"
+)]
+pub(crate) struct Args {
+    /// The index's folder
+    index: PathBuf,
+    /// A file of queries, one a row
+    #[arg(long, value_name = "PATH")]
+    queries: Option<PathBuf>,
+    /// The array of queries [default: the only 2-D numeric one]
+    #[arg(long, short, value_name = "NAME", requires = "queries")]
+    dataset: Option<String>,
+    /// One query, as numbers separated by commas
+    #[arg(long, value_name = "X,Y,...", allow_hyphen_values = true)]
+    vector: Option<String>,
+    /// Search with the stored row that has this id, and leave it out
+    #[arg(long, allow_hyphen_values = true)]
+    id: Option<String>,
+    /// Search with every stored row, and leave each out of its own answer
+    #[arg(long = "self")]
+    all: bool,
+    /// Hits a query [default: 10, or no limit with --radius]
+    #[arg(short, long, value_name = "N")]
+    k: Option<usize>,
+    /// The share of the true neighbours to find, on average [default: 0.95]
+    #[arg(long, value_name = "R")]
+    recall: Option<f64>,
+    /// Leaves to scan, in place of a recall target
+    #[arg(long, value_name = "N")]
+    effort: Option<usize>,
+    /// Compare with every row
+    #[arg(long)]
+    exact: bool,
+    /// Return only rows at this distance or nearer
+    #[arg(long, value_name = "D", allow_hyphen_values = true)]
+    radius: Option<f32>,
+    /// A file of the only ids to return
+    #[arg(long, value_name = "PATH")]
+    only: Option<PathBuf>,
+    /// A file of ids never to return
+    #[arg(long, value_name = "PATH")]
+    exclude: Option<PathBuf>,
+    /// A condition on an attribute: = != < <= > >=, or a list as in lang=en,de. Repeat for "and"
+    #[arg(long = "where", value_name = "COND")]
+    conditions: Vec<String>,
+    /// Attributes to return with each hit
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    fields: Vec<String>,
+    /// Page through one query's results: each run gives the next k, and keeps its place in this file
+    #[arg(long, value_name = "PATH", conflicts_with = "all")]
+    cursor: Option<PathBuf>,
+    /// The form of the text [default: table]
+    #[arg(long, value_parser = named::<HitsFormat>(&["table", "jsonl", "csv"]))]
+    format: Option<HitsFormat>,
+    /// Write a file instead: .npz, .parquet, .csv or .jsonl
+    #[arg(long, short, value_name = "PATH")]
+    output: Option<PathBuf>,
+}
+
+/// What the writers of files, and the reader of queries, may hold.
+const STREAM_MEMORY: u64 = 16 << 20;
+
+pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let index = session.open(&args.index, if args.output.is_some() { STREAM_MEMORY } else { STREAM_MEMORY / 8 })?;
+    let options = args.options(session)?;
+    let queries = args
+        .queries
+        .as_ref()
+        .map(|path| EmbeddingsSource::open(path, args.dataset.as_deref().unwrap_or_default()))
+        .transpose()?;
+    let by_id = args.all || args.id.is_some();
+    let mut writer = match &args.output {
+        Some(path) => {
+            HitsWriter::to_file(path, args.format, if by_id { index.id_kind() } else { IdKind::U64 }, &index, &options)?
+        }
+        None => HitsWriter::to_stream(
+            std::io::stdout(),
+            std::io::stdout().is_terminal(),
+            args.format.unwrap_or(HitsFormat::Table),
+            &options,
+        )?,
+    };
+    let mut write = |query: Id, hits: Hits| {
+        log::debug!("query {query}: {:?}", hits.stats());
+        writer.push(&query, &hits)
+    };
+    let id = args
+        .id
+        .as_deref()
+        .map(|id| Ok::<_, Failure>(index.get(id)?.map_or_else(|| id.into(), |row| row.id)))
+        .transpose()?;
+    let vector = args.vector.as_deref().map(parse_vector).transpose()?;
+    let mut saved = None;
+    match (&args.cursor, &queries, vector, id) {
+        (Some(path), _, vector, id) => {
+            let vector = queries.as_ref().map_or(Ok(vector), |queries| only_row(queries).map(Some))?;
+            let mut cursor = open_cursor(&index, path, vector, id.as_ref(), &options)?;
+            write(id.unwrap_or(Id::U64(0)), cursor.next_page(options.limit().unwrap_or(usize::MAX))?)?;
+            saved = Some((path, cursor.save()));
+        }
+        (_, Some(queries), ..) => {
+            index.search_source(queries, &options, |number, hits| write(Id::U64(number), hits))?
+        }
+        (_, _, Some(vector), _) => write(Id::U64(0), index.search(&vector, &options)?)?,
+        (.., Some(id)) => write(id.clone(), index.search_by_id(id, &options)?)?,
+        _ => index.search_self(&options, write)?,
+    }
+    session.clear_progress();
+    writer.finish()?;
+    saved.map_or(Ok(()), |(path, bytes)| render::save(path, &bytes))
+}
+
+impl Args {
+    fn options(&self, session: &Session) -> Outcome<SearchOptions> {
+        let options = self
+            .k
+            .map_or_else(SearchOptions::default, SearchOptions::top)
+            .fields(&self.fields)
+            .resources(session.resources());
+        let options = self.recall.into_iter().fold(options, SearchOptions::recall);
+        let options = self.effort.into_iter().fold(options, SearchOptions::effort);
+        let options =
+            self.radius.into_iter().fold(if self.exact { options.exact() } else { options }, SearchOptions::radius);
+        let only = self.only.as_deref().map(read_ids).transpose()?.map(Filter::only);
+        let exclude = self.exclude.as_deref().map(read_ids).transpose()?.map(Filter::exclude);
+        Ok([only, exclude, all_of(&self.conditions)?].into_iter().flatten().fold(options, SearchOptions::filter))
+    }
+}
+
+/// Also takes a list as Python, numpy or JSON print it.
+fn parse_vector(text: &str) -> Outcome<Vec<f32>> {
+    let list = text.trim().trim_start_matches(['[', '(']).trim_end_matches([']', ')']).trim().trim_end_matches(',');
+    let words: Vec<&str> =
+        if list.contains(',') { list.split(',').map(str::trim).collect() } else { list.split_whitespace().collect() };
+    let number = |word: &&str| {
+        word.parse()
+            .map_err(|_| Failure::usage(format!("--vector: {word:?} is not a number; write it like 0.1,-0.2,0.3")))
+    };
+    words.iter().map(number).collect()
+}
+
+fn only_row(queries: &EmbeddingsSource<'_>) -> Outcome<Vec<f32>> {
+    match queries.shape()?.0 {
+        1 => Ok(queries.read_vecs(0, 1)?.into_iter().collect()),
+        rows => Err(Failure::usage(format!("--cursor pages through one query, but --queries holds {rows}"))),
+    }
+}
+
+fn open_cursor(
+    index: &Index,
+    path: &Path,
+    vector: Option<Vec<f32>>,
+    id: Option<&Id>,
+    options: &SearchOptions,
+) -> Outcome<ecp_core::Cursor> {
+    let shown = path.display();
+    let saved = match std::fs::read(path) {
+        Ok(bytes) => bytes,
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+        Err(error) => return Err(Failure::io("read", path, &error)),
+    };
+    match (saved.is_empty(), vector, id) {
+        (true, Some(vector), _) => Ok(index.cursor(&vector, options)?),
+        (true, _, Some(id)) => Ok(index.cursor_by_id(id, options)?),
+        (true, ..) => {
+            Err(Failure::usage(format!("{shown}: no such cursor; start one with --vector, --id or --queries")))
+        }
+        (false, vector, id) => {
+            let cursor = index.resume(&saved, options).map_err(|error| Failure::from(error).about(path))?;
+            let stored = id.map(|id| index.get(id)).transpose()?.flatten().map(|row| row.vector);
+            if vector.or(stored).is_some_and(|query| query != cursor.query()) {
+                return Err(Failure::usage(format!(
+                    "{shown}: the cursor is for another query; delete it, or name another file"
+                )));
+            }
+            Ok(cursor)
+        }
+    }
+}

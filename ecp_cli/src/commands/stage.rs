@@ -1,0 +1,97 @@
+//! `ecp stage`.
+
+use std::path::PathBuf;
+
+use ecp_core::{Plan, TrainStep};
+
+use crate::args::named;
+use crate::failure::Outcome;
+use crate::render;
+use crate::session::Session;
+
+/// Run a build's stages one task at a time, on machines that share a folder
+#[derive(clap::Args)]
+#[command(after_help = "\
+Each stage, and each step of train, must end for every part before the next begins. Tasks can be retried.
+
+Examples:
+  ecp stage plan --input 'shards/*.npy' --output big.ecp --parts 32
+  ecp stage train big.ecp --step sample --part 0      (then route, then branch)
+  ecp stage encode big.ecp --part 0
+  ecp stage merge big.ecp --part 0
+  ecp stage commit big.ecp")]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    stage: Stage,
+}
+
+#[derive(clap::Subcommand)]
+enum Stage {
+    /// Check the input, store its ids, and cut it into parts. Prints {"plan":FOLDER,"parts":N}
+    Plan {
+        /// Tasks in each stage. There are fewer if the input has fewer chunks
+        #[arg(long, value_name = "N", default_value_t = 1)]
+        parts: usize,
+        #[command(flatten)]
+        build: Box<super::build::Args>,
+    },
+    /// Train the tree
+    Train {
+        #[command(flatten)]
+        task: Task,
+        /// The round to run [default: each in turn]
+        #[arg(long, value_parser = named::<TrainStep>(&["sample", "route", "branch"]))]
+        step: Option<TrainStep>,
+    },
+    /// Copy and code a part's rows
+    Encode(Task),
+    /// Join the parts' codes, for a share of the leaves
+    Merge(Task),
+    /// Calibrate and publish the index
+    Commit {
+        /// The folder of the planned index
+        plan: PathBuf,
+    },
+}
+
+#[derive(clap::Args)]
+struct Task {
+    /// The folder of the planned index
+    plan: PathBuf,
+    /// The part to run, counted from 0 [default: each in turn]
+    #[arg(long, value_name = "I")]
+    part: Option<usize>,
+}
+
+impl Task {
+    fn run(&self, what: &str, session: &Session, work: impl Fn(&Plan, usize) -> ecp_core::Result<()>) -> Outcome {
+        let plan = Plan::open(&self.plan)?;
+        self.part.map_or(0..=plan.parts() - 1, |part| part..=part).try_for_each(|part| work(&plan, part))?;
+        session.summary(&format!(
+            "{what}: finished {}",
+            self.part.map_or("every part".to_owned(), |part| format!("part {part}"))
+        ));
+        Ok(())
+    }
+}
+
+pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let resources = session.resources();
+    match &args.stage {
+        Stage::Plan { parts, build } => {
+            let (source, output) = (build.input.open()?, build.index.output(&build.input.input[0]));
+            let plan = build.index.builder(session)?.plan(build.input.with_columns(&source)?, &output, *parts)?;
+            let line = serde_json::json!({"plan": output.to_string_lossy(), "parts": plan.parts()}).to_string();
+            render::print(&format!("{}\n", ecp_core::printable_json(&line)))
+        }
+        Stage::Train { task, step } => {
+            let steps = step.as_ref().map_or(TrainStep::ALL, std::slice::from_ref);
+            steps
+                .iter()
+                .try_for_each(|step| task.run(step.name(), session, |plan, part| plan.train(*step, part, &resources)))
+        }
+        Stage::Encode(task) => task.run("encode", session, |plan, part| plan.encode(part, &resources)),
+        Stage::Merge(task) => task.run("merge", session, |plan, part| plan.merge(part, &resources)),
+        Stage::Commit { plan } => super::build::report(plan, &Plan::open(plan)?.commit(&resources)?, session),
+    }
+}

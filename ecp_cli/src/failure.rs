@@ -1,0 +1,56 @@
+//! Turns errors into messages and exit codes.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use ecp_core::{EcpError, printable};
+
+pub(crate) type Outcome<T = ()> = Result<T, Failure>;
+
+pub(crate) struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    /// Wrong usage or bad input.
+    pub(crate) fn usage(message: impl Into<String>) -> Self {
+        Self { code: 2, message: message.into() }
+    }
+
+    pub(crate) fn io(action: &str, path: &Path, error: &io::Error) -> Self {
+        Self::of_io(format!("{}: cannot {action}: {error}", path.display()), Some(error))
+    }
+
+    /// A reader that closes the pipe, as `head` does, has all that it wanted.
+    fn of_io(message: String, cause: Option<&io::Error>) -> Self {
+        Self { code: u8::from(cause.is_none_or(|cause| cause.kind() != io::ErrorKind::BrokenPipe)), message }
+    }
+
+    /// Names the file that the library did not know the bytes came from.
+    pub(crate) fn about(self, path: &Path) -> Self {
+        Self { message: format!("{}: {}", path.display(), self.message), ..self }
+    }
+
+    /// Prints the message, and returns the exit code.
+    pub(crate) fn report(self) -> u8 {
+        for line in self.message.lines().filter(|_| self.code != 0) {
+            let _ = writeln!(io::stderr(), "error: {}", printable(line));
+        }
+        self.code
+    }
+}
+
+impl From<EcpError> for Failure {
+    fn from(error: EcpError) -> Self {
+        let message = error.to_string();
+        match error {
+            EcpError::NotFound(_) | EcpError::InvalidInput(_) => Self::usage(message),
+            // An index from a newer ecp is no fault of the command line.
+            EcpError::Unsupported(_) if !message.contains("upgrade ecp") => Self::usage(message),
+            EcpError::Cancelled => Self { code: 130, message: "interrupted; no index was changed".to_owned() },
+            EcpError::Store { source, .. } => Self::of_io(message, source.downcast_ref()),
+            _ => Self { code: 1, message },
+        }
+    }
+}

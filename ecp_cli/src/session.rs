@@ -1,0 +1,185 @@
+//! What every command shares: logging, progress, interruption and the limits on threads and memory.
+
+use std::io::{IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use clap::{ArgAction, Args};
+use ecp_core::{Index, IndexWriter, OpenOptions, Progress, Resources, Stage, parse_size, printable};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+use log::LevelFilter;
+
+use crate::failure::Outcome;
+
+#[derive(Args)]
+#[command(next_help_heading = "Resources and logging")]
+pub(crate) struct GlobalArgs {
+    /// Threads to use [default: one for each core]
+    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    threads: Option<u16>,
+    /// A hard cap on peak resident memory, such as 512MiB or 4G [default: half of what is available; searches map the index]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
+    memory: Option<u64>,
+    /// Where to spill what does not fit in memory [default: beside the output]
+    #[arg(long, global = true, value_name = "DIR")]
+    temp_dir: Option<PathBuf>,
+    /// Print no progress or summary; only warnings and errors
+    #[arg(long, short, global = true)]
+    quiet: bool,
+    /// Log more (-vv for still more)
+    #[arg(long, short, global = true, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+static INTERRUPTED: AtomicBool = AtomicBool::new(false);
+
+pub(crate) struct Session {
+    args: GlobalArgs,
+    reporter: Arc<Reporter>,
+    /// What the process takes before it does any work, which counts against the cap.
+    reserved: u64,
+    started: Instant,
+}
+
+impl Session {
+    pub(crate) fn start(args: GlobalArgs) -> Self {
+        let reporter = Arc::new(Reporter::new(args.quiet));
+        let (levels, bar) = ([LevelFilter::Info, LevelFilter::Debug, LevelFilter::Trace], reporter.bar.clone());
+        let level =
+            if args.quiet && args.verbose == 0 { LevelFilter::Warn } else { levels[usize::from(args.verbose).min(2)] };
+        let _ = env_logger::Builder::new()
+            .filter_module("ecp", level)
+            .parse_default_env()
+            .format(move |_, record| {
+                let label = if record.level() <= log::Level::Warn { "warning: " } else { "" };
+                bar.suspend(|| writeln!(std::io::stderr(), "{label}{}", printable(&record.args().to_string())))
+            })
+            .try_init();
+        // The first signal lets the command clear up. A second ends it at once, which an index survives too.
+        let _ = ctrlc::set_handler(|| {
+            if INTERRUPTED.swap(true, Ordering::Relaxed) {
+                std::process::exit(130);
+            }
+        });
+        Self { args, reporter, reserved: own_memory(), started: Instant::now() }
+    }
+
+    pub(crate) fn resources(&self) -> Resources {
+        let reporter = self.reporter.clone();
+        let mut resources = Resources::new()
+            .threads(self.args.threads.map_or(0, usize::from))
+            .reserve(self.reserved)
+            .on_progress(move |progress| reporter.update(progress))
+            .cancel_when(|| INTERRUPTED.load(Ordering::Relaxed));
+        if let Some(bytes) = self.args.memory {
+            resources = resources.memory(bytes);
+        }
+        match &self.args.temp_dir {
+            Some(folder) => resources.temp_dir(folder),
+            None => resources,
+        }
+    }
+
+    /// Opens an index within the cap, leaving `other` bytes of it to the command.
+    pub(crate) fn open(&self, path: &Path, other: u64) -> Outcome<Index> {
+        let options = OpenOptions::new().reserve(self.reserved + other);
+        Ok(Index::open_with(path, &self.args.memory.map_or(OpenOptions::new(), |bytes| options.memory(bytes)))?)
+    }
+
+    pub(crate) fn writer(&self, path: &Path) -> Outcome<IndexWriter> {
+        Ok(IndexWriter::open(path)?.resources(self.resources()))
+    }
+
+    pub(crate) fn clear_progress(&self) {
+        self.reporter.bar.finish_and_clear();
+    }
+
+    /// Ends the progress display with a summary of what was done, and how long it took.
+    pub(crate) fn summary(&self, text: &str) {
+        self.clear_progress();
+        if !self.args.quiet {
+            let _ = writeln!(std::io::stderr(), "{} in {:.2} s", printable(text), self.started.elapsed().as_secs_f64());
+        }
+    }
+}
+
+/// The memory of the process so far, with room for the code that it has yet to page in. It is rounded up, so that a
+/// cap which one run names is enough for the next.
+fn own_memory() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok());
+    (kib.unwrap_or(0) << 11).next_multiple_of(8 << 20).saturating_sub(8 << 20) * 2 + (10 << 20)
+}
+
+/// Shows a bar in a terminal, and plain lines now and then in a log.
+struct Reporter {
+    bar: ProgressBar,
+    plain: bool,
+    /// The current stage, when it began, and when a line was last written for it.
+    stage: Mutex<Option<(Stage, Instant, Instant)>>,
+}
+
+impl Reporter {
+    const LINE_EVERY: Duration = Duration::from_secs(5);
+
+    fn new(quiet: bool) -> Self {
+        let terminal = std::io::stderr().is_terminal();
+        let bar = if terminal && !quiet { ProgressBar::no_length() } else { ProgressBar::hidden() };
+        let template = "{prefix:>9} [{wide_bar}] {percent:>3}% {msg}";
+        bar.set_style(
+            ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar())
+                .progress_chars("=> "),
+        );
+        Self { bar, plain: !terminal && !quiet, stage: Mutex::default() }
+    }
+
+    fn update(&self, Progress { stage, done, total, .. }: Progress) {
+        if !self.plain && self.bar.is_hidden() {
+            return;
+        }
+        let (Ok(mut current), now) = (self.stage.lock(), Instant::now()) else { return };
+        let (_, began, last_line) = match &mut *current {
+            Some(current) if current.0 == stage && done > 0 => current,
+            other => other.insert((stage, now, now)),
+        };
+        let (elapsed, finished) = (now - *began, done == total);
+        let every = if self.plain { Self::LINE_EVERY } else { Duration::from_millis(50) };
+        // A search's results are its own progress, unless it takes long.
+        let quick_search = stage == Stage::Search && elapsed < Duration::from_secs(1);
+        if done == 0 || quick_search || (now - *last_line < every && !finished) {
+            return;
+        }
+        *last_line = now;
+        let unit = match stage {
+            Stage::Ids => "values",
+            Stage::Train => "leaves",
+            Stage::Merge => "codes",
+            Stage::Calibrate | Stage::Search => "queries",
+            Stage::Verify => "bytes",
+            _ => "rows",
+        };
+        let rate = done as f64 / elapsed.as_secs_f64().max(1e-6);
+        let left = HumanDuration(Duration::from_secs_f64(((total - done) as f64 / rate).min(1e9)));
+        let text = format!(
+            "{} of {} {unit}, {} a second, {left:#} left",
+            HumanCount(done),
+            HumanCount(total),
+            HumanCount(rate as u64)
+        );
+        if self.plain {
+            let _ = writeln!(std::io::stderr(), "{stage}: {text}");
+        } else {
+            self.bar.update(|state| {
+                state.set_len(total);
+                state.set_pos(done);
+            });
+            self.bar.set_prefix(stage.name());
+            self.bar.set_message(text);
+        }
+    }
+}

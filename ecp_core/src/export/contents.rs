@@ -1,0 +1,205 @@
+//! An index's vectors, centroids or assignments, as a table for the writers of other formats.
+
+use std::path::Path;
+
+use parking_lot::Mutex;
+use roaring::RoaringBitmap;
+
+use crate::build::{Feed, StoredRows};
+use crate::convert::{ColumnSpec, ColumnType, MatrixSpec, Table, WriteOptions, WriteSummary, write_table};
+use crate::dtype::EmbeddingDtype;
+use crate::error::Result;
+use crate::id::IdKind;
+use crate::kernel::{AlignedBytes, BlockLayout};
+use crate::names::named_enum;
+use crate::quant::Factors;
+use crate::search::Index;
+use crate::source::Access;
+use crate::store::{Accesses, Snapshot, arrays};
+use crate::value::Cell;
+
+/// What [`Index::export`] writes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum Export {
+    /// The live rows in the order of insertion, as `vectors`, with `ids` and every attribute.
+    #[default]
+    Vectors,
+    /// A row for each leaf, as `centroids`. Those that the caller gave come back as they were.
+    Centroids,
+    /// For each live row, `ids` and `leaf`: the row of its centroid.
+    Assignments,
+}
+
+named_enum!(Export, "thing to export", { Vectors => "vectors", Centroids => "centroids", Assignments => "assignments" });
+
+impl From<IdKind> for ColumnType {
+    fn from(kind: IdKind) -> Self {
+        if kind == IdKind::Text { Self::Text } else { Self::U64 }
+    }
+}
+
+/// Makes names distinct, by appending underscores to the later of two that are the same.
+pub(super) fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
+    let mut taken = Vec::new();
+    for mut name in names {
+        while taken.contains(&name) {
+            name.push('_');
+        }
+        taken.push(name);
+    }
+    taken
+}
+
+/// Rows whose leaves are gathered in one pass over the codes.
+const LEAF_WINDOW: u32 = 1 << 22;
+
+struct Contents<'a> {
+    snapshot: &'a Snapshot,
+    what: Export,
+    live: RoaringBitmap,
+    vectors: StoredRows<'a>,
+    /// The caller's centroids, and which of them each leaf is.
+    given: Option<(Vec<f32>, Vec<u32>)>,
+    /// The first row of a window, and the leaf of each row in it.
+    leaves: Mutex<(u32, Vec<u32>)>,
+}
+
+impl Index {
+    /// Writes part of the index as npy, npz, safetensors, GGUF, zarr, HDF5 or Parquet, as the extension of `output` says.
+    pub fn export(&self, what: Export, output: impl AsRef<Path>, options: &WriteOptions) -> Result<WriteSummary> {
+        // Rows are read once each, so mapping or caching them would only use up the memory cap. If a later commit has
+        // swept the files, this index's own handles still reach them.
+        let (root, manifest) = (self.path(), &self.snapshot().manifest);
+        let uncached = Snapshot::open(root, manifest.clone(), &Accesses::all(crate::fs::Access::Direct), None);
+        let snapshot = uncached.as_ref().unwrap_or(self.snapshot());
+        let unit = snapshot
+            .manifest
+            .model
+            .as_ref()
+            .map(|model| &model.unit)
+            .filter(|unit| unit.has(arrays::GIVEN) && what != Export::Vectors);
+        let given = unit
+            .map(|unit| Ok::<_, crate::EcpError>((unit.read(root, arrays::GIVEN)?, unit.read(root, arrays::LABELS)?)))
+            .transpose()?;
+        let contents = Contents {
+            snapshot,
+            what,
+            live: snapshot.live(),
+            vectors: StoredRows::live(snapshot),
+            given,
+            leaves: Mutex::default(),
+        };
+        write_table(&contents, output.as_ref(), options)
+    }
+}
+
+impl Contents<'_> {
+    fn leaf_of(&self, row: u32, window: &mut (u32, Vec<u32>)) -> Result<u32> {
+        let (snapshot, first) = (self.snapshot, row - row % LEAF_WINDOW);
+        if window.0 != first || window.1.is_empty() {
+            let rows = (snapshot.manifest.stored_rows() as u32 - first).min(LEAF_WINDOW);
+            *window = (first, Vec::new());
+            let (mut leaves, mut buffer) = (vec![0; rows as usize], AlignedBytes::default());
+            for entry in snapshot.lists() {
+                let leaf = self
+                    .given
+                    .as_ref()
+                    .and_then(|(_, labels)| labels.get(entry.list.leaf as usize))
+                    .unwrap_or(&entry.list.leaf);
+                for (row, scale) in snapshot.slots(entry, &mut buffer)?.filter(|(row, _)| *row != BlockLayout::NO_ROW) {
+                    if let Some(out) =
+                        leaves.get_mut(row.wrapping_sub(first) as usize).filter(|_| !Factors::is_second(scale))
+                    {
+                        *out = *leaf;
+                    }
+                }
+            }
+            window.1 = leaves;
+        }
+        Ok(window.1[(row - first) as usize])
+    }
+}
+
+impl Table for Contents<'_> {
+    fn rows(&self) -> usize {
+        if self.what == Export::Centroids { self.snapshot.leaves() } else { self.vectors.rows() }
+    }
+
+    fn matrix(&self) -> Option<MatrixSpec> {
+        let dtype = if self.what == Export::Centroids { EmbeddingDtype::F32 } else { self.vectors.dtype() };
+        (self.what != Export::Assignments).then(|| MatrixSpec {
+            name: self.what.to_string(),
+            dim: self.vectors.dim(),
+            dtype,
+        })
+    }
+
+    fn read_rows(&self, start: usize, end: usize, out: &mut [u8]) -> Result<()> {
+        let dim = self.vectors.dim();
+        let Some(model) = self.snapshot.model.as_ref().filter(|_| self.what == Export::Centroids) else {
+            return self.vectors.read(start..end, out, &mut Vec::new());
+        };
+        for (leaf, out) in (start..end).zip(out.chunks_exact_mut(4 * dim)) {
+            let given = self.given.as_ref().and_then(|(centroids, _)| centroids.get(leaf * dim..(leaf + 1) * dim));
+            EmbeddingDtype::F32.narrow(&given.map_or_else(|| model.leaf_centroid(leaf), <[f32]>::to_vec), out);
+        }
+        Ok(())
+    }
+
+    fn columns(&self) -> Vec<ColumnSpec> {
+        let manifest = &self.snapshot.manifest;
+        let mut columns = vec![("ids".to_owned(), manifest.id_kind.unwrap_or_default().into(), false)];
+        match self.what {
+            Export::Centroids => columns.clear(),
+            Export::Assignments => columns.push(("leaf".to_owned(), ColumnType::I64, false)),
+            Export::Vectors => columns.extend(manifest.attributes.iter().enumerate().map(|(place, attribute)| {
+                let nullable = self
+                    .snapshot
+                    .tables
+                    .iter()
+                    .any(|table| table.attribute(place).is_none_or(|column| column.valid.is_some()));
+                (attribute.name.clone(), attribute.kind.map_or(ColumnType::Text, Into::into), nullable)
+            })),
+        }
+        let names = distinct([self.what.to_string()].into_iter().chain(columns.iter().map(|(name, ..)| name.clone())));
+        names
+            .into_iter()
+            .skip(1)
+            .zip(columns)
+            .map(|(name, (_, kind, nullable))| ColumnSpec { name, kind, nullable })
+            .collect()
+    }
+
+    fn read_column(
+        &self,
+        column: usize,
+        start: usize,
+        end: usize,
+        visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let stored =
+            |live: usize| self.live.select(live as u32).map_or(self.snapshot.manifest.stored_rows(), u64::from);
+        let rows = stored(start)..stored(end);
+        if (self.what, column) != (Export::Assignments, 1) {
+            return self.snapshot.for_each_live(column.checked_sub(1), rows, visit);
+        }
+        let window = &mut *self.leaves.lock();
+        self.live
+            .range(rows.start as u32..rows.end as u32)
+            .try_for_each(|row| visit(Cell::Int(i128::from(self.leaf_of(row, window)?))))
+    }
+
+    fn metadata(&self) -> Vec<(String, String)> {
+        vec![("metric".to_owned(), self.snapshot.manifest.metric.to_string())]
+    }
+
+    fn access(&self) -> Access {
+        let leaves = if self.what == Export::Assignments {
+            4 * self.snapshot.manifest.stored_rows().min(u64::from(LEAF_WINDOW))
+        } else {
+            0
+        };
+        Access { resident: self.snapshot.resident_bytes() + leaves as usize, ..Access::default() }
+    }
+}

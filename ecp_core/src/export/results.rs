@@ -1,0 +1,264 @@
+//! Streams hits as a table, JSON lines, CSV, Parquet or npz.
+
+use std::fmt::{self, Write as _};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use serde::Serialize;
+
+use super::text::{csv_field, printable, printable_json};
+use crate::convert::Output;
+use crate::error::{EcpError, Result, invalid};
+use crate::id::{Id, IdKind};
+use crate::names::named_enum;
+use crate::search::{Hits, Index, SearchOptions};
+use crate::value::{Cell, Value};
+
+/// A form of text for hits.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum HitsFormat {
+    /// Aligned columns for people, with control characters spelled out.
+    Table,
+    /// A line a query: `{"query":0,"ids":[4,9],"distances":[0.5,0.75]}`, with `"fields"` if any were asked for.
+    Jsonl,
+    /// A row a hit: `query,rank,id,distance` and any fields. Ranks count from 1.
+    Csv,
+}
+
+named_enum!(HitsFormat, "format", { Table => "table", Jsonl => "jsonl", Csv => "csv" });
+
+const COLUMNS: [&str; 4] = ["query", "rank", "id", "distance"];
+
+enum Sink {
+    /// With whether it is a terminal.
+    Stream(BufWriter<Box<dyn Write + Send>>, bool),
+    File(Output),
+    #[cfg(feature = "parquet")]
+    Parquet(Box<crate::convert::ParquetRows>),
+    #[cfg(feature = "zip")]
+    Npz(Box<crate::convert::HitsNpz>),
+}
+
+/// Writes the hits of one query after another, in bounded memory.
+pub struct HitsWriter {
+    sink: Sink,
+    format: HitsFormat,
+    fields: Vec<String>,
+    /// Of a table's columns. They are set by the first hits, and only grow.
+    widths: Vec<usize>,
+    text: String,
+}
+
+fn id_cell(id: &Id) -> Cell<'_> {
+    match id {
+        Id::U64(number) => Cell::Int(i128::from(*number)),
+        Id::Text(text) => Cell::Text(text),
+    }
+}
+
+impl HitsWriter {
+    fn new(sink: Sink, format: HitsFormat, options: &SearchOptions) -> Result<Self> {
+        let mut writer = Self { sink, format, fields: options.fields.clone(), widths: Vec::new(), text: String::new() };
+        if format == HitsFormat::Csv {
+            let header: Vec<String> = writer.header().iter().map(|name| writer.csv_text(name)).collect();
+            writer.text = header.join(",") + "\n";
+        }
+        Ok(writer)
+    }
+
+    /// Writes text to `stream`, for searches made with `options`. If it is a `terminal`, CSV is made printable too.
+    pub fn to_stream(
+        stream: impl Write + Send + 'static,
+        terminal: bool,
+        format: HitsFormat,
+        options: &SearchOptions,
+    ) -> Result<Self> {
+        Self::new(Sink::Stream(BufWriter::with_capacity(1 << 16, Box::new(stream)), terminal), format, options)
+    }
+
+    /// Writes a file that appears whole, on [`finish`](Self::finish), or not at all.
+    ///
+    /// `.npz`, `.parquet`, `.csv` and `.jsonl` name their formats; any other extension needs `format`. `queries` is the
+    /// kind of the ids that the queries will be named by.
+    pub fn to_file(
+        path: impl AsRef<Path>,
+        format: Option<HitsFormat>,
+        queries: IdKind,
+        index: &Index,
+        options: &SearchOptions,
+    ) -> Result<Self> {
+        let path = path.as_ref();
+        let _ = (queries, index);
+        let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        let format = match (extension.as_str(), format) {
+            #[cfg(feature = "parquet")]
+            ("parquet" | "pq", _) => return Self::to_parquet(path, queries, index, options),
+            #[cfg(feature = "zip")]
+            ("npz", _) if options.fields.is_empty() => {
+                let width = options.limit().filter(|k| *k <= index.len().max(1 << 16)).unwrap_or(0);
+                let npz = crate::convert::HitsNpz::create(path, index.id_kind(), width, &options.resources)?;
+                return Self::new(Sink::Npz(Box::new(npz)), HitsFormat::Table, options);
+            }
+            ("npz", _) if !options.fields.is_empty() => {
+                return Err(invalid!(
+                    "{}: npz has no place for --fields; write .parquet, .csv or .jsonl",
+                    path.display()
+                ));
+            }
+            (_, Some(format)) => format,
+            ("csv", None) => HitsFormat::Csv,
+            ("jsonl" | "ndjson", None) => HitsFormat::Jsonl,
+            _ => {
+                return Err(invalid!(
+                    "{}: cannot tell the format; end the name in .npz, .parquet, .csv or .jsonl",
+                    path.display()
+                ));
+            }
+        };
+        Self::new(Sink::File(Output::create(path)?), format, options)
+    }
+
+    #[cfg(feature = "parquet")]
+    fn to_parquet(path: &Path, queries: IdKind, index: &Index, options: &SearchOptions) -> Result<Self> {
+        use crate::convert::{ColumnSpec, ColumnType, ParquetRows};
+        let manifest = &index.snapshot().manifest;
+        let mut kinds = vec![queries.into(), ColumnType::I64, index.id_kind().into(), ColumnType::F64];
+        for name in &options.fields {
+            kinds.push(manifest.attributes[manifest.attribute(name)?].kind.map_or(ColumnType::Text, Into::into));
+        }
+        let names =
+            super::contents::distinct(COLUMNS.map(String::from).into_iter().chain(options.fields.iter().cloned()));
+        let column = |(place, (name, kind))| ColumnSpec { name, kind, nullable: place >= COLUMNS.len() };
+        let columns: Vec<ColumnSpec> = names.into_iter().zip(kinds).enumerate().map(column).collect();
+        Self::new(Sink::Parquet(Box::new(ParquetRows::create(path, &columns)?)), HitsFormat::Table, options)
+    }
+
+    fn header(&self) -> Vec<String> {
+        super::contents::distinct(COLUMNS.map(String::from).into_iter().chain(self.fields.iter().cloned()))
+    }
+
+    fn csv_text(&self, text: &str) -> String {
+        csv_field(&if matches!(self.sink, Sink::Stream(_, true)) { printable(text) } else { text.into() }).into_owned()
+    }
+
+    /// Writes the hits of the query called `query`: its number, or its id if it is a stored row.
+    pub fn push(&mut self, query: &Id, hits: &Hits) -> Result<()> {
+        let row = |place: usize| {
+            let own = [
+                id_cell(query),
+                Cell::Int(place as i128 + 1),
+                id_cell(&hits.ids()[place]),
+                Cell::Float(f64::from(hits.distances()[place])),
+            ];
+            own.into_iter().chain(hits.fields().iter().map(move |values| values[place].cell()))
+        };
+        // A distance is an f32, and reads badly with the digits of an f64.
+        let shown = |place: usize, column: usize, cell: Cell<'_>| match cell {
+            Cell::Null => String::new(),
+            _ if column == 3 => hits.distances()[place].to_string(),
+            _ => cell.to_string(),
+        };
+        match (&mut self.sink, self.format) {
+            #[cfg(feature = "parquet")]
+            (Sink::Parquet(rows), _) => {
+                return (0..hits.len()).try_for_each(|place| rows.push(&row(place).collect::<Vec<_>>()));
+            }
+            #[cfg(feature = "zip")]
+            (Sink::Npz(npz), _) => return npz.push(hits.ids(), hits.distances()),
+            (_, HitsFormat::Jsonl) => self.push_json(query, hits),
+            (_, HitsFormat::Csv) => {
+                for place in 0..hits.len() {
+                    for (column, cell) in row(place).enumerate() {
+                        let field =
+                            if let Cell::Text(text) = cell { self.csv_text(text) } else { shown(place, column, cell) };
+                        self.text.extend([if column == 0 { "" } else { "," }, &field]);
+                    }
+                    self.text.push('\n');
+                }
+            }
+            (_, HitsFormat::Table) => {
+                let text = |place, (column, cell)| {
+                    if let Cell::Text(text) = cell { printable(text).into_owned() } else { shown(place, column, cell) }
+                };
+                self.push_table(
+                    (0..hits.len())
+                        .map(|place| row(place).enumerate().map(|cell| text(place, cell)).collect())
+                        .collect(),
+                );
+            }
+        }
+        self.flush_text()
+    }
+
+    fn push_json(&mut self, query: &Id, hits: &Hits) {
+        struct Fields<'a>(&'a [String], &'a [Vec<Value>]);
+        impl Serialize for Fields<'_> {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_map(self.0.iter().zip(self.1))
+            }
+        }
+        #[derive(Serialize)]
+        struct Line<'a> {
+            query: &'a Id,
+            ids: &'a [Id],
+            distances: &'a [f32],
+            #[serde(skip_serializing_if = "Option::is_none")]
+            fields: Option<Fields<'a>>,
+        }
+        let fields = (!self.fields.is_empty()).then(|| Fields(&self.fields, hits.fields()));
+        let line = serde_json::to_string(&Line { query, ids: hits.ids(), distances: hits.distances(), fields })
+            .unwrap_or_default();
+        self.text.extend([&*printable_json(&line), "\n"]);
+    }
+
+    fn push_table(&mut self, mut rows: Vec<Vec<String>>) {
+        if self.widths.is_empty() {
+            rows.insert(0, self.header().iter().map(|name| printable(name).into_owned()).collect());
+            self.widths = vec![0; rows[0].len()];
+        }
+        for row in &rows {
+            self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().min(60).max(*width));
+        }
+        for row in rows {
+            for (cell, width) in row.iter().zip(&self.widths) {
+                let _ = write!(self.text, "{cell:width$}  ");
+            }
+            self.text.truncate(self.text.trim_end_matches(' ').len());
+            self.text.push('\n');
+        }
+    }
+
+    fn flush_text(&mut self) -> Result<()> {
+        let text = std::mem::take(&mut self.text);
+        match &mut self.sink {
+            Sink::Stream(stream, _) => stream.write_all(text.as_bytes()).map_err(stream_error),
+            Sink::File(output) => output.put(text.as_bytes()),
+            #[cfg(any(feature = "parquet", feature = "zip"))]
+            _ => Ok(()),
+        }
+    }
+
+    /// Flushes the stream, or puts the file in place.
+    pub fn finish(mut self) -> Result<()> {
+        self.flush_text()?;
+        match self.sink {
+            Sink::Stream(mut stream, _) => stream.flush().map_err(stream_error),
+            Sink::File(output) => output.commit().map(drop),
+            #[cfg(feature = "parquet")]
+            Sink::Parquet(rows) => rows.commit().map(drop),
+            #[cfg(feature = "zip")]
+            Sink::Npz(npz) => npz.commit().map(drop),
+        }
+    }
+}
+
+fn stream_error(source: io::Error) -> EcpError {
+    EcpError::Store { context: "cannot write the results".to_owned(), source: source.into() }
+}
+
+impl fmt::Debug for HitsWriter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("HitsWriter").field("fields", &self.fields).finish_non_exhaustive()
+    }
+}
