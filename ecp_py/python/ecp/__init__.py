@@ -1,0 +1,46 @@
+"""Build and search on-disk indexes of embeddings.
+
+    index = ecp.build(vectors, "emb.ecp", metric="cosine")
+    hits = ecp.open("emb.ecp").search(queries, k=10)
+    hits.ids, hits.distances
+
+`ecp.distributed` spreads a build or a batch search over a cluster.
+"""
+
+# The `ecp` command imports this package, so nothing here imports numpy, or anything else slow, until it is used.
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._build import build, create, open
+from ._index import Index, Rows, verify
+from ._native import CorruptError, Cursor, Filter, Hits, LockedError
+from ._writer import IndexWriter
+
+__version__ = _native.VERSION
+__all__ = [
+    "CorruptError",
+    "Cursor",
+    "Filter",
+    "Hits",
+    "Index",
+    "IndexWriter",
+    "LockedError",
+    "Rows",
+    "build",
+    "create",
+    "open",
+    "verify",
+]
+
+if TYPE_CHECKING:
+    from . import distributed as distributed
+else:
+
+    def __getattr__(name: str) -> object:
+        if name != "distributed":
+            raise AttributeError(f"module 'ecp' has no attribute {name!r}")
+        import importlib
+
+        return importlib.import_module("ecp.distributed")

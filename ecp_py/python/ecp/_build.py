@@ -1,0 +1,62 @@
+"""Makes indexes, and opens them."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Unpack
+
+from . import _native, _options
+from ._index import Index
+from ._input import gather
+
+if TYPE_CHECKING:
+    from ._types import BuildOptions, IndexOptions, Path, Size, Vectors
+
+
+def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Index:
+    """Builds an index in the folder `path`, and opens it.
+
+    `vectors` is an array or a tensor; a file, folder or glob, or a list of them; or an iterable of batches, each an
+    array, `(array, ids)` or `(array, ids, attrs)`.
+
+    Input options:
+        dataset: the array to read from the files. The default is the only matrix.
+        ids: integers or text, one for each row; or the name of a column of the files. The default is row numbers.
+        attrs: a dict or a table of columns to filter by; or the names of columns of the files.
+        ids_file: the files whose columns `ids` and `attrs` name, if they are not those of the vectors.
+        skip_invalid: leave out rows that hold NaN or an infinity, instead of failing.
+        on_duplicate: for a repeated id, "error" (the default), or keep the "first" or the "last" row.
+
+    Index options:
+        metric: "l2" (the default), "ip" or "cosine".
+        store: "f32", "f16" or "bf16". The default is the rows' own type.
+        leaf_size, levels, leaders, centroids, seed: the shape of the tree, as for `ecp build`.
+        force: replace an index that is already at `path`.
+
+    Resources, none of which changes the result:
+        threads: the default is one for each core.
+        memory: the most that the build adds to the process, such as "1GiB". The default is half of what is available.
+        temp_dir: where to spill. The default is beside the index.
+        progress: True, False, or a function of `(stage, done, total)`. The default, "auto", shows a bar in a terminal
+            or a notebook.
+    """
+    columns, shape, resources = _options.split(options, _options.INPUT, _options.INDEX, _options.RESOURCES)
+    builder, job = _native.Builder(**shape), _options.job(resources)
+    if not shape.get("force") and os.path.exists(os.path.join(path, "zarr.json")):
+        # The library would refuse too, but only after the batches, which may take hours to make, had been read.
+        raise ValueError(
+            f"{os.fspath(path)} exists already; pass force=True to replace an index, or choose another path"
+        )
+    builder.write(job, gather(vectors, path, resources, **columns), path)
+    return Index(path)
+
+
+def create(path: Path, dim: int, **options: Unpack[IndexOptions]) -> Index:
+    """Makes an index with no rows, to `add` to. It takes the index options of `build`, and stores f32 by default."""
+    _native.Builder(**_options.split(options, _options.INDEX)[0]).create(path, dim)
+    return Index(path)
+
+
+def open(path: Path, *, memory: Size | None = None) -> Index:
+    """Opens the newest commit of an index. It is mapped, or with a `memory` cap read through a cache of that size."""
+    return Index(path, memory=memory)

@@ -1,0 +1,122 @@
+"""An open index. Its searches are inherited from the native module, so that they run no Python."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
+
+from . import _native, _options
+from ._writer import IndexWriter
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+    from ._types import AddOptions, Dtype, Path, Resources, Size, Values, Vectors, Where
+
+
+class Rows(NamedTuple):
+    """Stored rows, with their vectors widened to float32. For a lone id, each field holds that row's value alone."""
+
+    ids: Any
+    vectors: NDArray[np.float32]
+    attrs: dict[str, Any]
+
+
+class Index(_native.Reader):
+    """An index on disk, as `ecp.open` and `ecp.build` return it. Any number of threads can share one.
+
+    It answers from one commit, until `refresh` or a change made through it. It pickles as its path and memory cap.
+    """
+
+    def __init__(self, path: Path, *, memory: Size | None = None) -> None:
+        self._memory = memory
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.path, self._memory)
+
+    def __repr__(self) -> str:
+        return f"<ecp.Index {str(self.path)!r}: {len(self)} rows of {self.dim} {self.dtype}, {self.metric}>"
+
+    def get(self, ids: Values) -> Rows:
+        """The stored rows with these ids, in the order given. An id that the index lacks raises `KeyError`."""
+        found, vectors, attrs, lone = self._get(ids)
+        if lone:
+            return Rows(found.item(0), vectors[0], {name: values[0] for name, values in attrs.items()})
+        return Rows(found, vectors, attrs)
+
+    def writer(
+        self, *, auto_merge: bool = True, auto_retrain: bool = True, **resources: Unpack[Resources]
+    ) -> IndexWriter:
+        """Takes the lock, to group changes into one commit. If another writer has it, this raises `LockedError`.
+
+        `auto_merge` merges small files as they pile up; `auto_retrain` trains a new tree once the rows have doubled.
+        """
+        return IndexWriter(self, auto_merge, auto_retrain, resources)
+
+    def add(self, vectors: Vectors, *, replace: bool = False, **options: Unpack[AddOptions]) -> dict[str, Any]:
+        """Appends rows and commits. It takes the input, the input options and the resources of `ecp.build`.
+
+        An id that the index has is an error, unless `replace` is set. The result counts the rows `added`, `replaced`
+        and `skipped` and the `duplicates` dropped, and has the `first_id` of rows that were given none.
+        """
+        columns, resources = _options.split(options, _options.INPUT, _options.RESOURCES)
+        with self.writer(**resources) as writer:
+            return writer.add(vectors, replace=replace, **columns)
+
+    def delete(self, ids: Values = None, *, where: Where | None = None, **resources: Unpack[Resources]) -> int:
+        """Deletes the rows that have these ids and pass `where`, commits, and returns how many there were."""
+        with self.writer(**resources) as writer:
+            return writer.delete(ids, where=where)
+
+    def compact(self, *, retrain: bool = False, **resources: Unpack[Resources]) -> None:
+        """Drops deleted rows and merges files. It retrains the tree if that is due, or with `retrain`."""
+        with self.writer(**resources) as writer:
+            writer.compact(retrain=retrain)
+
+    def evaluate(
+        self,
+        queries: Vectors = None,
+        k: int = 10,
+        *,
+        dataset: str | None = None,
+        truth: str | None = None,
+        efforts: Iterable[int] = (),
+        recalls: Iterable[float] = (),
+        **resources: Unpack[Resources],
+    ) -> dict[str, Any]:
+        """Measures recall and speed against exact neighbours, and returns what `ecp eval --format json` prints.
+
+        `queries` is an array or a file, and by default up to 1,000 stored rows. `truth` names an array of true
+        neighbours in that file. With neither `efforts` nor `recalls`, the effort rises until recall reaches 0.99.
+        """
+        neighbours, efforts = None, list(efforts)
+        if min([k, *efforts]) < 1:
+            raise ValueError("k and every effort must be 1 or more")
+        if truth is not None:
+            files = _native.paths_of(queries)
+            if not files or len(files) > 1:
+                raise ValueError("truth= names an array in the file of the queries; give the path of that one file")
+            neighbours = (files[0], truth)
+        return self._evaluate(_options.job(resources), queries, dataset, neighbours, (k, efforts, list(recalls)))
+
+    def export(
+        self,
+        output: Path,
+        *,
+        what: Literal["vectors", "centroids", "assignments"] = "vectors",
+        store: Dtype | None = None,
+        meta: Mapping[str, str] | None = None,
+        **resources: Unpack[Resources],
+    ) -> dict[str, Any]:
+        """Writes npy, npz, safetensors, GGUF, zarr, HDF5 or Parquet, as the extension says, and describes the files."""
+        return self._export(_options.job(resources), output, what, store, list((meta or {}).items()))
+
+
+def _reopen(path: Path, memory: Size | None) -> Index:
+    return Index(path, memory=memory)
+
+
+def verify(path: Path, **resources: Unpack[Resources]) -> dict[str, Any]:
+    """Checks every checksum and invariant of an index, even one too damaged to open. Damage raises `CorruptError`."""
+    return _native.verify(_options.job(resources), path)

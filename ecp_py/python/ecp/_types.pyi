@@ -1,0 +1,60 @@
+# The types of arguments. This module exists only for type checkers.
+
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, TypeAlias, TypedDict
+
+from ._native import Filter
+
+Path: TypeAlias = str | os.PathLike[str]
+Paths: TypeAlias = Path | Sequence[Path]
+Size: TypeAlias = int | str
+Dtype: TypeAlias = Literal["f32", "f16", "bf16"]
+Where: TypeAlias = str | Filter | Sequence[str | Filter]
+Callback: TypeAlias = Callable[[str, int, int | None], object]
+Progress: TypeAlias = bool | Literal["auto"] | Callback
+# Arrays and columns come from many libraries, which share no type.
+Vectors: TypeAlias = Any
+Values: TypeAlias = Any
+
+class SearchOptions(TypedDict, total=False):
+    recall: float | None
+    effort: int | None
+    exact: bool
+    radius: float | None
+    only: Values
+    exclude: Values
+    where: Where | None
+    fields: str | Sequence[str] | None
+    threads: int | None
+    progress: Progress
+
+class Resources(TypedDict, total=False):
+    threads: int | None
+    memory: Size | None
+    temp_dir: Path | None
+    progress: Progress
+
+class InputOptions(TypedDict, total=False):
+    dataset: str | None
+    ids: Values
+    attrs: Values
+    ids_file: Paths | None
+    skip_invalid: bool
+    on_duplicate: Literal["error", "first", "last"] | None
+
+class IndexOptions(TypedDict, total=False):
+    metric: Literal["l2", "ip", "cosine"] | None
+    store: Dtype | None
+    leaf_size: int | None
+    levels: int | None
+    leaders: Literal["kmeans", "random"] | None
+    centroids: Vectors
+    seed: int
+    force: bool
+
+class AddOptions(InputOptions, Resources, total=False):
+    pass
+
+class BuildOptions(InputOptions, IndexOptions, Resources, total=False):
+    pass

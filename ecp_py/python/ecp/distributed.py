@@ -1,0 +1,187 @@
+"""Spreads a build or a batch search over Dask, or over any `concurrent.futures.Executor`.
+
+Tasks carry only paths and numbers. Every worker must see the input, the index and the output at the same paths.
+"""
+
+from __future__ import annotations
+
+import logging
+import os
+import pathlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, wait
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, Unpack
+
+from . import _native, _options
+from ._index import Index
+from ._input import gather
+from ._progress import reporter
+
+if TYPE_CHECKING:
+    from ._types import BuildOptions, Callback, Path, Paths, Progress, SearchOptions, Size
+
+__all__ = ["build", "search"]
+
+_ROUNDS = ("sample", "route", "branch", "encode", "merge")
+# Running these again would only fail again.
+_FINAL_ERRORS = (ValueError, TypeError, BrokenExecutor)
+
+
+@dataclass
+class _Pool:
+    executor: Executor
+    # How many tasks it runs at once, as far as can be told.
+    slots: int
+    retries: int
+    report: Callback | None
+
+    def run(self, stage: str, task: Callable[[int], None], parts: int) -> None:
+        """Runs `task` for every part, and returns once each has succeeded."""
+        running = {self.executor.submit(task, part): (part, 0) for part in range(parts)}
+        try:
+            while True:
+                if self.report:
+                    self.report(stage, parts - len(running), parts)
+                if not running:
+                    return
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    (part, failures), error = running.pop(future), future.exception()
+                    if error is None:
+                        continue
+                    if failures >= self.retries or isinstance(error, _FINAL_ERRORS):
+                        error.add_note(f"This was part {part} of {stage}. Every worker must see the same files.")
+                        raise error
+                    logging.getLogger("ecp").warning("%s: part %d failed, and is run again: %s", stage, part, error)
+                    running[self.executor.submit(task, part)] = (part, failures + 1)
+        finally:
+            for future in running:
+                future.cancel()
+
+
+def _local_client(stack: ExitStack) -> Any:
+    try:
+        from distributed import Client, LocalCluster
+    except ImportError as error:
+        raise ImportError("a local cluster needs Dask: pip install 'ecp-index[dask]', or pass client=") from error
+    cluster = LocalCluster(
+        host="127.0.0.1", threads_per_worker=1, dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
+    )
+    return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+
+
+@contextmanager
+def _pool(client: Any, parts: int | None, retries: int, progress: Progress) -> Iterator[_Pool]:
+    if parts is not None and parts < 1:
+        raise ValueError(f"parts is {parts}; give 1 or more")
+    with ExitStack() as stack:
+        client = _local_client(stack) if client is None else client
+        if hasattr(client, "get_executor"):
+            # Dask would otherwise take a retry for the task that failed, and give its result again.
+            executor, slots = client.get_executor(pure=False), sum(client.nthreads().values())
+        elif hasattr(client, "submit"):
+            executor, slots = client, 0
+        else:
+            raise TypeError(f"client must be a Dask Client or an Executor, not {type(client).__name__}")
+        yield _Pool(executor, slots or os.cpu_count() or 1, retries, reporter(progress))
+
+
+def _shared_files(files: Paths) -> list[str]:
+    paths = _native.paths_of(files)
+    if not paths:
+        raise TypeError("workers read vectors from files; save them in a shared folder, and pass the path")
+    return [os.path.abspath(path) for path in paths]
+
+
+def _build_task(path: str, stage: str, resources: dict[str, Any], part: int) -> None:
+    _native.run_stage(_native.Job(**resources), path, stage, part)
+
+
+def build(
+    files: Paths,
+    path: Path,
+    *,
+    client: Any = None,
+    parts: int | None = None,
+    retries: int = 2,
+    **options: Unpack[BuildOptions],
+) -> Index:
+    """Builds the index that `ecp.build` would, from files, on a cluster.
+
+    `client` is a Dask `Client` or an `Executor`; with none, a local Dask cluster runs for the length of the call. Each
+    round has `parts` tasks, by default two for each worker thread, and a task that fails is run up to `retries` more
+    times. Of the options of `ecp.build`, `threads` (by default 1) and `memory` are those of one task.
+
+    If the call is cut short, the same call again, with the same `parts`, keeps the tasks that had finished.
+    """
+    columns, shape, resources = _options.split(options, _options.INPUT, _options.INDEX, _options.RESOURCES)
+    builder, job, root = _native.Builder(**shape), _options.job(resources), os.path.abspath(path)
+    rows = gather(_shared_files(files), root, resources, **columns)
+    progress, for_tasks = resources.pop("progress", "auto"), {"threads": 1, **resources}
+    with _pool(client, parts, retries, progress) as pool:
+        parts = builder.plan(job, rows, root, parts or 2 * pool.slots)
+        for stage in _ROUNDS:
+            pool.run(stage, partial(_build_task, root, stage, for_tasks), parts)
+    # A commit cannot be repeated, so it is not left to an engine that may run a task twice.
+    _native.run_stage(job, root, "commit", 0)
+    return Index(root)
+
+
+@dataclass
+class _Search:
+    index: pathlib.Path
+    generation: int
+    memory: Size | None
+    queries: list[str] | None
+    dataset: str | None
+    k: int | None
+    options: dict[str, Any]
+    folder: pathlib.Path
+    format: str
+    parts: int
+
+    def output(self, part: int) -> pathlib.Path:
+        return self.folder / f"part-{part:05}.{self.format}"
+
+    def __call__(self, part: int) -> None:
+        index = Index(self.index, memory=self.memory)
+        if index.generation != self.generation:
+            raise ValueError(f"{self.index} changed during the search; run it again when no writer is at work")
+        index._search_part(self.output(part), self.queries, self.dataset, (part, self.parts), self.k, self.options)
+
+
+def search(
+    index: Path,
+    output: Path,
+    k: int | None = None,
+    *,
+    queries: Paths | None = None,
+    dataset: str | None = None,
+    format: Literal["parquet", "csv", "jsonl"] = "parquet",
+    client: Any = None,
+    parts: int | None = None,
+    retries: int = 2,
+    memory: Size | None = None,
+    **options: Unpack[SearchOptions],
+) -> list[pathlib.Path]:
+    """Searches with every row of the files `queries`, or with none every stored row, on a cluster.
+
+    Each task writes one file in `output`, a new or empty folder; they are returned in order. `client`, `parts` and
+    `retries` are as for `build`, and `memory` as for `ecp.open`. It takes the options of `Index.search`, with
+    conditions as text, and `threads` (by default 1) is that of one task.
+    """
+    opened, folder = Index(index), pathlib.Path(output).absolute()
+    files = None if queries is None else _shared_files(queries)
+    for_tasks: dict[str, Any] = {"threads": 1, **options, "progress": None}
+    if format not in ("parquet", "csv", "jsonl"):
+        raise ValueError(f"unknown format {format!r}; use parquet, csv or jsonl")
+    if folder.exists() and any(folder.iterdir()):
+        raise ValueError(f"{folder} is not empty, and its files would mix with the results; choose another folder")
+    with _pool(client, parts, retries, options.get("progress", "auto")) as pool:
+        folder.mkdir(parents=True, exist_ok=True)
+        parts = parts or 2 * pool.slots
+        task = _Search(opened.path, opened.generation, memory, files, dataset, k, for_tasks, folder, format, parts)
+        pool.run("search", task, parts)
+    return [task.output(part) for part in range(parts)]

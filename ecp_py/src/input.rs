@@ -1,0 +1,153 @@
+//! Gathers the rows of a build or an add, with their ids and attributes.
+
+use std::path::PathBuf;
+
+use ecp_core::{Column, Id, OnDuplicate, Spool, Value};
+use pyo3::prelude::*;
+
+use crate::array::Array;
+use crate::error::{OrRaise, value_error};
+use crate::source::Source;
+use crate::values::{each, id_column, ids_of, named, value_column, value_of};
+
+/// Batches so far, with the ids and attributes that came with them.
+struct Batches {
+    spool: Spool,
+    ids: Option<Vec<Id>>,
+    attributes: Vec<(String, Vec<Value>)>,
+}
+
+enum Vectors {
+    Whole(Source),
+    Batches(Box<Batches>),
+}
+
+/// Vectors, ids and attributes.
+#[pyclass(module = "ecp._native")]
+pub(crate) struct Input {
+    vectors: Vectors,
+    ids: Option<Column>,
+    attributes: Vec<(String, Column)>,
+    skip_invalid: bool,
+    on_duplicate: Option<OnDuplicate>,
+}
+
+impl Input {
+    fn of(vectors: Vectors) -> Self {
+        Self { vectors, ids: None, attributes: Vec::new(), skip_invalid: false, on_duplicate: None }
+    }
+
+    pub(crate) fn read<T>(&self, work: impl FnOnce(ecp_core::Input<'_>) -> ecp_core::Result<T>) -> ecp_core::Result<T> {
+        let work = |input: ecp_core::Input<'_>| {
+            let input = self.ids.iter().cloned().fold(input.skip_invalid(self.skip_invalid), ecp_core::Input::ids);
+            let input =
+                self.attributes.iter().fold(input, |input, (name, values)| input.attribute(name, values.clone()));
+            work(self.on_duplicate.into_iter().fold(input, ecp_core::Input::on_duplicate))
+        };
+        match &self.vectors {
+            Vectors::Whole(source) => source.read(|source| work(source.into())),
+            Vectors::Batches(batches) => work((&batches.spool).into()),
+        }
+    }
+
+    fn set(&mut self, attribute: Option<String>, column: Column) {
+        match attribute {
+            Some(name) => self.attributes.push((name, column)),
+            None => self.ids = Some(column),
+        }
+    }
+
+    fn batches(&mut self) -> PyResult<&mut Batches> {
+        match &mut self.vectors {
+            Vectors::Batches(batches) => Ok(batches),
+            Vectors::Whole(_) => Err(value_error!("this input does not take batches")),
+        }
+    }
+}
+
+#[pymethods]
+impl Input {
+    /// An array, or the array `dataset` of files.
+    #[staticmethod]
+    fn whole(vectors: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
+        Ok(Self::of(Vectors::Whole(Source::open(vectors, dataset)?)))
+    }
+
+    /// No rows yet. Those that are pushed wait in a nameless file in `folder`.
+    #[staticmethod]
+    fn spooled(folder: PathBuf) -> PyResult<Self> {
+        let batches = Batches { spool: Spool::new(folder).or_raise()?, ids: None, attributes: Vec::new() };
+        Ok(Self::of(Vectors::Batches(Box::new(batches))))
+    }
+
+    /// Appends a batch, and returns the number of rows so far.
+    fn push(
+        &mut self,
+        vectors: &Bound<'_, PyAny>,
+        ids: Option<&Bound<'_, PyAny>>,
+        attrs: Vec<(String, Bound<'_, PyAny>)>,
+    ) -> PyResult<usize> {
+        let (array, batches) = (Array::borrow(vectors)?, self.batches()?);
+        let (first, rows) = (batches.spool.rows(), array.shape()[0]);
+        if first == 0 {
+            batches.ids = ids.map(|_| Vec::new());
+            batches.attributes = attrs.iter().map(|(name, _)| (name.clone(), Vec::new())).collect();
+        }
+        let unlike = || value_error!("the batch from row {first} lacks or adds ids or attributes; give each the same");
+        let check = |what: &str, count: usize| match count == rows {
+            true => Ok(()),
+            false => Err(value_error!("the batch from row {first} has {rows} rows, but {count} {what}")),
+        };
+        if ids.is_some() != batches.ids.is_some() || attrs.len() != batches.attributes.len() {
+            return Err(unlike());
+        }
+        if let Some((all, more)) = batches.ids.as_mut().zip(ids.map(ids_of).transpose()?) {
+            check("ids", more.len())?;
+            all.extend(more);
+        }
+        for (name, all) in &mut batches.attributes {
+            let more = each(&attrs.iter().find(|(given, _)| given == name).ok_or_else(unlike)?.1, value_of)?.0;
+            check(&format!("values of {name:?}"), more.len())?;
+            all.extend(more);
+        }
+        vectors.py().detach(|| batches.spool.push(&array.source()?)).or_raise()?;
+        Ok(first + rows)
+    }
+
+    /// Ends the batches, whose ids and attributes become the input's.
+    fn finish(&mut self) -> PyResult<()> {
+        let batches = self.batches()?;
+        let (ids, attributes) = (batches.ids.take(), std::mem::take(&mut batches.attributes));
+        if ids.is_some() && self.ids.is_some() {
+            return Err(value_error!("ids came both with the batches and as ids=; give them once"));
+        }
+        ids.into_iter().for_each(|ids| self.set(None, ids.into()));
+        attributes.into_iter().for_each(|(name, values)| self.set(Some(name), values.into()));
+        Ok(())
+    }
+
+    /// Takes an attribute, or with `None` the ids, from a list or an array.
+    fn set_values(&mut self, attribute: Option<String>, values: &Bound<'_, PyAny>) -> PyResult<()> {
+        let column = if attribute.is_some() { value_column(values) } else { id_column(values) }?;
+        self.set(attribute, column);
+        Ok(())
+    }
+
+    /// Takes an attribute, or with `None` the ids, from the column `name` of files.
+    fn set_column(
+        &mut self,
+        py: Python<'_>,
+        attribute: Option<String>,
+        paths: Vec<PathBuf>,
+        name: &str,
+    ) -> PyResult<()> {
+        self.set(attribute, py.detach(|| Column::open(&paths, name)).or_raise()?);
+        Ok(())
+    }
+
+    /// Says what to do with invalid rows and repeated ids.
+    fn set_rules(&mut self, skip_invalid: bool, on_duplicate: Option<&str>) -> PyResult<()> {
+        (self.skip_invalid, self.on_duplicate) = (skip_invalid, named(on_duplicate)?);
+        Ok(())
+    }
+}

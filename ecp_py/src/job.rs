@@ -1,0 +1,176 @@
+//! Runs library calls without the GIL, while the calling thread hears Ctrl-C and reports progress.
+//!
+//! Python handles signals only on its main thread, and callbacks are easiest to write for the thread that made the
+//! call. So the library's threads never call them: they leave news in a [`Watch`], which the caller polls.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, ThreadId};
+use std::time::{Duration, Instant};
+
+use ecp_core::{Progress, Resources};
+use pyo3::prelude::*;
+
+use crate::error::OrRaise;
+use crate::values::{count_of, size_of};
+
+const POLL_EVERY: Duration = Duration::from_millis(50);
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// The threads, memory, spill folder and progress callback of a call.
+#[pyclass(frozen, module = "ecp._native")]
+#[derive(Default)]
+pub(crate) struct Job {
+    resources: Resources,
+    one_thread: bool,
+    report: Option<Py<PyAny>>,
+}
+
+#[pymethods]
+impl Job {
+    #[new]
+    #[pyo3(signature = (*, threads=None, memory=None, temp_dir=None, progress=None))]
+    pub(crate) fn new(
+        threads: Option<&Bound<'_, PyAny>>,
+        memory: Option<&Bound<'_, PyAny>>,
+        temp_dir: Option<PathBuf>,
+        progress: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Self> {
+        crate::logging::forward();
+        let threads = threads.map_or(Ok(0), |threads| count_of("threads", threads))?;
+        let resources = Resources::new().threads(threads);
+        let resources = memory.map(size_of).transpose()?.into_iter().fold(resources, Resources::memory);
+        let reporter = |choice: &Bound<'_, PyAny>| {
+            choice
+                .py()
+                .import("ecp._progress")?
+                .call_method1("reporter", (choice,))?
+                .extract::<Option<Py<PyAny>>>()
+                .map_err(PyErr::from)
+        };
+        Ok(Self {
+            resources: temp_dir.into_iter().fold(resources, Resources::temp_dir),
+            one_thread: threads == 1,
+            report: progress.map(reporter).transpose()?.flatten(),
+        })
+    }
+}
+
+struct Watch {
+    caller: ThreadId,
+    report: Option<Py<PyAny>>,
+    stopped: AtomicBool,
+    news: Mutex<News>,
+}
+
+#[derive(Default)]
+struct News {
+    /// What is yet to be reported: the latest figure of each stage.
+    progress: Vec<Progress>,
+    /// What a signal handler or the callback raised.
+    raised: Option<PyErr>,
+    polled: Option<Instant>,
+}
+
+impl Watch {
+    fn note(&self, progress: Progress) {
+        let queue = &mut lock(&self.news).progress;
+        match queue.last_mut() {
+            Some(last) if last.stage == progress.stage && progress.done > 0 => last.done = last.done.max(progress.done),
+            _ => queue.push(progress),
+        }
+    }
+
+    fn deliver(&self, py: Python<'_>) -> PyResult<()> {
+        let Some(report) = &self.report else { return Ok(()) };
+        let queue = std::mem::take(&mut lock(&self.news).progress);
+        queue.iter().try_for_each(|step| report.call1(py, (step.stage.name(), step.done, step.total)).map(drop))
+    }
+
+    fn poll(&self) {
+        if !self.stopped.load(Ordering::Relaxed)
+            && let Err(error) = Python::attach(|py| py.check_signals().and_then(|()| self.deliver(py)))
+        {
+            lock(&self.news).raised = Some(error);
+            self.stopped.store(true, Ordering::Relaxed);
+        }
+    }
+
+    /// The library's cancel callback. When the work runs on the caller's own thread, this is its chance to poll.
+    fn should_stop(&self) -> bool {
+        if thread::current().id() == self.caller {
+            let now = Instant::now();
+            if now - *lock(&self.news).polled.get_or_insert(now) >= POLL_EVERY {
+                self.poll();
+                lock(&self.news).polled = Some(Instant::now());
+            }
+        }
+        self.stopped.load(Ordering::Relaxed)
+    }
+
+    /// Runs `work` on a new thread, and polls until it ends.
+    fn supervise<T: Send>(&self, work: impl FnOnce() -> T + Send) -> PyResult<T> {
+        thread::scope(|scope| {
+            let (running, ended) = mpsc::channel::<()>();
+            let worker =
+                thread::Builder::new().name("ecp".into()).stack_size(8 << 20).spawn_scoped(scope, move || {
+                    let _running = running;
+                    work()
+                })?;
+            while ended.recv_timeout(POLL_EVERY) == Err(RecvTimeoutError::Timeout) {
+                self.poll();
+            }
+            Ok(worker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+}
+
+impl Job {
+    /// Runs `work`, which may start threads of its own.
+    pub(crate) fn run<T: Send>(
+        &self,
+        py: Python<'_>,
+        work: impl FnOnce(Resources) -> ecp_core::Result<T> + Send,
+    ) -> PyResult<T> {
+        self.watch(py, |watch, resources| watch.supervise(|| work(resources)))
+    }
+
+    /// Runs a search of `queries` queries. One that needs no other thread is spared the cost of starting any.
+    pub(crate) fn search<T: Send>(
+        &self,
+        py: Python<'_>,
+        queries: usize,
+        work: impl FnOnce(Resources) -> ecp_core::Result<T> + Send,
+    ) -> PyResult<T> {
+        if queries > 1 && !self.one_thread {
+            return self.run(py, work);
+        }
+        self.watch(py, |_, resources| Ok(work(resources.threads(1))))
+    }
+
+    fn watch<T: Send>(
+        &self,
+        py: Python<'_>,
+        run: impl FnOnce(&Watch, Resources) -> PyResult<ecp_core::Result<T>> + Send,
+    ) -> PyResult<T> {
+        let report = self.report.as_ref().map(|report| report.clone_ref(py));
+        let (caller, stopped) = (thread::current().id(), AtomicBool::new(false));
+        let watch = Arc::new(Watch { caller, report, stopped, news: Mutex::default() });
+        // A writer keeps its resources after the call, and must not keep the callback alive through them.
+        let (asked, told) = (Arc::downgrade(&watch), Arc::downgrade(&watch));
+        let mut resources =
+            self.resources.clone().cancel_when(move || asked.upgrade().is_some_and(|watch| watch.should_stop()));
+        if self.report.is_some() {
+            resources = resources.on_progress(move |step| told.upgrade().iter().for_each(|watch| watch.note(step)));
+        }
+        let result = py.detach(|| run(&watch, resources))?;
+        let raised = lock(&watch.news).raised.take();
+        raised.map_or_else(|| watch.deliver(py), Err)?;
+        result.or_raise()
+    }
+}

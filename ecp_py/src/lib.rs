@@ -1,0 +1,57 @@
+//! `ecp._native`, the compiled half of the Python package: Python objects in, library call, Python objects out.
+//!
+//! Every call into the library releases the GIL. `python/ecp/_native.pyi` declares this module's types.
+
+mod error;
+mod logging;
+
+mod array;
+mod job;
+mod values;
+
+mod filter;
+mod hits;
+mod source;
+
+mod input;
+mod query;
+
+mod builder;
+mod cursor;
+mod reader;
+mod writer;
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native", gil_used = true)]
+mod native {
+    use std::ffi::OsString;
+    use std::io::Write;
+
+    use pyo3::prelude::*;
+
+    #[pymodule_export]
+    use crate::{
+        builder::{Builder, run_stage},
+        cursor::Cursor,
+        error::{CorruptError, LockedError},
+        filter::Filter,
+        hits::Hits,
+        input::Input,
+        job::Job,
+        reader::{Reader, verify},
+        source::paths_of,
+        writer::Writer,
+    };
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Runs the `ecp` command with these arguments, and returns its exit code.
+    #[pyfunction]
+    fn run_command(py: Python<'_>, args: Vec<OsString>) -> u8 {
+        let code = py.detach(|| ecp_cli::run([OsString::from("ecp")].into_iter().chain(args)));
+        let _ = std::io::stdout().flush();
+        code
+    }
+}

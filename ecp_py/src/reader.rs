@@ -1,0 +1,275 @@
+//! An open index: the half of `ecp.Index` that only reads.
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use ecp_core::{EvalOptions, Id, Index, OpenOptions, Row, SearchOptions, Warm, WriteOptions};
+use numpy::{PyArray1, PyArrayMethods};
+use pyo3::exceptions::PyKeyError;
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
+
+use crate::array::Array;
+use crate::cursor::Cursor;
+use crate::error::{OrRaise, value_error};
+use crate::filter::{Filter, filter_of};
+use crate::hits::{Hits, id_array};
+use crate::job::{Job, lock};
+use crate::query::Query;
+use crate::source::Source;
+use crate::values::{each, id_of, id_to_python, named, size_of, to_dict, value_to_python};
+
+type Object<'py> = Bound<'py, PyAny>;
+type Keywords<'py> = Bound<'py, PyDict>;
+
+/// The base of `ecp.Index`.
+// The lock is taken only with the GIL held, so a fork never finds it taken.
+#[pyclass(frozen, subclass, module = "ecp._native")]
+pub(crate) struct Reader(Mutex<Index>);
+
+impl Reader {
+    fn index(&self) -> Index {
+        lock(&self.0).clone()
+    }
+
+    fn start_cursor(
+        &self,
+        py: Python<'_>,
+        query: Query,
+        start: impl FnOnce(&Index, &SearchOptions) -> ecp_core::Result<ecp_core::Cursor> + Send,
+    ) -> PyResult<Cursor> {
+        let index = self.index();
+        let cursor = py.detach(|| start(&index, &query.options)).or_raise()?;
+        Ok(Cursor::new(cursor, query.options.limit().unwrap_or(usize::MAX), index.id_kind(), query.fields))
+    }
+}
+
+/// The rows with these ids, or a `KeyError` for the first that is missing.
+fn rows_of(py: Python<'_>, index: &Index, ids: &[Id]) -> PyResult<Vec<Row>> {
+    let mut rows = Vec::with_capacity(ids.len());
+    for ids in ids.chunks(1024) {
+        let found = py.detach(|| ids.iter().map(|id| index.get(id)).collect::<Result<Vec<_>, _>>()).or_raise()?;
+        for (id, row) in ids.iter().zip(found) {
+            let Some(row) = row else { return Err(PyKeyError::new_err(id_to_python(py, id)?)) };
+            rows.push(row);
+        }
+        py.check_signals()?;
+    }
+    Ok(rows)
+}
+
+#[pymethods]
+impl Reader {
+    #[new]
+    #[pyo3(signature = (path, *, memory=None))]
+    fn new(py: Python<'_>, path: PathBuf, memory: Option<&Object<'_>>) -> PyResult<Self> {
+        crate::logging::forward();
+        let options = memory.map(size_of).transpose()?.into_iter().fold(OpenOptions::new(), OpenOptions::memory);
+        Ok(Self(Mutex::new(py.detach(|| Index::open_with(path, &options)).or_raise()?)))
+    }
+
+    /// Finds the `k` rows nearest to one query, or to each row of a matrix of queries.
+    ///
+    /// `k` defaults to 10, or to no limit with `radius`. The options, all keywords, are:
+    ///
+    /// - `recall`: the share of the true neighbours to find, on average. The default is 0.95.
+    /// - `effort`: the number of leaves to scan, in place of `recall`.
+    /// - `exact`: compare with every row, in place of `recall`.
+    /// - `radius`: return only rows at this distance or nearer.
+    /// - `only`, `exclude`: the only ids to return, and ids never to return.
+    /// - `where`: a condition such as `"year>=2020"`, a `Filter`, or a list of them that must all pass.
+    /// - `fields`: attributes to return with each hit.
+    /// - `threads`: the most threads for a matrix of queries. The default is one for each core.
+    /// - `progress`: `True` for a bar, or a function of `(stage, done, total)`.
+    #[pyo3(signature = (queries, k=None, **options))]
+    fn search(&self, queries: &Object<'_>, k: Option<&Object<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
+        Query::parse(k, options)?.search(queries.py(), &self.index(), &Array::borrow(queries)?)
+    }
+
+    /// Searches with the stored row `id`, and leaves that row out. It takes the options of `search`.
+    #[pyo3(signature = (id, k=None, **options))]
+    fn search_by_id(&self, id: &Object<'_>, k: Option<&Object<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
+        let (py, id, index) = (id.py(), id_of(id)?, self.index());
+        rows_of(py, &index, std::slice::from_ref(&id))?;
+        Query::parse(k, options)?.one(py, &index, |options| index.search_by_id(id, options))
+    }
+
+    /// Searches with every stored row, each left out of its own answer, and returns their ids and their hits.
+    ///
+    /// It takes the options of `search`. For results too large for memory, see `ecp.distributed.search`.
+    #[pyo3(signature = (k=None, **options))]
+    fn search_self(
+        &self,
+        py: Python<'_>,
+        k: Option<&Object<'_>>,
+        options: Option<&Keywords<'_>>,
+    ) -> PyResult<(Py<PyAny>, Hits)> {
+        Query::parse(k, options)?.search_self(py, &self.index())
+    }
+
+    /// A cursor over the rows nearest to one query, in pages of `k`. It takes the options of `search`.
+    #[pyo3(signature = (query, k=None, **options))]
+    fn cursor(&self, query: &Object<'_>, k: Option<&Object<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Cursor> {
+        let values = Array::borrow(query)?.row()?.into_owned();
+        self.start_cursor(query.py(), Query::parse(k, options)?, |index, options| index.cursor(&values, options))
+    }
+
+    /// Carries on from the bytes of `Cursor.save`. They hold no options, so give any filter again.
+    #[pyo3(signature = (saved, k=None, **options))]
+    fn resume(
+        &self,
+        py: Python<'_>,
+        saved: &[u8],
+        k: Option<&Object<'_>>,
+        options: Option<&Keywords<'_>>,
+    ) -> PyResult<Cursor> {
+        self.start_cursor(py, Query::parse(k, options)?, |index, options| index.resume(saved, options))
+    }
+
+    /// Evaluates a filter now, and returns one that searches take as `where=` at no further cost.
+    #[pyo3(signature = (filter, /))]
+    fn prepare(&self, filter: &Object<'_>) -> PyResult<Filter> {
+        let (py, index) = (filter.py(), self.index());
+        let filter = filter_of(filter)?.ok_or_else(|| value_error!("there are no conditions to prepare"))?;
+        py.detach(|| index.prepare(&filter)).map(Filter).or_raise()
+    }
+
+    /// Moves to the newest commit, and returns whether there was a newer one.
+    fn refresh(&self, py: Python<'_>) -> PyResult<bool> {
+        let first = self.generation();
+        loop {
+            let old = self.index();
+            let new = py.detach(|| old.refresh()).or_raise()?;
+            let mut current = lock(&self.0);
+            // If another thread has refreshed meanwhile, either commit may be the newer.
+            if current.generation() == old.generation() {
+                *current = new;
+                return Ok(current.generation() != first);
+            }
+        }
+    }
+
+    /// Loads the codes into the page cache, or with `all` the vectors too, so that the first searches are fast.
+    #[pyo3(signature = (*, all=false))]
+    fn warm(&self, py: Python<'_>, all: bool) -> PyResult<()> {
+        let index = self.index();
+        py.detach(|| index.warm(if all { Warm::All } else { Warm::Codes })).or_raise()
+    }
+
+    /// Describes the index, as `ecp info --format json` does.
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+        let index = self.index();
+        to_dict(py, &py.detach(|| index.info()).or_raise()?)
+    }
+
+    /// The index's folder, as an absolute path.
+    #[getter]
+    fn path(&self) -> PathBuf {
+        self.index().path().to_owned()
+    }
+
+    /// Values in a row.
+    #[getter]
+    fn dim(&self) -> usize {
+        self.index().dim()
+    }
+
+    /// `"l2"`, `"ip"` or `"cosine"`.
+    #[getter]
+    fn metric(&self) -> &'static str {
+        self.index().metric().name()
+    }
+
+    /// The type in which rows are stored: `"f32"`, `"f16"`, `"bf16"`, `"u8"` or `"i8"`.
+    #[getter]
+    fn dtype(&self) -> &'static str {
+        self.index().dtype().name()
+    }
+
+    /// The number of the commit that this object answers from.
+    #[getter]
+    fn generation(&self) -> u64 {
+        self.index().generation()
+    }
+
+    /// The tag that a writer last stored.
+    #[getter]
+    fn tag(&self) -> Option<String> {
+        self.index().tag().map(str::to_owned)
+    }
+
+    fn __len__(&self) -> usize {
+        self.index().len()
+    }
+
+    fn __contains__(&self, id: &Object<'_>) -> PyResult<bool> {
+        let (py, index, Ok(id)) = (id.py(), self.index(), id_of(id)) else { return Ok(false) };
+        Ok(py.detach(|| index.get(id)).or_raise()?.is_some())
+    }
+
+    /// The ids, the vectors, the attributes, and whether a lone id was given.
+    fn _get<'py>(&self, ids: &Object<'py>) -> PyResult<(Py<PyAny>, Object<'py>, Bound<'py, PyDict>, bool)> {
+        let (py, index, (ids, lone)) = (ids.py(), self.index(), each(ids, id_of)?);
+        let (rows, attributes) = (rows_of(py, &index, &ids)?, PyDict::new(py));
+        for (place, attribute) in index.attributes().iter().enumerate() {
+            let values = rows.iter().map(|row| value_to_python(py, &row.attributes[place].1));
+            attributes.set_item(&attribute.name, PyList::new(py, values.collect::<PyResult<Vec<_>>>()?)?)?;
+        }
+        let vectors = PyArray1::from_iter(py, rows.iter().flat_map(|row| row.vector.iter().copied()));
+        let vectors = vectors.reshape([rows.len(), index.dim()])?.into_any();
+        let ids: Vec<Id> = rows.into_iter().map(|row| row.id).collect();
+        Ok((id_array(py, &ids, index.id_kind())?, vectors, attributes, lone))
+    }
+
+    fn _evaluate<'py>(
+        &self,
+        job: &Bound<'py, Job>,
+        queries: Option<&Object<'_>>,
+        dataset: Option<&str>,
+        truth: Option<(PathBuf, String)>,
+        settings: (usize, Vec<usize>, Vec<f64>),
+    ) -> PyResult<Object<'py>> {
+        let (index, queries) = (self.index(), queries.map(|queries| Source::open(queries, dataset)).transpose()?);
+        let options = EvalOptions::top(settings.0).efforts(settings.1).recalls(settings.2);
+        let options = truth.into_iter().fold(options, |options, (path, name)| options.truth(path, name));
+        let evaluation = job.get().run(job.py(), |resources| match (&queries, options.resources(resources)) {
+            (Some(queries), options) => queries.read(|queries| index.evaluate(Some(queries), &options)),
+            (None, options) => index.evaluate(None, &options),
+        })?;
+        to_dict(job.py(), &evaluation)
+    }
+
+    fn _export<'py>(
+        &self,
+        job: &Bound<'py, Job>,
+        output: PathBuf,
+        what: &str,
+        store: Option<&str>,
+        meta: Vec<(String, String)>,
+    ) -> PyResult<Object<'py>> {
+        let (index, what) = (self.index(), what.parse().or_raise()?);
+        let options = named(store)?.into_iter().fold(WriteOptions::new(), WriteOptions::store);
+        let options = meta.into_iter().fold(options, |options, (key, value)| options.meta(key, value));
+        let summary = job.get().run(job.py(), |resources| index.export(what, output, &options.resources(resources)))?;
+        to_dict(job.py(), &summary)
+    }
+
+    fn _search_part(
+        &self,
+        output: PathBuf,
+        queries: Option<&Object<'_>>,
+        dataset: Option<&str>,
+        share: (usize, usize),
+        k: Option<&Object<'_>>,
+        options: &Bound<'_, PyDict>,
+    ) -> PyResult<()> {
+        let queries = queries.map(|queries| Source::open(queries, dataset)).transpose()?;
+        Query::parse(k, Some(options))?.search_part(options.py(), &self.index(), queries.as_ref(), share, &output)
+    }
+}
+
+/// Checks every checksum and invariant of the index at `path`.
+#[pyfunction]
+pub(crate) fn verify<'py>(job: &Bound<'py, Job>, path: PathBuf) -> PyResult<Object<'py>> {
+    to_dict(job.py(), &job.get().run(job.py(), |resources| ecp_core::verify(path, &resources))?)
+}

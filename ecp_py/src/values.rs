@@ -1,0 +1,155 @@
+//! Converts ids, attribute values, sizes and reports between Python and the library.
+
+use std::str::FromStr;
+
+use ecp_core::{Column, EcpError, Id, Value, parse_size};
+use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::prelude::*;
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
+use pyo3::{IntoPyObjectExt, intern};
+
+use crate::error::{OrRaise, type_error, value_error};
+
+/// An integer that is not negative, given as the argument `name`.
+pub(crate) fn count_of(name: &str, value: &Bound<'_, PyAny>) -> PyResult<usize> {
+    value.extract().map_err(|_| match value.hasattr("__index__") {
+        Ok(true) => value_error!("{name} is {value}; give an integer from 0 to {}", usize::MAX),
+        _ => type_error(&format!("{name} must be an integer"), value),
+    })
+}
+
+/// Bytes, from a number of them or from text such as `"512MiB"`.
+pub(crate) fn size_of(value: &Bound<'_, PyAny>) -> PyResult<u64> {
+    parse_size(value.str()?.to_str()?).or_raise()
+}
+
+/// One of the library's names, such as that of a metric.
+pub(crate) fn named<T: FromStr<Err = EcpError>>(name: Option<&str>) -> PyResult<Option<T>> {
+    name.map(str::parse).transpose().or_raise()
+}
+
+/// The Python number, text or list that a numpy, torch, pandas or Arrow object stands for.
+fn plain<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    let py = object.py();
+    if let Ok(array) = object.cast::<PyUntypedArray>()
+        && b"Mm".contains(&array.dtype().kind())
+    {
+        return Err(value_error!("dates and times cannot be stored; convert them to integers or text first"));
+    }
+    for method in [intern!(py, "to_pylist"), intern!(py, "tolist"), intern!(py, "as_py")] {
+        if let Some(convert) = object.getattr_opt(method)? {
+            return convert.call0();
+        }
+    }
+    Ok(object.clone())
+}
+
+fn is_builtin_scalar(object: &Bound<'_, PyAny>) -> bool {
+    object.is_instance_of::<PyInt>()
+        || object.is_instance_of::<PyString>()
+        || object.is_instance_of::<PyFloat>()
+        || object.is_instance_of::<PyBytes>()
+        || object.is_none()
+}
+
+fn scalar<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+    if is_builtin_scalar(object) { Ok(object.clone()) } else { plain(object) }
+}
+
+fn text_of(object: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
+    if let Ok(bytes) = object.cast::<PyBytes>() {
+        let text = std::str::from_utf8(bytes.as_bytes());
+        return Ok(Some(
+            text.map_err(|_| value_error!("{object} is not UTF-8; decode it, or spell it in hex"))?.into(),
+        ));
+    }
+    object.cast::<PyString>().ok().map(|text| Ok(text.to_str()?.to_owned())).transpose()
+}
+
+pub(crate) fn id_of(object: &Bound<'_, PyAny>) -> PyResult<Id> {
+    let object = scalar(object)?;
+    if object.is_instance_of::<PyInt>() && !object.is_instance_of::<PyBool>() {
+        let wrong =
+            |_| value_error!("the id {object} is out of range; an id is text, or an integer from 0 to 2**64 - 1");
+        return object.extract().map(Id::U64).map_err(wrong);
+    }
+    text_of(&object)?.map(Id::Text).ok_or_else(|| type_error("an id must be an integer or text", &object))
+}
+
+pub(crate) fn value_of(object: &Bound<'_, PyAny>) -> PyResult<Value> {
+    let object = scalar(object)?;
+    if let Ok(flag) = object.cast::<PyBool>() {
+        Ok(Value::Bool(flag.is_true()))
+    } else if object.is_instance_of::<PyInt>() {
+        object.extract().map(Value::Int).map_err(|_| value_error!("{object} does not fit an int64; give it as text"))
+    } else if let Ok(number) = object.cast::<PyFloat>() {
+        Ok(Value::Float(number.value()))
+    } else if let Some(text) = text_of(&object)? {
+        Ok(Value::Text(text))
+    } else if object.is_none() || object.get_type().name()? == "NAType" {
+        Ok(Value::Null)
+    } else {
+        Err(type_error("an attribute's value must be a bool, an integer, a float, text or None", &object))
+    }
+}
+
+/// Converts each item of a list, array or other iterable. A lone value is one item, and then the flag is set.
+pub(crate) fn each<T>(
+    values: &Bound<'_, PyAny>,
+    convert: fn(&Bound<'_, PyAny>) -> PyResult<T>,
+) -> PyResult<(Vec<T>, bool)> {
+    let values = scalar(values)?;
+    match values.try_iter() {
+        Ok(items) if !is_builtin_scalar(&values) => {
+            Ok((items.map(|item| convert(&item?)).collect::<PyResult<_>>()?, false))
+        }
+        _ => Ok((vec![convert(&values)?], true)),
+    }
+}
+
+pub(crate) fn ids_of(values: &Bound<'_, PyAny>) -> PyResult<Vec<Id>> {
+    Ok(each(values, id_of)?.0)
+}
+
+/// The column of a plain numpy array of numbers, made without a Python object for each value.
+fn numeric_column(values: &Bound<'_, PyAny>, floats: bool) -> PyResult<Option<Column>> {
+    fn read<T: numpy::Element>(array: &Bound<'_, PyAny>, dtype: &str) -> PyResult<Vec<T>> {
+        Ok(array.call_method1("astype", (dtype, "C"))?.cast::<PyArray1<T>>()?.to_vec()?)
+    }
+    let array = values.cast::<PyUntypedArray>().ok().filter(|array| array.ndim() == 1);
+    let Some(array) = array.filter(|_| !values.hasattr("mask").unwrap_or(true)) else { return Ok(None) };
+    Ok(match array.dtype().kind() {
+        b'u' => Some(read::<u64>(values, "uint64")?.into()),
+        b'i' => Some(read::<i64>(values, "int64")?.into()),
+        b'f' if floats => Some(read::<f64>(values, "float64")?.into()),
+        _ => None,
+    })
+}
+
+pub(crate) fn id_column(values: &Bound<'_, PyAny>) -> PyResult<Column> {
+    numeric_column(values, false)?.map_or_else(|| Ok(ids_of(values)?.into()), Ok)
+}
+
+pub(crate) fn value_column(values: &Bound<'_, PyAny>) -> PyResult<Column> {
+    numeric_column(values, true)?.map_or_else(|| Ok(each(values, value_of)?.0.into()), Ok)
+}
+
+pub(crate) fn id_to_python(py: Python<'_>, id: &Id) -> PyResult<Py<PyAny>> {
+    id.as_str().map_or_else(|| id.as_u64().into_py_any(py), |text| text.into_py_any(py))
+}
+
+pub(crate) fn value_to_python(py: Python<'_>, value: &Value) -> PyResult<Py<PyAny>> {
+    match value {
+        Value::Bool(flag) => flag.into_py_any(py),
+        Value::Int(number) => number.into_py_any(py),
+        Value::Float(number) => number.into_py_any(py),
+        Value::Text(text) => text.into_py_any(py),
+        _ => Ok(py.None()),
+    }
+}
+
+/// A report as the dict that the command's JSON would load as.
+pub(crate) fn to_dict<'py>(py: Python<'py>, report: &impl serde::Serialize) -> PyResult<Bound<'py, PyAny>> {
+    let json = serde_json::to_string(report).map_err(|error| value_error!("the report cannot be written: {error}"))?;
+    py.import("json")?.call_method1("loads", (json,))
+}

@@ -1,0 +1,104 @@
+//! Holds the lock on an index, and changes it.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard};
+
+use ecp_core::{Filter, IndexWriter};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::builder::warn_of_skipped;
+use crate::error::{OrRaise, value_error};
+use crate::filter::filter_of;
+use crate::input::Input;
+use crate::job::{Job, lock};
+use crate::source::Source;
+use crate::values::{ids_of, to_dict};
+
+/// The library's writer, until it is closed.
+#[pyclass(frozen, module = "ecp._native")]
+pub(crate) struct Writer {
+    writer: Mutex<Option<IndexWriter>>,
+    process: u32,
+}
+
+impl Writer {
+    fn held(&self) -> PyResult<MutexGuard<'_, Option<IndexWriter>>> {
+        if self.process != std::process::id() {
+            return Err(PyRuntimeError::new_err("the writer belongs to the process that this one was forked from"));
+        }
+        self.writer.try_lock().map_err(|_| PyRuntimeError::new_err("the writer is in use; call it from one thread"))
+    }
+
+    fn change<T: Send>(
+        &self,
+        job: &Bound<'_, Job>,
+        work: impl FnOnce(&mut IndexWriter) -> ecp_core::Result<T> + Send,
+    ) -> PyResult<T> {
+        let slot = &mut *self.held()?;
+        let writer = slot.take().ok_or_else(|| value_error!("the writer is closed; open another with Index.writer"))?;
+        job.get().run(job.py(), |resources| work(slot.insert(writer.resources(resources))))
+    }
+}
+
+#[pymethods]
+impl Writer {
+    #[new]
+    fn new(py: Python<'_>, path: PathBuf, auto_merge: bool, auto_retrain: bool) -> PyResult<Self> {
+        let writer =
+            py.detach(|| IndexWriter::open(path)).or_raise()?.auto_merge(auto_merge).auto_retrain(auto_retrain);
+        Ok(Self { writer: Mutex::new(Some(writer)), process: std::process::id() })
+    }
+
+    fn add<'py>(&self, job: &Bound<'py, Job>, input: &Input, replace: bool) -> PyResult<Bound<'py, PyAny>> {
+        let summary = self
+            .change(job, |writer| input.read(|input| if replace { writer.upsert(input) } else { writer.add(input) }))?;
+        warn_of_skipped(summary.skipped);
+        to_dict(job.py(), &summary)
+    }
+
+    fn delete(
+        &self,
+        job: &Bound<'_, Job>,
+        ids: Option<&Bound<'_, PyAny>>,
+        conditions: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<u64> {
+        let filters =
+            [ids.map(ids_of).transpose()?.map(Filter::only), conditions.map(filter_of).transpose()?.flatten()];
+        let filter = filters.into_iter().flatten().reduce(Filter::and);
+        let filter = filter.ok_or_else(|| value_error!("nothing says which rows to delete; give ids or where="))?;
+        self.change(job, |writer| writer.delete_where(&filter))
+    }
+
+    fn compact(&self, job: &Bound<'_, Job>, retrain: bool) -> PyResult<()> {
+        self.change(job, if retrain { IndexWriter::retrain } else { IndexWriter::compact })
+    }
+
+    fn calibrate(&self, job: &Bound<'_, Job>, queries: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<()> {
+        let queries = Source::open(queries, dataset)?;
+        self.change(job, |writer| queries.read(|queries| writer.calibrate(queries)))
+    }
+
+    fn commit(&self, job: &Bound<'_, Job>, tag: Option<String>) -> PyResult<u64> {
+        self.change(job, |writer| {
+            tag.into_iter().for_each(|tag| writer.set_tag(tag));
+            writer.commit()
+        })
+    }
+
+    /// Discards what is uncommitted, and releases the lock.
+    fn close(&self, py: Python<'_>) -> PyResult<()> {
+        let writer = self.held()?.take();
+        py.detach(|| drop(writer));
+        Ok(())
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        // Dropping a writer removes its uncommitted files, which in a forked child are still the parent's.
+        if self.process != std::process::id() {
+            std::mem::forget(lock(&self.writer).take());
+        }
+    }
+}
