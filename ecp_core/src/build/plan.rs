@@ -81,7 +81,8 @@ pub(crate) fn calibrate(
         threads: resources.thread_count().min(1 + spare / 4 / (4 * MIB + 128 * snapshot.leaves())),
         resources,
     };
-    (manifest.calibration.curves, manifest.calibration.rows) = (calibrator.run()?, snapshot.live_rows);
+    (manifest.calibration.ease, manifest.calibration.curves) = calibrator.run()?;
+    manifest.calibration.rows = snapshot.live_rows;
     if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
         model.skew = Fit::of(&snapshot).skew();
     }

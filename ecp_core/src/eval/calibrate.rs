@@ -1,13 +1,13 @@
 //! Measures recall against effort, at the cost of about one deep search a query.
 //!
 //! The deep search stands in for the truth, and notes the leaves and the estimates of each true neighbour. That is
-//! enough to tell, for any effort and any caution, whether a search would have found it: only the probe is run again.
+//! enough to tell, for any effort and any caution, whether a search would have found it.
 
 use std::ops::Range;
 
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
-use crate::model::Model;
+use crate::model::{EaseSpread, Model};
 use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::search::{Depth, Goal, Searcher};
@@ -61,11 +61,19 @@ impl Tally {
     }
 }
 
+/// The efforts to measure, and how each is shared among queries.
+struct Ladder<'a> {
+    model: &'a Model,
+    efforts: &'a [f32],
+    spread: EaseSpread,
+}
+
 /// One code of a true neighbour.
 struct Trace {
     /// The neighbour's place in the answer.
     rank: usize,
-    leaf: u32,
+    /// Its leaf's place in the probe.
+    place: usize,
     estimate: f32,
     error: f32,
 }
@@ -74,19 +82,26 @@ struct Trace {
 struct Worker {
     searcher: Searcher,
     buffer: AlignedBytes,
-    /// For each leaf, its place in the last probe, or `u32::MAX`.
-    places: Vec<u32>,
 }
 
 impl Calibrator<'_> {
-    pub(crate) fn run(&self) -> Result<Vec<Curve>> {
+    pub(crate) fn run(&self) -> Result<(EaseSpread, Vec<Curve>)> {
         let snapshot = self.snapshot;
-        let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else { return Ok(Vec::new()) };
-        let grow =
-            |effort: &usize| (*effort < model.leaves()).then(|| (effort * 3 / 2).max(effort + 1).min(model.leaves()));
-        let efforts: Vec<usize> = std::iter::successors(Some(1), grow).collect();
+        let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else {
+            return Ok(Default::default());
+        };
+        // The easiest queries scan a fifth of the effort, so it takes five times the leaves for all to scan all.
+        let grow = |effort: &f32| (*effort < 5.0 * model.leaves() as f32).then(|| effort * 1.25);
+        let efforts: Vec<f32> = std::iter::successors(Some(0.8), grow).collect();
         let rows = self.pick_rows();
         let available = if self.queries.is_empty() { rows.len() } else { self.queries.len() / snapshot.manifest.dim };
+        let mut worker = Worker::default();
+        let ease_of = |number: usize| {
+            self.start(&mut worker, number, rows.get(number).copied()).map(|()| worker.searcher.ease(model))
+        };
+        let spread =
+            EaseSpread::of(&(0..available).step_by(available.div_ceil(256)).map(ease_of).collect::<Result<Vec<_>>>()?);
+        let ladder = Ladder { model, efforts: &efforts, spread };
         let empty = Tally { sought: [0; KS.len()], found: vec![[[0; BINS]; KS.len()]; efforts.len()], work: 0 };
         let (mut tally, meter) = (empty.clone(), self.resources.begin(Stage::Calibrate, available as u64));
         let measure = |numbers: Range<usize>, tally: &mut Tally| -> Result<()> {
@@ -95,7 +110,7 @@ impl Calibrator<'_> {
             let parts = parallel::map_with(self.threads, tasks.len(), Worker::default, |worker, task| {
                 let mut part = empty.clone();
                 for &number in tasks[task] {
-                    self.measure(worker, model, number, rows.get(number).copied(), &efforts, &mut part)?;
+                    self.measure(worker, &ladder, number, rows.get(number).copied(), &mut part)?;
                     meter.advance(1)?;
                 }
                 Ok(part)
@@ -111,7 +126,8 @@ impl Calibrator<'_> {
         let count = if self.queries.is_empty() { affordable.min(available) } else { available };
         measure(pilot..count, &mut tally)?;
         meter.advance((available - count) as u64)?;
-        Ok((0..KS.len()).filter(|place| tally.sought[*place] > 0).map(|place| curve(&tally, place, &efforts)).collect())
+        let measured = (0..KS.len()).filter(|place| tally.sought[*place] > 0);
+        Ok((spread, measured.map(|place| curve(&tally, place, &efforts)).collect()))
     }
 
     /// Live rows from all over the index, in random order.
@@ -134,77 +150,80 @@ impl Calibrator<'_> {
         rows
     }
 
+    /// Starts the search of a stored row, or else of the caller's query `number`.
+    fn start(&self, worker: &mut Worker, number: usize, row: Option<u32>) -> Result<()> {
+        let (snapshot, dim) = (self.snapshot, self.snapshot.manifest.dim);
+        match row {
+            Some(row) => worker.searcher.start(snapshot, &snapshot.vector(row)?),
+            None => worker.searcher.start(snapshot, &self.queries[number * dim..][..dim]),
+        }
+    }
+
     fn measure(
         &self,
         worker: &mut Worker,
-        model: &Model,
+        ladder: &Ladder<'_>,
         number: usize,
         row: Option<u32>,
-        efforts: &[usize],
         tally: &mut Tally,
     ) -> Result<()> {
-        let (snapshot, dim) = (self.snapshot, self.snapshot.manifest.dim);
+        let (snapshot, model, manifest) = (self.snapshot, ladder.model, &self.snapshot.manifest);
         let k = if row.is_none() || number.is_multiple_of(DEEP_EVERY) { KS[2] } else { KS[1] };
-        let mut goal = Goal::top(snapshot, k, Depth::Exact, self.resources);
-        let query = match row {
-            Some(row) => {
-                let siblings = SIBLINGS.min(snapshot.live_rows as u32 / 1000);
-                goal.skip = row.saturating_sub(siblings)..row.saturating_add(siblings + 1);
-                snapshot.vector(row)?
-            }
-            None => self.queries[number * dim..][..dim].to_vec(),
-        };
-        worker.searcher.start(snapshot, &query)?;
+        let siblings = SIBLINGS.min(snapshot.live_rows as u32 / 1000);
+        let skip = row.map_or(0..0, |row| row.saturating_sub(siblings)..row.saturating_add(siblings + 1));
+        let goal = Goal { skip, ..Goal::top(snapshot, k, Depth::Exact, self.resources) };
+        self.start(worker, number, row)?;
         worker.searcher.sightings = Some(Vec::new());
-        worker.searcher.cold = snapshot.live_rows * snapshot.manifest.row_bytes() as u64 > 4 << 30;
-        // Go deeper until the far part of what was scanned holds none of the answer.
-        let mut effort = (crate::tune(20, 1.0) * (model.leaves() as f32).sqrt()).max(32.0) as usize;
+        worker.searcher.cold = snapshot.live_rows * manifest.row_bytes() as u64 > 4 << 30;
+        let share = ladder.spread.share(worker.searcher.ease(model));
+        // Go deeper, in steps that rank leaves as searches of each depth would, until the far part of what was scanned
+        // holds none of the answer.
+        let least = (crate::tune(20, 1.0) * share * (model.leaves() as f32).sqrt()).max(24.0) as usize;
+        let (mut effort, mut enough) = (6, least.min(model.leaves()));
         let (truth, traces) = loop {
-            effort = effort.min(model.leaves());
-            let truth = worker.searcher.deepen(&goal, model, effort, MOST_CAUTION)?;
+            while effort < enough {
+                effort = (2 * effort).min(enough);
+                worker.searcher.probe.take(model, &worker.searcher.query, effort);
+            }
+            let truth = worker.searcher.deepen(&goal, model, enough, MOST_CAUTION)?;
             let traces = worker.trace(snapshot, &truth)?;
-            let nearest = worker.nearest_places(model, &traces, truth.len());
-            let needed = nearest.iter().map(|place| (*place as usize).min(effort) + 1).max().unwrap_or(effort);
-            if effort == model.leaves() || (truth.len() == k && crate::tune(21, 2.5) * needed as f32 <= effort as f32) {
+            let first_codes = traces.chunk_by(|a, b| a.rank == b.rank).map(|codes| codes[0].place + 1);
+            let needed = if truth.len() == k { first_codes.max().unwrap_or(0) } else { enough };
+            let wanted = ((crate::tune(21, 2.5) * needed as f32) as usize).min(model.leaves());
+            if wanted <= enough {
                 break (truth, traces);
             }
-            effort = (2 * effort).max(3 * needed);
+            enough = wanted.max(enough * 5 / 4).min(model.leaves());
         };
         let stats = worker.searcher.stats;
-        tally.work += stats.rows_scanned * (dim as u64 / 8 + 12) + stats.leaves * 16 * dim as u64;
-        tally.work += stats.rows_reranked * (snapshot.manifest.row_bytes() as u64 + 16384);
+        tally.work += stats.rows_scanned * (manifest.dim as u64 / 8 + 12) + stats.leaves * 4 * manifest.dim as u64;
+        tally.work += stats.rows_reranked * (manifest.row_bytes() as u64 + 16384);
 
-        let asked = KS.map(|wanted| if wanted <= k { wanted.min(truth.len()) } else { 0 });
-        let limits =
-            asked.map(|count| count.checked_sub(1).map_or(0.0, |last| worker.searcher.query.key_of(truth[last].0)));
-        tally.sought.iter_mut().zip(asked).for_each(|(sum, more)| *sum += more as u64);
-        let (mut reached, mut complete) = ([[0; BINS]; KS.len()], false);
-        for (effort, found) in efforts.iter().zip(&mut tally.found) {
-            if !complete {
-                worker.searcher.probe.run(model, &worker.searcher.query, *effort);
-                complete = worker.nearest_places(model, &traces, truth.len()).iter().all(|place| *place != u32::MAX);
-                reached = [[0; BINS]; KS.len()];
-                for codes in traces.chunk_by(|a, b| a.rank == b.rank) {
-                    for place in (0..KS.len()).filter(|place| codes[0].rank < asked[*place]) {
-                        let scanned = codes.iter().filter(|code| worker.places[code.leaf as usize] != u32::MAX);
-                        let bin = |code: &Trace| {
-                            (((code.estimate - limits[place]) / code.error / CAUTION_STEP).ceil() as usize)
-                                .min(BINS - 1)
-                        };
-                        if let Some(bin) = scanned.map(bin).min() {
-                            reached[place][bin] += 1;
-                        }
+        let scanned: Vec<usize> = ladder.efforts.iter().map(|effort| Rung::leaves(*effort, share)).collect();
+        for (place, count) in KS
+            .iter()
+            .map(|wanted| truth.len().min(*wanted))
+            .enumerate()
+            .filter(|(place, count)| KS[*place] <= k && *count > 0)
+        {
+            let limit = worker.searcher.query.key_of(truth[count - 1].0);
+            let bin =
+                |code: &Trace| (((code.estimate - limit) / code.error / CAUTION_STEP).ceil() as usize).min(BINS - 1);
+            tally.sought[place] += count as u64;
+            for codes in traces.chunk_by(|a, b| a.rank == b.rank).take_while(|codes| codes[0].rank < count) {
+                for (leaves, found) in scanned.iter().zip(&mut tally.found) {
+                    if let Some(bin) = codes.iter().take_while(|code| code.place < *leaves).map(bin).min() {
+                        found[place][bin] += 1;
                     }
                 }
             }
-            found.as_flattened_mut().iter_mut().zip(reached.as_flattened()).for_each(|(sum, more)| *sum += more);
         }
         Ok(())
     }
 }
 
 impl Worker {
-    /// The codes of the true neighbours that the scan saw, in order of rank.
+    /// The codes of the true neighbours that the scan saw, in order of rank and then of place.
     fn trace(&mut self, snapshot: &Snapshot, truth: &[(f32, u32)]) -> Result<Vec<Trace>> {
         let ranks: foldhash::HashMap<u32, usize> =
             truth.iter().enumerate().map(|(rank, (_, row))| (*row, rank)).collect();
@@ -219,26 +238,16 @@ impl Worker {
                 let error = sighting.error
                     * slots.find(|(row, _)| *row == sighting.row).map_or(0.0, |(_, scale)| f32::from_bits(scale));
                 let estimate = sighting.bound + MOST_CAUTION * error;
-                traces.push(Trace { rank: ranks[&sighting.row], leaf: entry.list.leaf, estimate, error });
+                traces.push(Trace { rank: ranks[&sighting.row], place: sighting.turn as usize, estimate, error });
             }
         }
         traces.sort_by_key(|trace| trace.rank);
         Ok(traces)
     }
-
-    /// For each true neighbour: the first place in the last probe at which it has a code, or `u32::MAX`.
-    fn nearest_places(&mut self, model: &Model, traces: &[Trace], neighbours: usize) -> Vec<u32> {
-        self.places.resize(model.leaves(), u32::MAX);
-        traces.iter().for_each(|trace| self.places[trace.leaf as usize] = u32::MAX);
-        (0..).zip(&self.searcher.probe.leaves).for_each(|(place, leaf)| self.places[leaf.number as usize] = place);
-        let mut nearest = vec![u32::MAX; neighbours];
-        traces.iter().for_each(|trace| nearest[trace.rank] = nearest[trace.rank].min(self.places[trace.leaf as usize]));
-        nearest
-    }
 }
 
 /// At each effort, takes the least caution at which reranking loses only a small share of what the leaves lose.
-fn curve(tally: &Tally, place: usize, efforts: &[usize]) -> Curve {
+fn curve(tally: &Tally, place: usize, efforts: &[f32]) -> Curve {
     /// What the deep search itself misses, about. Nearer to 1 than a few times this, a measurement means little.
     const UNSEEN: f32 = 0.001;
     const LEAST_BIN: usize = 5;
@@ -250,7 +259,7 @@ fn curve(tally: &Tally, place: usize, efforts: &[usize]) -> Curve {
         let before = rungs.last().copied().unwrap_or(Rung { effort: 0.0, caution: 0.0, recall: 0.0 });
         let caution = (bin as f32 * CAUTION_STEP).max(before.caution);
         let recall = (1.0 - missed_at((caution / CAUTION_STEP).round() as usize) - UNSEEN).max(before.recall);
-        rungs.push(Rung { effort: *effort as f32, caution, recall });
+        rungs.push(Rung { effort: *effort, caution, recall });
         if recall >= 1.0 - 4.0 * UNSEEN {
             break;
         }

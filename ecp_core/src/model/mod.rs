@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 pub(crate) use filing::{Encoder, Filer};
-pub(crate) use probe::Probe;
+pub(crate) use probe::{EaseSpread, Probe};
 
 use crate::cluster::Node;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Centroid};
@@ -225,9 +225,12 @@ impl Model {
 
 impl NodeFactors {
     /// What is added to the squared distance of a node to rank it.
+    ///
+    /// At the same distance a tight leaf holds nearer rows than a wide one. For the inner product a wide one reaches
+    /// further along the query instead.
     #[inline]
     fn promise(&self, metric: Metric) -> f32 {
-        let weight = if metric == Metric::Ip { crate::tune(3, 0.5) } else { crate::tune(4, 0.0) };
-        self.lift - weight * self.spread * self.spread
+        let weight = if metric == Metric::Ip { crate::tune(3, -0.1) } else { crate::tune(4, 0.35) };
+        self.lift + weight * self.spread * self.spread
     }
 }

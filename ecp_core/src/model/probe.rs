@@ -1,150 +1,211 @@
 //! Ranks the leaves nearest to a query, without looking at most of them.
+//!
+//! At each level the children of the opened branches are estimated from their codes, and the best estimates are
+//! measured against the 8-bit centroids. Asking for more leaves carries on from the work already done.
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
 
 use super::Model;
-use crate::kernel::{Found, ScanParams, prefetch};
+use crate::kernel::{Found, ScanParams, prefetch, sort_key};
 use crate::metric::Metric;
-use crate::quant::Query;
+use crate::quant::{Query, code_error};
 
-/// A node that a probe reached.
+/// A node that a probe measured.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Probed {
     /// Lower is more promising.
-    pub(crate) rank: f32,
+    rank: f32,
     /// The squared distance from the query.
     pub(crate) square: f32,
-    /// The leaf's number, in a probe's result.
-    pub(crate) number: u32,
+    node: u32,
 }
 
-/// One thread's buffers for probing.
+/// The nodes of one level, or the leaves of all levels.
+#[derive(Default)]
+struct Level {
+    /// Not yet measured.
+    estimates: Found,
+    /// Those that are taken, then the rest in order of rank.
+    measured: Vec<Probed>,
+    taken: usize,
+    /// Leaves below the branches that are taken, and below all that were estimated.
+    below_taken: usize,
+    below_all: usize,
+}
+
+/// One query's progress down the tree, in buffers that serve one query after another.
 #[derive(Default)]
 pub(crate) struct Probe {
-    /// The result, most promising first.
-    pub(crate) leaves: Vec<Probed>,
-    frontier: Vec<Probed>,
-    next: Vec<Probed>,
-    /// For each branch on the frontier, its squared distance.
+    /// The root first.
+    branches: Vec<Level>,
+    leaves: Level,
+    scratch: Scratch,
+}
+
+#[derive(Default)]
+struct Scratch {
+    /// For each branch that was opened, its squared distance.
     squares: Vec<f32>,
-    estimates: Found,
     best: Found,
     order: Vec<u64>,
+    unsorted: Vec<Probed>,
+}
+
+/// How [`Probe::ease`] is spread over typical queries.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct EaseSpread {
+    mean: f32,
+    /// Zero gives every query the same effort.
+    deviation: f32,
+}
+
+impl EaseSpread {
+    pub(crate) fn of(eases: &[f32]) -> Self {
+        let mean_of =
+            |term: &dyn Fn(f32) -> f32| eases.iter().map(|ease| term(*ease)).sum::<f32>() / eases.len().max(1) as f32;
+        let mean = mean_of(&|ease| ease);
+        Self { mean, deviation: mean_of(&|ease| (ease - mean).powi(2)).sqrt() }
+    }
+
+    /// The leaves that a query should scan, as a multiple of the average: from about a fifth to two and a half.
+    pub(crate) fn share(self, ease: f32) -> f32 {
+        if self.deviation > 1e-3 {
+            (0.6 * (self.mean - ease) / self.deviation - 0.12).clamp(-1.5, 0.95).exp()
+        } else {
+            1.0
+        }
+    }
 }
 
 impl Probe {
-    /// Finds the `wanted` most promising leaves, or all of them if the tree has no more.
-    pub(crate) fn run(&mut self, model: &Model, query: &Query, wanted: usize) {
-        let wanted = wanted.min(model.leaves());
-        // The nearest leaves lie under many branches, so far more leaves are estimated than kept.
-        let breadth = crate::tune(10, 500.0) + crate::tune(11, 100.0) * (wanted as f32).powf(crate::tune(12, 0.75));
-        let breadth = (breadth as usize).max(4 * wanted);
-        self.squares.resize(model.branches(), 0.0);
-        self.leaves.clear();
-        self.frontier.clear();
-        self.frontier.push(Probed { rank: 0.0, square: query.reach, number: 0 });
-        while !self.frontier.is_empty() {
-            self.next.clear();
-            let count = self.estimate(model, query, true);
-            self.rescore(
-                model,
-                query,
-                count.min((crate::tune(13, 2.0) * wanted as f32 + crate::tune(14, 8.0)) as usize),
-                true,
-            );
-            let count = self.estimate(model, query, false);
-            // Enough branches to hold `breadth` leaves, and at the upper levels a dozen at least.
-            let (mut below, mut kept) = (0, 0);
-            if count > 0 {
-                let under: usize =
-                    self.frontier.iter().map(|branch| model.leaves_below[branch.number as usize] as usize).sum();
-                let typical = under.div_ceil(count);
-                let all = wanted * 4 >= model.leaves();
-                self.rescore(
-                    model,
-                    query,
-                    if all { count } else { (3 * breadth / (2 * typical) + 6).max(18).min(count) },
-                    false,
-                );
-                sort(&self.next, &mut self.order, &mut self.frontier);
-                while kept < self.frontier.len() {
-                    let branch = self.frontier[kept].number;
-                    if below >= breadth && (kept >= 12 || model.holds_leaves(branch)) {
-                        break;
-                    }
-                    (below, kept) = (below + model.leaves_below[branch as usize] as usize, kept + 1);
-                }
+    /// The leaves that [`Self::ease`] looks at.
+    const GLANCE: usize = 12;
+
+    /// Begins a new query.
+    pub(crate) fn start(&mut self, model: &Model, query: &Query) {
+        self.branches.resize_with(model.levels(), Level::default);
+        for level in self.branches.iter_mut().chain([&mut self.leaves]) {
+            level.estimates.clear();
+            level.measured.clear();
+            (level.taken, level.below_taken, level.below_all) = (0, 0, 0);
+        }
+        self.scratch.squares.resize(model.branches(), 0.0);
+        self.branches[0].measured.push(Probed { rank: 0.0, square: query.reach, node: 0 });
+    }
+
+    /// How far the nearest leaf stands out from the next dozen. Where it does, the neighbours are in few leaves, so
+    /// giving such queries fewer leaves and others more reaches the same recall with a fifth to a half less work.
+    pub(crate) fn ease(&mut self, model: &Model, query: &Query) -> f32 {
+        self.measure_for(model, query, Self::GLANCE);
+        match (self.leaves.measured.first(), self.leaves.measured.get(Self::GLANCE)) {
+            (Some(first), Some(last)) => ((last.rank - first.rank) / last.square).max(1e-3).min(1e3).ln(),
+            _ => 0.0,
+        }
+    }
+
+    /// The leaves taken so far, most promising first.
+    pub(crate) fn taken(&self) -> &[Probed] {
+        &self.leaves.measured[..self.leaves.taken]
+    }
+
+    /// Takes more leaves, until there are `wanted` or the tree has no more.
+    pub(crate) fn take(&mut self, model: &Model, query: &Query, wanted: usize) {
+        if wanted > self.leaves.taken {
+            self.measure_for(model, query, wanted.min(model.leaves()));
+            self.leaves.taken = wanted.min(self.leaves.measured.len());
+        }
+    }
+
+    /// Measures enough leaves to be nearly sure of the `wanted` best.
+    fn measure_for(&mut self, model: &Model, query: &Query, wanted: usize) {
+        let enough = (crate::tune(13, 1.75) * wanted as f32 + crate::tune(14, 8.0)) as usize;
+        if self.leaves.measured.len() >= enough {
+            return;
+        }
+        // The nearest leaves lie under many branches, so far more are estimated than measured.
+        let breadth = (crate::tune(10, 300.0) + crate::tune(11, 100.0) * (wanted as f32).powf(0.75)) as usize;
+        let breadth = breadth.max(4 * wanted);
+        for depth in 0..self.branches.len() {
+            // Each level above the last looks wider still.
+            let breadth = breadth.saturating_mul(1 << (3 * (self.branches.len() - 1 - depth)));
+            let (above, below) = self.branches.split_at_mut(depth + 1);
+            let level = &mut above[depth];
+            let nodes = level.measured.len() + level.estimates.count();
+            let needed =
+                (crate::tune(12, 1.5) * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
+            level.measure(model, query, needed.saturating_add(6), 1..model.branches(), &mut self.scratch);
+            while let Some(&Probed { square, node, .. }) =
+                level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
+            {
+                let leaves = model.leaves_below[node as usize] as usize;
+                (level.taken, level.below_taken) = (level.taken + 1, level.below_taken + leaves);
+                let Some(children) =
+                    (if model.holds_leaves(node) { Some(&mut self.leaves) } else { below.first_mut() })
+                else {
+                    continue;
+                };
+                let ahead = level.measured.get(level.taken).map_or(&[][..], |next| model.child_codes(next.node));
+                let margin = crate::tune(15, 1.0) * code_error(square, &query.lut);
+                let params = ScanParams { base: square, margin, limit: f32::MAX, masks: &[], ahead };
+                model.space.kernels.scan(&query.lut, model.child_codes(node), &params, &mut children.estimates);
+                self.scratch.squares[node as usize] = square;
+                children.below_all += leaves;
             }
-            self.frontier.truncate(kept);
         }
-        std::mem::swap(&mut self.leaves, &mut self.next);
-        sort(&self.next, &mut self.order, &mut self.leaves);
-        self.leaves.truncate(wanted);
-        self.leaves.iter_mut().for_each(|leaf| leaf.number -= model.branches() as u32);
+        self.leaves.measure(model, query, enough, model.branches()..model.parents.len(), &mut self.scratch);
     }
+}
 
-    /// Scans the codes of the frontier's children that are leaves, or of those that are not. Returns how many.
-    fn estimate(&mut self, model: &Model, query: &Query, leaves: bool) -> usize {
-        let blocks = |branch: &Probed| {
-            let (branch, bytes) = (branch.number as usize, model.layout.bytes());
-            &model.codes()[model.first_blocks[branch] * bytes..model.first_blocks[branch + 1] * bytes]
-        };
-        self.estimates.clear();
-        for (place, branch) in
-            self.frontier.iter().enumerate().filter(|(_, branch)| model.holds_leaves(branch.number) == leaves)
-        {
-            self.squares[branch.number as usize] = branch.square;
-            let ahead = self.frontier.get(place + 1).map_or(&[][..], blocks);
-            let margin = crate::tune(15, 1.0) * crate::quant::code_error(branch.square, &query.lut);
-            let params = ScanParams { base: branch.square, margin, limit: f32::MAX, masks: &[], ahead };
-            model.space.kernels.scan(&query.lut, blocks(branch), &params, &mut self.estimates);
-        }
-        self.estimates.count()
-    }
-
-    /// Measures about `count` of the best estimates against the 8-bit centroids.
-    fn rescore(&mut self, model: &Model, query: &Query, count: usize, leaves: bool) {
+impl Level {
+    /// Measures the best estimates until about `total` are measured. Numbers outside `valid` come from damaged codes.
+    fn measure(&mut self, model: &Model, query: &Query, total: usize, valid: Range<usize>, scratch: &mut Scratch) {
         const AHEAD: usize = 6;
-        if count == 0 {
+        if total <= self.measured.len() || self.estimates.count() == 0 {
             return;
         }
         let (kernels, width, offsets) = (model.space.kernels, model.space.width(), model.offsets());
+        let count = (total - self.measured.len()).min(self.estimates.count());
         let cutoff = kernels.cutoff(&mut self.estimates, count);
-        kernels.take_up_to(&mut self.estimates, cutoff, cutoff, &mut self.best);
-        let (valid, out) = match leaves {
-            true => (model.branches()..model.parents.len(), &mut self.leaves),
-            // A child's number is above its parent's, so even with damaged codes the descent ends.
-            false => (
-                self.frontier.iter().map(|branch| branch.number as usize + 1).min().unwrap_or(0)..model.branches(),
-                &mut self.next,
-            ),
-        };
-        let offset_of = |node: u32| offsets.get(node as usize * width..(node as usize + 1) * width).unwrap_or_default();
-        let nodes = self.best.rows();
+        kernels.take_up_to(&mut self.estimates, cutoff, f32::MAX, &mut scratch.best);
+        scratch.best.retain_from(0, |node| valid.contains(&(node as usize)));
+        let (nodes, offset_of) = (scratch.best.rows(), |node: u32| &offsets[node as usize * width..][..width]);
         nodes.iter().take(AHEAD).for_each(|node| prefetch(offset_of(*node)));
-        for (place, &node) in nodes.iter().enumerate().filter(|(_, node)| valid.contains(&(**node as usize))) {
+        scratch.unsorted.clear();
+        scratch.unsorted.extend(self.measured.drain(self.taken..));
+        for (place, &node) in nodes.iter().enumerate() {
             if let Some(ahead) = nodes.get(place + AHEAD) {
                 prefetch(offset_of(*ahead));
             }
             let factors = &model.arrays.factors[node as usize];
             let along = factors.step * kernels.dot_i8(query.position.floats(), offset_of(node));
-            let square = self.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
-            out.push(Probed { rank: square + factors.promise(model.space.metric), square, number: node });
+            let square = scratch.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
+            scratch.unsorted.push(Probed { rank: square + factors.promise(model.space.metric), square, node });
         }
+        // Sorting plain integers is several times faster than sorting the nodes.
+        scratch.order.clear();
+        scratch.order.extend(scratch.unsorted.iter().zip(0..).map(|(node, place)| sort_key(node.rank, place)));
+        scratch.order.sort_unstable();
+        self.measured.extend(scratch.order.iter().map(|key| scratch.unsorted[*key as u32 as usize]));
     }
 }
 
-/// Writes `nodes` to `out` in order of rank. Sorting plain integers is several times faster than sorting the nodes.
-fn sort(nodes: &[Probed], order: &mut Vec<u64>, out: &mut Vec<Probed>) {
-    order.clear();
-    order.extend(nodes.iter().zip(0..).map(|(node, place)| crate::kernel::sort_key(node.rank, place)));
-    order.sort_unstable();
-    out.clear();
-    out.extend(order.iter().map(|key| nodes[*key as u32 as usize]));
-}
-
 impl Model {
+    fn child_codes(&self, branch: u32) -> &[u8] {
+        let (branch, bytes) = (branch as usize, self.layout.bytes());
+        &self.codes()[self.first_blocks[branch] * bytes..self.first_blocks[branch + 1] * bytes]
+    }
+
+    /// The number of a probed leaf.
+    #[inline]
+    pub(crate) fn leaf_of(&self, leaf: &Probed) -> u32 {
+        leaf.node - self.branches() as u32
+    }
+
     /// The key that a typical row of a probed leaf has.
     pub(crate) fn typical_key(&self, leaf: &Probed) -> f32 {
-        let factors = &self.arrays.factors[self.branches() + leaf.number as usize];
+        let factors = &self.arrays.factors[leaf.node as usize];
         let spread = if self.space.metric == Metric::Ip { 0.0 } else { factors.spread };
         leaf.square + factors.lift + spread * spread
     }

@@ -196,7 +196,7 @@ impl Index {
         let calibration = &manifest.calibration;
         let point = |recall: f64| CalibrationPoint {
             recall,
-            effort: calibration.for_recall(10, recall as f32).leaves().min(snapshot.leaves()),
+            effort: (calibration.for_recall(10, recall as f32).effort.ceil() as usize).min(snapshot.leaves()),
         };
         let source = match (&calibration.queries, calibration.curves.is_empty()) {
             (_, true) => "none",

@@ -45,7 +45,8 @@ impl SearchOptions {
         self
     }
 
-    /// Scans this many leaves, or more if they hold fewer than `k` eligible rows. With every leaf, it is exact.
+    /// Scans this many leaves a query on average: fewer where the nearest leaf stands out, more where it does not, and
+    /// more until `k` eligible rows are found. With as many as the index has, it is exact.
     #[must_use]
     pub fn effort(mut self, leaves: usize) -> Self {
         self.depth = Depth::Effort(leaves);

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::options::Depth;
 use super::selection::Selection;
 use crate::progress::Resources;
-use crate::store::Snapshot;
+use crate::store::{Rung, Snapshot};
 
 /// What one query is to find.
 #[derive(Clone)]
@@ -33,12 +33,14 @@ pub(super) enum Step {
 }
 
 /// What a search has learned so far.
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub(super) struct Seen {
     /// The rank that the answer reaches, among eligible rows.
     pub(super) rank: usize,
     /// Leaves whose typical row is nearer than the answer's last. Under a filter, these were passed over.
     pub(super) nearer_leaves: usize,
+    /// The query's share of the average effort.
+    pub(super) share: f32,
     /// The fewest leaves to reach.
     pub(super) least_effort: usize,
 }
@@ -51,6 +53,11 @@ impl<'a> Goal<'a> {
 
     fn eligible(&self) -> u64 {
         self.selection.map_or(self.snapshot.live_rows, |selection| selection.count)
+    }
+
+    /// Whether the search is exact whatever the query.
+    pub(super) fn is_exact(&self) -> bool {
+        self.step(Seen { rank: self.first_rank(), share: 0.5, ..Seen::default() }) == Step::Exact
     }
 
     /// Whether some rows that have codes cannot be returned.
@@ -70,7 +77,7 @@ impl<'a> Goal<'a> {
             Depth::Effort(effort) if effort.max(seen.least_effort) >= leaves => return Step::Exact,
             Depth::Effort(effort) => {
                 return Step::Scan {
-                    effort: effort.max(seen.least_effort),
+                    effort: Rung::leaves(effort as f32, seen.share).max(seen.least_effort).min(leaves),
                     caution: calibration.caution_for(seen.rank, effort),
                 };
             }
@@ -84,7 +91,16 @@ impl<'a> Goal<'a> {
         let passed_over = seen.nearer_leaves as f64 * live / leaves as f64;
         let reach = (seen.rank as f64 * sparsity).max(crate::tune(16, 1.0) as f64 * passed_over).round().max(1.0);
         let rung = calibration.for_recall(reach as usize, recall);
-        let effort = rung.leaves().max(seen.least_effort).max(4 * seen.nearer_leaves).clamp(1, leaves);
+        // The first dozen leaves say less about an answer that lies well beyond them.
+        let share = if seen.nearer_leaves > 0 {
+            seen.share.max(1.0)
+        } else if reach > 100.0 {
+            seen.share.sqrt()
+        } else {
+            seen.share
+        };
+        let effort =
+            Rung::leaves(rung.effort, share).max(seen.least_effort).max(4 * seen.nearer_leaves).clamp(1, leaves);
         let caution = if reach > seen.rank as f64 {
             rung.caution.max(calibration.for_recall(seen.rank, recall).caution) + 0.3
         } else {

@@ -79,6 +79,8 @@ pub(crate) struct Sighting {
     pub(crate) row: u32,
     /// Its list's place in the snapshot.
     pub(crate) place: u32,
+    /// Its leaf's place in the probe.
+    pub(crate) turn: u32,
     pub(crate) bound: f32,
     /// The standard error of the bound, for each unit of the code's scale.
     pub(crate) error: f32,
@@ -103,11 +105,11 @@ pub(crate) struct Searcher {
     floor: f32,
     /// Whether every eligible row has been compared.
     pub(super) exhausted: bool,
-    /// Leaves asked of the last probe.
+    /// Leaves scanned.
     reached: usize,
-    scanned: HashSet<u32>,
-    /// Lists to scan: each one's place, and its leaf's squared distance.
-    lists: Vec<(u32, f32)>,
+    ease: Option<f32>,
+    /// Lists to scan: each one's place, and its leaf's place in the probe.
+    lists: Vec<(u32, u32)>,
     pub(super) taken: Found,
     pub(super) buffer: AlignedBytes,
 }
@@ -127,15 +129,18 @@ impl Searcher {
         }
         if let Some(model) = &snapshot.model {
             model.space.aim(&mut self.query);
+            self.probe.start(model, &self.query);
         }
         // One large search must not slow the clearing of every later one.
-        for set in [&mut self.settled, &mut self.scanned] {
-            set.clear();
-            set.shrink_to(2048);
-        }
+        self.settled.clear();
+        self.settled.shrink_to(2048);
         self.pool.clear();
-        (self.stats, self.reached, self.exhausted) = (SearchStats::default(), 0, false);
+        (self.stats, self.reached, self.exhausted, self.ease) = (SearchStats::default(), 0, false, None);
         Ok(())
+    }
+
+    pub(crate) fn ease(&mut self, model: &Model) -> f32 {
+        *self.ease.get_or_insert_with(|| self.probe.ease(model, &self.query))
     }
 
     /// Searches for the query that was started. Returns (distance, row) pairs, nearest first.
@@ -149,18 +154,20 @@ impl Searcher {
     pub(super) fn fill(&mut self, goal: &Goal<'_>, earlier: usize) -> Result<()> {
         let Some(model) = goal.snapshot.model.as_deref().filter(|_| goal.k > 0) else { return Ok(()) };
         // Under these metrics every row is as near as any other to a query of zeros.
-        if self.query.square == 0.0 && model.space.metric != Metric::L2 {
+        if (self.query.square == 0.0 && model.space.metric != Metric::L2)
+            || (goal.selection.is_some() && goal.is_exact())
+        {
             return self.compare_all(goal);
         }
-        let mut seen = Seen { rank: earlier.saturating_add(goal.first_rank()), ..Seen::default() };
+        let share = goal.snapshot.manifest.calibration.ease.share(self.ease(model));
+        let mut seen = Seen { rank: earlier.saturating_add(goal.first_rank()), share, ..Seen::default() };
         let mut planned = None;
-        while !self.exhausted && planned != Some((seen.rank, seen.nearer_leaves, seen.least_effort)) {
-            planned = Some((seen.rank, seen.nearer_leaves, seen.least_effort));
+        while !self.exhausted && planned.replace(seen) != Some(seen) {
             match goal.step(seen) {
                 Step::Exact => return self.compare_all(goal),
-                // Going deeper by small steps would repeat most of the probe each time.
                 Step::Scan { effort, caution } if effort > self.reached => {
-                    self.scan(goal, model, effort.max(self.reached * 3 / 2), caution)?
+                    // Each step reads all the estimates of the probe, so steps are kept few.
+                    self.scan(goal, model, effort.max(self.reached * 5 / 4), caution)?;
                 }
                 Step::Scan { .. } => {}
             }
@@ -170,7 +177,7 @@ impl Searcher {
                 seen.rank = seen.rank.max(earlier + self.best.heap.len());
             }
             if goal.has_gaps() || goal.radius.is_finite() {
-                seen.nearer_leaves = self.probe.leaves.iter().filter(|leaf| model.typical_key(leaf) < limit).count();
+                seen.nearer_leaves = self.probe.taken().iter().filter(|leaf| model.typical_key(leaf) < limit).count();
             }
             if !self.best.is_full() && goal.radius == f32::INFINITY {
                 if self.reached >= model.leaves() {
@@ -202,19 +209,17 @@ impl Searcher {
 
     /// Lists the lists of the `effort` most promising leaves, but for those scanned already.
     fn choose_lists(&mut self, goal: &Goal<'_>, model: &Model, effort: usize) {
-        if self.reached > 0 {
-            self.scanned.extend(self.probe.leaves.iter().map(|leaf| leaf.number));
-        }
-        self.probe.run(model, &self.query, effort);
-        self.reached = effort;
+        self.probe.take(model, &self.query, effort);
         self.lists.clear();
         let masks = goal.selection.and_then(|selection| selection.masks.as_ref());
-        for leaf in self.probe.leaves.iter().filter(|leaf| !self.scanned.contains(&leaf.number)) {
+        for (leaf, turn) in
+            self.probe.taken().iter().zip(0..).take(effort).skip(std::mem::replace(&mut self.reached, effort))
+        {
             let places = goal
                 .snapshot
-                .places_of(leaf.number)
+                .places_of(model.leaf_of(leaf))
                 .filter(|place| masks.is_none_or(|masks| !masks.of(*place).is_empty()));
-            self.lists.extend(places.map(|place| (place as u32, leaf.square)));
+            self.lists.extend(places.map(|place| (place as u32, turn)));
             self.stats.leaves += 1;
         }
     }
@@ -224,7 +229,7 @@ impl Searcher {
         let (snapshot, kernels) = (goal.snapshot, model.space.kernels);
         let masks = goal.selection.and_then(|selection| selection.masks.as_ref());
         let locate = |place: u32| snapshot.locate_list(&snapshot.lists()[place as usize]);
-        let peek = |list: Option<&(u32, f32)>| {
+        let peek = |list: Option<&(u32, u32)>| {
             list.map(|list| locate(list.0)).map_or(&[][..], |(file, at, len)| file.peek(at, len))
         };
         if self.cold {
@@ -234,8 +239,9 @@ impl Searcher {
         let dense = goal.selection.is_none_or(|selection| masks.is_none() || selection.count * 24 > snapshot.live_rows);
         let checks = masks.is_none() && goal.has_gaps();
         let mut next_round = goal.k;
-        for turn in 0..self.lists.len() {
-            let (place, square) = self.lists[turn];
+        for list in 0..self.lists.len() {
+            let (place, turn) = self.lists[list];
+            let square = self.probe.taken()[turn as usize].square;
             let (entry, before, error) =
                 (&snapshot.lists()[place as usize], self.pool.count(), code_error(square, &self.query.lut));
             let params = ScanParams {
@@ -243,7 +249,7 @@ impl Searcher {
                 margin: caution * error,
                 limit: self.pool_limit(),
                 masks: masks.map_or(&[], |masks| masks.of(place as usize)),
-                ahead: if dense { peek(self.lists.get(turn + 1)) } else { &[] },
+                ahead: if dense { peek(self.lists.get(list + 1)) } else { &[] },
             };
             kernels.scan(&self.query.lut, snapshot.read_list(entry, &mut self.buffer)?, &params, &mut self.pool);
             self.stats.rows_scanned += u64::from(entry.list.codes);
@@ -254,7 +260,7 @@ impl Searcher {
             }
             if let Some(sightings) = &mut self.sightings {
                 let passed = self.pool.keys().iter().zip(self.pool.rows()).skip(before);
-                sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, place, bound: *bound, error }));
+                sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, place, turn, bound: *bound, error }));
             }
             // Reranking the likeliest few now gives a limit that keeps most later rows out of the pool.
             if self.pool.count() >= next_round && self.best.spare.is_none() {

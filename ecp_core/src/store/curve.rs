@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 
 use super::unit::Unit;
+use crate::model::EaseSpread;
 
 /// One measured setting of a search.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Rung {
-    /// Leaves scanned.
+    /// Leaves scanned, on average.
     pub(crate) effort: f32,
     /// How many standard errors below its estimate a row's distance is allowed to be. It sets the rerank depth.
     pub(crate) caution: f32,
@@ -27,6 +28,8 @@ pub(crate) struct Calibration {
     pub(crate) rows: u64,
     /// The caller's queries, if they were used in place of stored rows.
     pub(crate) queries: Option<Unit>,
+    /// What the curves' efforts are shared among queries by.
+    pub(crate) ease: EaseSpread,
     /// In order of `k`.
     pub(crate) curves: Vec<Curve>,
 }
@@ -35,9 +38,9 @@ impl Rung {
     /// The setting of an index that has no calibration.
     const CAREFUL: Self = Self { effort: f32::MAX, caution: 4.0, recall: 1.0 };
 
-    /// The effort as a whole number. It rounds up from a small fraction, as the first few leaves each add much.
-    pub(crate) fn leaves(self) -> usize {
-        ((self.effort - 0.2).ceil() as usize).max(1)
+    /// The leaves that a query scans, if its share of the average `effort` is `share`.
+    pub(crate) fn leaves(effort: f32, share: f32) -> usize {
+        ((effort * share).round() as usize).max(1)
     }
 
     /// Minus the logarithm of the share missed, which grows about linearly with the logarithm of effort.
