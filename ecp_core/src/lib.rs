@@ -66,12 +66,3 @@ pub mod internals {
     };
 }
 pub use {half, ndarray};
-
-#[inline]
-pub(crate) fn tune(n: usize, default: f32) -> f32 {
-    static T: std::sync::OnceLock<[f32; 64]> = std::sync::OnceLock::new();
-    let v = T.get_or_init(|| {
-        std::array::from_fn(|i| std::env::var(format!("T{i}")).map_or(f32::NAN, |v| v.parse().unwrap()))
-    })[n];
-    if v.is_nan() { default } else { v }
-}

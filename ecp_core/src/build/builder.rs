@@ -15,7 +15,7 @@ use crate::error::{Result, invalid};
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
 use crate::search::Index;
-use crate::store::IndexOptions;
+use crate::store::{Folder, IndexOptions};
 
 /// Builds an index. The result depends on the rows, the index options and the seed, and never on the resources.
 ///
@@ -179,6 +179,13 @@ impl IndexBuilder {
     /// input files. It checks and stores the ids and attributes.
     pub fn plan<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>, parts: usize) -> Result<Plan> {
         Plan::create(self, &input.into(), path.as_ref(), parts)
+    }
+
+    /// Fails as a build at `path` would for a wrong option or for what is there, so that a caller who must first
+    /// produce the rows can find out early.
+    pub fn check(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.checked_options()?;
+        Folder::check_claim(path.as_ref(), self.force)
     }
 
     /// The options to store, once they are checked.

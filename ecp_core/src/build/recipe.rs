@@ -12,6 +12,9 @@ use crate::store::IndexOptions;
 const LARGEST_MODEL: usize = 256 << 20;
 /// The most leaves that a tree may have.
 const MOST_LEAVES: usize = 1 << 26;
+/// Rows sampled for each leaf. More than twice as many save a search only a few percent.
+const SAMPLE_PER_LEAF: usize = 40;
+const LEAST_SAMPLE: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Recipe {
@@ -46,7 +49,7 @@ impl Recipe {
             ));
         }
         let leaders = if given.is_some() { Leaders::Given } else { options.leaders };
-        let wanted = (leaves * crate::tune(23, 40.0) as usize).max(crate::tune(24, 32768.0) as usize);
+        let wanted = (leaves * SAMPLE_PER_LEAF).max(LEAST_SAMPLE);
         let slots = given.unwrap_or((wanted as u128 * rows as u128 / live.max(1) as u128).min(rows as u128) as usize);
         Ok(Self {
             shape: TreeShape::new(leaves, options.levels, leaders),

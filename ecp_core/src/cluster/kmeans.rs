@@ -123,7 +123,7 @@ fn rebalance(owners: &mut [u32], sizes: &mut [usize], rng: &mut fastrand::Rng) {
     order.sort_by_key(|cluster| sizes[*cluster]);
     let mut heir: Vec<u32> = (0..sizes.len() as u32).collect();
     for (&small, &large) in order.iter().zip(order.iter().rev()) {
-        if sizes[small] as f32 > crate::tune(0, 0.25) * mean || (sizes[large] as f32) < crate::tune(1, 1.5) * mean {
+        if sizes[small] as f32 > 0.25 * mean || (sizes[large] as f32) < 1.5 * mean {
             break;
         }
         (heir[small], heir[large]) = (NO_CLUSTER, small as u32);

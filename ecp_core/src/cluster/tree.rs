@@ -14,6 +14,9 @@ use crate::parallel;
 use crate::progress::Resources;
 use crate::quant::Space;
 
+/// Rounds of k-means at each node. Twice as many save a search only a few percent.
+const ITERATIONS: usize = 7;
+
 /// How the centres of the tree's nodes are chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
 #[non_exhaustive]
@@ -159,7 +162,7 @@ impl Grower<'_> {
         let slots = Self::thin(slots, k * per_child, &mut rng);
         let pieces: Vec<&[u32]> = slots.chunks(PIECE).collect();
         let points = Points(parallel::map(self.threads, pieces.len(), |piece| self.load(pieces[piece], centre))?);
-        let iterations = if self.shape.leaders == Leaders::Random { 0 } else { crate::tune(2, 6.0) as usize };
+        let iterations = if self.shape.leaders == Leaders::Random { 0 } else { ITERATIONS };
         let kmeans = KMeans {
             kernels: self.space.kernels,
             width: centre.len(),

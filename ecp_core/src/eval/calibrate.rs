@@ -178,7 +178,7 @@ impl Calibrator<'_> {
         let share = ladder.spread.share(worker.searcher.ease(model));
         // Go deeper, in steps that rank leaves as searches of each depth would, until the far part of what was scanned
         // holds none of the answer.
-        let least = (crate::tune(20, 1.0) * share * (model.leaves() as f32).sqrt()).max(24.0) as usize;
+        let least = (2.0 * share * (model.leaves() as f32).sqrt()).max(24.0) as usize;
         let (mut effort, mut enough) = (6, least.min(model.leaves()));
         let (truth, traces) = loop {
             while effort < enough {
@@ -189,7 +189,7 @@ impl Calibrator<'_> {
             let traces = worker.trace(snapshot, &truth)?;
             let first_codes = traces.chunk_by(|a, b| a.rank == b.rank).map(|codes| codes[0].place + 1);
             let needed = if truth.len() == k { first_codes.max().unwrap_or(0) } else { enough };
-            let wanted = ((crate::tune(21, 2.5) * needed as f32) as usize).min(model.leaves());
+            let wanted = (4 * needed).min(model.leaves());
             if wanted <= enough {
                 break (truth, traces);
             }
@@ -250,15 +250,17 @@ impl Worker {
 fn curve(tally: &Tally, place: usize, efforts: &[f32]) -> Curve {
     /// What the deep search itself misses, about. Nearer to 1 than a few times this, a measurement means little.
     const UNSEEN: f32 = 0.001;
+    /// Allows for sampling noise, and for stored rows being a little easier than real queries.
+    const MARGIN: f32 = 1.15;
     const LEAST_BIN: usize = 5;
     let (sought, mut rungs) = (tally.sought[place] as f32, Vec::<Rung>::new());
     for (effort, found) in efforts.iter().zip(&tally.found) {
         let missed_at = |bin: usize| 1.0 - found[place][..=bin].iter().sum::<u32>() as f32 / sought;
-        let allowed = missed_at(BINS - 1) * (1.0 + crate::tune(22, 0.2)) + UNSEEN;
+        let allowed = missed_at(BINS - 1) * 1.2 + UNSEEN;
         let bin = (LEAST_BIN..BINS).find(|bin| missed_at(*bin) <= allowed).unwrap_or(BINS - 1);
         let before = rungs.last().copied().unwrap_or(Rung { effort: 0.0, caution: 0.0, recall: 0.0 });
         let caution = (bin as f32 * CAUTION_STEP).max(before.caution);
-        let recall = (1.0 - missed_at((caution / CAUTION_STEP).round() as usize) - UNSEEN).max(before.recall);
+        let recall = (1.0 - MARGIN * missed_at((caution / CAUTION_STEP).round() as usize) - UNSEEN).max(before.recall);
         rungs.push(Rung { effort: *effort, caution, recall });
         if recall >= 1.0 - 4.0 * UNSEEN {
             break;

@@ -28,7 +28,7 @@ impl Filer {
 
     /// Rows to file together: enough that each branch's centroids are loaded once for several rows.
     pub(crate) fn rows_at_once(leaves: usize) -> usize {
-        (leaves / 16).clamp(crate::tune(5, 256.0) as usize, 8192)
+        (leaves / 16).clamp(256, 8192)
     }
 
     /// The memory that an [`Encoder`] takes.
@@ -54,6 +54,13 @@ impl Filer {
 
 /// Rows quantised for one call of the matrix kernel.
 const GROUP: usize = 32;
+/// The nearest branches of each level under which a row's leaf is sought. Following only one misfiles many rows.
+const BRANCHES_OPENED: usize = 6;
+/// The nearest leaves among which a row's two are chosen.
+const LEAVES_KEPT: usize = 5;
+/// A second leaf's loss is its squared residual, plus the square of that residual's part along the first. Filing the row
+/// twice in one leaf would lose twice the first's square; a second code must do better than this multiple of it.
+const SECOND_CODE_LOSS: f32 = 1.95;
 
 /// One thread's buffers for filing.
 pub(crate) struct Encoder<'a> {
@@ -106,12 +113,12 @@ impl Encoder<'_> {
     fn descend(&mut self) {
         let rows = self.lifts.len();
         self.leaves.clear();
-        self.leaves.resize(rows, Nearest::new(crate::tune(6, 5.0) as usize));
+        self.leaves.resize(rows, Nearest::new(LEAVES_KEPT));
         self.visits.clear();
         self.visits.extend((0..rows as u32).filter(|row| self.lifts[*row as usize].is_some()).map(|row| (0, row)));
         while !self.visits.is_empty() {
             self.branches.clear();
-            self.branches.resize(rows, Nearest::new(crate::tune(7, 6.0) as usize));
+            self.branches.resize(rows, Nearest::new(BRANCHES_OPENED));
             let mut start = 0;
             while let Some(&(branch, _)) = self.visits.get(start) {
                 let same = self.visits[start..].iter().take(GROUP).take_while(|visit| visit.0 == branch).count();
@@ -165,13 +172,13 @@ impl Encoder<'_> {
         let sums = kernels.code(position, model.centroid(home), self.residual.floats_mut(), &mut self.code);
         emit(home - first_leaf, Factors::new(sums, lift).words(number, false), &self.code);
 
-        let (mut least, mut second) = (crate::tune(8, 1.7) * sums.square, None);
+        let (mut least, mut second) = (SECOND_CODE_LOSS * sums.square, None);
         for &(square, node) in others {
             if square >= least {
                 break;
             }
             let along = kernels.residual_along(position, model.centroid(node), self.residual.floats());
-            let loss = square + crate::tune(9, 1.0) * along * along / sums.square;
+            let loss = square + along * along / sums.square;
             if loss < least {
                 (least, second) = (loss, Some(node));
             }

@@ -230,7 +230,7 @@ impl NodeFactors {
     /// further along the query instead.
     #[inline]
     fn promise(&self, metric: Metric) -> f32 {
-        let weight = if metric == Metric::Ip { crate::tune(3, -0.1) } else { crate::tune(4, 0.35) };
+        let weight = if metric == Metric::Ip { -0.1 } else { 0.35 };
         self.lift + weight * self.spread * self.spread
     }
 }

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Model;
 use crate::kernel::{Found, ScanParams, prefetch, sort_key};
 use crate::metric::Metric;
-use crate::quant::{Query, code_error};
+use crate::quant::Query;
 
 /// A node that a probe measured.
 #[derive(Debug, Clone, Copy)]
@@ -120,21 +120,20 @@ impl Probe {
 
     /// Measures enough leaves to be nearly sure of the `wanted` best.
     fn measure_for(&mut self, model: &Model, query: &Query, wanted: usize) {
-        let enough = (crate::tune(13, 1.75) * wanted as f32 + crate::tune(14, 8.0)) as usize;
+        let enough = wanted * 7 / 4 + 8;
         if self.leaves.measured.len() >= enough {
             return;
         }
         // The nearest leaves lie under many branches, so far more are estimated than measured.
-        let breadth = (crate::tune(10, 300.0) + crate::tune(11, 100.0) * (wanted as f32).powf(0.75)) as usize;
-        let breadth = breadth.max(4 * wanted);
+        let size = (model.leaves() as f32 / 4000.0).sqrt().clamp(0.5, 2.5);
+        let breadth = ((size * (300.0 + 100.0 * (wanted as f32).powf(0.75))) as usize).max(4 * wanted);
         for depth in 0..self.branches.len() {
             // Each level above the last looks wider still.
             let breadth = breadth.saturating_mul(1 << (3 * (self.branches.len() - 1 - depth)));
             let (above, below) = self.branches.split_at_mut(depth + 1);
             let level = &mut above[depth];
             let nodes = level.measured.len() + level.estimates.count();
-            let needed =
-                (crate::tune(12, 1.5) * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
+            let needed = (1.25 * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
             level.measure(model, query, needed.saturating_add(6), 1..model.branches(), &mut self.scratch);
             while let Some(&Probed { square, node, .. }) =
                 level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
@@ -147,8 +146,7 @@ impl Probe {
                     continue;
                 };
                 let ahead = level.measured.get(level.taken).map_or(&[][..], |next| model.child_codes(next.node));
-                let margin = crate::tune(15, 1.0) * code_error(square, &query.lut);
-                let params = ScanParams { base: square, margin, limit: f32::MAX, masks: &[], ahead };
+                let params = ScanParams { base: square, margin: 0.0, limit: f32::MAX, masks: &[], ahead };
                 model.space.kernels.scan(&query.lut, model.child_codes(node), &params, &mut children.estimates);
                 self.scratch.squares[node as usize] = square;
                 children.below_all += leaves;

@@ -117,6 +117,8 @@ impl Request<'_> {
         let (count, dim) = ((numbers.end - numbers.start) as usize, self.index.dim());
         let memory = self.index.batch_memory().unwrap_or(usize::MAX);
         let threads = self.options.resources.thread_count().min(memory / MIB).max(1);
+        // A thread takes longer to start than a few approximate queries take to answer.
+        let threads = if self.options.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(8).max(1)) };
         let room = (memory / threads).min(64 * MIB) / 2;
         // One pass for many queries repays preparing every row, unless a filter leaves few of them.
         let dense =

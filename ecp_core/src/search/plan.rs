@@ -89,7 +89,7 @@ impl<'a> Goal<'a> {
         let live = self.snapshot.live_rows as f64;
         let sparsity = live.max(calibration.rows as f64) / self.eligible() as f64;
         let passed_over = seen.nearer_leaves as f64 * live / leaves as f64;
-        let reach = (seen.rank as f64 * sparsity).max(crate::tune(16, 1.0) as f64 * passed_over).round().max(1.0);
+        let reach = (seen.rank as f64 * sparsity).max(passed_over).round().max(1.0);
         let rung = calibration.for_recall(reach as usize, recall);
         // The first dozen leaves say less about an answer that lies well beyond them.
         let share = if seen.nearer_leaves > 0 {

@@ -265,8 +265,7 @@ impl Searcher {
             // Reranking the likeliest few now gives a limit that keeps most later rows out of the pool.
             if self.pool.count() >= next_round && self.best.spare.is_none() {
                 self.rerank_best(goal, goal.k)?;
-                next_round =
-                    (2 * self.pool.count()).saturating_add(goal.k.saturating_mul(crate::tune(17, 16.0) as usize));
+                next_round = (2 * self.pool.count()).saturating_add(goal.k.saturating_mul(16));
             }
         }
         self.floor = f32::NEG_INFINITY;
@@ -281,7 +280,7 @@ impl Searcher {
 
     /// Reranks, likeliest first, until no bound in the pool could enter the answer.
     fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
-        let mut count = goal.k.saturating_add(crate::tune(18, 4.0) as usize);
+        let mut count = goal.k.saturating_add(4);
         while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) {
             // Each round reads the whole pool, so a large one is taken in large bites.
             self.rerank_best(goal, count.max(self.pool.count() / 64))?;
@@ -314,7 +313,7 @@ impl Searcher {
                 file.request(offset, len);
             });
         }
-        let ahead = (crate::tune(19, 4096.0) as usize / manifest.row_bytes()).clamp(2, 16);
+        let ahead = (4096 / manifest.row_bytes()).clamp(2, 16);
         each(&self.taken, 0..ahead.min(count), &load);
         for place in 0..count {
             if let Some(row) = self.taken.rows().get(place + ahead) {

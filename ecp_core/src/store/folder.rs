@@ -76,7 +76,7 @@ impl Folder {
         Ok((folder, newest.unwrap_or(0) + 1))
     }
 
-    fn check_claim(root: &Path, replace: bool) -> Result<()> {
+    pub(crate) fn check_claim(root: &Path, replace: bool) -> Result<()> {
         let shown = root.display();
         if root.join(METADATA).exists() {
             match Manifest::read(root) {
