@@ -183,7 +183,7 @@ impl Calibrator<'_> {
         let (truth, traces) = loop {
             while effort < enough {
                 effort = (2 * effort).min(enough);
-                worker.searcher.probe.take(model, &worker.searcher.query, effort);
+                worker.searcher.tools.probe.take(model, &worker.searcher.query, effort);
             }
             let truth = worker.searcher.deepen(&goal, model, enough, MOST_CAUTION)?;
             let traces = worker.trace(snapshot, &truth)?;

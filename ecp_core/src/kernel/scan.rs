@@ -81,6 +81,11 @@ impl Lut {
         self.entries.len() / 16
     }
 
+    /// The entries, for prefetching.
+    pub fn bytes(&self) -> &[u8] {
+        &self.entries
+    }
+
     /// The variance that rounding the entries adds to a row's sum.
     pub fn variance(&self) -> f32 {
         self.unit * self.unit * self.tables() as f32 / 12.0

@@ -11,7 +11,7 @@ use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
 pub(crate) use filing::{Encoder, Filer};
-pub(crate) use probe::{EaseSpread, Probe};
+pub(crate) use probe::{EaseSpread, Probe, Probed};
 
 use crate::cluster::Node;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Centroid};

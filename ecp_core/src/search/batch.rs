@@ -1,9 +1,11 @@
 //! Answers many queries on threads, and hands the hits on in order.
 
 use std::ops::Range;
+use std::time::Instant;
 
 use super::exact::ExactBatch;
-use super::hits::Hits;
+use super::group::Group;
+use super::hits::{Hits, SearchStats};
 use super::index::{Index, Request};
 use super::options::{Depth, SearchOptions};
 use super::searcher::Searcher;
@@ -11,12 +13,11 @@ use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
+use crate::model::Model;
 use crate::parallel::{self, InOrder};
 use crate::progress::Stage;
 use crate::source::EmbeddingsSource;
 
-/// Queries in one task, unless they are exact.
-const TASK: usize = 32;
 /// About what one hit takes in memory.
 const HIT_BYTES: usize = 96;
 
@@ -26,6 +27,14 @@ enum Queries<'a> {
     /// With the number of the first.
     Given(&'a [f32], u64),
     Stored,
+}
+
+/// How the queries of one task are answered.
+#[derive(Clone, Copy)]
+enum Method<'a> {
+    Singly,
+    Group(&'a Model),
+    ExactBatch,
 }
 
 type Sink<'a> = dyn FnMut(u64, Hits) -> Result<()> + Send + 'a;
@@ -114,23 +123,16 @@ impl Request<'_> {
         advance: &(dyn Fn(u64) -> Result<()> + Sync),
         sink: &mut Sink<'_>,
     ) -> Result<()> {
-        let (count, dim) = ((numbers.end - numbers.start) as usize, self.index.dim());
+        let count = (numbers.end - numbers.start) as usize;
         let memory = self.index.batch_memory().unwrap_or(usize::MAX);
         let threads = self.options.resources.thread_count().min(memory / MIB).max(1);
         // A thread takes longer to start than a few approximate queries take to answer.
         let threads = if self.options.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(8).max(1)) };
-        let room = (memory / threads).min(64 * MIB) / 2;
-        // One pass for many queries repays preparing every row, unless a filter leaves few of them.
-        let dense =
-            self.selection.as_ref().is_none_or(|selection| selection.count * 16 >= self.index.snapshot().live_rows);
-        let together = match self.options.limit() {
-            Some(k) if self.options.depth == Depth::Exact && dense && k > 0 => {
-                let each = (k.min(self.index.len()) * HIT_BYTES + 16 * dim).max(1);
-                Some(ExactBatch::capacity(dim).min(room / each).min(count.div_ceil(threads))).filter(|size| *size >= 8)
-            }
-            _ => None,
-        };
-        let size = together.unwrap_or(TASK.min(count.div_ceil(threads))).max(1) as u64;
+        let room = (memory / threads).min(128 * MIB) / 2;
+        let (method, most) = self.method(room);
+        // Equal tasks, as many for each thread, so that all end together.
+        let size = count.div_ceil(count.div_ceil(most).next_multiple_of(threads).max(1)).max(1) as u64;
+        let method = if size < 8 { Method::Singly } else { method };
         let order = InOrder::new(sink, room);
         let tasks = parallel::map(threads, (count as u64).div_ceil(size) as usize, |task| {
             let first = numbers.start + task as u64 * size;
@@ -138,9 +140,12 @@ impl Request<'_> {
             let done = numbers.end - numbers.start;
             order.run(task, |emit| {
                 let mut emit = |number: u64, hits: Hits| emit(HIT_BYTES * (1 + hits.len()), number, hits);
-                match together {
-                    Some(_) => self.answer_together(queries, numbers, &mut emit),
-                    None => {
+                match method {
+                    Method::ExactBatch => self.answer_exactly(queries, numbers, &mut emit),
+                    Method::Group(model) => {
+                        Group::with(|group| self.answer_in_group(group, model, queries, numbers, &mut emit))
+                    }
+                    Method::Singly => {
                         self.each_query(queries, numbers, |number, query, skip| emit(number, self.answer(query, skip)?))
                     }
                 }
@@ -148,6 +153,59 @@ impl Request<'_> {
             advance(done)
         });
         tasks.map(drop)
+    }
+
+    /// The method that suits the options, and the most queries that a task may have with `room` bytes.
+    fn method(&self, room: usize) -> (Method<'_>, usize) {
+        let (snapshot, goal, dim) = (self.index.snapshot(), self.goal(0..0), self.index.dim());
+        let Some(model) = snapshot.model.as_deref().filter(|_| goal.k > 0 && goal.k < usize::MAX) else {
+            return (Method::Singly, 32);
+        };
+        let k = goal.k.min(self.index.len());
+        // One pass for many queries repays preparing every row, unless a filter leaves few of them.
+        let dense = goal.selection.is_none_or(|selection| selection.count * 16 >= snapshot.live_rows);
+        match (goal.depth, dense) {
+            (Depth::Exact, true) => {
+                (Method::ExactBatch, ExactBatch::capacity(dim).min(room / (k * HIT_BYTES + 16 * dim)).max(1))
+            }
+            _ if goal.selection.is_none() && !goal.is_exact() && self.options.radius.is_none() => {
+                (Method::Group(model), Group::MOST.min(room / Group::member_bytes(dim, k)).max(1))
+            }
+            _ => (Method::Singly, 32),
+        }
+    }
+
+    fn answer_in_group(
+        &self,
+        group: &mut Group,
+        model: &Model,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        emit: &mut dyn FnMut(u64, Hits) -> Result<()>,
+    ) -> Result<()> {
+        let (mut asked, mut start, goal) = (Vec::new(), Instant::now(), self.goal(0..0));
+        self.each_query(queries, numbers, |number, query, skip| {
+            // While the index is on the device, a query does better to ask for its own bytes together.
+            if asked.is_empty() && self.index.is_cold() {
+                emit(number, self.answer(query, skip)?)?;
+                start = Instant::now();
+                return Ok(());
+            }
+            asked.push(number);
+            group.push(&self.goal(skip), model, query)
+        })?;
+        group.scan(&goal)?;
+        let (mut answers, mut work) = (Vec::with_capacity(asked.len()), SearchStats::default());
+        for member in 0..asked.len() {
+            let (found, stats) = group.finish(member, &goal, model)?;
+            (work.leaves, work.rows_scanned) = (work.leaves + stats.leaves, work.rows_scanned + stats.rows_scanned);
+            work.rows_reranked += stats.rows_reranked;
+            answers.push(self.hits(&found, stats)?);
+        }
+        if !asked.is_empty() {
+            self.index.learn(start, work);
+        }
+        asked.into_iter().zip(answers).try_for_each(|(number, hits)| emit(number, hits))
     }
 
     fn each_query(
@@ -177,7 +235,7 @@ impl Request<'_> {
         Ok(())
     }
 
-    fn answer_together(
+    fn answer_exactly(
         &self,
         queries: Queries<'_>,
         numbers: Range<u64>,

@@ -97,7 +97,7 @@ impl Cursor {
             }
         }
         let filled = self.index.timed(searcher, |searcher| searcher.fill(&goal, self.saved.spent.len()));
-        let found = searcher.best.take();
+        let found = searcher.best.sorted();
         let hits = filled.and_then(|()| request.hits(&found, searcher.stats));
         let Ok(page) = &hits else {
             // The failed page may have settled rows that it never returned, so the search starts over.

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
+use super::best::Best;
 use super::hits::SearchStats;
 use super::plan::Goal;
-use super::searcher::{Best, Searcher};
+use super::searcher::Searcher;
 use crate::error::Result;
-use crate::kernel::{AlignedBytes, Kernels, LANES, Panels, QuantRows, Screen};
+use crate::kernel::{AlignedBytes, Kernels, LANES, Panels, QuantRows, Screen, sort_key};
 use crate::quant::Query;
 use crate::store::Snapshot;
 
@@ -59,16 +60,16 @@ impl Searcher {
             let mut rows = selection.rows.iter();
             while rows.len() > 0 {
                 goal.resources.check_cancelled()?;
-                self.taken.clear();
+                self.tools.due.clear();
                 for row in
                     rows.by_ref().take(4096).filter(|row| !goal.skip.contains(row) && !self.settled.contains(row))
                 {
-                    self.taken.push(f32::NEG_INFINITY, row);
+                    self.tools.due.push(sort_key(f32::NEG_INFINITY, row));
                 }
-                self.rerank_taken(snapshot)?;
+                self.rerank_due(snapshot)?;
             }
         } else {
-            each_window(goal, self.cold, &mut self.buffer, |rows, bytes| {
+            each_window(goal, self.cold, &mut self.tools.buffer, |rows, bytes| {
                 for (row, bytes) in rows.zip(bytes.chunks_exact(snapshot.manifest.row_bytes())) {
                     if !goal.skip.contains(&row) && !self.settled.contains(&row) && !snapshot.dead.contains(row) {
                         self.best.offer(distance(snapshot, &self.query, bytes), row);
@@ -125,9 +126,7 @@ impl ExactBatch {
             each_window(goal, true, &mut AlignedBytes::default(), |rows, bytes| {
                 let row_at = |row: u32| &bytes[(row - rows.start) as usize * row_bytes..][..row_bytes];
                 kept.clear();
-                kept.extend(rows.clone().filter(|row| {
-                    goal.selection.map_or_else(|| !snapshot.dead.contains(*row), |s| s.rows.contains(*row))
-                }));
+                kept.extend(rows.clone().filter(|row| goal.admits(*row)));
                 rounded.reset(space.width(), kept.len());
                 lifts.clear();
                 for row in &kept {
@@ -154,7 +153,7 @@ impl ExactBatch {
             })?;
             self.queries.iter_mut().for_each(|pending| pending.stats.rows_scanned = scanned);
         }
-        Ok(self.queries.into_iter().map(|mut pending| (pending.best.take(), pending.stats)).collect())
+        Ok(self.queries.into_iter().map(|pending| (pending.best.sorted(), pending.stats)).collect())
     }
 
     /// Rounds the queries. Returns them packed, their screens, and what rounding adds to each one's squared length.

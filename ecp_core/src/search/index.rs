@@ -240,25 +240,33 @@ impl Index {
         Ok(Request { index: self, options, selection, fields })
     }
 
+    /// Whether searches should assume that their bytes are on the device, and ask for each step's together. That makes
+    /// a cold search many times faster, and a warm one slower.
+    pub(super) fn is_cold(&self) -> bool {
+        self.0.cold_for.load(Ordering::Relaxed) > 0
+    }
+
     /// Runs a search, and learns from its speed whether the index is in memory.
-    ///
-    /// Asking the device for a step's bytes together makes a cold search many times faster, and a warm one slower.
     pub(super) fn timed<T>(&self, searcher: &mut Searcher, search: impl FnOnce(&mut Searcher) -> T) -> T {
-        let cold_for = self.0.cold_for.load(Ordering::Relaxed);
-        searcher.cold = cold_for > 0;
+        searcher.cold = self.is_cold();
         let start = Instant::now();
         let result = search(searcher);
-        let SearchStats { leaves, rows_scanned, rows_reranked } = searcher.stats;
-        let bytes = rows_scanned * self.dim() as u64 / 8 + rows_reranked * self.snapshot().manifest.row_bytes() as u64;
-        let fetches =
-            if searcher.exhausted { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };
-        // No device serves a read in two microseconds, or a byte in a nanosecond. One pause is not yet a sign.
-        let slow = start.elapsed().as_nanos() > u128::from(100_000 + 2_000 * fetches + bytes);
-        if slow || cold_for > 0 {
-            let next = if slow { (cold_for + 1).min(COLD_SEARCHES) } else { cold_for - 1 };
-            self.0.cold_for.store(next, Ordering::Relaxed);
-        }
+        self.learn(start, searcher.stats);
         result
+    }
+
+    pub(super) fn learn(&self, start: Instant, SearchStats { leaves, rows_scanned, rows_reranked }: SearchStats) {
+        let bytes = rows_scanned * self.dim() as u64 / 8 + rows_reranked * self.snapshot().manifest.row_bytes() as u64;
+        let fetches = if leaves == 0 { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };
+        // No device serves a read in two microseconds, or a byte in a nanosecond.
+        let slow = start.elapsed().as_nanos() > u128::from(100_000 + 2_000 * fetches + bytes);
+        let cold_for = self.0.cold_for.load(Ordering::Relaxed);
+        // One pause puts only the next search on guard.
+        if slow || cold_for > 0 {
+            self.0
+                .cold_for
+                .store(if slow { (cold_for + 1).min(COLD_SEARCHES) } else { cold_for - 1 }, Ordering::Relaxed);
+        }
     }
 }
 

@@ -1,10 +1,12 @@
 //! Answers queries from a snapshot: probe the tree, scan codes, rerank against the stored rows.
 
 mod batch;
+mod best;
 mod condition;
 mod cursor;
 mod exact;
 mod filter;
+mod group;
 mod hits;
 mod index;
 mod info;

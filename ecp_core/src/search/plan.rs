@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::options::Depth;
-use super::selection::Selection;
+use super::selection::{Masks, Selection};
 use crate::progress::Resources;
 use crate::store::{Rung, Snapshot};
 
@@ -53,6 +53,17 @@ impl<'a> Goal<'a> {
 
     fn eligible(&self) -> u64 {
         self.selection.map_or(self.snapshot.live_rows, |selection| selection.count)
+    }
+
+    #[inline]
+    pub(super) fn masks(&self) -> Option<&'a Masks> {
+        self.selection?.masks.as_ref()
+    }
+
+    /// Whether a stored row is alive and passes the filter.
+    #[inline]
+    pub(super) fn admits(&self, row: u32) -> bool {
+        self.selection.map_or_else(|| !self.snapshot.dead.contains(row), |selection| selection.rows.contains(row))
     }
 
     /// Whether the search is exact whatever the query.

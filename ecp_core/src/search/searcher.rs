@@ -2,76 +2,23 @@
 //!
 //! A code gives a lower bound on its row's key, which holds with a confidence that the *caution* sets. A row is
 //! reranked only if its bound beats the k-th exact distance so far, so the rerank depth follows the query.
+//!
+//! Lists are scanned in stages, with a rerank between one stage and the next. Invariant: the answer does not depend on
+//! the order of the lists within a stage, so that a batch may scan them in any.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use foldhash::HashSet;
 
+use super::best::Best;
 use super::hits::SearchStats;
 use super::plan::{Goal, Seen, Step};
 use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, Found, Kernels, ScanParams, prefetch, sort_key, split_key};
 use crate::metric::Metric;
-use crate::model::{Model, Probe};
+use crate::model::{Model, Probe, Probed};
 use crate::quant::{Query, code_error};
 use crate::store::Snapshot;
-
-/// The nearest rows so far, as keys that sort by distance and then by row.
-#[derive(Default)]
-pub(super) struct Best {
-    k: usize,
-    /// No farther row can enter.
-    pub(super) limit: f32,
-    heap: BinaryHeap<u64>,
-    /// For a cursor: the rows within the radius that did not fit, for later pages.
-    pub(super) spare: Option<BinaryHeap<Reverse<u64>>>,
-    radius: f32,
-}
-
-impl Best {
-    pub(super) fn reset(&mut self, k: usize, radius: f32) {
-        (self.k, self.radius, self.limit) = (k, radius, radius);
-        self.heap.clear();
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.heap.len() >= self.k
-    }
-
-    #[inline]
-    pub(super) fn offer(&mut self, distance: f32, row: u32) {
-        if distance <= self.limit || (self.spare.is_some() && distance <= self.radius) {
-            self.insert(sort_key(distance, row));
-        }
-    }
-
-    pub(super) fn insert(&mut self, mut key: u64) {
-        if self.is_full() {
-            if let Some(mut worst) = self.heap.peek_mut().filter(|worst| key < **worst) {
-                std::mem::swap(&mut key, &mut *worst);
-            }
-            if let Some(spare) = &mut self.spare {
-                spare.push(Reverse(key));
-            }
-        } else {
-            self.heap.push(key);
-        }
-        if let Some(worst) = self.heap.peek().filter(|_| self.is_full()) {
-            self.limit = split_key(*worst).0;
-        }
-    }
-
-    /// Empties it into (distance, row) pairs, nearest first.
-    pub(super) fn take(&mut self) -> Vec<(f32, u32)> {
-        let mut keys = std::mem::take(&mut self.heap).into_vec();
-        keys.sort_unstable();
-        let found = keys.drain(..).map(split_key).collect();
-        self.heap = keys.into();
-        found
-    }
-}
 
 /// A code that a scan let through.
 #[derive(Debug, Clone, Copy)]
@@ -86,17 +33,36 @@ pub(crate) struct Sighting {
     pub(crate) error: f32,
 }
 
-/// The state of a search, and buffers that serve one query after another.
+/// A list that a query is to scan.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Visit {
+    pub(super) place: u32,
+    turn: u32,
+    /// Its leaf's squared distance.
+    square: f32,
+}
+
+/// The buffers that the queries of a batch take turns with.
+#[derive(Default)]
+pub(crate) struct Tools {
+    pub(crate) probe: Probe,
+    taken: Found,
+    /// Bounds and rows to rerank, as sort keys.
+    pub(super) due: Vec<u64>,
+    pub(super) buffer: AlignedBytes,
+}
+
+/// The state of a search, in buffers that serve one query after another.
 #[derive(Default)]
 pub(crate) struct Searcher {
     pub(crate) query: Query,
-    pub(crate) probe: Probe,
+    pub(crate) tools: Box<Tools>,
     /// If set, it receives every code that passes.
     pub(crate) sightings: Option<Vec<Sighting>>,
     /// Whether to ask for all the bytes of a step from the device before reading any.
     pub(crate) cold: bool,
-    pub(super) best: Best,
     pub(crate) stats: SearchStats,
+    pub(super) best: Best,
     /// Rows that are reranked or ruled out. A row may have two codes.
     pub(super) settled: HashSet<u32>,
     /// Bounds of rows not yet reranked.
@@ -105,13 +71,13 @@ pub(crate) struct Searcher {
     floor: f32,
     /// Whether every eligible row has been compared.
     pub(super) exhausted: bool,
-    /// Leaves scanned.
-    reached: usize,
     ease: Option<f32>,
-    /// Lists to scan: each one's place, and its leaf's place in the probe.
-    lists: Vec<(u32, u32)>,
-    pub(super) taken: Found,
-    pub(super) buffer: AlignedBytes,
+    /// The leaves chosen so far.
+    leaves: Vec<Probed>,
+    /// The lists of those chosen last, how many of them are in stages that have begun, and their caution.
+    pub(super) visits: Vec<Visit>,
+    staged: usize,
+    caution: f32,
 }
 
 impl Searcher {
@@ -129,64 +95,75 @@ impl Searcher {
         }
         if let Some(model) = &snapshot.model {
             model.space.aim(&mut self.query);
-            self.probe.start(model, &self.query);
+            self.tools.probe.start(model, &self.query);
         }
         // One large search must not slow the clearing of every later one.
         self.settled.clear();
         self.settled.shrink_to(2048);
         self.pool.clear();
-        (self.stats, self.reached, self.exhausted, self.ease) = (SearchStats::default(), 0, false, None);
+        self.leaves.clear();
+        (self.stats, self.exhausted, self.ease) = (SearchStats::default(), false, None);
         Ok(())
     }
 
     pub(crate) fn ease(&mut self, model: &Model) -> f32 {
-        *self.ease.get_or_insert_with(|| self.probe.ease(model, &self.query))
+        *self.ease.get_or_insert_with(|| self.tools.probe.ease(model, &self.query))
     }
 
     /// Searches for the query that was started. Returns (distance, row) pairs, nearest first.
     pub(crate) fn run(&mut self, goal: &Goal<'_>) -> Result<Vec<(f32, u32)>> {
         self.best.reset(goal.k, goal.radius);
         self.fill(goal, 0)?;
-        Ok(self.best.take())
+        Ok(self.best.sorted())
+    }
+
+    /// What is known before any list is scanned, or `None` if the search is to be exact.
+    pub(super) fn first_sight(&mut self, goal: &Goal<'_>, model: &Model, earlier: usize) -> Option<Seen> {
+        // Under these metrics every row is as near as any other to a query of zeros.
+        let aimless = self.query.square == 0.0 && model.space.metric != Metric::L2;
+        if aimless || (goal.selection.is_some() && goal.is_exact()) {
+            return None;
+        }
+        let share = goal.snapshot.manifest.calibration.ease.share(self.ease(model));
+        Some(Seen { rank: earlier.saturating_add(goal.first_rank()), share, ..Seen::default() })
     }
 
     /// Looks as far as the goal asks, for an answer that comes after `earlier` rows.
     pub(super) fn fill(&mut self, goal: &Goal<'_>, earlier: usize) -> Result<()> {
-        let Some(model) = goal.snapshot.model.as_deref().filter(|_| goal.k > 0) else { return Ok(()) };
-        // Under these metrics every row is as near as any other to a query of zeros.
-        if (self.query.square == 0.0 && model.space.metric != Metric::L2)
-            || (goal.selection.is_some() && goal.is_exact())
-        {
-            return self.compare_all(goal);
-        }
-        let share = goal.snapshot.manifest.calibration.ease.share(self.ease(model));
-        let mut seen = Seen { rank: earlier.saturating_add(goal.first_rank()), share, ..Seen::default() };
-        let mut planned = None;
-        while !self.exhausted && planned.replace(seen) != Some(seen) {
-            match goal.step(seen) {
-                Step::Exact => return self.compare_all(goal),
-                Step::Scan { effort, caution } if effort > self.reached => {
-                    // Each step reads all the estimates of the probe, so steps are kept few.
-                    self.scan(goal, model, effort.max(self.reached * 5 / 4), caution)?;
-                }
-                Step::Scan { .. } => {}
+        let Some(model) = goal.snapshot.model.as_deref().filter(|_| goal.k > 0 && !self.exhausted) else {
+            return Ok(());
+        };
+        let Some(mut seen) = self.first_sight(goal, model, earlier) else { return self.compare_all(goal) };
+        let mut next = Some(goal.step(seen));
+        while let Some(step) = next {
+            let Step::Scan { effort, caution } = step else { return self.compare_all(goal) };
+            if effort > self.leaves.len() {
+                // Each step reads all the estimates of the probe, so steps are kept few.
+                self.scan(goal, model, effort.max(self.leaves.len() * 5 / 4), caution)?;
             }
             self.rerank_pool(goal)?;
-            let limit = self.query.key_of(self.best.limit);
-            if goal.radius.is_finite() {
-                seen.rank = seen.rank.max(earlier + self.best.heap.len());
-            }
-            if goal.has_gaps() || goal.radius.is_finite() {
-                seen.nearer_leaves = self.probe.taken().iter().filter(|leaf| model.typical_key(leaf) < limit).count();
-            }
-            if !self.best.is_full() && goal.radius == f32::INFINITY {
-                if self.reached >= model.leaves() {
-                    return self.compare_all(goal);
-                }
-                seen.least_effort = 2 * self.reached;
-            }
+            next = self.next_step(goal, model, &mut seen, earlier);
         }
         Ok(())
+    }
+
+    /// What the answer so far shows still to be needed.
+    pub(super) fn next_step(&self, goal: &Goal<'_>, model: &Model, seen: &mut Seen, earlier: usize) -> Option<Step> {
+        let (before, limit) = (*seen, self.query.key_of(self.best.limit));
+        if goal.radius.is_finite() {
+            seen.rank = seen.rank.max(earlier + self.best.count());
+        }
+        if goal.has_gaps() || goal.radius.is_finite() {
+            seen.nearer_leaves = self.leaves.iter().filter(|leaf| model.typical_key(leaf) < limit).count();
+        }
+        if !self.best.is_full() && goal.radius == f32::INFINITY {
+            seen.least_effort = 2 * self.leaves.len();
+            if self.leaves.len() >= model.leaves() || seen.least_effort == before.least_effort {
+                return Some(Step::Exact);
+            }
+        }
+        let step = (*seen != before).then(|| goal.step(*seen));
+        step.filter(|step| !matches!(step, Step::Scan { effort, .. } if *effort <= self.leaves.len()))
     }
 
     /// For calibration: the `k` nearest, with the effort left to the caller, who may call it again with more.
@@ -197,79 +174,95 @@ impl Searcher {
         effort: usize,
         caution: f32,
     ) -> Result<Vec<(f32, u32)>> {
-        if self.reached == 0 {
+        if self.leaves.is_empty() {
             self.best.reset(goal.k, goal.radius);
         }
         self.scan(goal, model, effort, caution)?;
         self.rerank_pool(goal)?;
-        let found = self.best.take();
-        self.best.heap.extend(found.iter().map(|(distance, row)| sort_key(*distance, *row)));
-        Ok(found)
+        Ok(self.best.sorted())
     }
 
-    /// Lists the lists of the `effort` most promising leaves, but for those scanned already.
-    fn choose_lists(&mut self, goal: &Goal<'_>, model: &Model, effort: usize) {
-        self.probe.take(model, &self.query, effort);
-        self.lists.clear();
-        let masks = goal.selection.and_then(|selection| selection.masks.as_ref());
-        for (leaf, turn) in
-            self.probe.taken().iter().zip(0..).take(effort).skip(std::mem::replace(&mut self.reached, effort))
-        {
+    /// Plans to scan the `effort` most promising leaves, but for those scanned already.
+    pub(super) fn choose(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, caution: f32) {
+        self.tools.probe.take(model, &self.query, effort);
+        self.visits.clear();
+        for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).take(effort).skip(self.leaves.len()) {
             let places = goal
                 .snapshot
                 .places_of(model.leaf_of(leaf))
-                .filter(|place| masks.is_none_or(|masks| !masks.of(*place).is_empty()));
-            self.lists.extend(places.map(|place| (place as u32, turn)));
+                .filter(|place| goal.masks().is_none_or(|masks| !masks.of(*place).is_empty()));
+            self.visits.extend(places.map(|place| Visit { place: place as u32, turn, square: leaf.square }));
+            self.leaves.push(*leaf);
             self.stats.leaves += 1;
         }
+        (self.staged, self.caution) = (0, caution);
+    }
+
+    /// Ends a stage, and returns the visits of the next; none when all are made.
+    ///
+    /// Reranking the likeliest few rows gives a limit that keeps most later ones out of the pool. Until there is one,
+    /// stages are single lists.
+    pub(super) fn next_stage(&mut self, goal: &Goal<'_>) -> Result<Range<usize>> {
+        let (start, count) = (self.staged, self.visits.len());
+        if start < count && self.pool.count() >= goal.k.saturating_mul(8) && self.best.spare.is_none() {
+            self.rerank_best(goal, goal.k)?;
+        }
+        self.floor = f32::NEG_INFINITY;
+        self.staged = count.min(start + if self.best.is_full() { (7 * start).max(128) } else { 1 });
+        Ok(start..self.staged)
     }
 
     fn scan(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, caution: f32) -> Result<()> {
-        self.choose_lists(goal, model, effort);
-        let (snapshot, kernels) = (goal.snapshot, model.space.kernels);
-        let masks = goal.selection.and_then(|selection| selection.masks.as_ref());
-        let locate = |place: u32| snapshot.locate_list(&snapshot.lists()[place as usize]);
-        let peek = |list: Option<&(u32, u32)>| {
-            list.map(|list| locate(list.0)).map_or(&[][..], |(file, at, len)| file.peek(at, len))
-        };
+        self.choose(goal, model, effort, caution);
         if self.cold {
-            self.lists.iter().map(|list| locate(list.0)).for_each(|(file, offset, len)| file.request(offset, len));
+            for (file, offset, len) in
+                self.visits.iter().map(|visit| goal.snapshot.locate_list(&goal.snapshot.lists()[visit.place as usize]))
+            {
+                file.request(offset, len);
+            }
         }
+        loop {
+            let stage = self.next_stage(goal)?;
+            if stage.is_empty() {
+                return Ok(());
+            }
+            self.scan_stage(goal, stage)?;
+        }
+    }
+
+    pub(super) fn scan_stage(&mut self, goal: &Goal<'_>, stage: Range<usize>) -> Result<()> {
+        let snapshot = goal.snapshot;
         // Loading a whole list ahead would fetch the blocks that sparse masks skip.
-        let dense = goal.selection.is_none_or(|selection| masks.is_none() || selection.count * 24 > snapshot.live_rows);
-        let checks = masks.is_none() && goal.has_gaps();
-        let mut next_round = goal.k;
-        for list in 0..self.lists.len() {
-            let (place, turn) = self.lists[list];
-            let square = self.probe.taken()[turn as usize].square;
-            let (entry, before, error) =
-                (&snapshot.lists()[place as usize], self.pool.count(), code_error(square, &self.query.lut));
-            let params = ScanParams {
-                base: square,
-                margin: caution * error,
-                limit: self.pool_limit(),
-                masks: masks.map_or(&[], |masks| masks.of(place as usize)),
-                ahead: if dense { peek(self.lists.get(list + 1)) } else { &[] },
-            };
-            kernels.scan(&self.query.lut, snapshot.read_list(entry, &mut self.buffer)?, &params, &mut self.pool);
-            self.stats.rows_scanned += u64::from(entry.list.codes);
-            if checks {
-                self.pool.retain_from(before, |row| {
-                    goal.selection.map_or_else(|| !snapshot.dead.contains(row), |s| s.rows.contains(row))
-                });
-            }
-            if let Some(sightings) = &mut self.sightings {
-                let passed = self.pool.keys().iter().zip(self.pool.rows()).skip(before);
-                sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, place, turn, bound: *bound, error }));
-            }
-            // Reranking the likeliest few now gives a limit that keeps most later rows out of the pool.
-            if self.pool.count() >= next_round && self.best.spare.is_none() {
-                self.rerank_best(goal, goal.k)?;
-                next_round = (2 * self.pool.count()).saturating_add(goal.k.saturating_mul(16));
-            }
+        let dense = goal
+            .selection
+            .is_none_or(|selection| selection.masks.is_none() || selection.count * 24 > snapshot.live_rows);
+        let mut buffer = std::mem::take(&mut self.tools.buffer);
+        for visit in stage {
+            let ahead =
+                self.visits.get(visit + 1).filter(|_| dense).map_or(&[][..], |next| peek_list(snapshot, next.place));
+            let blocks = snapshot.read_list(&snapshot.lists()[self.visits[visit].place as usize], &mut buffer)?;
+            self.scan_list(goal, visit, blocks, ahead);
         }
-        self.floor = f32::NEG_INFINITY;
+        self.tools.buffer = buffer;
         Ok(())
+    }
+
+    /// Adds to the pool the rows of one visit's `blocks` that could be in the answer.
+    #[inline]
+    pub(super) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], ahead: &[u8]) {
+        let (Visit { place, turn, square }, before) = (self.visits[visit], self.pool.count());
+        let (error, masks) =
+            (code_error(square, &self.query.lut), goal.masks().map_or(&[][..], |masks| masks.of(place as usize)));
+        let params = ScanParams { base: square, margin: self.caution * error, limit: self.pool_limit(), masks, ahead };
+        Kernels::best().scan(&self.query.lut, blocks, &params, &mut self.pool);
+        self.stats.rows_scanned += u64::from(goal.snapshot.lists()[place as usize].list.codes);
+        if masks.is_empty() && goal.has_gaps() {
+            self.pool.retain_from(before, |row| goal.admits(row));
+        }
+        if let Some(sightings) = &mut self.sightings {
+            let passed = self.pool.keys().iter().zip(self.pool.rows()).skip(before);
+            sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, place, turn, bound: *bound, error }));
+        }
     }
 
     /// The highest bound worth keeping. A cursor keeps what later pages may need.
@@ -279,59 +272,66 @@ impl Searcher {
     }
 
     /// Reranks, likeliest first, until no bound in the pool could enter the answer.
-    fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
-        let mut count = goal.k.saturating_add(4);
+    pub(super) fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
+        let mut count = goal.k.saturating_add(goal.k);
         while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) {
             // Each round reads the whole pool, so a large one is taken in large bites.
             self.rerank_best(goal, count.max(self.pool.count() / 64))?;
-            count = count.saturating_add(count / 4);
+            count = count.saturating_add(count / 2);
         }
         Ok(())
     }
 
     fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
-        let (kernels, limit) = (Kernels::best(), self.pool_limit());
+        let (kernels, limit, Tools { taken, due, .. }) = (Kernels::best(), self.pool_limit(), &mut *self.tools);
         self.floor = kernels.cutoff(&mut self.pool, count.min(usize::MAX / 2));
-        kernels.take_up_to(&mut self.pool, self.floor, limit, &mut self.taken);
-        self.taken.retain_from(0, |row| !goal.skip.contains(&row) && self.settled.insert(row));
-        self.rerank_taken(goal.snapshot)
+        kernels.take_up_to(&mut self.pool, self.floor, limit, taken);
+        due.clear();
+        due.extend(taken.keys().iter().zip(taken.rows()).map(|(bound, row)| sort_key(*bound, *row)));
+        due.sort_unstable();
+        due.retain(|key| !goal.skip.contains(&(*key as u32)) && self.settled.insert(*key as u32));
+        self.rerank_due(goal.snapshot)
     }
 
-    /// Offers the rows in `taken` at their exact distances, but for those whose bound has since been beaten.
-    pub(super) fn rerank_taken(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let (kernels, manifest, count) = (Kernels::best(), &snapshot.manifest, self.taken.count());
-        let each = |taken: &Found, places: Range<usize>, act: &dyn Fn(u32)| {
-            taken.rows()[places].iter().for_each(|row| act(*row))
-        };
-        let load = |row: u32| {
-            let (file, offset, len) = snapshot.locate_row(row);
+    /// Offers the rows that are due at their exact distances, until their bounds pass the limit.
+    pub(super) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let (kernels, manifest, count) = (Kernels::best(), &snapshot.manifest, self.tools.due.len());
+        let load = |key: &u64| {
+            let (file, offset, len) = snapshot.locate_row(*key as u32);
             prefetch(file.peek(offset, len));
         };
         if self.cold {
-            each(&self.taken, 0..count, &|row| {
-                let (file, offset, len) = snapshot.locate_row(row);
-                file.request(offset, len);
-            });
+            self.tools
+                .due
+                .iter()
+                .map(|key| snapshot.locate_row(*key as u32))
+                .for_each(|(file, offset, len)| file.request(offset, len));
         }
-        let ahead = (4096 / manifest.row_bytes()).clamp(2, 16);
-        each(&self.taken, 0..ahead.min(count), &load);
+        let ahead = (6144 / manifest.row_bytes()).clamp(2, 24);
+        self.tools.due.iter().take(ahead).for_each(load);
         for place in 0..count {
-            if let Some(row) = self.taken.rows().get(place + ahead) {
-                load(*row);
-            }
-            let (bound, row) = (self.taken.keys()[place], self.taken.rows()[place]);
+            let (bound, row) = split_key(self.tools.due[place]);
             if bound > self.pool_limit() {
-                // The row's other code may yet give a lower bound.
-                self.settled.remove(&row);
-                continue;
+                // A row's other code may yet give a lower bound.
+                self.tools.due[place..].iter().for_each(|key| _ = self.settled.remove(&(*key as u32)));
+                break;
             }
+            self.tools.due.get(place + ahead).into_iter().for_each(load);
             let (file, offset, len) = snapshot.locate_row(row);
-            let bytes = file.read(offset, len, &mut self.buffer)?;
-            let distance =
-                kernels.distance(manifest.metric, manifest.dtype, self.query.values.floats(), self.query.square, bytes);
-            self.best.offer(distance, row);
+            let bytes = file.read(offset, len, &mut self.tools.buffer)?;
+            self.best.offer(
+                kernels.distance(manifest.metric, manifest.dtype, self.query.values.floats(), self.query.square, bytes),
+                row,
+            );
             self.stats.rows_reranked += 1;
         }
         Ok(())
     }
+}
+
+/// A list's blocks, if they are mapped.
+#[inline]
+pub(super) fn peek_list(snapshot: &Snapshot, place: u32) -> &[u8] {
+    let (file, offset, len) = snapshot.locate_list(&snapshot.lists()[place as usize]);
+    file.peek(offset, len)
 }
