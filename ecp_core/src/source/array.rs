@@ -49,6 +49,7 @@ pub(crate) enum Chunking {
     #[default]
     None,
     /// Anywhere, though it is stored in chunks of this many rows.
+    #[cfg_attr(not(any(feature = "hdf5", feature = "zarr")), expect(dead_code))]
     Plain(usize),
     /// At multiples of this many rows.
     Encoded(usize),

@@ -43,6 +43,9 @@ fn text_ids_stay_as_they_are_written() -> Result<()> {
     }
     assert_eq!(ids("a.npy", npy("<U2", "2,", b"\xe9\0\0\0\0\0\0\0a\0\0\0b\0\0\0"), "")?, ["é", "ab"]);
     assert_eq!(ids("a.npy", npy("|S2", "2, 1", b"\xc3\xa9a\0"), "")?, ["é", "a"]);
+    assert_eq!(ids("a.txt", "a b \n  \nc\t\n", "")?, ["a b", "c"]);
+    assert_eq!(ids("a.csv", "n, id\n1, a\n \n2, b\n", "")?, ["a", "b"]);
+    assert_eq!(ids("a.csv", "n,id\n1, a\n2,b \n", "")?, [" a", "b "]);
     assert!(ids("none.txt", "", "")?.is_empty());
     Ok(())
 }
@@ -58,6 +61,7 @@ fn a_doubtful_list_is_an_error_that_says_why() {
         ("a.txt", b"1\n2\n", "lang", "named \"lang\""),
         ("a.csv", b"id,lang\n1,en\n2,de,ch\n", "", "line 3 has 3 cells"),
         ("a.csv", b"id,lang\n1,\"en\n2,de\n", "", "never closed"),
+        ("a.csv", b"id,lang\n1,en\n2", "", "line 3 has 1 cells"),
         ("a.csv", endless.as_bytes(), "", "limit of 1 MiB"),
         ("a.csv", b"id,lang\n1,en\n,de\n", "", "row 1 is empty"),
         ("a.txt", b"a\ncaf\xe9\n", "", "line 2 is not UTF-8"),

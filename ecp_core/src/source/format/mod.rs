@@ -253,6 +253,9 @@ fn unknown(input: &Input, head: &[u8]) -> EcpError {
     let name = input.name();
     match foreign(head) {
         Some((what, fix)) => invalid!("{name}: is {what}; {fix}"),
+        None if has_text_extension(Path::new(name)) => {
+            invalid!("{name}: holds control bytes, so it is not text; save it as UTF-8 CSV")
+        }
         None if head.len() < 16 => input.cut_short(format_args!("it has {} bytes", head.len())),
         None => invalid!(
             "{name}: is in no known format (it starts \"{}\"); if it holds vectors, {FORMATS}",

@@ -49,6 +49,8 @@ pub(crate) struct TextColumn {
     /// The position of the column, and the number of columns.
     at: usize,
     columns: usize,
+    /// Whether spaces around a value are layout: in a plain list, and under a header that is itself spaced out.
+    padded: bool,
     name: String,
     len: usize,
     kind: Option<ValueKind>,
@@ -69,6 +71,11 @@ impl TextColumn {
                 absent => return Ok(absent),
             },
         };
+        let header = column
+            .skip
+            .checked_sub(1)
+            .and_then(|at| column.dialect.reader(&sample[..]).into_byte_records().nth(at)?.ok());
+        column.padded |= header.is_some_and(|header| header.iter().any(|cell| cell != cell.trim_ascii()));
         let (mut len, mut seen) = (0, Seen::default());
         column.for_each_text(input, &mut |text| {
             len += 1;
@@ -76,11 +83,18 @@ impl TextColumn {
             Ok(())
         })?;
         (column.len, column.kind) = (len, seen.kind());
+        if (1..=2).contains(&seen.texts) && seen.numbers > seen.texts {
+            log::warn!(
+                "{}: a column of numbers is read as text, because it also holds {:?}",
+                input.name(),
+                seen.last_text
+            );
+        }
         Ok(Choice::Found(column))
     }
 
     fn new(dialect: Dialect, skip: usize, at: usize, columns: usize, name: &str) -> Self {
-        Self { dialect, skip, at, columns, name: name.into(), len: 0, kind: None }
+        Self { dialect, skip, at, columns, padded: !dialect.quoting, name: name.into(), len: 0, kind: None }
     }
 
     /// The column of a table whose header has `name`, or `id` if that is empty.
@@ -172,8 +186,8 @@ impl TextColumn {
                 Some(ValueKind::Int) => parse_int(bare).map(Cell::Int),
                 Some(ValueKind::Float) => bare.parse().ok().map(Cell::Float),
                 Some(ValueKind::Bool) => parse_bool(bare).map(Cell::Bool),
-                // Spaces around a number are an accident of typing, but those around other text may be meant.
-                _ => Some(Cell::Text(if plain_u64(bare).is_some() { bare } else { text })),
+                // Spaces around a number are never meant, but in a table those around other text may be.
+                _ => Some(Cell::Text(if self.padded || plain_u64(bare).is_some() { bare } else { text })),
             };
             sink(cell.ok_or_else(|| invalid!("{}: changed while it was being read", input.name()))?)
         })
@@ -199,20 +213,22 @@ impl TextColumn {
                 ));
             } else if !more || reader.get_ref().ended && row.as_slice().ends_with(LAST_ROW) {
                 return Err(invalid!("{file}: a quote in the row at line {line} is never closed; close it"));
-            } else if number < self.skip {
+            } else if number < self.skip || row.len() == 1 && !row[0].is_empty() && row[0].trim_ascii().is_empty() {
                 continue;
             } else if row.as_slice().trim_ascii().is_empty() {
                 // Blank rows count as nulls only if values follow them.
                 blank_rows += 1;
                 continue;
             }
-            let cell = row.get(self.at).filter(|_| row.iter().skip(self.columns).all(<[u8]>::is_empty));
+            let cell = row
+                .get(self.at)
+                .filter(|_| row.len() >= self.columns && row.iter().skip(self.columns).all(<[u8]>::is_empty));
             let cell = cell.filter(|_| self.columns > 1 || row.len() == 1);
             let cell = match cell {
                 None if self.columns > 1 => {
                     let (found, columns) = (row.len(), self.columns);
                     return Err(invalid!(
-                        "{file}: line {line} has {found} cells, not {columns}; quote the values that hold the delimiter"
+                        "{file}: line {line} has {found} cells, not {columns}; complete or remove it, and quote values that hold the delimiter"
                     ));
                 }
                 cell => cell.and_then(|cell| std::str::from_utf8(cell).ok()).filter(|cell| !cell.contains('\0')),
@@ -254,34 +270,35 @@ impl<R: BufRead> Read for Rationed<R> {
 /// The kinds of value that a column has shown.
 #[derive(Default)]
 struct Seen {
-    ints: bool,
+    numbers: usize,
     floats: bool,
     /// `nan` or `inf`, which are floats only among numbers.
     non_finite: bool,
     bools: bool,
-    text: bool,
+    texts: usize,
+    last_text: String,
 }
 
 impl Seen {
     fn add(&mut self, text: &str) {
         let text = text.trim();
-        if self.text || text.is_empty() {
+        if self.texts > 2 || text.is_empty() {
             return;
         }
         let digits = text.trim_start_matches(['-', '+']).as_bytes();
         let is_code = digits.iter().all(u8::is_ascii_digit) || matches!(digits, [b'0', b'0'..=b'9', ..]);
-        *match text.parse::<f64>() {
-            _ if parse_int(text).is_some() => &mut self.ints,
-            Ok(number) if !is_code && number.is_finite() => &mut self.floats,
-            Ok(_) if digits[0].is_ascii_alphabetic() => &mut self.non_finite,
-            _ if parse_bool(text).is_some() => &mut self.bools,
-            _ => &mut self.text,
-        } = true;
+        match text.parse::<f64>() {
+            _ if parse_int(text).is_some() => self.numbers += 1,
+            Ok(number) if !is_code && number.is_finite() => (self.numbers, self.floats) = (self.numbers + 1, true),
+            Ok(_) if digits[0].is_ascii_alphabetic() => self.non_finite = true,
+            _ if parse_bool(text).is_some() => self.bools = true,
+            _ => (self.texts, self.last_text) = (self.texts + 1, text.chars().take(60).collect()),
+        }
     }
 
     fn kind(&self) -> Option<ValueKind> {
-        match (self.ints || self.floats, self.bools) {
-            _ if self.text => Some(ValueKind::Text),
+        match (self.numbers > 0, self.bools) {
+            _ if self.texts > 0 => Some(ValueKind::Text),
             (true, false) => Some(if self.floats || self.non_finite { ValueKind::Float } else { ValueKind::Int }),
             (false, bools) if !self.non_finite => bools.then_some(ValueKind::Bool),
             _ => Some(ValueKind::Text),
