@@ -1,0 +1,159 @@
+"""Measures the figures of docs/formats.md: build time by input format, decoding speed, and the cost of shards.
+
+Usage: python benches/formats.py VECTORS.h5 MILLION.h5 FOLDER. Each HDF5 file needs a `train` dataset; the first must
+hold f32. FOLDER gets about 14 copies of the first, which later runs reuse.
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import gguf
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import safetensors.numpy
+import zarr
+
+ECP = os.environ.get("ECP_BIN", "target/release/ecp")
+CHUNK_ROWS = 1024
+Writer = Callable[[Path, np.ndarray], object]
+
+
+def save_hdf5(path: Path, rows: np.ndarray, chunked: bool = False, compression: str | None = None) -> None:
+    with h5py.File(path, "w") as file:
+        file.create_dataset(
+            "v", data=rows, chunks=(CHUNK_ROWS, rows.shape[1]) if chunked else None, compression=compression
+        )
+
+
+def save_zarr(path: Path, rows: np.ndarray, compressors: Any = "auto") -> None:
+    zarr.create_array(path, data=rows, chunks=(CHUNK_ROWS, rows.shape[1]), compressors=compressors)
+
+
+def save_parquet(path: Path, rows: np.ndarray, compression: str = "snappy") -> None:
+    column = pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), rows.shape[1])
+    pq.write_table(pa.table({"v": column}), path, compression=compression)
+
+
+def save_gguf(path: Path, rows: np.ndarray) -> None:
+    writer = gguf.GGUFWriter(path, "bert")
+    writer.add_tensor("v", rows)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def save_torch(path: Path, rows: np.ndarray) -> None:
+    import torch
+
+    torch.save(torch.from_numpy(rows), path)
+
+
+def save_shards(save: Writer, extension: str, folder: Path, rows: np.ndarray) -> None:
+    folder.mkdir()
+    for number, shard in enumerate(np.array_split(rows, 10_000)):
+        save(folder / f"e_{number}.{extension}", shard)
+
+
+FORMATS: dict[str, Writer] = {
+    "e.npy": np.save,
+    "fortran.npy": lambda path, rows: np.save(path, np.asfortranarray(rows)),
+    "e.npz": np.savez,
+    "e.safetensors": lambda path, rows: safetensors.numpy.save_file({"v": rows}, path),
+    "e.gguf": save_gguf,
+    "e.pt": save_torch,
+    "e.fbin": lambda path, rows: path.write_bytes(np.array(rows.shape, "u4").tobytes() + rows.tobytes()),
+    "e.fvecs": lambda path, rows: np.insert(rows.view("i4"), 0, rows.shape[1], axis=1).tofile(path),
+    "e.h5": save_hdf5,
+    "chunked.h5": partial(save_hdf5, chunked=True),
+    "e.zarr": partial(save_zarr, compressors=None),
+    "e.parquet": partial(save_parquet, compression="none"),
+    "gzip.h5": partial(save_hdf5, chunked=True, compression="gzip"),
+    "zstd.zarr": save_zarr,
+}
+SHARDS: dict[str, Writer] = {
+    "whole.npy": np.save,
+    "npy_shards": partial(save_shards, np.save, "npy"),
+    "hdf5_shards": partial(save_shards, save_hdf5, "h5"),
+    "parquet_shards": partial(save_shards, save_parquet, "parquet"),
+}
+
+
+def ecp(*args: object) -> int:
+    """Runs a command, and returns the bytes that it read."""
+    with subprocess.Popen([ECP, *map(str, args), "--quiet"], stdout=subprocess.DEVNULL) as process:
+        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
+        read = int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
+    if process.returncode:
+        raise SystemExit(f"ecp {args} failed")
+    return read
+
+
+def race(title: str, jobs: dict[str, Callable[[], object]], rounds: int, clean: Callable[[], object]) -> None:
+    """Runs the jobs in turn, so that drift touches all alike, and prints each one's times beside the first's."""
+    times: dict[str, list[float]] = {name: [] for name in jobs}
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            clean()
+            start = time.perf_counter()
+            job()
+            times[name].append(time.perf_counter() - start)
+    first = min(next(iter(times.values())))
+    print(f"\n{title}: best s, median s, best against the first row")
+    for name, seconds in times.items():
+        print(f"{name:16} {min(seconds):7.3f} {np.median(seconds):7.3f} {min(seconds) / first:6.2f}", flush=True)
+
+
+def read_in_steps(array: Any, step: int) -> None:
+    for start in range(0, array.shape[0], step):
+        array[start : start + step]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("vectors", "million", "folder"):
+        parser.add_argument(name, type=Path)
+    parser.add_argument("--rounds", type=int, default=5)
+    args = parser.parse_args()
+    folder, index = args.folder, args.folder / "index.ecp"
+    folder.mkdir(exist_ok=True)
+    clean = partial(shutil.rmtree, index, ignore_errors=True)
+
+    def build(name: str) -> int:
+        return ecp("build", "--input", folder / name, "--output", index)
+
+    for source, writers in ((args.vectors, FORMATS), (args.million, SHARDS)):
+        for name in writers.keys() - {path.name for path in folder.iterdir()}:
+            with h5py.File(source) as file:
+                writers[name](folder / name, file["train"][:])
+        race(f"build from {source.name}", {name: partial(build, name) for name in writers}, args.rounds, clean)
+
+    # Converting to a device decodes every row and stores none.
+    nowhere = folder / "nowhere.npy"
+    nowhere.unlink(missing_ok=True)
+    nowhere.symlink_to(os.devnull)
+    for name, array in (
+        ("gzip.h5", h5py.File(folder / "gzip.h5")["v"]),
+        ("zstd.zarr", zarr.open(folder / "zstd.zarr")),
+    ):
+        jobs: dict[str, Callable[[], object]] = {
+            "ecp": partial(ecp, "convert", "--input", folder / name, "--output", nowhere),
+            "python, whole": partial(read_in_steps, array, 1 << 40),
+            "python, batches": partial(read_in_steps, array, 16 * CHUNK_ROWS),
+        }
+        race(f"decode {name}", jobs, args.rounds, clean)
+        size = sum(path.stat().st_size for path in [folder / name, *(folder / name).rglob("*")] if path.is_file())
+        print(f"a build reads {build(name) / size:.2f} times its size")
+
+
+if __name__ == "__main__":
+    main()
