@@ -205,6 +205,11 @@ pub(crate) trait Container {
         fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink)
     }
 
+    /// The memory that opening the file took, where its header is large enough to matter.
+    fn header_bytes(&self) -> usize {
+        0
+    }
+
     /// Whether the array can be read only by [`cells`](Self::cells). Only such arrays hold nulls.
     fn has_cells_only(&self, _entry: &Entry) -> bool {
         false

@@ -132,7 +132,7 @@ impl<'a> EmbeddingsSource<'a> {
 
     fn in_memory(array: impl Array + 'a, shape: [usize; 2], element: ElementType) -> Self {
         let entry = Entry::new("", shape.map(|axis| axis as u64).to_vec(), element.scalar(), 0);
-        let matrix = Matrix { file: IN_MEMORY.into(), entry, array: Box::new(array) };
+        let matrix = Matrix { file: IN_MEMORY.into(), entry, array: Box::new(array), header_bytes: 0 };
         Self::Memory(OpenMatrix(Shards::of_matrix(matrix, None)))
     }
 

@@ -127,7 +127,9 @@ impl Input {
         if size <= limit {
             return Ok(());
         }
-        Err(past_limit(&self.name, format_args!("{what} takes {}", format_size(size)), format_size(limit)))
+        let (size, limit) = (format_size(size), format_size(limit));
+        let size = if size == limit { "too much" } else { &size };
+        Err(past_limit(&self.name, format_args!("{what} takes {size}"), &limit))
     }
 }
 

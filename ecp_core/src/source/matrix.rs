@@ -13,6 +13,8 @@ pub(super) struct Matrix<'a> {
     pub(super) file: String,
     pub(super) entry: Entry,
     pub(super) array: Box<dyn Array + 'a>,
+    /// The memory that opening took. It is free again, but a cap that works has to allow for it.
+    pub(super) header_bytes: usize,
 }
 
 impl Matrix<'_> {
@@ -61,6 +63,7 @@ impl Matrix<'_> {
 
     pub(super) fn access(&self) -> Access {
         let mut access = self.array.access();
+        access.resident = access.resident.saturating_add(self.header_bytes);
         if self.entry.scalar == Scalar::F64 {
             access.scratch = access.scratch.saturating_add(self.conversion_scratch());
         }

@@ -272,7 +272,7 @@ pub(super) fn open_matrix(container: &dyn Container, entry: Entry) -> Result<Mat
     } else {
         container.open(&entry)?
     };
-    Ok(Matrix { file, entry, array })
+    Ok(Matrix { file, entry, array, header_bytes: container.header_bytes() })
 }
 
 /// The metric that the array's or the file's metadata names.

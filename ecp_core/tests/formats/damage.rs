@@ -67,11 +67,14 @@ fn files_past_a_limit_are_refused_within_a_second() {
     let list = |kind: u8, len: u64| [&[kind, 0, 0, 0][..], &len.to_le_bytes()].concat();
     let key = b"\x01\0\0\0\0\0\0\0k\x09\0\0\0".to_vec();
     let tensor = pickled_tensor(0, [1, 1], [1, 1]);
+    let keys = format!(r#"{{"__metadata__": {{{}"": ""}}}}"#, r#""\"": "\\", "#.repeat(400_000));
     let cases = [
         ("wide.npy", npy("<f4", "1, 65537", &[]), SPARSE, "limit is 65536"),
         ("huge.npy", npy("<f4", "4611686018427387904, 4", &[]), 0, "no file could hold"),
         ("header.npy", b"\x93NUMPY\x02\x00\xff\xff\xff\x7f".to_vec(), SPARSE, "limit is 1.0 MiB"),
         ("header.safetensors", b"\0\0\0\x40\0\0\0\0{\"".to_vec(), SPARSE, "limit is 16.0 MiB"),
+        ("keys.safetensors", [&(keys.len() as u64).to_le_bytes(), keys.as_bytes()].concat(), 0, "limit is 400000"),
+        ("a.index.json", format!("{{\"metadata\": [{}0]}}", "0,".repeat(300_000)).into(), 0, "limit is 300000"),
         ("tensors.gguf", gguf(1 << 24, 0, &[]), SPARSE, "limit is 200000"),
         ("claims.gguf", gguf(0, 1 << 60, &[]), 0, "cut short"),
         ("strings.gguf", gguf(0, 1, &[key.clone(), list(8, 1 << 28)].concat()), SPARSE, "limit is 256.0 MiB"),

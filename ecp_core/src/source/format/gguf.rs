@@ -241,6 +241,10 @@ impl Container for Gguf {
         Ok(Box::new(Quantised { data, width: entry.width(), values: values as usize, bytes: bytes as usize, decoder }))
     }
 
+    fn header_bytes(&self) -> usize {
+        512 * (self.arrays.len() + self.fields.len())
+    }
+
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
         if entry.scalar != Scalar::Text {
             return fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink);

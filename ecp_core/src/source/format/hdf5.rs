@@ -19,8 +19,10 @@ use crate::source::input::{cut_short, damaged, past_limit, read_error, zeroed};
 use crate::source::scalar::Scalar;
 use crate::value::Cell;
 
-/// The crate's caches of decoded chunks and of index blocks.
+/// The crate's cache of decoded chunks, and what else it holds for a file.
 const CACHES: usize = 2 * MIB;
+/// The crate keeps every entry that it has read of the chunk index.
+const INDEX_ENTRY: usize = 80;
 /// How deep virtual datasets may stand on one another.
 const MAX_VIRTUAL_DEPTH: usize = 8;
 
@@ -101,25 +103,28 @@ impl Hdf5 {
             )));
         }
         let (mut chunking, mut scratch) = (Chunking::None, PIECE.max(entry.row_bytes()) + PIECE);
+        let mut resident = if filters.is_empty() { CACHES / 2 } else { CACHES };
         if let Some(chunk) = dataset.chunk_dims().filter(|chunk| !chunk.is_empty() && !chunk.contains(&0)) {
             let rows = chunk[0] as usize;
+            let counts = entry.shape.iter().zip(&chunk).map(|(len, chunk)| len.div_ceil(*chunk) as usize);
+            let across = counts.clone().skip(1).fold(1, usize::saturating_mul);
+            // Chunks that were never written take no room in the index, or in the file.
+            let most = self.path.metadata().map_or(usize::MAX, |file| file.len() as usize / 8).min(1 << 50);
+            resident += INDEX_ENTRY * counts.fold(1, usize::saturating_mul).min(most);
+            let per_read = (PIECE / entry.row_bytes().max(1) / rows + 2).saturating_mul(across);
+            scratch += 2 * INDEX_ENTRY * per_read.min(1 << 50);
             chunking = if filters.is_empty() { Chunking::Plain(rows) } else { Chunking::Encoded(rows) };
             if !filters.is_empty() {
                 // The crate decodes all the chunks of a read before it places them, and a filter holds two copies.
                 let bytes = Entry { shape: chunk.clone(), ..entry.clone() }.checked_bytes(name)? as usize;
-                let across = entry.shape.iter().zip(&chunk).skip(1).map(|(len, chunk)| len.div_ceil(*chunk) as usize);
-                scratch += bytes.saturating_mul(across.fold(1, usize::saturating_mul).saturating_add(2)).min(1 << 60);
+                scratch += bytes.saturating_mul(across.saturating_add(2)).min(1 << 60);
             }
         }
         let mut open = Dataset {
             name: name.clone(),
             entry: entry.clone(),
             chunking,
-            access: Access {
-                sequential: false,
-                resident: if filters.is_empty() { CACHES / 2 } else { CACHES },
-                scratch,
-            },
+            access: Access { sequential: false, resident, scratch },
             paths: [vec![self.path.clone()], self.linked_files(&entry.name)].concat(),
             dataset,
         };
@@ -276,7 +281,11 @@ impl Dataset {
             (part, out) = out.split_at_mut(piece.len() * row_bytes);
             let (starts, counts) = self.selection(piece);
             let read = |values: &mut [T]| {
-                self.dataset.read_slice_into(values, &starts, &counts).map_err(|cause| failure(&self.name, cause))
+                match counts.is_empty() {
+                    true => self.dataset.read_raw_into(values),
+                    false => self.dataset.read_slice_into(values, &starts, &counts),
+                }
+                .map_err(|cause| failure(&self.name, cause))
             };
             if let Ok(values) = bytemuck::try_cast_slice_mut(part) {
                 read(values)?;

@@ -7,6 +7,7 @@ pub(crate) mod ggml;
 pub(crate) mod gguf;
 #[cfg(feature = "hdf5")]
 mod hdf5;
+mod json;
 pub(crate) mod npy;
 #[cfg(feature = "zip")]
 mod npz;

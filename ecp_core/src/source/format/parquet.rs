@@ -236,6 +236,10 @@ impl Container for Parquet {
         Ok(Box::new(Lists::open(self, entry)?))
     }
 
+    fn header_bytes(&self) -> usize {
+        2 * self.footer.memory_size()
+    }
+
     fn has_cells_only(&self, entry: &Entry) -> bool {
         entry.shape.len() == 1
     }

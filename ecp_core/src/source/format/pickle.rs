@@ -84,6 +84,8 @@ pub(super) struct Pickle {
     pub(super) root: Ref,
     /// The offset just after the pickle.
     pub(super) end: u64,
+    /// The memory that reading it took.
+    pub(super) bytes: usize,
 }
 
 impl Pickle {
@@ -94,7 +96,13 @@ impl Pickle {
             Machine { cursor, nodes: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: Vec::new(), held: 0 };
         while machine.step()? {}
         let root = machine.pop()?;
-        Ok(Self { input: input.clone(), end: machine.cursor.position(), nodes: machine.nodes, root })
+        Ok(Self {
+            input: input.clone(),
+            end: machine.cursor.position(),
+            bytes: machine.bytes(),
+            nodes: machine.nodes,
+            root,
+        })
     }
 
     pub(super) fn node(&self, value: Ref) -> Option<&Node> {
@@ -309,12 +317,15 @@ impl Machine {
         })
     }
 
+    fn bytes(&self) -> usize {
+        self.held + 4 * (self.stack.len() + self.marks.len() + self.memo.len())
+    }
+
     /// Fails if `more` bytes would take the objects past their limit.
     fn reserve(&self, more: usize) -> Result<()> {
-        let held = self.held + 4 * (self.stack.len() + self.marks.len() + self.memo.len());
         self.cursor.input().limit(
             "the pickle's list of objects",
-            held.saturating_add(more) as u64,
+            self.bytes().saturating_add(more) as u64,
             MAX_OBJECT_BYTES as u64,
         )
     }

@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::{self, MapAccess};
 
+use super::json::{self, json_error};
 use crate::error::{EcpError, Result};
 use crate::source::array::{
     Array, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, fixed_cells, not_unicode,
 };
-use crate::source::input::{Cursor, Input, MAX_HEADER, past_limit, read_error};
+use crate::source::input::{Cursor, Input, MAX_HEADER, past_limit};
 use crate::source::scalar::Scalar;
 use crate::source::strided::Strided;
 use crate::value::Cell;
@@ -87,6 +88,8 @@ impl Safetensors {
         let len = u64::from_le_bytes(input.array_at(0)?);
         let header = input.window(8, len)?;
         input.limit("the safetensors header", len, MAX_HEADER)?;
+        // Each tensor has one text, its dtype, and so has each key of the metadata.
+        json::check_counts(&header, usize::MAX, 2 * MAX_ARRAYS)?;
         let mut json = serde_json::Deserializer::from_reader(BufReader::new(header.stream(0)));
         let parsed =
             de::Deserializer::deserialize_map(&mut json, HeaderVisitor).and_then(|all| json.end().map(|()| all));
@@ -159,6 +162,11 @@ impl Container for Safetensors {
         Ok(Box::new(Strided::packed(&self.data, tensor.data_offsets[0], entry, false)?))
     }
 
+    fn header_bytes(&self) -> usize {
+        1024 * self.tensors.len()
+            + self.metadata.iter().map(|(key, value)| 256 + key.len() + 3 * value.len()).sum::<usize>()
+    }
+
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
         let Some((bytes, offsets)) = self.text_parts(&entry.name) else {
             return fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink);
@@ -193,6 +201,7 @@ pub(crate) struct Index {
 impl Index {
     pub(crate) fn parse(input: &Input, path: &Path) -> Result<Self> {
         input.limit("the safetensors index", input.len(), 2 * MAX_HEADER)?;
+        json::check_counts(input, json::MAX_VALUES, usize::MAX)?;
         let index =
             serde_json::from_reader(BufReader::new(input.stream(0))).map_err(|cause| json_error(input, cause))?;
         Ok(Self { name: input.name().into(), folder: path.parent().unwrap_or(Path::new("")).into(), ..index })
@@ -237,13 +246,5 @@ impl Container for Index {
 
     fn metadata(&self) -> Metadata {
         self.metadata.clone()
-    }
-}
-
-pub(super) fn json_error(input: &Input, cause: serde_json::Error) -> EcpError {
-    match cause.classify() {
-        serde_json::error::Category::Io => read_error(input.name(), cause.into()),
-        serde_json::error::Category::Eof => input.cut_short("its JSON ends early"),
-        _ => input.damaged(format_args!("its JSON is wrong: {:.200}", cause.to_string())),
     }
 }

@@ -94,6 +94,10 @@ impl Container for Torch {
         Ok(Box::new(Strided::new(&data, at, entry, strides, self.big_endian)?))
     }
 
+    fn header_bytes(&self) -> usize {
+        self.pickle.bytes + 1024 * self.arrays.len()
+    }
+
     fn has_cells_only(&self, entry: &Entry) -> bool {
         matches!(self.arrays[entry.key].1, Content::List(_))
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use serde_json::Value as Json;
 use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StoreKey};
 
-use super::safetensors::json_error;
+use super::json::{self, json_error};
 use super::zarr_chunks::Chunks;
 use super::zarr_store::Store;
 use crate::error::{EcpError, Result};
@@ -66,6 +66,7 @@ impl Zarr {
         };
         let Some(input) = input else { return Ok(None) };
         input.limit(&key, input.len(), MAX_HEADER)?;
+        json::check_counts(&input, json::MAX_VALUES, usize::MAX)?;
         serde_json::from_slice(&input.vec_at(0, input.len())?).map(Some).map_err(|cause| json_error(&input, cause))
     }
 

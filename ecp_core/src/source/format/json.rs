@@ -1,0 +1,40 @@
+//! Guards for the JSON in headers, whose values take far more memory parsed than written.
+
+use crate::error::{EcpError, Result};
+use crate::source::array::PIECE;
+use crate::source::input::{Input, past_limit, read_error};
+
+/// The most values in JSON that is parsed with no fixed shape.
+pub(super) const MAX_VALUES: usize = 300_000;
+
+/// Fails, without parsing it, if `json` holds more than `values` values, or more than `texts` keys whose value is text.
+pub(super) fn check_counts(json: &Input, values: usize, texts: usize) -> Result<()> {
+    if json.len() <= values.min(texts) as u64 {
+        return Ok(());
+    }
+    let (mut counts, mut quoted, mut escaped, mut after_key) = ([0, 0], false, false, false);
+    for at in (0..json.len()).step_by(PIECE) {
+        for byte in json.vec_at(at, (json.len() - at).min(PIECE as u64))? {
+            if quoted {
+                (quoted, escaped) = (escaped || byte != b'"', !escaped && byte == b'\\');
+            } else if !byte.is_ascii_whitespace() {
+                quoted = byte == b'"';
+                counts[0] += usize::from(matches!(byte, b',' | b'[' | b'{'));
+                counts[1] += usize::from(quoted && after_key);
+                after_key = byte == b':';
+            }
+        }
+        if let Some((_, limit)) = counts.iter().zip([values, texts]).find(|(count, limit)| **count > *limit) {
+            return Err(past_limit(json.name(), "its JSON holds too many values", limit));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn json_error(input: &Input, cause: serde_json::Error) -> EcpError {
+    match cause.classify() {
+        serde_json::error::Category::Io => read_error(input.name(), cause.into()),
+        serde_json::error::Category::Eof => input.cut_short("its JSON ends early"),
+        _ => input.damaged(format_args!("its JSON is wrong: {:.200}", cause.to_string())),
+    }
+}
