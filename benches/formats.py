@@ -6,6 +6,7 @@ hold f32. FOLDER gets about 14 copies of the first, which later runs reuse.
 
 import argparse
 import os
+import resource
 import shutil
 import subprocess
 import time
@@ -88,29 +89,29 @@ SHARDS: dict[str, Writer] = {
 }
 
 
-def ecp(*args: object) -> int:
-    """Runs a command, and returns the bytes that it read."""
-    with subprocess.Popen([ECP, *map(str, args), "--quiet"], stdout=subprocess.DEVNULL) as process:
-        os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)
-        read = int(Path(f"/proc/{process.pid}/io").read_text().split()[1])
-    if process.returncode:
-        raise SystemExit(f"ecp {args} failed")
-    return read
+def ecp(*args: object) -> None:
+    subprocess.run([ECP, *map(str, args), "--quiet"], stdout=subprocess.DEVNULL, check=True)
+
+
+def cpu_seconds() -> float:
+    children = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return time.process_time() + children.ru_utime + children.ru_stime
 
 
 def race(title: str, jobs: dict[str, Callable[[], object]], rounds: int, clean: Callable[[], object]) -> None:
     """Runs the jobs in turn, so that drift touches all alike, and prints each one's times beside the first's."""
-    times: dict[str, list[float]] = {name: [] for name in jobs}
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in jobs}
     for _ in range(rounds):
         for name, job in jobs.items():
             clean()
-            start = time.perf_counter()
+            start, cpu = time.perf_counter(), cpu_seconds()
             job()
-            times[name].append(time.perf_counter() - start)
-    first = min(next(iter(times.values())))
-    print(f"\n{title}: best s, median s, best against the first row")
+            times[name].append((time.perf_counter() - start, cpu_seconds() - cpu))
+    first = np.min(next(iter(times.values())), axis=0)
+    print(f"\n{title}: best seconds and their ratio to the first row's, by the clock and then of CPU")
     for name, seconds in times.items():
-        print(f"{name:16} {min(seconds):7.3f} {np.median(seconds):7.3f} {min(seconds) / first:6.2f}", flush=True)
+        clock, cpu = np.min(seconds, axis=0)
+        print(f"{name:16} {clock:7.3f} {clock / first[0]:6.2f} {cpu:7.3f} {cpu / first[1]:6.2f}", flush=True)
 
 
 def read_in_steps(array: Any, step: int) -> None:
@@ -128,8 +129,8 @@ def main() -> None:
     folder.mkdir(exist_ok=True)
     clean = partial(shutil.rmtree, index, ignore_errors=True)
 
-    def build(name: str) -> int:
-        return ecp("build", "--input", folder / name, "--output", index)
+    def build(name: str) -> None:
+        ecp("build", "--input", folder / name, "--output", index)
 
     for source, writers in ((args.vectors, FORMATS), (args.million, SHARDS)):
         for name in writers.keys() - {path.name for path in folder.iterdir()}:
@@ -151,8 +152,6 @@ def main() -> None:
             "python, batches": partial(read_in_steps, array, 16 * CHUNK_ROWS),
         }
         race(f"decode {name}", jobs, args.rounds, clean)
-        size = sum(path.stat().st_size for path in [folder / name, *(folder / name).rglob("*")] if path.is_file())
-        print(f"a build reads {build(name) / size:.2f} times its size")
 
 
 if __name__ == "__main__":

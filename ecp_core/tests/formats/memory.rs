@@ -7,7 +7,7 @@ use ecp_core::zarrs::storage::store::MemoryStore;
 use ecp_core::zarrs::storage::{StoreKey, WritableStorageTraits};
 use ecp_core::{ElementType, EmbeddingsSource, Result, StridedLayout};
 
-use crate::files::{Folder, matrix, refusal};
+use crate::files::{Folder, bytes_of, matrix, refusal};
 
 #[test]
 fn views_at_any_strides_read_as_their_copies() -> Result<()> {
@@ -68,5 +68,25 @@ fn any_zarrs_store_is_a_source() -> Result<()> {
     let source = EmbeddingsSource::from_zarr(store.clone(), "/embeddings")?;
     assert_eq!((source.read_vecs(2, 7)?, source.chunk_aligned_batch_vecs(8, 1)), (matrix(5, 3, 6), 14));
     assert!(refusal(EmbeddingsSource::from_zarr(store, "other")).contains("\"other\""));
+    Ok(())
+}
+
+/// A child process inherits a global pool but none of its threads, so work sent there after a fork never ends.
+#[test]
+fn reading_sharded_zarr_starts_no_global_thread_pool() -> Result<()> {
+    let (folder, rows) = (Folder::new(), matrix(4, 2, 0));
+    let bytes = serde_json::json!([{"name": "bytes", "configuration": {"endian": "little"}}]);
+    let sharding = serde_json::json!({"chunk_shape": [2, 2], "codecs": bytes, "index_codecs": bytes});
+    let header = serde_json::json!({
+        "zarr_format": 3, "node_type": "array", "shape": [4, 2], "data_type": "float32", "fill_value": 0,
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [4, 2]}},
+        "chunk_key_encoding": {"name": "default"},
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
+    });
+    folder.put("zarr.json", header.to_string());
+    folder.put("c/0/0", [bytes_of(&rows), [0u64, 16, 16, 16].map(u64::to_le_bytes).concat()].concat());
+    let source = EmbeddingsSource::open(folder.path(""), "")?;
+    assert_eq!((source.read_vecs(0, 4)?, source.read_vecs(1, 3)?), (rows, matrix(2, 2, 2)));
+    assert!(rayon::ThreadPoolBuilder::new().num_threads(1).build_global().is_ok());
     Ok(())
 }
