@@ -42,6 +42,10 @@ impl Folder {
         folder.live = names_of(&manifest);
         // The last writer may have died between its rename and its sync.
         fs::sync(root)?;
+        // A build may have died between its commit and the removal of its plan.
+        if folder.planned_units().is_some_and(|planned| folder.live.iter().any(|name| name.contains(&planned))) {
+            fs::remove(&root.join(PLAN_FILE))?;
+        }
         Ok((folder, manifest))
     }
 
@@ -113,6 +117,17 @@ impl Folder {
         &self.root
     }
 
+    /// Whether the published manifest names this unit.
+    pub(crate) fn has_published(&self, unit: &Unit) -> bool {
+        self.live.contains(&unit.name)
+    }
+
+    /// What the names of an unfinished build's units contain, if one is planned.
+    fn planned_units(&self) -> Option<String> {
+        let plan: serde_json::Value = serde_json::from_slice(&std::fs::read(self.root.join(PLAN_FILE)).ok()?).ok()?;
+        Some(format!("-{}-b", plan["manifest"]["generation"].as_u64()?))
+    }
+
     pub(crate) fn in_doubt(&self) -> bool {
         self.in_doubt
     }
@@ -159,8 +174,9 @@ impl Folder {
 
     /// A writer's sweep. It spares `pending`, and whatever the tasks of an unfinished build may be writing.
     pub(crate) fn sweep_around(&self, pending: &Manifest) {
-        let (pending, planned) = (names_of(pending), self.root.join(PLAN_FILE).exists());
-        self.sweep(|name| pending.contains(name) || (planned && (name.starts_with(UNFINISHED) || name.contains("-b"))));
+        let (pending, planned) = (names_of(pending), self.planned_units());
+        let of_plan = |name: &str| planned.as_ref().is_some_and(|own| name.starts_with(UNFINISHED) || name.contains(own));
+        self.sweep(|name| pending.contains(name) || of_plan(name));
     }
 
     /// Removes the folder if it holds no index and nothing else.

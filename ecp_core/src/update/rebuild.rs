@@ -75,6 +75,9 @@ impl IndexWriter {
             (self.len() * (usize::from(drop_dead) * feed.row_bytes() + manifest.dim / 8 + 16)) as u64,
         )?;
         if drop_dead {
+            let Manifest { parts, tables, deleted, .. } = &pending.manifest;
+            let tables = tables.iter().flat_map(|table| &table.unit);
+            self.check_before_copying(parts.iter().map(|part| &part.unit).chain(tables).chain(deleted))?;
             let (name, rows) = (self.next_name("table"), 0..pending.live_rows);
             let table = TableWriter {
                 root: self.root(),

@@ -39,6 +39,7 @@ impl IndexWriter {
         let sizes: Vec<u64> = manifest.deleted.iter().map(|unit| unit.rows(arrays::ROWS)).collect();
         let first = first_to_merge(&sizes, RATIO, u64::MAX);
         if first + 1 < sizes.len() {
+            self.check_before_copying(&manifest.deleted[first..])?;
             let rows = read_dead(self.root(), &manifest.deleted.split_off(first))?;
             self.bury(&mut manifest, &rows)?;
         }
@@ -88,6 +89,7 @@ impl IndexWriter {
 
     fn merge_parts(&self, manifest: &mut Manifest, places: Range<usize>) -> Result<()> {
         let [first, .., last] = &manifest.parts[places.clone()] else { return Ok(()) };
+        self.check_before_copying(manifest.parts[places.clone()].iter().map(|part| &part.unit))?;
         let (rows, mut unit, mut buffer) =
             (first.rows.start..last.rows.end, self.create_unit("part")?, AlignedBytes::default());
         let vectors = unit.array(arrays::VECTORS, manifest.dtype.into(), Some(manifest.dim))?;
@@ -111,6 +113,7 @@ impl IndexWriter {
 
     fn merge_tables(&self, manifest: &mut Manifest, snapshot: &Snapshot, from: usize) -> Result<()> {
         let [first, .., last] = &manifest.tables[from..] else { return Ok(()) };
+        self.check_before_copying(manifest.tables[from..].iter().flat_map(|table| &table.unit))?;
         let (name, rows) = (self.next_name("table"), first.rows.start..last.rows.end);
         let table =
             TableWriter { root: self.root(), name, plan: 0, rows, memory: self.spare()?, resources: &self.resources };
@@ -128,6 +131,7 @@ impl IndexWriter {
         dead: &RoaringBitmap,
     ) -> Result<()> {
         let segments @ [first, .., last] = &manifest.segments[from..] else { return Ok(()) };
+        self.check_before_copying(segments.iter().map(|segment| &segment.unit))?;
         let rows = first.rows.start..last.rows.end;
         let merge = Merge {
             layout: self.pending.layout,

@@ -16,7 +16,8 @@ use crate::model::Filer;
 use crate::progress::Resources;
 use crate::search::Filter;
 use crate::source::EmbeddingsSource;
-use crate::store::{Accesses, Folder, Manifest, Scalar, Snapshot, UnitWriter, arrays};
+use crate::store::{Accesses, Folder, Manifest, Scalar, Snapshot, Unit, UnitWriter, arrays};
+use crate::verify::require_sound;
 
 /// The most queries that are stored for calibration.
 const MOST_STORED_QUERIES: usize = 2000;
@@ -236,6 +237,12 @@ impl IndexWriter {
 
     pub(super) fn create_unit(&self, kind: &str) -> Result<UnitWriter> {
         UnitWriter::create(self.root(), self.next_name(kind), 0)
+    }
+
+    /// Checks units that are about to be copied, since the copy would give any damage a checksum that matches.
+    pub(super) fn check_before_copying<'a>(&self, units: impl IntoIterator<Item = &'a Unit>) -> Result<()> {
+        let published: Vec<&Unit> = units.into_iter().filter(|unit| self.folder.has_published(unit)).collect();
+        require_sound(self.root(), &published, 1, &self.resources)
     }
 
     /// Records rows that were live as dead.

@@ -11,6 +11,17 @@ use crate::store::{CHECKSUM_BLOCK, Unit};
 /// Blocks in one task: enough to read the device in long runs.
 const RUN: usize = 32;
 
+/// Fails if any file of `units` is damaged, with a line for each of the first few.
+pub(crate) fn require_sound(root: &Path, units: &[&Unit], threads: usize, resources: &Resources) -> Result<()> {
+    const SHOWN: usize = 20;
+    let mut damage = damage_in(root, units, threads, resources)?;
+    if damage.len() > SHOWN {
+        let more = damage.split_off(SHOWN).len();
+        damage.push(format!("and {more} more"));
+    }
+    if damage.is_empty() { Ok(()) } else { Err(EcpError::Corrupt(damage.join("\n"))) }
+}
+
 /// A message for each damaged file of `units`.
 pub(crate) fn damage_in(root: &Path, units: &[&Unit], threads: usize, resources: &Resources) -> Result<Vec<String>> {
     let (mut damage, mut files) = (Vec::new(), Vec::new());

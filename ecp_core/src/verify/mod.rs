@@ -5,7 +5,7 @@ mod invariants;
 
 use std::path::Path;
 
-pub(crate) use checksums::damage_in;
+pub(crate) use checksums::{damage_in, require_sound};
 use serde::Serialize;
 
 use crate::budget::MIB;
@@ -41,14 +41,9 @@ pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified>
 }
 
 fn verify_commit(root: &Path, manifest: Manifest, resources: &Resources) -> Result<Verified> {
-    const SHOWN: usize = 20;
     let spare = resources.budget().require(manifest.stored_rows() as usize / 4 + 8 * MIB, "verify this index")?;
     let units: Vec<&Unit> = manifest.units().collect();
-    let damage = damage_in(root, &units, resources.thread_count().min(1 + spare / (4 * MIB)), resources)?;
-    if !damage.is_empty() {
-        let more = if damage.len() > SHOWN { format!("\nand {} more", damage.len() - SHOWN) } else { String::new() };
-        return Err(EcpError::Corrupt(damage[..damage.len().min(SHOWN)].join("\n") + &more));
-    }
+    require_sound(root, &units, resources.thread_count().min(1 + spare / (4 * MIB)), resources)?;
     let verified = Verified {
         generation: manifest.generation,
         rows: manifest.live_rows(),

@@ -1,0 +1,129 @@
+//! Runs the binary in a folder of its own.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::time::Duration;
+
+use ecp_core::Index;
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::rows::{assert_mentions, verified};
+
+pub const ECP: &str = env!("CARGO_BIN_EXE_ecp");
+
+pub struct Shell(TempDir);
+
+/// A command that has ended.
+#[derive(Debug)]
+pub struct Ran {
+    /// `None` if a signal ended it.
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code(), out: text(output.stdout), err: text(output.stderr) }
+    }
+}
+
+impl Ran {
+    pub fn wait(child: Child) -> Self {
+        child.wait_with_output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.code, Some(0), "{}", self.err);
+        self
+    }
+
+    #[track_caller]
+    pub fn fails(self, code: i32, pieces: &[&str]) {
+        assert_eq!((self.code, &*self.out), (Some(code), ""), "{}", self.err);
+        assert_mentions(self.err, pieces);
+    }
+
+    /// Each value on stdout.
+    #[track_caller]
+    pub fn json(self) -> Vec<Value> {
+        serde_json::Deserializer::from_str(&self.ok().out).into_iter().map(Result::unwrap).collect()
+    }
+}
+
+impl Shell {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// Opens an index that passes verification.
+    #[track_caller]
+    pub fn index(&self, name: &str) -> Index {
+        verified(self.path(name))
+    }
+
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.0.path()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.env_remove("RUST_LOG");
+        command
+    }
+
+    /// `ecp` with these arguments, split at spaces.
+    pub fn command(&self, args: &str) -> Command {
+        let mut command = self.program(ECP);
+        command.args(args.split_whitespace());
+        command
+    }
+
+    pub fn start(&self, args: &str) -> Child {
+        self.command(args).spawn().unwrap()
+    }
+
+    pub fn run(&self, args: &str) -> Ran {
+        Ran::wait(self.start(args))
+    }
+
+    /// Runs a bash script, in which `ecp` is the binary under test. It stops at the first failure.
+    pub fn script(&self, script: &str) -> Ran {
+        let path = format!("{}:{}", Path::new(ECP).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        self.program("bash").args(["-e", "-o", "pipefail", "-c", script]).env("PATH", path).output().unwrap().into()
+    }
+
+    /// Runs a command that prints little, and returns its peak resident memory in MiB too.
+    ///
+    /// `ru_maxrss` would include this process's own memory, so this watches the child's high-water mark instead.
+    #[cfg(target_os = "linux")]
+    pub fn measure(&self, args: &str) -> (Ran, f64) {
+        let (mut child, mut peak) = (self.start(args), 0.0);
+        while child.try_wait().unwrap().is_none() {
+            let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+            let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
+            peak = kib.map_or(peak, |kib: f64| kib / 1024.0);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        (Ran::wait(child), peak)
+    }
+
+    /// Waits until the child has made a file, or has ended.
+    pub fn await_file(&self, child: &mut Child, name: &str) {
+        while !self.path(name).exists() && child.try_wait().unwrap().is_none() {
+            std::thread::sleep(Duration::from_micros(200));
+        }
+    }
+}

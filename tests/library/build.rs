@@ -1,0 +1,254 @@
+//! Builds on awkward rows, and with each option.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+
+use ecp_core::half::f16;
+use ecp_core::*;
+
+use crate::rows::*;
+use crate::scratch::Scratch;
+
+fn top(k: usize) -> SearchOptions {
+    SearchOptions::top(k)
+}
+
+/// The rows that an export writes.
+fn exported(index: &Index, what: Export) -> Outcome<Rows> {
+    let path = index.path().with_extension("safetensors");
+    index.export(what, &path, &WriteOptions::new())?;
+    let source = EmbeddingsSource::open(&path, "")?;
+    Ok(Rows { values: source.read_vecs(0, source.shape()?.0)?.into_iter().collect(), dim: index.dim() })
+}
+
+#[test]
+fn copies_of_one_row_do_not_hide_the_other_rows() -> Outcome {
+    let scratch = Scratch::new();
+    let rows = Rows::noise(1, 20_000, 64).pick((0..20_000).map(|row| if row % 10 == 0 { row } else { 1 }));
+    let index = scratch.index(Metric::L2, &rows);
+    let sizes = index.info()?.leaf_size;
+    assert!(sizes.min > 0 && sizes.max <= 4 * sizes.target as u64, "{sizes:?}");
+    let all = numbers(&index.search(rows.row(1), &top(30_000))?);
+    assert_eq!((all.len(), BTreeSet::from_iter(all).len()), (20_000, 20_000));
+    for row in (0..20_000).step_by(10) {
+        assert_eq!(index.search(rows.row(row), &top(10))?.ids()[0], row as u64);
+    }
+    Ok(())
+}
+
+#[test]
+fn identical_rows_report_the_real_number_of_leaves() -> Outcome {
+    let (scratch, rows) = (Scratch::new(), Rows::noise(2, 1, 16).pick([0; 5000]));
+    let index = scratch.build(&IndexBuilder::new().leaf_size(5000 / 300), &rows.source());
+    assert_eq!(index.info()?.leaves, 1);
+    let hits = index.search(rows.row(0), &top(10))?;
+    assert_eq!((numbers(&hits), hits.distances()), ((0..10).collect(), &[0.0; 10][..]));
+    Ok(())
+}
+
+#[test]
+fn a_tight_blob_is_split_into_lists_of_bounded_size() -> Outcome {
+    let rows = Rows::noise(3, 50_100, 32).map(|row, _, value| if row % 5 == 0 { value } else { 3.0 + 1e-3 * value });
+    let (scratch, (rows, queries)) = (Scratch::new(), rows.hold_out(100));
+    let index = scratch.build(&IndexBuilder::new().leaf_size(500), &rows.source());
+    let sizes = index.info()?.leaf_size;
+    assert!(0 < sizes.min && sizes.min <= sizes.median && sizes.median <= sizes.max && sizes.max <= 2000, "{sizes:?}");
+    let found = recall(&index, &queries, &rows.truth(Metric::L2, &queries, 10), &top(10));
+    assert!(found >= 0.92, "{found}");
+    Ok(())
+}
+
+#[test]
+fn the_order_of_the_rows_does_not_change_recall() -> Outcome {
+    let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(4, 50_400, 32, 50).hold_out(400));
+    let truth = rows.truth(Metric::L2, &queries, 10);
+    let dealt: Vec<usize> = (0..rows.len()).collect();
+    let (mut sorted, mut shuffled) = (dealt.clone(), dealt.clone());
+    sorted.sort_by_key(|row| row % 50);
+    fastrand::Rng::with_seed(4).shuffle(&mut shuffled);
+    let [shuffled, sorted, dealt] = [shuffled, sorted, dealt].map(|order| {
+        let (ids, rows) = (order.iter().map(|row| *row as u64).collect::<Vec<_>>(), rows.pick(order));
+        recall(&scratch.build(&IndexBuilder::new(), Input::from(&rows.source()).ids(ids)), &queries, &truth, &top(10))
+    });
+    assert!((sorted - shuffled).abs() <= 0.02 && (dealt - shuffled).abs() <= 0.02, "{shuffled} {sorted} {dealt}");
+    Ok(())
+}
+
+#[test]
+fn inner_products_use_the_original_norms() -> Outcome {
+    let scale = |row: usize| 10f32.powf((row % 101) as f32 / 25.0 - 2.0) / 8.0;
+    let (rows, queries) = (Rows::noise(5, 20_000, 64).map(|row, _, value| value * scale(row)), Rows::noise(6, 100, 64));
+    let scratch = Scratch::new();
+    let (index, truth) = (scratch.index(Metric::Ip, &rows), rows.truth(Metric::Ip, &queries, 10));
+    let sizes = index.info()?.leaf_size;
+    assert!(sizes.max <= 4 * sizes.target as u64, "{sizes:?}");
+    for (query, truth) in queries.iter().zip(&truth) {
+        assert_exact(&index.search(query, &top(10).effort(usize::MAX))?, truth);
+    }
+    let found = recall(&index, &queries, &truth, &top(10));
+    assert!(found >= 0.92, "{found}");
+    Ok(())
+}
+
+#[test]
+fn nan_and_infinity_are_named_or_skipped() -> Outcome {
+    let (scratch, mut rows) = (Scratch::new(), Rows::noise(7, 2000, 16));
+    (rows.values[7 * 16 + 3], rows.values[900 * 16]) = (f32::NAN, f32::INFINITY);
+    let (path, source) = (scratch.fresh(), rows.source());
+    assert_mentions(IndexBuilder::new().write(&source, &path).unwrap_err(), &["row 7 ", "NaN", "--skip-invalid"]);
+    assert!(!path.exists());
+
+    let summary = IndexBuilder::new().write(Input::from(&source).skip_invalid(true), &path)?;
+    let index = verified(&path);
+    assert_eq!((summary.rows, summary.skipped, index.get(7)?, index.get(900)?), (1998, 2, None, None));
+    assert!(exported(&index, Export::Centroids)?.values.iter().all(|value| value.is_finite()));
+    let queries = rows.pick([6, 8, 901, 1999, 0, 1, 2, 3, 4, 5, 9, 10, 11, 12, 13, 14]);
+    for (query, hits) in queries.iter().zip(index.search_batch(&queries.values, &top(2000).exact())?) {
+        assert_exact(&hits, &rows.nearest(Metric::L2, query, 2000, |row| row != 7 && row != 900));
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_that_are_all_invalid_leave_no_index() {
+    let scratch = Scratch::new();
+    for count in [1, 3000] {
+        let rows = Rows::from_fn(count, 8, |_, _| f32::NAN);
+        let error = IndexBuilder::new().write(Input::from(&rows.source()).skip_invalid(true), scratch.fresh());
+        assert_mentions(error.unwrap_err(), &["invalid"]);
+        assert!(names(scratch.root()).is_empty());
+    }
+}
+
+#[test]
+fn large_f16_values_search_as_well_as_f32() -> Outcome {
+    let (scratch, mut rng) = (Scratch::new(), fastrand::Rng::with_seed(8));
+    let (rows, queries) =
+        Rows::from_fn(4296, 32, |_, _| f16::from_f32(500.0 + 59_500.0 * rng.f32()).to_f32()).hold_out(200);
+    let halves: Vec<f16> = rows.values.iter().map(|value| f16::from_f32(*value)).collect();
+    let (builder, truth) = (IndexBuilder::new().leaf_size(512), rows.truth(Metric::L2, &queries, 10));
+    let narrow = scratch.build(&builder, &EmbeddingsSource::from_slice(&halves, 32)?);
+    assert_eq!(narrow.dtype(), EmbeddingDtype::F16);
+    assert!(exported(&narrow, Export::Centroids)?.values.iter().all(|value| value.is_finite()));
+    assert_exact(&narrow.search(queries.row(0), &top(10).exact())?, &truth[0]);
+    let [narrow, wide] = [narrow, scratch.build(&builder, &rows.source())]
+        .map(|index| recall(&index, &queries, &truth, &top(10).effort(4)));
+    assert!((narrow - wide).abs() <= 0.01, "{narrow} {wide}");
+    Ok(())
+}
+
+#[test]
+fn threads_do_not_change_a_byte_and_the_seed_does() {
+    let (scratch, rows) = (Scratch::new(), Rows::blobs(9, 20_000, 32, 40));
+    let build = |seed, threads| scratch.build(&IndexBuilder::new().seed(seed).threads(threads), &rows.source());
+    let first = build(7, 1);
+    for threads in [1, 2, 2, 8, 8] {
+        assert_same_files(first.path(), build(7, threads).path());
+    }
+    assert!(files(first.path()) != files(build(8, 2).path()));
+}
+
+#[test]
+fn a_few_rows_all_come_back_and_none_is_an_error() -> Outcome {
+    let scratch = Scratch::new();
+    for (metric, count) in METRICS.into_iter().flat_map(|metric| [1, 2, 50].map(|count| (metric, count))) {
+        let rows = Rows::noise(10, count, 12);
+        let index = scratch.build(&IndexBuilder::new().metric(metric).leaf_size(1), &rows.source());
+        for options in [top(100), top(100).effort(1)] {
+            assert_exact(&index.search(&[0.5; 12], &options)?, &rows.nearest(metric, &[0.5; 12], 100, |_| true));
+        }
+    }
+    assert_mentions(IndexBuilder::new().write(&Rows::noise(0, 0, 12).source(), scratch.fresh()).unwrap_err(), &["0 rows"]);
+    Ok(())
+}
+
+#[test]
+fn trees_of_any_depth_and_random_leaders_meet_the_target() -> Outcome {
+    let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(11, 12_200, 24, 60).hold_out(200));
+    let truth = rows.truth(Metric::L2, &queries, 10);
+    for (levels, leaders) in [(1, Leaders::Kmeans), (3, Leaders::Kmeans), (4, Leaders::Kmeans), (3, Leaders::Random)] {
+        let index = scratch.build(&IndexBuilder::new().leaf_size(32).levels(levels).leaders(leaders), &rows.source());
+        let (info, found) = (index.info()?, recall(&index, &queries, &truth, &top(10)));
+        assert_eq!((info.levels, info.leaders), (levels, leaders));
+        assert!(found >= 0.93, "{levels} levels of {leaders}: {found}");
+    }
+    Ok(())
+}
+
+#[test]
+fn given_centroids_are_the_leaves_and_come_back_unchanged() -> Outcome {
+    let (scratch, centroids) = (Scratch::new(), Rows::noise(12, 300, 24));
+    let rows = Rows::noise(13, 6000, 24).map(|row, column, value| centroids.row(row % 300)[column] + 0.02 * value);
+    let index = scratch.build(&IndexBuilder::new().centroids(&centroids.source())?, &rows.source());
+    assert_eq!(exported(&index, Export::Centroids)?.values, centroids.values);
+    let path = scratch.root().join("assignments.npz");
+    index.export(Export::Assignments, &path, &WriteOptions::new())?;
+    let leaves = Column::open(&[path], "leaf")?.read_ids()?;
+    let agreeing = (0..).zip(&leaves).filter(|(row, leaf)| **leaf == row % 300).count();
+    assert!(agreeing >= 5940, "{agreeing} of 6000 rows are under their own centroid");
+    let error = IndexBuilder::new().centroids(&Rows::noise(0, 3, 5).source())?.write(&rows.source(), scratch.fresh());
+    assert_mentions(error.unwrap_err(), &["5 dimensions", "24"]);
+    Ok(())
+}
+
+#[test]
+fn distances_are_exact_for_the_stored_type() -> Outcome {
+    let (scratch, rows) = (Scratch::new(), Rows::noise(14, 1500, 20));
+    let halves = rows.map(|_, _, value| f16::from_f32(value).to_f32());
+    let brains = rows.map(|_, _, value| half::bf16::from_f32(value).to_f32());
+    for (dtype, stored) in [(EmbeddingDtype::F16, halves), (EmbeddingDtype::Bf16, brains)] {
+        let index = scratch.build(&IndexBuilder::new().store(dtype), &rows.source());
+        assert_eq!(exported(&index, Export::Vectors)?.values, stored.values);
+        let truth = stored.nearest(Metric::L2, &[0.3; 20], 10, |_| true);
+        assert_exact(&index.search(&[0.3; 20], &top(10).exact())?, &truth);
+    }
+    let huge = rows.map(|row, _, value| if row == 5 { 1e6 } else { value });
+    let error = IndexBuilder::new().store(EmbeddingDtype::F16).write(&huge.source(), scratch.fresh());
+    assert_mentions(error.unwrap_err(), &["row 5 ", "f16"]);
+    Ok(())
+}
+
+#[test]
+fn only_an_index_is_ever_replaced_and_only_by_force() -> Outcome {
+    let (scratch, rows) = (Scratch::new(), Rows::noise(15, 100, 4));
+    let (index, force) = (scratch.index(Metric::L2, &rows), IndexBuilder::new().force(true));
+    assert_mentions(IndexBuilder::new().write(&rows.source(), index.path()).unwrap_err(), &["--force"]);
+    assert_eq!(force.build(&rows.pick(0..7).source(), index.path())?.len(), 7);
+    assert_eq!(strays(index.path()), [""; 0]);
+
+    for name in ["notes.txt", "zarr.json"] {
+        let folder = scratch.fresh();
+        std::fs::create_dir(&folder)?;
+        std::fs::write(folder.join(name), r#"{"zarr_format":3,"node_type":"group"}"#)?;
+        let before = files(&folder);
+        for path in [folder.join(name), folder.clone()] {
+            assert_mentions(force.write(&rows.source(), path).unwrap_err(), &["not an ecp index"]);
+        }
+        assert_eq!(files(&folder), before);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_build_cancelled_in_any_stage_leaves_nothing() -> Outcome {
+    let (scratch, rows) = (Scratch::new(), Rows::blobs(16, 5000, 16, 20));
+    let (source, seen) = (rows.source(), Arc::new(Mutex::new(Vec::new())));
+    let input = Input::from(&source).ids((0..5000u64).rev().collect::<Vec<_>>());
+    let log = seen.clone();
+    let builder = IndexBuilder::new().on_progress(move |progress| log.lock().unwrap().push(progress));
+    let finished = scratch.build(&builder, &input);
+    for stage in [Stage::Ids, Stage::Sample, Stage::Train, Stage::Encode, Stage::Calibrate] {
+        assert!(seen.lock().unwrap().iter().any(|seen| seen.stage == stage && seen.done == seen.total), "{stage}");
+        let reached = Arc::new(AtomicBool::new(false));
+        let flag = reached.clone();
+        let builder = IndexBuilder::new()
+            .on_progress(move |progress| _ = flag.fetch_or(progress.stage == stage, Ordering::Relaxed))
+            .cancel_when(move || reached.load(Ordering::Relaxed));
+        let (path, before) = (scratch.fresh(), files(finished.path()));
+        assert!(matches!(builder.write(&input, &path), Err(EcpError::Cancelled)) && !path.exists(), "{stage}");
+        assert!(matches!(builder.force(true).write(&input, finished.path()), Err(EcpError::Cancelled)));
+        assert!(files(finished.path()) == before);
+    }
+    Ok(())
+}

@@ -1,0 +1,214 @@
+//! Fails each change to the disk in turn, and cuts the power before each. `--nocapture` shows the counts.
+
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+use ecp_core::internals::{Op, intercept};
+use ecp_core::{Column, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources, SearchOptions};
+
+use crate::disk::{Disk, Image, restore};
+use crate::rows::*;
+use crate::scratch::Scratch;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Job {
+    Build,
+    Force,
+    Add,
+    Delete,
+    Compact,
+}
+
+/// All that a reader can see. It is `None` if there is no index.
+type State = Option<(Hits, Option<String>, u64)>;
+
+struct Trial {
+    job: Job,
+    scratch: Scratch,
+    /// The folder that holds the index's.
+    volume: PathBuf,
+    path: PathBuf,
+}
+
+impl Trial {
+    fn new(job: Job) -> Outcome<Self> {
+        let scratch = Scratch::in_memory();
+        let volume = scratch.root().join("volume");
+        std::fs::create_dir(&volume)?;
+        // Only an input in files can be resumed, which gives a crash more to leave behind.
+        Rows::noise(1, 40, 4).save(scratch.root().join("rows.npy"));
+        std::fs::write(scratch.root().join("ids.txt"), (20..60).map(|id| format!("d{id}\n")).collect::<String>())?;
+        let trial = Self { job, path: volume.join("index.ecp"), volume, scratch };
+        if job != Job::Build {
+            let (rows, ids) = (Rows::noise(2, 30, 4), (0..30).map(|id| format!("d{id}")).collect::<Vec<_>>());
+            let source = rows.source();
+            Self::builder().write(Input::from(&source).ids(ids).attribute("n", vec![1i64; 30]), &trial.path)?;
+            let mut writer = IndexWriter::open(&trial.path)?;
+            writer.delete(["d1"])?;
+            writer.commit()?;
+        }
+        Ok(trial)
+    }
+
+    fn builder() -> IndexBuilder {
+        IndexBuilder::new().leaf_size(8).threads(1).force(true)
+    }
+
+    fn run(&self) -> ecp_core::Result<()> {
+        let source = EmbeddingsSource::open(self.scratch.root().join("rows.npy"), "")?;
+        let input = Input::from(&source).ids(Column::open(&[self.scratch.root().join("ids.txt")], "")?);
+        if matches!(self.job, Job::Build | Job::Force) {
+            return Self::builder().write(input, &self.path).map(drop);
+        }
+        let mut writer = IndexWriter::open(&self.path)?.resources(Resources::new().threads(1));
+        match self.job {
+            Job::Add => writer.upsert(input).map(drop),
+            Job::Delete => writer.delete(["d2", "d3"]).map(drop),
+            _ => writer.retrain(),
+        }?;
+        writer.set_tag("new");
+        writer.commit().map(drop)
+    }
+
+    fn state(&self) -> State {
+        if let Err(EcpError::NotFound(_) | EcpError::InvalidInput(_)) = Index::open(&self.path) {
+            return None;
+        }
+        let index = verified(&self.path);
+        let hits = index.search(&[0.5; 4], &SearchOptions::top(1000)).unwrap();
+        Some((hits, index.tag().map(String::from), index.info().unwrap().health.deleted_rows))
+    }
+
+    /// Runs the job, failing the changes whose numbers `fails` picks. Returns whether it succeeded, the number of
+    /// changes, what a power cut could leave at its end and, if `throughout`, what one could leave before any change.
+    fn watch(&self, fails: std::ops::Range<usize>, throughout: bool) -> (bool, usize, [Image; 5], BTreeSet<Image>) {
+        let rng = fastrand::Rng::with_seed(fails.start as u64);
+        let shared = Arc::new(Mutex::new((Disk::of(&self.volume), 0, rng, BTreeSet::new())));
+        let watched = shared.clone();
+        let _interception = intercept(&self.volume, move |op| {
+            let (disk, count, rng, images) = &mut *watched.lock().unwrap();
+            if throughout {
+                images.extend(disk.images(rng));
+            }
+            *count += 1;
+            if fails.contains(&(*count - 1)) {
+                return Err(ErrorKind::StorageFull.into());
+            }
+            disk.apply(op);
+            Ok(())
+        });
+        let result = self.run().inspect_err(|error| assert_mentions(error, &[self.volume.to_str().unwrap()]));
+        let (disk, count, rng, images) = &mut *shared.lock().unwrap();
+        (result.is_ok(), *count, disk.images(rng), std::mem::take(images))
+    }
+
+    /// The index is the old or the new one; the job can be run again; and the next writer clears up.
+    fn recover(&self, old: &State, new: &State) -> Outcome {
+        let found = self.state();
+        assert!(found == *old || found == *new, "{found:?}");
+        if found == *old {
+            self.run()?;
+            assert_eq!(self.state(), *new);
+        }
+        drop(IndexWriter::open(&self.path)?);
+        assert_eq!(strays(&self.path), [""; 0]);
+        Ok(())
+    }
+}
+
+fn survives(job: Job) -> Outcome {
+    let trial = Trial::new(job)?;
+    let [start, ..] = Disk::of(&trial.volume).images(&mut fastrand::Rng::with_seed(0));
+    let old = trial.state();
+    let (succeeded, changes, _, images) = trial.watch(0..0, true);
+    let new = trial.state();
+    assert!(succeeded && new.is_some() && new != old);
+    for image in &images {
+        restore(image, &trial.volume)?;
+        trial.recover(&old, &new)?;
+    }
+
+    // A failure comes once, or else lasts, so that clearing up fails too. The last round has none.
+    for fails in (0..=changes).flat_map(|first| [first..first + 1, first..usize::MAX]) {
+        restore(&start, &trial.volume)?;
+        let (succeeded, _, images, _) = trial.watch(fails.clone(), false);
+        assert!(!succeeded || trial.state() == new, "{fails:?}");
+        trial.recover(&old, &new)?;
+        for image in BTreeSet::from(images) {
+            restore(&image, &trial.volume)?;
+            let found = trial.state();
+            assert!(found == new || (!succeeded && found == old), "a power cut after failing {fails:?}: {found:?}");
+        }
+    }
+    println!("{job:?}: {changes} changes, each failed in two ways; {} distinct power cuts", images.len());
+    Ok(())
+}
+
+#[test]
+fn a_build_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Build)
+}
+
+#[test]
+fn a_forced_build_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Force)
+}
+
+#[test]
+fn an_add_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Add)
+}
+
+#[test]
+fn a_delete_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Delete)
+}
+
+#[test]
+fn a_compaction_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Compact)
+}
+
+#[test]
+fn a_writer_whose_commit_failed_refuses_to_go_on() -> Outcome {
+    let trial = Trial::new(Job::Delete)?;
+    let mut writer = IndexWriter::open(&trial.path)?;
+    writer.delete(["d2"])?;
+    let failing = intercept(&trial.volume, |op| if let Op::Sync(_) = op { Err(ErrorKind::Other.into()) } else { Ok(()) });
+    assert_mentions(writer.commit().unwrap_err(), &["cannot sync"]);
+    drop(failing);
+    assert_mentions(writer.commit().unwrap_err(), &["open the writer again"]);
+    assert_eq!(verified(&trial.path).len(), 29);
+    Ok(())
+}
+
+/// Builds on a disk that takes `room` bytes. Returns the bytes that were offered to it too.
+fn build_within(room: usize, rows: &Rows, path: &Path) -> (ecp_core::Result<()>, usize) {
+    let written = Arc::new(AtomicUsize::new(0));
+    let counter = written.clone();
+    let _interception = intercept(path, move |op| match op {
+        Op::Write(_, bytes) if counter.fetch_add(bytes, Ordering::Relaxed) + bytes > room => {
+            Err(ErrorKind::StorageFull.into())
+        }
+        _ => Ok(()),
+    });
+    (IndexBuilder::new().force(true).write(&rows.source(), path).map(drop), written.load(Ordering::Relaxed))
+}
+
+#[test]
+fn a_disk_that_fills_during_a_build_leaves_the_earlier_index() -> Outcome {
+    let (scratch, rows) = (Scratch::new(), Rows::blobs(3, 40_000, 128, 50));
+    let (result, needed) = build_within(usize::MAX, &rows, &scratch.fresh());
+    result?;
+    let earlier = scratch.index(ecp_core::Metric::L2, &rows.pick(0..100));
+    let before = files(earlier.path());
+    for percent in [10, 50, 99] {
+        let error = build_within(needed * percent / 100, &rows, earlier.path()).0.unwrap_err();
+        assert_mentions(error, &[earlier.path().to_str().unwrap(), "cannot write"]);
+        assert!(files(earlier.path()) == before);
+    }
+    Ok(())
+}
