@@ -159,7 +159,10 @@ fn a_few_rows_all_come_back_and_none_is_an_error() -> Outcome {
             assert_exact(&index.search(&[0.5; 12], &options)?, &rows.nearest(metric, &[0.5; 12], 100, |_| true));
         }
     }
-    assert_mentions(IndexBuilder::new().write(&Rows::noise(0, 0, 12).source(), scratch.fresh()).unwrap_err(), &["0 rows"]);
+    assert_mentions(
+        IndexBuilder::new().write(&Rows::noise(0, 0, 12).source(), scratch.fresh()).unwrap_err(),
+        &["0 rows"],
+    );
     Ok(())
 }
 

@@ -33,7 +33,8 @@ fn furnished(scratch: &Scratch) -> Outcome<PathBuf> {
 fn exercise(path: &Path, open: &OpenOptions) {
     let Ok(index) = Index::open_with(path, open) else { return };
     let (query, top) = ([0.25; 8], SearchOptions::top(12).fields(["n", "lang"]).threads(1));
-    let filters = [Filter::eq("lang", "en"), Filter::ge("n", 1), Filter::only(["d5", "d770"]), Filter::predicate(|_| true)];
+    let filters =
+        [Filter::eq("lang", "en"), Filter::ge("n", 1), Filter::only(["d5", "d770"]), Filter::predicate(|_| true)];
     let prepared = filters.iter().filter_map(|filter| index.prepare(filter).ok()).collect::<Vec<_>>();
     let filtered = filters.into_iter().chain(prepared).map(|filter| top.clone().effort(20).filter(filter));
     let plain = [top.clone(), top.clone().effort(40), top.clone().exact(), top.clone().radius(9.0)];
@@ -90,7 +91,8 @@ fn an_array_of_the_wrong_length_is_refused_on_opening() -> Outcome {
     let scratch = Scratch::in_memory();
     let path = furnished(&scratch)?;
     // Stored queries are read only to calibrate.
-    let searched = |name: &Path| name.to_str().is_some_and(|name| name.contains("/c.0") && !name.starts_with("queries"));
+    let searched =
+        |name: &Path| name.to_str().is_some_and(|name| name.contains("/c.0") && !name.starts_with("queries"));
     for (name, sound) in files(&path).into_iter().filter(|(name, _)| searched(name)) {
         for length in [sound.len() - 1, sound.len() + 1] {
             std::fs::File::options().write(true).open(path.join(&name))?.set_len(length as u64)?;
@@ -108,14 +110,18 @@ fn upkeep_never_gives_damaged_bytes_a_fresh_checksum() -> Outcome {
     for array in ["part-", "table-", "segment-", "deleted-"] {
         for compact in [false, true] {
             let path = furnished(&scratch)?;
-            let wanted = |name: &Path| name.to_str().is_some_and(|name| name.starts_with(array) && name.contains("/c.0"));
+            let wanted =
+                |name: &Path| name.to_str().is_some_and(|name| name.starts_with(array) && name.contains("/c.0"));
             let (name, mut bytes) = files(&path).into_iter().find(|(name, _)| wanted(name)).unwrap();
             bytes[0] ^= 1;
             std::fs::write(path.join(&name), bytes)?;
             let mut writer = IndexWriter::open(&path)?.auto_retrain(false);
             let result = match compact {
                 true => writer.compact(),
-                false => writer.add(Input::from(&rows.source()).ids(ids.clone())).and_then(|_| writer.delete(["d7"])).map(drop),
+                false => writer
+                    .add(Input::from(&rows.source()).ids(ids.clone()))
+                    .and_then(|_| writer.delete(["d7"]))
+                    .map(drop),
             };
             if compact && array == "segment-" {
                 // Codes are made afresh from the vectors, so this repairs them.

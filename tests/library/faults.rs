@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use ecp_core::internals::{Op, intercept};
-use ecp_core::{Column, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources, SearchOptions};
+use ecp_core::{
+    Column, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources, SearchOptions,
+};
 
 use crate::disk::{Disk, Image, restore};
 use crate::rows::*;
@@ -177,7 +179,8 @@ fn a_writer_whose_commit_failed_refuses_to_go_on() -> Outcome {
     let trial = Trial::new(Job::Delete)?;
     let mut writer = IndexWriter::open(&trial.path)?;
     writer.delete(["d2"])?;
-    let failing = intercept(&trial.volume, |op| if let Op::Sync(_) = op { Err(ErrorKind::Other.into()) } else { Ok(()) });
+    let failing =
+        intercept(&trial.volume, |op| if let Op::Sync(_) = op { Err(ErrorKind::Other.into()) } else { Ok(()) });
     assert_mentions(writer.commit().unwrap_err(), &["cannot sync"]);
     drop(failing);
     assert_mentions(writer.commit().unwrap_err(), &["open the writer again"]);

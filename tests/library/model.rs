@@ -85,7 +85,8 @@ impl Sequence {
 
     fn check(&mut self, index: &Index) -> Outcome {
         let (query, id, entries) = (self.vector(), self.id(), &self.pending.entries);
-        let mut truth: Vec<_> = entries.iter().map(|entry| (distance(self.metric, &query, &entry.vector), entry)).collect();
+        let mut truth: Vec<_> =
+            entries.iter().map(|entry| (distance(self.metric, &query, &entry.vector), entry)).collect();
         truth.sort_by(|a, b| a.0.partial_cmp(&b.0).unwrap());
         let hits = index.search(&query, &SearchOptions::top(usize::MAX).exact())?;
         assert!(hits.ids().iter().eq(truth.iter().map(|(_, entry)| &entry.id)));
@@ -99,7 +100,8 @@ impl Sequence {
         assert_eq!(index.get(&id)?.is_some(), entries.iter().any(|entry| entry.id == id));
         for entry in entries {
             let row = index.get(&entry.id)?.unwrap();
-            let value = |name| row.attributes.iter().find(|found| found.0 == name).map_or(&Value::Null, |found| &found.1);
+            let value =
+                |name| row.attributes.iter().find(|found| found.0 == name).map_or(&Value::Null, |found| &found.1);
             assert_eq!((&row.vector, value("group"), value("note")), (&entry.vector, &entry.group, &entry.note));
         }
         Ok(())
@@ -112,7 +114,8 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
     for seed in 0..SEQUENCES {
         println!("seed {seed}");
         let (path, metric) = (scratch.fresh(), if seed % 4 < 2 { Metric::L2 } else { Metric::Ip });
-        let mut sequence = Sequence { rng: Rng::with_seed(seed), text: seed % 2 == 1, metric, pending: Model::default() };
+        let mut sequence =
+            Sequence { rng: Rng::with_seed(seed), text: seed % 2 == 1, metric, pending: Model::default() };
         let mut writer = IndexWriter::create(&path, DIM, &IndexBuilder::new().metric(metric).leaf_size(16).threads(1))?;
         let (mut reader, mut committed, mut grouped) = (Index::open(&path)?, Model::default(), false);
         for _ in 0..STEPS {
@@ -124,14 +127,16 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
                 }
                 11 if grouped => {
                     let group = sequence.rng.i64(1..5);
-                    sequence.forget(writer.delete_where(&Filter::eq("group", group))?, |entry| entry.group == group.into());
+                    sequence
+                        .forget(writer.delete_where(&Filter::eq("group", group))?, |entry| entry.group == group.into());
                 }
                 11 => sequence.forget(writer.delete_where(&Filter::predicate(|_| true))?, |_| true),
                 12 => writer.compact()?,
                 13 => writer.retrain()?,
                 14 => {
                     drop(writer);
-                    writer = IndexWriter::open(&path)?.auto_merge(sequence.rng.bool()).auto_retrain(sequence.rng.bool());
+                    writer =
+                        IndexWriter::open(&path)?.auto_merge(sequence.rng.bool()).auto_retrain(sequence.rng.bool());
                     sequence.pending = committed.clone();
                     sequence.check(&verified(&path))?;
                 }

@@ -15,7 +15,11 @@ use crate::scratch::Scratch;
 
 fn post(address: SocketAddr, path: &str, body: &Value) -> Outcome<(u16, Value)> {
     let (mut stream, body, mut reply) = (TcpStream::connect(address)?, body.to_string(), String::new());
-    write!(stream, "POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}", body.len())?;
+    write!(
+        stream,
+        "POST {path} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{body}",
+        body.len()
+    )?;
     stream.read_to_string(&mut reply)?;
     let (head, body) = reply.split_once("\r\n\r\n").ok_or("no body")?;
     Ok((head["HTTP/1.1 ".len()..][..3].parse()?, serde_json::from_str(body)?))

@@ -121,7 +121,8 @@ fn an_added_copy_scores_the_same_as_its_original() -> Outcome {
     let (scratch, rows) = (Scratch::new(), Rows::noise(6, 4000, 40));
     for metric in METRICS {
         let index = after(&scratch.index(metric, &rows), |writer| writer.add(&rows.pick([77]).source()))?;
-        let hits = index.search(&rows.pick([77]).map(|_, _, value| value + 0.01).values, &SearchOptions::top(2).effort(8))?;
+        let hits =
+            index.search(&rows.pick([77]).map(|_, _, value| value + 0.01).values, &SearchOptions::top(2).effort(8))?;
         assert_eq!((numbers(&hits), hits.distances()[0]), (vec![77, 4000], hits.distances()[1]), "{metric}");
     }
     Ok(())
@@ -196,7 +197,8 @@ fn an_invalid_row_never_takes_the_place_of_a_valid_one_with_its_id() -> Outcome 
     let (scratch, rows) = (Scratch::new(), Rows::noise(10, 3, 4));
     let index = scratch.index(Metric::L2, &rows);
     let batch = rows.pick(0..2).map(|row, _, value| if row == 1 { f32::NAN } else { value });
-    let index = after(&index, |writer| writer.upsert(Input::from(&batch.source()).ids(vec![2u64, 2]).skip_invalid(true)))?;
+    let index =
+        after(&index, |writer| writer.upsert(Input::from(&batch.source()).ids(vec![2u64, 2]).skip_invalid(true)))?;
     assert!(index.get(2)?.is_some_and(|row| row.vector.iter().all(|value| value.is_finite())));
     Ok(())
 }

@@ -80,7 +80,13 @@ impl Rows {
     }
 
     /// The `k` nearest of the rows that are `eligible`, as (distance, row).
-    pub fn nearest(&self, metric: Metric, query: &[f32], k: usize, eligible: impl Fn(usize) -> bool) -> Vec<(f64, u64)> {
+    pub fn nearest(
+        &self,
+        metric: Metric,
+        query: &[f32],
+        k: usize,
+        eligible: impl Fn(usize) -> bool,
+    ) -> Vec<(f64, u64)> {
         let rows = (0..self.len()).filter(|row| eligible(*row));
         let mut all: Vec<_> = rows.map(|row| (distance(metric, query, self.row(row)), row as u64)).collect();
         let order = |a: &(f64, u64), b: &(f64, u64)| a.partial_cmp(b).unwrap();

@@ -16,7 +16,8 @@ type Contents = BTreeMap<u64, u32>;
 
 fn contents(index: &Index) -> Contents {
     let hits = index.search(&[0.0; 8], &SearchOptions::top(usize::MAX)).unwrap();
-    let found = Contents::from_iter(numbers(&hits).into_iter().zip(hits.distances().iter().map(|d| (d - 140.0).sqrt() as u32)));
+    let found =
+        Contents::from_iter(numbers(&hits).into_iter().zip(hits.distances().iter().map(|d| (d - 140.0).sqrt() as u32)));
     assert_eq!((found.len(), hits.len()), (index.len(), index.len()));
     let near = index.search(&[0.0; 8], &SearchOptions::top(10).effort(2)).unwrap();
     assert!(numbers(&near).iter().zip(near.distances()).all(|(id, d)| found[id].pow(2) + 140 == *d as u32));
@@ -88,8 +89,13 @@ fn two_hundred_kills_each_leave_the_old_index_or_the_new() {
             version += 1;
             let batch = save_batch(&shell, first..first + [300, 200, 1, 2000][kind], version);
             let (args, new) = match kind {
-                0 => ("add e.ecp -i e.npy --ids-file ids.txt --replace", old.clone().into_iter().chain(batch).collect()),
-                1 => ("delete e.ecp --ids-file ids.txt", old.clone().into_iter().filter(|row| !batch.contains_key(&row.0)).collect()),
+                0 => {
+                    ("add e.ecp -i e.npy --ids-file ids.txt --replace", old.clone().into_iter().chain(batch).collect())
+                }
+                1 => (
+                    "delete e.ecp --ids-file ids.txt",
+                    old.clone().into_iter().filter(|row| !batch.contains_key(&row.0)).collect(),
+                ),
                 2 => ("compact e.ecp --retrain", old.clone()),
                 _ => (REBUILD, batch),
             };
@@ -143,7 +149,9 @@ fn an_interrupt_exits_with_130_and_changes_nothing() -> Outcome {
     shell.run("build -i e.npy").ok();
     let before = files(&shell.path(""));
     for signal in [Signal::INT, Signal::TERM] {
-        for args in ["build -i e.npy --force", "build -i e.npy -o new.ecp", "add e.ecp -i e.npy", "compact e.ecp --retrain"] {
+        for args in
+            ["build -i e.npy --force", "build -i e.npy -o new.ecp", "add e.ecp -i e.npy", "compact e.ecp --retrain"]
+        {
             let mut child = shell.start(args);
             let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
             log.next();

@@ -74,7 +74,8 @@ fn attributes_filter_return_and_delete_rows() {
     }
     shell.run("search e.ecp --id a --where year=soon").fails(2, &["\"soon\"", "\"lang\" (text)"]);
     shell.run("search e.ecp --id a --fields yaer").fails(2, &["\"yaer\"", "\"year\" (int)"]);
-    let row = json!({"id": "b", "attributes": {"year": null, "score": 1.5, "open": false, "lang": "de"}, "vector": [2.0]});
+    let row =
+        json!({"id": "b", "attributes": {"year": null, "score": 1.5, "open": false, "lang": "de"}, "vector": [2.0]});
     assert_eq!(shell.run("get e.ecp --id b").json(), [row]);
     shell.run("delete e.ecp --where open=false").ok();
     assert_eq!(found(&shell, "")["ids"], json!(["a", "c"]));

@@ -55,7 +55,10 @@ fn every_command_works_within_the_cap_that_it_names() {
     let (shell, (rows, queries)) = (Shell::new(), Rows::blobs(2, 100_200, 128, 300).hold_out(200));
     rows.save(shell.path("e.npy"));
     queries.save(shell.path("q.npy"));
-    shell.write("ids.csv", (0..100_000).fold("id,n\n".to_owned(), |text, row| text + &format!("doc-{row},{}\n", row % 9)));
+    shell.write(
+        "ids.csv",
+        (0..100_000).fold("id,n\n".to_owned(), |text, row| text + &format!("doc-{row},{}\n", row % 9)),
+    );
     for args in [
         "build -i e.npy --ids-file ids.csv --attrs n",
         "search e.ecp --queries q.npy --output capped.csv",

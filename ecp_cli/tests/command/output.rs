@@ -80,7 +80,8 @@ fn a_closed_pipe_ends_a_command_quietly() -> Outcome {
     let shell = Shell::new();
     Rows::noise(1, 5000, 4).save(shell.path("e.npy"));
     shell.run("build -i e.npy").ok();
-    for args in ["search e.ecp --self", "info e.ecp", "get e.ecp --id 1", "verify e.ecp", "completions bash", "--help"] {
+    for args in ["search e.ecp --self", "info e.ecp", "get e.ecp --id 1", "verify e.ecp", "completions bash", "--help"]
+    {
         let (_, closed) = std::io::pipe()?;
         let ran = Ran::from(shell.command(&format!("-q {args}")).stdout(closed).output()?).ok();
         assert_eq!(ran.err, "", "{args}");
@@ -137,7 +138,10 @@ fn mistakes_exit_with_2_and_faults_with_1() {
     for args in ["verify e.ecp", "search e.ecp --id 1", "info e.ecp", "compact e.ecp"] {
         shell.run(args).fails(1, &["part-1-b0/vectors/c.0.0", "truncated"]);
     }
-    shell.write("e.ecp/zarr.json", shell.read("e.ecp/zarr.json").replace("\"format_version\":1", "\"format_version\":9"));
+    shell.write(
+        "e.ecp/zarr.json",
+        shell.read("e.ecp/zarr.json").replace("\"format_version\":1", "\"format_version\":9"),
+    );
     shell.run("info e.ecp").fails(1, &["version 9", "upgrade"]);
     shell.run("build -i e.npy --force").ok();
     assert_eq!((shell.index("e.ecp").len(), strays(&shell.path("e.ecp"))), (3, Vec::new()));

@@ -113,7 +113,8 @@ impl Shell {
         let (mut child, mut peak) = (self.start(args), 0.0);
         while child.try_wait().unwrap().is_none() {
             let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
-            let kib = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
+            let kib =
+                status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
             peak = kib.map_or(peak, |kib: f64| kib / 1024.0);
             std::thread::sleep(Duration::from_millis(1));
         }

@@ -16,7 +16,10 @@ fn furnished() -> Shell {
     rows.save(shell.path("clean.npy"));
     (rows.values[24 * 17], rows.values[24 * 8000]) = (f32::NAN, f32::INFINITY);
     (0..3).for_each(|shard| rows.pick(3000 * shard..3000 * (shard + 1)).save(shell.path(format!("e_{shard}.npy"))));
-    shell.write("ids.csv", (0..9000).fold("id,n\n".to_owned(), |text, row| text + &format!("d{},{}\n", row % 8999, row % 5)));
+    shell.write(
+        "ids.csv",
+        (0..9000).fold("id,n\n".to_owned(), |text, row| text + &format!("d{},{}\n", row % 8999, row % 5)),
+    );
     shell
 }
 

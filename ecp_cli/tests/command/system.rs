@@ -99,7 +99,8 @@ fn a_processor_without_avx2_builds_and_searches() {
     old("convert -i e.npy -o e.zarr");
     old("build -i e.zarr -o old.ecp");
     shell.run("build -i e.npy -o new.ecp").ok();
-    for args in ["old.ecp", "new.ecp"].map(|index| format!("search {index} --queries q.npy --effort 3 --format jsonl")) {
+    for args in ["old.ecp", "new.ecp"].map(|index| format!("search {index} --queries q.npy --effort 3 --format jsonl"))
+    {
         assert_scores(&old(&args).json(), &rows, &queries, ecp_core::Metric::L2);
         assert_scores(&shell.run(&args).json(), &rows, &queries, ecp_core::Metric::L2);
     }

@@ -175,7 +175,8 @@ impl Folder {
     /// A writer's sweep. It spares `pending`, and whatever the tasks of an unfinished build may be writing.
     pub(crate) fn sweep_around(&self, pending: &Manifest) {
         let (pending, planned) = (names_of(pending), self.planned_units());
-        let of_plan = |name: &str| planned.as_ref().is_some_and(|own| name.starts_with(UNFINISHED) || name.contains(own));
+        let of_plan =
+            |name: &str| planned.as_ref().is_some_and(|own| name.starts_with(UNFINISHED) || name.contains(own));
         self.sweep(|name| pending.contains(name) || of_plan(name));
     }
 
