@@ -96,7 +96,7 @@ pub(crate) struct IndexArgs {
     /// Replace an existing index. Anything that is not an index is never replaced
     #[arg(long)]
     force: bool,
-    /// Rows in a leaf [default: 128, growing slowly past two million rows]
+    /// Rows in a leaf [default: from 80, growing slowly with the rows]
     #[arg(long, value_name = "N")]
     leaf_size: Option<usize>,
     /// Levels of the tree [default: as few as keep a node's children near 100]

@@ -10,6 +10,8 @@ use clap::{ArgAction, Args};
 use ecp_core::{Index, IndexWriter, OpenOptions, Progress, Resources, Stage, parse_size, printable};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 use log::LevelFilter;
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
 
 use crate::failure::Outcome;
 
@@ -33,11 +35,10 @@ pub(crate) struct GlobalArgs {
     verbose: u8,
 }
 
-static INTERRUPTED: AtomicBool = AtomicBool::new(false);
-
 pub(crate) struct Session {
     args: GlobalArgs,
     reporter: Arc<Reporter>,
+    interrupted: Arc<AtomicBool>,
     /// What the process takes before it does any work, which counts against the cap.
     reserved: u64,
     started: Instant,
@@ -57,22 +58,16 @@ impl Session {
                 bar.suspend(|| writeln!(std::io::stderr(), "{label}{}", printable(&record.args().to_string())))
             })
             .try_init();
-        // The first signal lets the command clear up. A second ends it at once, which an index survives too.
-        let _ = ctrlc::set_handler(|| {
-            if INTERRUPTED.swap(true, Ordering::Relaxed) {
-                std::process::exit(130);
-            }
-        });
-        Self { args, reporter, reserved: own_memory(), started: Instant::now() }
+        Self { args, reporter, interrupted: watch_signals(), reserved: own_memory(), started: Instant::now() }
     }
 
     pub(crate) fn resources(&self) -> Resources {
-        let reporter = self.reporter.clone();
+        let (reporter, interrupted) = (self.reporter.clone(), self.interrupted.clone());
         let mut resources = Resources::new()
             .threads(self.args.threads.map_or(0, usize::from))
             .reserve(self.reserved)
             .on_progress(move |progress| reporter.update(progress))
-            .cancel_when(|| INTERRUPTED.load(Ordering::Relaxed));
+            .cancel_when(move || interrupted.load(Ordering::Relaxed));
         if let Some(bytes) = self.args.memory {
             resources = resources.memory(bytes);
         }
@@ -103,6 +98,19 @@ impl Session {
             let _ = writeln!(std::io::stderr(), "{} in {:.2} s", printable(text), self.started.elapsed().as_secs_f64());
         }
     }
+}
+
+/// Returns a flag that the first Ctrl-C or SIGTERM sets, so that the command can clear up. A second ends it at once,
+/// which an index survives too.
+fn watch_signals() -> Arc<AtomicBool> {
+    let interrupted = Arc::<AtomicBool>::default();
+    for signal in [SIGINT, SIGTERM] {
+        let _ = flag::register_conditional_shutdown(signal, 130, interrupted.clone());
+        let _ = flag::register(signal, interrupted.clone());
+    }
+    // With a handler, a write past the limit on file sizes is an error that names the file, instead of a kill.
+    let _ = flag::register(SIGXFSZ, Arc::default());
+    interrupted
 }
 
 /// The memory of the process so far, with room for the code that it has yet to page in. It is rounded up, so that a

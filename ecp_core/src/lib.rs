@@ -1,4 +1,24 @@
 //! Build and search on-disk embedding indexes.
+//!
+//! [`IndexBuilder`] streams an [`EmbeddingsSource`] into a folder, within a memory cap. [`Index`] opens the folder and
+//! searches it, as [`SearchOptions`] say. [`IndexWriter`] changes it in atomic commits.
+//!
+//! ```
+//! use ecp_core::{EmbeddingsSource, Index, IndexBuilder, SearchOptions};
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("emb.ecp");
+//! let rows: Vec<f32> = (0..3000).map(|value| value as f32).collect();
+//! let source = EmbeddingsSource::from_slice(&rows, 3)?; // or ::open("emb.h5", "vecs")?
+//! IndexBuilder::new().memory(1 << 30).build(&source, &path)?;
+//!
+//! let hits = Index::open(&path)?.search(&[21.0, 22.0, 23.0], &SearchOptions::top(3).recall(0.99))?;
+//! assert_eq!(hits.ids(), [7, 6, 8]);
+//! # Ok::<(), ecp_core::EcpError>(())
+//! ```
+//!
+//! The default features `hdf5`, `zarr`, `parquet` and `zip` (torch and npz) add those file formats. A program that
+//! only searches needs none of them.
 
 mod budget;
 mod dtype;
@@ -13,8 +33,9 @@ mod value;
 mod fs;
 mod kernel;
 
-mod convert;
 mod source;
+
+mod convert;
 
 mod cluster;
 mod quant;
@@ -62,7 +83,7 @@ pub use zarrs;
 pub mod internals {
     pub use crate::fs::{Interception, Op, intercept};
     pub use crate::kernel::{
-        AlignedBytes, BLOCK_ROWS, BlockLayout, Found, Kernels, Lut, Nearest, Panels, QuantRows, ScanParams,
+        AlignedBytes, BLOCK_ROWS, BlockLayout, Found, Kernels, Lut, Nearest, Panels, QuantRows, Rounding, ScanParams,
     };
 }
 pub use {half, ndarray};

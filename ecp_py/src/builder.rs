@@ -56,6 +56,11 @@ impl Builder {
         centroids.py().detach(|| source.read(|source| builder.centroids(source))).map(Self).or_raise()
     }
 
+    /// Fails as a build at `path` would, for a wrong option or for what is there.
+    fn check(&self, path: PathBuf) -> PyResult<()> {
+        self.0.check(path).or_raise()
+    }
+
     /// Builds an index of `input`.
     fn write(&self, py: Python<'_>, job: &Job, input: &Input, path: PathBuf) -> PyResult<()> {
         job.run(py, |resources| input.read(|input| self.0.clone().resources(resources).write(input, path))).map(report)

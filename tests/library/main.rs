@@ -5,6 +5,7 @@ mod damage;
 mod disk;
 mod faults;
 mod filters;
+mod fixtures;
 mod model;
 mod paging;
 mod recall;

@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+from pathlib import Path
+
 
 import numpy as np
 from package_support import assert_same_index, clustered, code_blocks, python
@@ -13,6 +15,13 @@ import ecp
 def test_the_python_page_runs_from_top_to_bottom(tmp_path):
     python("\n".join(code_blocks("python.md", "python")), cwd=tmp_path)
     assert (tmp_path / "docs.parquet").exists()
+
+
+def test_the_code_of_the_other_pages_runs(tmp_path):
+    (tmp_path / "samples").symlink_to(Path(__file__).parents[2] / "samples")
+    ecp.build(tmp_path / "samples/glosses.parquet", tmp_path / "glosses.ecp")
+    for page, made in {"../README.md": "hits.ids", "faiss.md": "ids", "format.md": "vectors"}.items():
+        python("\n".join([*code_blocks(page, "python"), f"assert {made}.size"]), cwd=tmp_path)
 
 
 # Stand-ins that run at once what Slurm would queue.

@@ -31,6 +31,8 @@ INTERRUPTED = """
         sent = time.monotonic()
         os.kill(os.getpid(), signal.SIGINT)
 
+    # A process started in the background inherits an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # The timer needs the GIL, so it fires only if the job has released it.
     threading.Timer(1, interrupt).start()
     try:

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::Export;
+use ecp_core::{Export, Index};
 
 use crate::args::{WriteArgs, named};
 use crate::failure::Outcome;
@@ -26,10 +26,8 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let options = args.write.options(session.resources())?;
-    super::convert::report(
-        &args.write.output,
-        &session.open(&args.index, 0)?.export(args.what, &args.write.output, &options)?,
-        session,
-    );
+    // An export reads by position, so the mapping stays out of memory whatever the cap.
+    let summary = Index::open(&args.index)?.export(args.what, &args.write.output, &options)?;
+    super::convert::report(&args.write.output, &summary, session);
     Ok(())
 }

@@ -65,7 +65,7 @@ fn index_table(info: &IndexInfo) -> String {
         ("attributes", list(attributes.collect())),
         (
             "tree",
-            format!("{} leaves, {} levels, {} leaders, seed {}", info.leaves, info.levels, info.leaders, info.seed),
+            format!("leaves {}, levels {}, leaders {}, seed {}", info.leaves, info.levels, info.leaders, info.seed),
         ),
         (
             "leaf size",
@@ -91,7 +91,7 @@ fn index_table(info: &IndexInfo) -> String {
                     .collect(),
             ),
         ),
-        ("size", format!("{} in {} parts and {} segments", format_size(info.bytes), info.parts, info.segments)),
+        ("size", format!("{} (parts {}, segments {})", format_size(info.bytes), info.parts, info.segments)),
         ("generation", info.generation.to_string()),
         ("tag", info.tag.clone().unwrap_or("none".to_owned())),
         ("format version", info.format_version.to_string()),

@@ -24,6 +24,15 @@ fn the_commands_in_the_manual_run() -> Outcome {
 }
 
 #[test]
+fn the_first_commands_of_the_readme_print_what_it_shows() -> Outcome {
+    let (shell, text) = (Shell::new(), page("../README.md")?);
+    std::os::unix::fs::symlink(Path::new(ROOT).join("samples"), shell.path("samples"))?;
+    let block = |start: &str| text.split(start).nth(1).and_then(|rest| rest.split("```").next()).ok_or("no such block");
+    assert_eq!(shell.script(&block("```sh\n")?.replace("cargo run --release --", "ecp")).ok().out, block("```text\n")?);
+    Ok(())
+}
+
+#[test]
 fn every_command_has_examples_in_its_help_and_every_flag_is_in_the_manual() -> Outcome {
     let (shell, manual) = (Shell::new(), page("cli.md")?);
     let overview = shell.run("--help").ok().out;

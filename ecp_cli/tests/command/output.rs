@@ -133,7 +133,7 @@ fn mistakes_exit_with_2_and_faults_with_1() {
     }
     assert_eq!(names(&shell.path("")), ["e.ecp", "e.npy", "empty.npy"]);
 
-    shell.run("search e.ecp --id 1 -o e.npy/hits.csv").fails(1, &["hits.csv"]);
+    shell.run("search e.ecp --id 1 -o e.npy/hits.csv").fails(2, &["hits.csv", "folder does not exist"]);
     shell.write("e.ecp/part-1-b0/vectors/c.0.0", "short");
     for args in ["verify e.ecp", "search e.ecp --id 1", "info e.ecp", "compact e.ecp"] {
         shell.run(args).fails(1, &["part-1-b0/vectors/c.0.0", "truncated"]);

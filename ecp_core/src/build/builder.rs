@@ -75,7 +75,7 @@ impl IndexBuilder {
         self
     }
 
-    /// The rows that a leaf should get. The default is 128, and grows slowly past two million rows.
+    /// The rows that a leaf should get. The default grows slowly with the rows: 80 for few, 128 for a million.
     #[must_use]
     pub fn leaf_size(mut self, rows: usize) -> Self {
         self.options.leaf_size = Some(rows);

@@ -5,6 +5,7 @@ use std::ops::Range;
 use parking_lot::{Condvar, Mutex};
 use roaring::RoaringBitmap;
 
+use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
@@ -45,6 +46,27 @@ pub(super) fn batches(feed: &dyn Feed, rows: Range<usize>, size: usize) -> impl 
     let from =
         move |start: usize| (start < rows.end).then(|| start..feed.batch_end(start, size).clamp(start + 1, rows.end));
     std::iter::successors(from(rows.start), move |batch| from(batch.end))
+}
+
+/// Parts of about this size, but at most [`MOST_PARTS`], unless the caller says otherwise. A part is what a resumed
+/// build can keep.
+const PART_BYTES: u64 = 1 << 30;
+const MOST_PARTS: u64 = 16;
+
+/// Cuts the rows into about `parts` runs that split no chunk.
+pub(super) fn cut(feed: &dyn Feed, parts: usize) -> Vec<Range<usize>> {
+    let (rows, mut cuts) = (feed.rows(), vec![0]);
+    let size = (2 * MIB / feed.row_bytes()).min(rows / parts / 16).max(1);
+    for batch in batches(feed, 0..rows, size) {
+        if batch.end as u128 * parts as u128 >= cuts.len() as u128 * rows as u128 {
+            cuts.push(batch.end);
+        }
+    }
+    cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
+}
+
+pub(crate) fn default_parts(feed: &dyn Feed) -> Vec<Range<usize>> {
+    cut(feed, (feed.rows() as u64 * feed.row_bytes() as u64).div_ceil(PART_BYTES).clamp(1, MOST_PARTS) as usize)
 }
 
 /// Reads each batch on one of `threads` threads, and passes it to `work` with its unreadable rows.

@@ -5,6 +5,7 @@
 
 mod allowance;
 mod builder;
+mod calibration;
 mod encode;
 mod feed;
 mod input;
@@ -16,16 +17,17 @@ mod sample;
 mod sort;
 mod spool;
 mod stages;
+mod steps;
 mod table;
 mod train;
 
 pub(crate) use allowance::Allowance;
 pub use builder::{BuildSummary, IndexBuilder};
+pub(crate) use calibration::calibrate;
 pub(crate) use encode::Encoding;
-pub(crate) use feed::{Feed, StoredRows};
+pub(crate) use feed::{Feed, StoredRows, default_parts};
 pub use input::{Input, OnDuplicate};
 pub(crate) use merge::{Merge, Run};
-pub(crate) use plan::{calibrate, default_parts, write_rows};
 pub(crate) use recipe::Recipe;
 pub use spool::Spool;
 pub use stages::{Plan, TrainStep};

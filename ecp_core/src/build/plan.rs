@@ -1,4 +1,4 @@
-//! What a build is to do, written down so that it can be resumed or shared out; and the steps that follow from it.
+//! What a build is to do, written down so that it can be resumed or shared out.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -8,90 +8,24 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowance;
-use super::builder::{BuildSummary, IndexBuilder};
-use super::encode::Encoding;
-use super::feed::{Feed, SourceRows, batches};
+use super::builder::IndexBuilder;
+use super::feed::{Feed, SourceRows};
+use super::feed::{cut, default_parts};
 use super::input::{Input, Vectors};
-use super::merge::{Merge, Run};
 use super::recipe::Recipe;
 use super::table::TableWriter;
 use super::train::train;
-use crate::budget::MIB;
 use crate::error::{EcpError, IoContext, Result, invalid};
-use crate::eval::{Calibrator, stored_queries};
-use crate::fs::{self, Access};
-use crate::kernel::BlockLayout;
-use crate::model::{Filer, Model};
-use crate::progress::{Meter, Resources};
+use crate::fs::{self};
+use crate::model::Model;
+use crate::progress::Resources;
 use crate::quant::width_of;
-use crate::search::Fit;
 use crate::source::EmbeddingsSource;
 use crate::store::{
-    Accesses, Folder, MAX_ROWS, Manifest, ModelEntry, PLAN_FILE, Scalar, Snapshot, Span, Unit, UnitWriter, arrays,
-    read_dead, read_model, write_model,
+    Folder, MAX_ROWS, Manifest, PLAN_FILE, Scalar, Unit, UnitWriter, arrays, read_dead, read_model, write_model,
+    write_rows,
 };
 use crate::verify::damage_in;
-
-/// Parts of about this size, but at most [`MOST_PARTS`], unless the caller says otherwise. A part is what a resumed
-/// build can keep.
-const PART_BYTES: u64 = 1 << 30;
-const MOST_PARTS: u64 = 16;
-
-/// Cuts the rows into about `parts` runs that split no chunk.
-fn cut(feed: &dyn Feed, parts: usize) -> Vec<Range<usize>> {
-    let (rows, mut cuts) = (feed.rows(), vec![0]);
-    let size = (2 * MIB / feed.row_bytes()).min(rows / parts / 16).max(1);
-    for batch in batches(feed, 0..rows, size) {
-        if batch.end as u128 * parts as u128 >= cuts.len() as u128 * rows as u128 {
-            cuts.push(batch.end);
-        }
-    }
-    cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
-}
-
-pub(crate) fn default_parts(feed: &dyn Feed) -> Vec<Range<usize>> {
-    cut(feed, (feed.rows() as u64 * feed.row_bytes() as u64).div_ceil(PART_BYTES).clamp(1, MOST_PARTS) as usize)
-}
-
-/// Writes a set of rows into a unit.
-pub(crate) fn write_rows(unit: &mut UnitWriter, rows: impl IntoIterator<Item = u32>) -> Result<()> {
-    let mut array = unit.appender(arrays::ROWS, Scalar::Uint32, None)?;
-    rows.into_iter().try_for_each(|row| array.push(&row.to_le_bytes()))?;
-    unit.close_appender(array)
-}
-
-/// Fits the manifest's curve to its rows, or to its stored queries. `recipe` is that of a tree trained just now.
-pub(crate) fn calibrate(
-    root: &Path,
-    manifest: &mut Manifest,
-    recipe: Option<&Recipe>,
-    spare: usize,
-    resources: &Resources,
-) -> Result<()> {
-    let mut accesses = Accesses::unmapped(manifest);
-    if manifest.segments.iter().map(|segment| segment.unit.bytes()).sum::<u64>() < spare as u64 * 3 / 4 {
-        accesses.codes = Access::Mapped;
-    }
-    // Mapping rows is faster than reading them, but a few thousand reranks leave a large file mostly resident.
-    if manifest.units().map(Unit::bytes).sum::<u64>() < (spare as u64 * 3 / 4).min(64 << 20) {
-        accesses.rows = Access::Mapped;
-    }
-    let snapshot = Snapshot::open(root, manifest.clone(), &accesses, None)?;
-    let queries = manifest.calibration.queries.as_ref().map(|unit| stored_queries(&snapshot, unit)).transpose()?;
-    let calibrator = Calibrator {
-        snapshot: &snapshot,
-        queries: queries.as_deref().unwrap_or_default(),
-        trained_on: &|row| recipe.is_some_and(|recipe| recipe.samples(row)),
-        threads: resources.thread_count().min(1 + spare / 4 / (4 * MIB + 128 * snapshot.leaves())),
-        resources,
-    };
-    (manifest.calibration.ease, manifest.calibration.curves) = calibrator.run()?;
-    manifest.calibration.rows = snapshot.live_rows;
-    if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
-        model.skew = Fit::of(&snapshot).skew();
-    }
-    Ok(())
-}
 
 /// The contents of the plan file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -329,110 +263,6 @@ impl Job {
 
     pub(super) fn is_encoded(&self, part: usize) -> bool {
         self.find("part", part).is_some() && self.find("codes", part).is_some()
-    }
-
-    /// Stores and codes one part. Its vectors appear last, as the receipt.
-    pub(super) fn encode(
-        &self,
-        part: usize,
-        feed: &dyn Feed,
-        filer: &Filer,
-        (allowance, resources): (&Allowance, &Resources),
-        meter: &Meter<'_>,
-        sync: bool,
-    ) -> Result<()> {
-        let (dead, Blueprint { recipe, skip_invalid, .. }) = (self.dead()?, &self.plan);
-        let encoding = Encoding {
-            feed,
-            filer,
-            leaf_size: recipe.leaf_size,
-            first_row: 0,
-            dead: &dead,
-            skip_invalid: *skip_invalid,
-            allowance,
-            resources,
-            root: &self.root,
-        };
-        let (mut vectors, mut codes) = (self.create("part", part)?, self.create("codes", part)?);
-        let skipped = encoding.run(self.plan.parts[part].clone(), Some(&mut vectors), &mut codes, meter)?;
-        if !skipped.is_empty() {
-            write_rows(&mut vectors, skipped)?;
-        }
-        codes.finish_with(sync)?;
-        vectors.finish_with(sync).map(drop)
-    }
-
-    /// Joins the codes of every part, for share `task` of `tasks` of the leaves. One part's codes are joined already.
-    pub(super) fn merge(&self, task: usize, tasks: usize, resources: &Resources, sync: bool) -> Result<()> {
-        if self.plan.parts.len() == 1 || self.find("segment", task).is_some() {
-            return Ok(());
-        }
-        let runs =
-            (0..self.plan.parts.len()).map(|part| Run::stored(&self.root, &self.require("codes", part, "encode")?));
-        let runs = runs.collect::<Result<Vec<_>>>()?;
-        let leaves = self.stored_model()?.map_or(0, |model| model.leaves());
-        let spare = resources.budget().require(40 * leaves + Merge::BYTES_PER_THREAD + 8 * MIB, "merge the codes")?;
-        let merge = Merge {
-            layout: BlockLayout::new(width_of(self.plan.manifest.dim)),
-            leaves: (leaves * task / tasks) as u32..(leaves * (task + 1) / tasks) as u32,
-            leaf_size: self.plan.recipe.leaf_size,
-            dead: &RoaringBitmap::new(),
-            threads: resources.thread_count().min(1 + spare / 2 / Merge::BYTES_PER_THREAD),
-            resources,
-            reports: true,
-        };
-        let mut unit = self.create("segment", task)?;
-        merge.write(&runs, &mut unit)?;
-        unit.finish_with(sync).map(drop)
-    }
-
-    /// Calibrates and publishes. `merges` is the number of tasks that the merge was cut into.
-    pub(super) fn commit(
-        &self,
-        folder: &mut Folder,
-        generation: u64,
-        merges: usize,
-        resources: &Resources,
-    ) -> Result<BuildSummary> {
-        let (mut manifest, recipe) = (self.plan.manifest.clone(), &self.plan.recipe);
-        for (number, rows) in self.plan.parts.iter().enumerate() {
-            manifest
-                .parts
-                .push(Span { rows: rows.start as u64..rows.end as u64, unit: self.require("part", number, "encode")? });
-        }
-        let (rows, duplicates) = (0..manifest.stored_rows(), manifest.dead_rows());
-        let segments = match self.plan.parts.len() {
-            1 => vec![self.require("codes", 0, "encode")?],
-            _ => (0..merges).map(|task| self.require("segment", task, "merge")).collect::<Result<_>>()?,
-        };
-        manifest.segments = segments.into_iter().map(|unit| Span { rows: rows.clone(), unit }).collect();
-        let skipped = read_dead(&self.root, manifest.parts.iter().map(|part| &part.unit))?;
-        if !skipped.is_empty() {
-            let mut unit = self.create("deleted", 1)?;
-            write_rows(&mut unit, &skipped)?;
-            manifest.deleted.push(unit.finish()?);
-        }
-        let (unit, live) = (self.require("model", 0, "encode")?, manifest.live_rows());
-        if live == 0 {
-            return Err(invalid!("every one of the {} rows is invalid, so there is nothing to index", rows.end));
-        }
-        let model = unit.bytes() as usize + 64 * recipe.shape.leaves;
-        manifest.model = Some(ModelEntry {
-            unit,
-            leaf_size: recipe.leaf_size,
-            trained_rows: live,
-            rows_read: manifest.rows_read,
-            skew: 1.0,
-        });
-        manifest.generation = generation.max(manifest.generation);
-        let spare = resources.budget().require(model + 12 * MIB, "calibrate the index")?;
-        calibrate(&self.root, &mut manifest, Some(recipe), spare / 2, resources)?;
-        resources.check_cancelled()?;
-        folder.publish(&manifest)?;
-        // The index is safe, and a plan that lingers matches no later build.
-        let _ = fs::remove(&self.root.join(PLAN_FILE));
-        folder.sweep(|_| false);
-        Ok(BuildSummary { rows: live, skipped: skipped.len(), duplicates, resumed: 0 })
     }
 }
 

@@ -37,8 +37,9 @@ impl Recipe {
         given: Option<usize>,
     ) -> Result<Self> {
         let natural = {
-            // Up to two million rows 128 is fastest; after that, ranking leaves and scanning them stay in balance.
-            let balanced = (128.0 * (live as f64 / 2e6).sqrt().max(1.0)) as usize;
+            // Leaves grow so that ranking them and scanning them stay in balance, with 128 rows at one or two million.
+            let growth = |rows: f64| (live as f64 / rows).sqrt();
+            let balanced = (128.0 * growth(1e6).clamp(0.625, 1.0).max(growth(2e6))) as usize;
             balanced.max(live.div_ceil(LARGEST_MODEL / Model::bytes_for(1000, 2, width_of(dim)).div_ceil(1000)))
         };
         let leaf_size = options.leaf_size.unwrap_or(given.map_or(natural, |leaves| natural.max(live / leaves.max(1))));

@@ -121,7 +121,7 @@ impl Calibrator<'_> {
         let pilot = PILOT.min(available);
         measure(0..pilot, &mut tally)?;
         // The budget is in work, not time, so that the curve does not depend on the machine.
-        let budget = (6 << 30).max(snapshot.live_rows * (8 * snapshot.manifest.dim as u64 + 2048));
+        let budget = (3 << 30).max(snapshot.live_rows * (8 * snapshot.manifest.dim as u64 + 2048));
         let affordable = (budget * pilot as u64 / tally.work.max(1)).max(4 * PILOT as u64) as usize;
         let count = if self.queries.is_empty() { affordable.min(available) } else { available };
         measure(pilot..count, &mut tally)?;

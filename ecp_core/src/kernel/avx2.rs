@@ -49,8 +49,67 @@ pub(super) fn rows_in_order(mixed: __m256i, odd: __m256i) -> __m256i {
     _mm256_set_m128i(_mm_unpackhi_epi16(even, odd), _mm_unpacklo_epi16(even, odd))
 }
 
+/// [`Simd::lookup`] for `N` blocks.
+#[inline(always)]
+fn look_up<const N: usize>(_proof: Avx2, codes: [&[Line]; N], low: &[Line], high: &[Line]) -> [V; N] {
+    // SAFETY: an `Avx2` exists only once AVX2 has been detected, and memory is reached through safe references alone.
+    unsafe {
+        let (nibble, zero, second_bytes) = (_mm256_set1_epi8(15), _mm256_setzero_si256(), _mm256_set1_epi16(0x100));
+        let (codes, high) = (codes.map(|codes| &codes[..low.len()]), &high[..low.len()]);
+        let (mut totals, mut start) = ([[zero; 2]; N], 0);
+        while start < low.len() {
+            let (mut mixed, mut odd) = ([zero; N], [zero; N]);
+            for line in start..low.len().min(start + LINES_PER_SUM) {
+                let [low, high]: [[__m256i; 2]; 2] = [cast(low[line]), cast(high[line])];
+                for half in 0..2 {
+                    for block in 0..N {
+                        let code = cast::<_, [__m256i; 2]>(codes[block][line])[half];
+                        let upper = _mm256_and_si256(_mm256_srli_epi16::<4>(code), nibble);
+                        let lower = _mm256_shuffle_epi8(low[half], _mm256_and_si256(code, nibble));
+                        let pair = _mm256_add_epi8(lower, _mm256_shuffle_epi8(high[half], upper));
+                        mixed[block] = _mm256_add_epi16(mixed[block], pair);
+                        // A shift would do, but would wait for the same ports as the shuffles.
+                        odd[block] = _mm256_add_epi16(odd[block], _mm256_maddubs_epi16(pair, second_bytes));
+                    }
+                }
+            }
+
+            for block in 0..N {
+                let words: [__m128i; 2] = cast(rows_in_order(mixed[block], odd[block]));
+                totals[block] = both!(_mm256_add_epi32, totals[block], both!(_mm256_cvtepu16_epi32, words));
+            }
+            start += LINES_PER_SUM;
+        }
+        let mut floats = [[_mm256_setzero_ps(); 2]; N];
+        for (floats, total) in floats.iter_mut().zip(totals) {
+            *floats = both!(_mm256_cvtepi32_ps, total);
+        }
+        floats
+    }
+}
+
+/// For each mask of eight lanes: the lanes that it selects, in order, a byte each.
+static SELECTED: [i64; 256] = {
+    let (mut table, mut mask) = ([0; 256], 1usize);
+    while mask < 256 {
+        table[mask] = table[mask & (mask - 1)] << 8 | mask.trailing_zeros() as i64;
+        mask += 1;
+    }
+    table
+};
+
 impl Simd for Avx2 {
     type V = V;
+
+    #[inline(always)]
+    fn lookup(self, codes: &[Line], low: &[Line], high: &[Line]) -> V {
+        look_up(self, [codes], low, high)[0]
+    }
+
+    #[inline(always)]
+    fn lookup_two(self, codes: [&[Line]; 2], low: &[Line], high: &[Line]) -> [V; 2] {
+        look_up(self, codes, low, high)
+    }
 
     intrinsics! {
         fn splat(value: f32) -> V { [_mm256_set1_ps(value); 2] }
@@ -111,29 +170,34 @@ impl Simd for Avx2 {
             cast(_mm_packus_epi16(_mm256_castsi256_si128(words), _mm256_extracti128_si256::<1>(words)))
         }
 
-        fn lookup(codes: &[Line], low: &[Line], high: &[Line]) -> V {
-            let (nibble, zero) = (_mm256_set1_epi8(15), _mm256_setzero_si256());
-            let (low, high) = (&low[..codes.len()], &high[..codes.len()]);
-            let mut totals = [zero; 2];
-            let mut start = 0;
-            while start < codes.len() {
-                let end = codes.len().min(start + LINES_PER_SUM);
-                let (mut mixed, mut odd) = (zero, zero);
-                for line in start..end {
-                    let [codes, low, high]: [[__m256i; 2]; 3] = [cast(codes[line]), cast(low[line]), cast(high[line])];
-                    for half in 0..2 {
-                        let upper = _mm256_and_si256(_mm256_srli_epi16::<4>(codes[half]), nibble);
-                        let lower = _mm256_shuffle_epi8(low[half], _mm256_and_si256(codes[half], nibble));
-                        let pair = _mm256_add_epi8(lower, _mm256_shuffle_epi8(high[half], upper));
-                        mixed = _mm256_add_epi16(mixed, pair);
-                        odd = _mm256_add_epi16(odd, _mm256_srli_epi16::<8>(pair));
+        fn compress(mask: u16, a: V, out: &mut [u32; LANES]) {
+            let masks = mask.to_le_bytes();
+            let front = |values: __m256, mask: u8| -> [u32; 8] {
+                cast(_mm256_permutevar8x32_ps(values, _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(SELECTED[usize::from(mask)]))))
+            };
+            out[..8].copy_from_slice(&front(a[0], masks[0]));
+            out[masks[0].count_ones() as usize..][..8].copy_from_slice(&front(a[1], masks[1]));
+        }
+
+        fn short_products(rows: [&[[u8; 4]]; TILE_ROWS], panels: &[Line], near: &[[i32; LANES]], out: &mut [[[i32; LANES]; TILE_ROWS]]) {
+            let (steps, ones) = (rows[0].len(), [_mm256_set1_epi16(1); 2]);
+            let rows = [rows[0], &rows[1][..steps], &rows[2][..steps], &rows[3][..steps]];
+            for ((panel, near), out) in panels.chunks_exact(steps).zip(near).zip(out) {
+                let mut sums = [[_mm256_setzero_si256(); 2]; TILE_ROWS];
+                for (step, line) in panel.iter().enumerate() {
+                    let columns: [__m256i; 2] = cast(*line);
+                    for (sum, row) in sums.iter_mut().zip(rows) {
+                        let pairs = both!(_mm256_maddubs_epi16, [_mm256_set1_epi32(cast(row[step])); 2], columns);
+                        *sum = both!(_mm256_add_epi16, sum, pairs);
                     }
                 }
-                let sums: [__m128i; 2] = cast(rows_in_order(mixed, odd));
-                totals = both!(_mm256_add_epi32, totals, both!(_mm256_cvtepu16_epi32, sums));
-                start = end;
+                let near: [__m256i; 2] = cast(*near);
+                for (out, sum) in out.iter_mut().zip(sums) {
+                    let wrapped = both!(_mm256_sub_epi32, both!(_mm256_madd_epi16, sum, ones), near);
+                    let apart = both!(_mm256_srai_epi32::<16>, both!(_mm256_slli_epi32::<16>, wrapped));
+                    *out = cast(both!(_mm256_add_epi32, near, apart));
+                }
             }
-            both!(_mm256_cvtepi32_ps, totals)
         }
 
         fn products(rows: [&[[u8; 4]]; TILE_ROWS], panels: &[Line], out: &mut [[[i32; LANES]; TILE_ROWS]]) {

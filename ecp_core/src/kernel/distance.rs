@@ -120,6 +120,14 @@ impl Kernels {
         dispatch!(self, s => sums::<_, I8>(s, Metric::Ip, floats, bytes)[0])
     }
 
+    /// The dot product of words and as many signed bytes, which must fit an i32.
+    #[inline]
+    pub fn dot_words(self, words: &[i16], bytes: &[u8]) -> i32 {
+        dispatch!(self, _s => {
+            words.iter().zip(bytes).map(|(word, byte)| i32::from(*word) * i32::from(*byte as i8)).fold(0, i32::wrapping_add)
+        })
+    }
+
     /// The dot product of two runs of whole vectors.
     pub fn dot(self, a: &[f32], b: &[f32]) -> f32 {
         dispatch!(self, s => sums::<_, F32>(s, Metric::Ip, a, bytemuck::cast_slice(b))[0])

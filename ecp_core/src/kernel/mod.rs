@@ -24,7 +24,7 @@ mod transform;
 
 use std::sync::OnceLock;
 
-pub use panels::{Nearest, Panels, QuantRows, Screen};
+pub use panels::{Nearest, Panels, QuantRows, Rounding, Screen};
 pub use scan::{BLOCK_ROWS, BlockLayout, Found, Lut, ScanParams};
 pub use select::{sort_key, split_key};
 pub use simd::{AlignedBytes, LANES, prefetch};

@@ -1,15 +1,36 @@
 //! Distances from many 7-bit rows to many 8-bit centroids, as an integer matrix product.
 
-use super::simd::{AlignedBytes, LANES, Line, Simd, TILE_ROWS};
+use super::simd::{AlignedBytes, LANES, Line, ROUND_TO_BYTE, Simd, TILE_ROWS};
 use super::transform::quantise;
 use super::{Kernels, dispatch};
 
 /// Panels whose columns can be told apart by the low byte of a float.
 const GROUP: usize = 16;
 
+/// How finely rows and centroids are rounded. Both sides of a product must agree.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Rounding {
+    /// To vectors so short that every dot product fits an i16, which AVX2 multiplies nearly twice as fast. The error is
+    /// a few percent of the spread of the products, which is enough to choose among centroids.
+    #[default]
+    Coarse,
+    /// To all seven or eight bits.
+    Fine,
+}
+
+impl Rounding {
+    /// The most units that a vector may be long before it is rounded, if there is a limit.
+    fn longest(self, width: usize) -> Option<f32> {
+        // 181 squared fits an i16, and rounding moves each value by at most a half. Wider rows would be mostly zeros.
+        (self == Self::Coarse && width <= 4096).then(|| 180.9 - 0.5 * (width as f32).sqrt())
+    }
+}
+
 /// Rows in 7 bits a value, each with its own unit.
 #[derive(Default)]
 pub struct QuantRows {
+    rounding: Rounding,
+    longest: f32,
     width: usize,
     bytes: AlignedBytes,
     /// For each row: its unit, and its squared length before rounding.
@@ -17,9 +38,14 @@ pub struct QuantRows {
 }
 
 impl QuantRows {
+    /// An empty buffer.
+    pub fn new(rounding: Rounding) -> Self {
+        Self { rounding, ..Self::default() }
+    }
+
     /// Empties the buffer, and makes room for `rows` rows of `width` values.
     pub fn reset(&mut self, width: usize, rows: usize) {
-        self.width = width;
+        (self.width, self.longest) = (width, self.rounding.longest(width).unwrap_or(f32::INFINITY));
         self.bytes.resize(width * rows);
         self.factors.clear();
     }
@@ -27,7 +53,7 @@ impl QuantRows {
     /// Appends `row - centre`.
     pub fn push(&mut self, kernels: Kernels, row: &[f32], centre: &[f32]) {
         let out = &mut self.bytes[self.factors.len() * self.width..][..self.width];
-        self.factors.push(dispatch!(kernels, s => quantise(s, row, centre, out)));
+        self.factors.push(dispatch!(kernels, s => quantise(s, row, centre, self.longest, out)));
     }
 
     /// Rows held.
@@ -52,42 +78,57 @@ impl QuantRows {
 struct Terms {
     /// -2 times each column's unit.
     weight: [f32; LANES],
-    /// What the rows' offset of 64 adds to each product.
-    excess: [f32; LANES],
+
     square: [f32; LANES],
 }
 
 /// Centroids packed sixteen to a panel.
 #[derive(Default)]
 pub struct Panels {
+    rounding: Rounding,
+    short: bool,
     steps: usize,
     lines: AlignedBytes,
     terms: Vec<Terms>,
+    /// What the rows' offset of 64 adds to each product.
+    excess: Vec<[i32; LANES]>,
 }
 
 impl Panels {
     /// The squared length given to the columns that pad the last panel. It is finite, so it survives tagging.
     const PADDING: f32 = 1e38;
 
+    /// No centroids.
+    pub fn new(rounding: Rounding) -> Self {
+        Self { rounding, ..Self::default() }
+    }
+
     /// Packs `columns`: signed bytes of `width` values, each with its unit.
     pub fn pack<'a>(&mut self, width: usize, columns: impl ExactSizeIterator<Item = (&'a [u8], f32)>) {
         let panels = columns.len().div_ceil(LANES);
-        self.steps = width / 4;
+        let (longest, mut rounded) = (self.rounding.longest(width), vec![0; width]);
+        (self.steps, self.short) = (width / 4, longest.is_some());
         self.lines.resize(panels * LANES * width);
         self.terms.clear();
-        self.terms.resize(panels, Terms { weight: [0.0; LANES], excess: [0.0; LANES], square: [Self::PADDING; LANES] });
+        self.terms.resize(panels, Terms { weight: [0.0; LANES], square: [Self::PADDING; LANES] });
+        self.excess.clear();
+        self.excess.resize(panels, [0; LANES]);
         let lines: &mut [[[u8; 4]; LANES]] = bytemuck::cast_slice_mut(&mut self.lines);
         for (column, (bytes, unit)) in columns.enumerate() {
             let (panel, lane) = (column / LANES, column % LANES);
-            for (line, quad) in lines[panel * self.steps..].iter_mut().zip(bytes.as_chunks().0) {
+            let square = bytes.iter().map(|byte| i32::from(*byte as i8).pow(2)).sum::<i32>() as f32;
+            let shrink = longest.map_or(1.0, |longest| (longest / square.sqrt()).min(1.0));
+            for (out, byte) in rounded.iter_mut().zip(bytes) {
+                *out = (f32::from(*byte as i8) * shrink + (ROUND_TO_BYTE - 64.0)).to_bits() as u8;
+            }
+            for (line, quad) in lines[panel * self.steps..].iter_mut().zip(rounded.as_chunks().0) {
                 line[lane] = *quad;
             }
-            let values = bytes.iter().map(|byte| i32::from(*byte as i8));
-            let (sum, square) = values.fold((0, 0), |(sum, square), value| (sum + value, square + value * value));
+            self.excess[panel][lane] = 64 * rounded.iter().map(|byte| i32::from(*byte as i8)).sum::<i32>();
             let terms = &mut self.terms[panel];
-            terms.weight[lane] = -2.0 * unit;
-            terms.excess[lane] = 64.0 * sum as f32;
-            terms.square[lane] = square as f32 * unit * unit;
+            terms.weight[lane] = -2.0 * unit / shrink;
+
+            terms.square[lane] = square * unit * unit;
         }
     }
 
@@ -96,7 +137,17 @@ impl Panels {
     fn multiply<S: Simd>(&self, s: S, rows: [&[[u8; 4]]; TILE_ROWS], first: usize, out: &mut Products) -> &[Terms] {
         let terms = &self.terms[first..self.terms.len().min(first + GROUP)];
         let lines: &[Line] = self.lines.as_chunks().0;
-        s.products(rows, &lines[first * self.steps..][..terms.len() * self.steps], &mut out.0[..terms.len()]);
+        let (lines, out) = (&lines[first * self.steps..][..terms.len() * self.steps], &mut out.0[..terms.len()]);
+        if self.short {
+            s.short_products(rows, lines, &self.excess[first..], out)
+        } else {
+            s.products(rows, lines, out)
+        }
+        for (out, excess) in out.iter_mut().zip(&self.excess[first..]) {
+            for products in out {
+                *products = std::array::from_fn(|lane| products[lane].wrapping_sub(excess[lane]));
+            }
+        }
         terms
     }
 }
@@ -106,7 +157,7 @@ struct Products([[[i32; LANES]; TILE_ROWS]; GROUP]);
 
 #[inline(always)]
 fn distances<S: Simd>(s: S, products: &[i32; LANES], terms: &Terms, (unit, square): (f32, f32)) -> S::V {
-    let dot = s.mul(s.sub(s.widen_i32(products), s.load(&terms.excess)), s.splat(unit));
+    let dot = s.mul(s.widen_i32(products), s.splat(unit));
     s.mul_add(dot, s.load(&terms.weight), s.add(s.load(&terms.square), s.splat(square)))
 }
 
@@ -171,6 +222,7 @@ impl Kernels {
         nearest: &mut [Nearest],
         owner: impl Fn(usize) -> usize,
     ) {
+        assert_eq!(rows.rounding, panels.rounding);
         dispatch!(self, s => {
             let mut products = Products([[[0; LANES]; TILE_ROWS]; GROUP]);
             let mut keys = [s.splat(0.0); GROUP];
@@ -215,6 +267,7 @@ impl Kernels {
         screens: &[Screen],
         pairs: &mut Vec<(u32, u32)>,
     ) {
+        assert_eq!([rows.rounding, panels.rounding], [Rounding::Fine; 2]);
         dispatch!(self, s => {
             let mut products = Products([[[0; LANES]; TILE_ROWS]; GROUP]);
             for first_panel in (0..panels.terms.len()).step_by(GROUP) {

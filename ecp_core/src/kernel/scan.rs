@@ -1,6 +1,6 @@
 //! Scans blocks of one-bit codes through a query's lookup table.
 
-use super::simd::{AlignedBytes, LANES, Line, ROUND_TO_BYTE, Simd, prefetch, prefetch_line};
+use super::simd::{AlignedBytes, LANES, Line, ROUND_TO_BYTE, Simd, prefetch_lines};
 use super::transform::signs_where;
 use super::{Kernels, dispatch};
 
@@ -140,7 +140,7 @@ impl Found {
     }
 
     /// Appends one entry.
-    #[inline]
+    #[cfg(test)]
     pub fn push(&mut self, key: f32, row: u32) {
         self.reserve(1);
         (self.keys[self.len], self.rows[self.len]) = (key, row);
@@ -205,29 +205,38 @@ fn build_lut<S: Simd>(s: S, query: &[f32], lut: &mut Lut) {
 fn scan<S: Simd>(s: S, lut: &Lut, blocks: &[u8], params: &ScanParams<'_>, found: &mut Found) {
     let tables: &[Line] = lut.entries.as_chunks().0;
     let (low, high) = tables.split_at(tables.len() / 2);
-    let blocks = blocks.as_chunks::<64>().0.chunks_exact(low.len() + 3);
-    let mut ahead = params.ahead.as_chunks::<64>().0.chunks_exact(low.len() + 3);
-    found.reserve(blocks.len() * BLOCK_ROWS);
+    let (mut blocks, mut ahead, lines) = (blocks.as_chunks::<64>().0, params.ahead.as_chunks().0, low.len() + 3);
+    found.reserve(blocks.len() / lines * BLOCK_ROWS);
     let shift = s.splat(params.margin - 64.0 * lut.tables() as f32 * lut.unit);
-    let (unit, base, limit) = (s.splat(lut.unit), s.splat(params.base), s.splat(params.limit));
-    for (number, block) in blocks.enumerate() {
-        for line in ahead.next().unwrap_or_default() {
-            prefetch_line(&line[0]);
-        }
-        let allowed = params.masks.get(number).copied().unwrap_or(u16::MAX);
-        if allowed == 0 {
-            continue;
-        }
-        let (codes, words) = block.split_at(low.len());
-        let sums = s.mul_add(s.lookup(codes, low, high), unit, shift);
-        let bounds = s.sub(s.add(base, s.load(&words[0])), s.mul(s.load(&words[1]), sums));
-        let mask = s.at_most(bounds, limit) & allowed;
-        if mask != 0 {
-            found.append(s, mask, bounds, s.load(&words[2]));
+    let terms = [s.splat(lut.unit), shift, s.splat(params.base), s.splat(params.limit)];
+    while params.masks.is_empty()
+        && let Some(two) = blocks.split_off(..2 * lines)
+    {
+        prefetch_lines(ahead.split_off(..ahead.len().min(2 * lines)).unwrap_or_default());
+        let (first, second) = two.split_at(lines);
+        let sums = s.lookup_two([&first[..low.len()], &second[..low.len()]], low, high);
+        report(s, sums[0], &first[low.len()..], u16::MAX, &terms, found);
+        report(s, sums[1], &second[low.len()..], u16::MAX, &terms, found);
+    }
+    let mut masks = params.masks.iter();
+    while let Some(block) = blocks.split_off(..lines) {
+        prefetch_lines(ahead.split_off(..ahead.len().min(lines)).unwrap_or_default());
+        let allowed = masks.next().copied().unwrap_or(u16::MAX);
+        if allowed != 0 {
+            report(s, s.lookup(&block[..low.len()], low, high), &block[low.len()..], allowed, &terms, found);
         }
     }
-    for block in ahead {
-        prefetch(block.as_flattened());
+    prefetch_lines(ahead);
+}
+
+/// Turns a block's sums into bounds by its three lines of `words`, and appends those within the limit.
+#[inline(always)]
+fn report<S: Simd>(s: S, sums: S::V, words: &[Line], allowed: u16, terms: &[S::V; 4], found: &mut Found) {
+    let [unit, shift, base, limit] = *terms;
+    let bounds = s.sub(s.add(base, s.load(&words[0])), s.mul(s.load(&words[1]), s.mul_add(sums, unit, shift)));
+    let mask = s.at_most(bounds, limit) & allowed;
+    if mask != 0 {
+        found.append(s, mask, bounds, s.load(&words[2]));
     }
 }
 

@@ -48,10 +48,29 @@ pub(super) trait Simd: Copy {
     /// Byte `16 * j + i` of `codes` belongs to row `i`, and indexes entries `16 * j..` of `low` and `high`.
     fn lookup(self, codes: &[Line], low: &[Line], high: &[Line]) -> Self::V;
 
+    /// [`Self::lookup`] for two blocks, which lets a backend load each table once for both.
+    #[inline(always)]
+    fn lookup_two(self, codes: [&[Line]; 2], low: &[Line], high: &[Line]) -> [Self::V; 2] {
+        [self.lookup(codes[0], low, high), self.lookup(codes[1], low, high)]
+    }
+
     /// Multiplies four rows of 7-bit values by each panel of sixteen signed columns, into `out[panel][row]`.
     ///
     /// A panel has a line for every four dimensions, holding those four bytes of each column in turn.
     fn products(self, rows: [&[[u8; 4]]; TILE_ROWS], panels: &[Line], out: &mut [[[i32; LANES]; TILE_ROWS]]);
+
+    /// [`Self::products`], if each is known to be within an i16 of its column's entry in `near`. That lets a backend
+    /// with no dot product instruction add in 16 bits and let the sums wrap.
+    #[inline(always)]
+    fn short_products(
+        self,
+        rows: [&[[u8; 4]]; TILE_ROWS],
+        panels: &[Line],
+        _near: &[[i32; LANES]],
+        out: &mut [[[i32; LANES]; TILE_ROWS]],
+    ) {
+        self.products(rows, panels, out);
+    }
 
     /// Moves the lanes that `mask` selects to the front of `out`. The rest of `out` is unspecified.
     #[inline(always)]
@@ -130,13 +149,23 @@ pub(super) use intrinsics;
 /// Asks the CPU to start loading `bytes`.
 #[inline(always)]
 pub fn prefetch(bytes: &[u8]) {
-    for line in bytes.iter().step_by(64).chain(bytes.last()) {
-        prefetch_line(line);
-    }
+    let (lines, _) = bytes.as_chunks();
+    prefetch_lines(lines);
+    // Bytes that do not start on a line reach into one or two more.
+    bytes.get(size_of_val(lines)).into_iter().chain(bytes.last()).for_each(prefetch_line);
 }
 
 #[inline(always)]
-pub(super) fn prefetch_line(byte: &u8) {
+pub(super) fn prefetch_lines(lines: &[Line]) {
+    let (fours, rest) = lines.as_chunks::<4>();
+    for lines in fours {
+        lines.iter().for_each(|line| prefetch_line(&line[0]));
+    }
+    rest.iter().for_each(|line| prefetch_line(&line[0]));
+}
+
+#[inline(always)]
+fn prefetch_line(byte: &u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: SSE is part of x86-64, and a prefetch neither faults nor changes memory.
     unsafe {

@@ -143,13 +143,14 @@ fn code_scores_equal_a_64_bit_sum_even_at_the_largest_entries() {
                 let (mut lut, mut found) = (Lut::default(), Found::default());
                 k.build_lut(&query, &mut lut);
                 let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[], ahead: &[] };
-                k.scan(&lut, &block, &params, &mut found);
-                assert_eq!(found.rows(), (0..13).collect::<Vec<_>>());
+                // Blocks are scanned two at a time, and then one.
+                k.scan(&lut, &block.repeat(3), &params, &mut found);
+                assert_eq!(found.rows(), (0..13).collect::<Vec<_>>().repeat(3));
                 found.keys().iter().map(|key| *key as i64).collect::<Vec<_>>()
             });
             let term = |code: &[u8], i: usize| query[i] as i64 * (i64::from(code[i / 8] >> (i % 8) & 1) * 2 - 1);
             let expected: Vec<i64> = codes.iter().map(|code| (0..width).map(|i| term(code, i)).sum()).collect();
-            assert_eq!(got, expected, "width {width}");
+            assert_eq!(got, expected.repeat(3), "width {width}");
         }
     }
 }
@@ -158,27 +159,69 @@ fn code_scores_equal_a_64_bit_sum_even_at_the_largest_entries() {
 fn nearest_centroids_match_brute_force() {
     for (width, columns) in [(32, 1), (64, 5), (96, 17), (32, 80), (64, 100), (32, 300)] {
         let (rows, centres) = (noise(8, 7 * width, 1.0), noise(9, columns * width, 1.0));
-        let got = agreed(|k| {
+        let nearest = |k: Kernels, rounding| {
             let mut bytes = vec![0; centres.len()];
             let pairs = centres.chunks(width).zip(bytes.chunks_mut(width));
             let units: Vec<f32> = pairs.map(|(centre, out)| k.quantise_signed(centre, out)).collect();
-            let (mut panels, mut quantised) = (Panels::default(), QuantRows::default());
+            let (mut panels, mut quantised) = (Panels::new(rounding), QuantRows::new(rounding));
             panels.pack(width, bytes.chunks(width).zip(units));
             quantised.reset(width, 7);
             rows.chunks(width).for_each(|row| quantised.push(k, row, &vec![0.0; width]));
             let mut nearest = [Nearest::new(3); 7];
             k.nearest(&quantised, &panels, 10, &mut nearest, |row| row);
             nearest.map(|nearest| nearest.found().to_vec())
-        });
-        for (row, found) in rows.chunks(width).zip(got) {
+        };
+        let got = [(Rounding::Fine, 0.2), (Rounding::Coarse, 0.45)]
+            .map(|(rounding, error)| agreed(|k| nearest(k, rounding)).map(|found| (found, error)));
+        for (row, (found, error)) in rows.chunks(width).cycle().zip(got.concat()) {
             let exact: Vec<f64> =
                 centres.chunks(width).map(|c| dot(row, row) + dot(c, c) - 2.0 * dot(row, c)).collect();
             let mut sorted = exact.clone();
             sorted.sort_by(f64::total_cmp);
             assert_eq!(found.len(), columns.min(3));
             for ((distance, column), best) in found.into_iter().zip(sorted) {
-                assert!((f64::from(distance) - best).abs() < 0.2 && (exact[column as usize - 10] - best).abs() < 0.3);
+                assert!(
+                    (f64::from(distance) - best).abs() < error
+                        && (exact[column as usize - 10] - best).abs() < 1.5 * error
+                );
             }
+        }
+    }
+}
+
+#[test]
+fn coarse_products_do_not_overflow_for_parallel_or_opposite_rows() {
+    for width in [32, 128, 1024, 4096, 4128] {
+        // Equal magnitudes give the longest vectors, and all round the same way.
+        for row in
+            [vec![1.0; width], noise(1, width, 1.0).iter().map(|value| value.signum()).collect(), noise(2, width, 1.0)]
+        {
+            let opposite: Vec<f32> = row.iter().map(|value| -value).collect();
+            let found = agreed(|k| {
+                let (mut bytes, mut panels, mut rows) = (vec![0; width], Panels::default(), QuantRows::default());
+                let unit = k.quantise_signed(&row, &mut bytes);
+                panels.pack(width, [(&bytes[..], unit)].into_iter());
+                rows.reset(width, 2);
+                [&row, &opposite].iter().for_each(|row| rows.push(k, row, &vec![0.0; width]));
+                let mut nearest = [Nearest::new(1); 2];
+                k.nearest(&rows, &panels, 0, &mut nearest, |row| row);
+                nearest.map(|nearest| f64::from(nearest.found()[0].0) / dot(&row, &row))
+            });
+            assert!(found[0].abs() < 0.8 && (found[1] - 4.0).abs() < 0.8, "width {width}: {found:?}");
+        }
+    }
+}
+
+#[test]
+fn word_products_do_not_overflow_at_any_width() {
+    for width in [32, 800, crate::MAX_DIM] {
+        for (values, byte) in [(vec![3.0; width], 127), (vec![-3.0; width], -128), (noise(3, width, 3.0), 127i8)] {
+            let found = agreed(|k| {
+                let mut words = vec![0; width];
+                k.quantise_words(&values, &mut words) * k.dot_words(&words, &vec![byte as u8; width]) as f32
+            });
+            let expected = dot(&values, &vec![f32::from(byte); width]);
+            assert!((f64::from(found) - expected).abs() < width as f64, "width {width}: {found} for {expected}");
         }
     }
 }

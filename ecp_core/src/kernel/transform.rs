@@ -106,9 +106,9 @@ fn hadamard<S: Simd>(s: S, values: &mut [Lanes], factors: &[Lanes]) {
     }
 }
 
-/// Writes `row - centre` as 7-bit values around 64. Returns the length of a unit, and the squared length.
+/// Writes `row - centre` as 7-bit values around 64, at most `longest` units long before rounding. Returns the length of a unit, and the squared length.
 #[inline(always)]
-pub(super) fn quantise<S: Simd>(s: S, row: &[f32], centre: &[f32], out: &mut [u8]) -> (f32, f32) {
+pub(super) fn quantise<S: Simd>(s: S, row: &[f32], centre: &[f32], longest: f32, out: &mut [u8]) -> (f32, f32) {
     let (row, centre) = (vectors(row).as_chunks::<2>().0, vectors(centre).as_chunks::<2>().0);
     let (mut lowest, mut square) = ([s.splat(0.0); 2], [s.splat(0.0); 2]);
     for (row, centre) in row.iter().zip(centre) {
@@ -119,11 +119,13 @@ pub(super) fn quantise<S: Simd>(s: S, row: &[f32], centre: &[f32], out: &mut [u8
         }
     }
     let largest = (-s.store(s.least(s.min(lowest[0], lowest[1])))[0]).max(1e-30);
-    let (scale, round) = (s.splat(63.0 / largest), s.splat(ROUND_TO_BYTE));
+    let square = s.sum(s.add(square[0], square[1]));
+    let unit = (largest / 63.0).max(square.sqrt() / longest);
+    let (scale, round) = (s.splat(unit.recip()), s.splat(ROUND_TO_BYTE));
     for ((row, centre), out) in row.as_flattened().iter().zip(centre.as_flattened()).zip(out.as_chunks_mut().0) {
         *out = s.low_bytes(s.mul_add(s.sub(s.load(row), s.load(centre)), scale, round));
     }
-    (largest / 63.0, s.sum(s.add(square[0], square[1])))
+    (unit, square)
 }
 
 impl Centroid<'_> {
@@ -192,6 +194,23 @@ impl Kernels {
                 sum = s.mul_add(s.sub(s.load(row), centre), s.load(direction), sum);
             }
             s.sum(sum)
+        })
+    }
+
+    /// Writes `values` as words whose [`Self::dot_words`] with any bytes fits an i32, and returns the length of a unit.
+    pub fn quantise_words(self, values: &[f32], out: &mut [i16]) -> f32 {
+        dispatch!(self, s => {
+            let (mut lowest, mut total) = (s.splat(0.0), s.splat(0.0));
+            for value in vectors(values) {
+                let size = s.abs(s.load(value));
+                (lowest, total) = (s.min(s.negate(size), lowest), s.add(total, size));
+            }
+            let unit = (-s.store(s.least(lowest))[0] / 32_000.0).max(s.sum(total) / 16e6).max(1e-30);
+            let scale = unit.recip();
+            for (out, value) in out.iter_mut().zip(values) {
+                *out = (value * scale + (ROUND_TO_BYTE - 64.0)).to_bits() as i16;
+            }
+            unit
         })
     }
 

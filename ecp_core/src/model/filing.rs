@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::Model;
 use crate::dtype::EmbeddingDtype;
-use crate::kernel::{AlignedBytes, Nearest, Panels, QuantRows};
+use crate::kernel::{AlignedBytes, Nearest, Panels, QuantRows, prefetch};
 use crate::quant::Factors;
 
 /// A model with its centroids packed for matrix products.
@@ -151,9 +151,10 @@ impl Encoder<'_> {
         let (model, visits) = (&*self.filer.model, &self.visits[visits]);
         let (kernels, width) = (model.space.kernels, model.space.width());
         self.group.reset(width, visits.len());
-        for (_, row) in visits {
-            let position = &self.positions.floats()[*row as usize * width..][..width];
-            self.group.push(kernels, position, model.branch_position(branch));
+        let position = |visit: &(u32, u32)| &self.positions.floats()[visit.1 as usize * width..][..width];
+        for (place, visit) in visits.iter().enumerate() {
+            visits.get(place + 1).into_iter().for_each(|next| prefetch(bytemuck::cast_slice(position(next))));
+            self.group.push(kernels, position(visit), model.branch_position(branch));
         }
         let nearest = if model.holds_leaves(branch) { &mut self.leaves } else { &mut self.branches };
         let panels = &self.filer.panels[branch as usize];

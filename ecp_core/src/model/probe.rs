@@ -50,6 +50,9 @@ struct Scratch {
     squares: Vec<f32>,
     best: Found,
     order: Vec<u64>,
+    /// The query's position in 16 bits, and the length of their unit.
+    words: Vec<i16>,
+    unit: f32,
     unsorted: Vec<Probed>,
 }
 
@@ -81,7 +84,7 @@ impl EaseSpread {
 
 impl Probe {
     /// The leaves that [`Self::ease`] looks at.
-    const GLANCE: usize = 12;
+    const GLANCE: usize = 6;
 
     /// Begins a new query.
     pub(crate) fn start(&mut self, model: &Model, query: &Query) {
@@ -92,16 +95,30 @@ impl Probe {
             (level.taken, level.below_taken, level.below_all) = (0, 0, 0);
         }
         self.scratch.squares.resize(model.branches(), 0.0);
+        self.scratch.words.resize(model.space.width(), 0);
+        self.scratch.unit = model.space.kernels.quantise_words(query.position.floats(), &mut self.scratch.words);
         self.branches[0].measured.push(Probed { rank: 0.0, square: query.reach, node: 0 });
     }
 
-    /// How far the nearest leaf stands out from the next dozen. Where it does, the neighbours are in few leaves, so
+    /// How far the nearest leaf stands out from the next few. Where it does, the neighbours are in few leaves, so
     /// giving such queries fewer leaves and others more reaches the same recall with a fifth to a half less work.
     pub(crate) fn ease(&mut self, model: &Model, query: &Query) -> f32 {
         self.measure_for(model, query, Self::GLANCE);
-        match (self.leaves.measured.first(), self.leaves.measured.get(Self::GLANCE)) {
+        let ease = match (self.leaves.measured.first(), self.leaves.measured.get(Self::GLANCE)) {
             (Some(first), Some(last)) => ((last.rank - first.rank) / last.square).max(1e-3).min(1e3).ln(),
             _ => 0.0,
+        };
+        self.put_home_first(model);
+        ease
+    }
+
+    /// A row equal to the query is filed under the nearest centroid, so that leaf comes first however wide it is.
+    fn put_home_first(&mut self, model: &Model) {
+        let leaves = &mut self.leaves.measured[self.leaves.taken..];
+        let home = (0..leaves.len()).min_by(|a, b| leaves[*a].square.total_cmp(&leaves[*b].square));
+        if let Some(home) = home.filter(|_| model.space.metric != Metric::Ip) {
+            leaves[home].rank = f32::MIN;
+            leaves[..=home].rotate_right(1);
         }
     }
 
@@ -120,21 +137,21 @@ impl Probe {
 
     /// Measures enough leaves to be nearly sure of the `wanted` best.
     fn measure_for(&mut self, model: &Model, query: &Query, wanted: usize) {
-        let enough = wanted * 7 / 4 + 8;
+        let enough = wanted * 4 / 3 + 2;
         if self.leaves.measured.len() >= enough {
             return;
         }
         // The nearest leaves lie under many branches, so far more are estimated than measured.
         let size = (model.leaves() as f32 / 4000.0).sqrt().clamp(0.5, 2.5);
-        let breadth = ((size * (300.0 + 100.0 * (wanted as f32).powf(0.75))) as usize).max(4 * wanted);
+        let breadth = ((size * (50.0 + 70.0 * (wanted as f32).powf(0.75))) as usize).max(4 * wanted);
         for depth in 0..self.branches.len() {
             // Each level above the last looks wider still.
             let breadth = breadth.saturating_mul(1 << (3 * (self.branches.len() - 1 - depth)));
             let (above, below) = self.branches.split_at_mut(depth + 1);
             let level = &mut above[depth];
             let nodes = level.measured.len() + level.estimates.count();
-            let needed = (1.25 * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
-            level.measure(model, query, needed.saturating_add(6), 1..model.branches(), &mut self.scratch);
+            let needed = (1.15 * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
+            level.measure(model, needed.saturating_add(2), 1..model.branches(), &mut self.scratch);
             while let Some(&Probed { square, node, .. }) =
                 level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
             {
@@ -152,13 +169,13 @@ impl Probe {
                 children.below_all += leaves;
             }
         }
-        self.leaves.measure(model, query, enough, model.branches()..model.parents.len(), &mut self.scratch);
+        self.leaves.measure(model, enough, model.branches()..model.parents.len(), &mut self.scratch);
     }
 }
 
 impl Level {
     /// Measures the best estimates until about `total` are measured. Numbers outside `valid` come from damaged codes.
-    fn measure(&mut self, model: &Model, query: &Query, total: usize, valid: Range<usize>, scratch: &mut Scratch) {
+    fn measure(&mut self, model: &Model, total: usize, valid: Range<usize>, scratch: &mut Scratch) {
         const AHEAD: usize = 6;
         if total <= self.measured.len() || self.estimates.count() == 0 {
             return;
@@ -176,8 +193,9 @@ impl Level {
             if let Some(ahead) = nodes.get(place + AHEAD) {
                 prefetch(offset_of(*ahead));
             }
+
             let factors = &model.arrays.factors[node as usize];
-            let along = factors.step * kernels.dot_i8(query.position.floats(), offset_of(node));
+            let along = factors.step * scratch.unit * kernels.dot_words(&scratch.words, offset_of(node)) as f32;
             let square = scratch.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
             scratch.unsorted.push(Probed { rank: square + factors.promise(model.space.metric), square, node });
         }

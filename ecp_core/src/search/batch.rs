@@ -8,6 +8,7 @@ use super::group::Group;
 use super::hits::{Hits, SearchStats};
 use super::index::{Index, Request};
 use super::options::{Depth, SearchOptions};
+use super::plan::Goal;
 use super::searcher::Searcher;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
@@ -129,7 +130,7 @@ impl Request<'_> {
         // A thread takes longer to start than a few approximate queries take to answer.
         let threads = if self.options.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(8).max(1)) };
         let room = (memory / threads).min(128 * MIB) / 2;
-        let (method, most) = self.method(room);
+        let (method, most) = self.method(room, count.div_ceil(threads));
         // Equal tasks, as many for each thread, so that all end together.
         let size = count.div_ceil(count.div_ceil(most).next_multiple_of(threads).max(1)).max(1) as u64;
         let method = if size < 8 { Method::Singly } else { method };
@@ -155,8 +156,9 @@ impl Request<'_> {
         tasks.map(drop)
     }
 
-    /// The method that suits the options, and the most queries that a task may have with `room` bytes.
-    fn method(&self, room: usize) -> (Method<'_>, usize) {
+    /// The method that suits the options, and the most queries that a task may have, if each thread has `room` bytes and
+    /// `share` queries.
+    fn method(&self, room: usize, share: usize) -> (Method<'_>, usize) {
         let (snapshot, goal, dim) = (self.index.snapshot(), self.goal(0..0), self.index.dim());
         let Some(model) = snapshot.model.as_deref().filter(|_| goal.k > 0 && goal.k < usize::MAX) else {
             return (Method::Singly, 32);
@@ -164,12 +166,15 @@ impl Request<'_> {
         let k = goal.k.min(self.index.len());
         // One pass for many queries repays preparing every row, unless a filter leaves few of them.
         let dense = goal.selection.is_none_or(|selection| selection.count * 16 >= snapshot.live_rows);
+        // A query that may have to widen its search would be run twice in a group.
+        let plain = k <= Goal::CHARTED_RANK && goal.selection.is_none() && self.options.radius.is_none();
+        let group = Group::MOST.min(room / Group::member_bytes(dim, k));
         match (goal.depth, dense) {
             (Depth::Exact, true) => {
                 (Method::ExactBatch, ExactBatch::capacity(dim).min(room / (k * HIT_BYTES + 16 * dim)).max(1))
             }
-            _ if goal.selection.is_none() && !goal.is_exact() && self.options.radius.is_none() => {
-                (Method::Group(model), Group::MOST.min(room / Group::member_bytes(dim, k)).max(1))
+            _ if plain && Group::pays(group.min(share), goal.usual_effort(), model.leaves()) => {
+                (Method::Group(model), group)
             }
             _ => (Method::Singly, 32),
         }

@@ -7,7 +7,7 @@ use super::hits::SearchStats;
 use super::plan::Goal;
 use super::searcher::Searcher;
 use crate::error::Result;
-use crate::kernel::{AlignedBytes, Kernels, LANES, Panels, QuantRows, Screen, sort_key};
+use crate::kernel::{AlignedBytes, Kernels, LANES, Panels, QuantRows, Rounding, Screen, sort_key};
 use crate::quant::Query;
 use crate::store::Snapshot;
 
@@ -121,7 +121,7 @@ impl ExactBatch {
             let (panels, mut screens, slacks) = self.pack(space.kernels, space.width());
             let (mut position, centre) = (AlignedBytes::zeroed(4 * space.width()), vec![0.0; space.width()]);
             let (mut rounded, mut lifts, mut kept, mut pairs) =
-                (QuantRows::default(), Vec::new(), Vec::new(), Vec::new());
+                (QuantRows::new(Rounding::Fine), Vec::new(), Vec::new(), Vec::new());
             let mut scanned = 0;
             each_window(goal, true, &mut AlignedBytes::default(), |rows, bytes| {
                 let row_at = |row: u32| &bytes[(row - rows.start) as usize * row_bytes..][..row_bytes];
@@ -176,7 +176,7 @@ impl ExactBatch {
             slacks.push(square * (1.0 + 1e-4) - pending.query.reach);
             units.push(unit);
         }
-        let mut panels = Panels::default();
+        let mut panels = Panels::new(Rounding::Fine);
         panels.pack(width, bytes.chunks_exact(width).zip(units));
         (panels, screens, slacks)
     }

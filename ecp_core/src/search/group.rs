@@ -1,6 +1,6 @@
 //! Searches for many queries at once, so that a list which several of them scan is fetched from memory only once.
 //!
-//! A scan is limited by memory, not arithmetic. Each query gets exactly the answer that it would get alone.
+//! Each query gets exactly the answer that it would get alone.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -54,6 +54,11 @@ impl Member {
 impl Group {
     /// The most queries in a group.
     pub(super) const MOST: usize = 1024;
+
+    /// Whether `queries` queries that each scan `effort` of `leaves` leaves share enough to repay keeping their states.
+    pub(super) fn pays(queries: usize, effort: usize, leaves: usize) -> bool {
+        effort >= 12 && queries * effort >= 2 * leaves
+    }
 
     /// About the memory that a member takes.
     pub(super) fn member_bytes(dim: usize, k: usize) -> usize {
@@ -123,7 +128,9 @@ impl Group {
                 for job in jobs {
                     done += 1;
                     if let Some(later) = self.jobs.get(done) {
-                        prefetch(members[(later >> 32) as u32 as usize].searcher.query.lut.bytes());
+                        let searcher = &members[(later >> 32) as u32 as usize].searcher;
+                        prefetch(bytemuck::bytes_of(&searcher.visits[*later as u32 as usize]));
+                        prefetch(searcher.query.lut.bytes());
                     }
                     members[(job >> 32) as u32 as usize].searcher.scan_list(
                         goal,

@@ -14,6 +14,7 @@ mod options;
 mod plan;
 mod searcher;
 mod selection;
+mod settling;
 
 pub use cursor::Cursor;
 pub use filter::Filter;

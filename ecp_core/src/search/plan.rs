@@ -46,6 +46,9 @@ pub(super) struct Seen {
 }
 
 impl<'a> Goal<'a> {
+    /// The curves reach the 100 nearest, and are trusted a little further.
+    pub(super) const CHARTED_RANK: usize = 150;
+
     /// The `k` nearest of all live rows.
     pub(crate) fn top(snapshot: &'a Snapshot, k: usize, depth: Depth, resources: &'a Resources) -> Self {
         Self { snapshot, k, radius: f32::INFINITY, depth, selection: None, skip: 0..0, resources }
@@ -69,6 +72,14 @@ impl<'a> Goal<'a> {
     /// Whether the search is exact whatever the query.
     pub(super) fn is_exact(&self) -> bool {
         self.step(Seen { rank: self.first_rank(), share: 0.5, ..Seen::default() }) == Step::Exact
+    }
+
+    /// The leaves that a typical query scans, or 0 if it is searched exactly.
+    pub(super) fn usual_effort(&self) -> usize {
+        match self.step(Seen { rank: self.first_rank(), share: 1.0, ..Seen::default() }) {
+            Step::Scan { effort, .. } => effort,
+            Step::Exact => 0,
+        }
     }
 
     /// Whether some rows that have codes cannot be returned.
@@ -95,14 +106,10 @@ impl<'a> Goal<'a> {
             Depth::Recall(_) if self.eligible() <= Selection::ALWAYS_EXACT => return Step::Exact,
             Depth::Recall(recall) => recall,
         };
-        // The k nearest of a random share p of the rows lie as far out as the k/p nearest of all. If the eligible rows
-        // are far away, the leaves passed over show it.
-        let live = self.snapshot.live_rows as f64;
-        let sparsity = live.max(calibration.rows as f64) / self.eligible() as f64;
-        let passed_over = seen.nearer_leaves as f64 * live / leaves as f64;
-        let reach = (seen.rank as f64 * sparsity).max(passed_over).round().max(1.0);
+        let (reach, passed_over) = self.reach(seen);
+        let reach = reach.max(passed_over).round().max(1.0);
         let rung = calibration.for_recall(reach as usize, recall);
-        // The first dozen leaves say less about an answer that lies well beyond them.
+        // The first few leaves say less about an answer that lies well beyond them.
         let share = if seen.nearer_leaves > 0 {
             seen.share.max(1.0)
         } else if reach > 100.0 {
@@ -123,6 +130,22 @@ impl<'a> Goal<'a> {
         } else {
             Step::Exact
         }
+    }
+
+    /// The recall to reach by watching the answer settle, if the curve says little about this one: it lies beyond the
+    /// ranks that were measured, or a filter has put it farther out than one that passes rows at random would.
+    pub(super) fn uncharted(&self, seen: Seen) -> Option<f32> {
+        let Depth::Recall(recall) = self.depth else { return None };
+        let (reach, passed_over) = self.reach(seen);
+        (reach > Self::CHARTED_RANK as f64 || passed_over > 4.0 * reach).then_some(recall)
+    }
+
+    /// The rank among all rows that the answer reaches, if the eligible ones are a random share p: their k nearest lie
+    /// as far out as the k/p nearest of all. Then about the rows passed over, which are more if they are far away.
+    fn reach(&self, seen: Seen) -> (f64, f64) {
+        let live = self.snapshot.live_rows as f64;
+        let sparsity = live.max(self.snapshot.manifest.calibration.rows as f64) / self.eligible() as f64;
+        (seen.rank as f64 * sparsity, seen.nearer_leaves as f64 * live / self.snapshot.leaves() as f64)
     }
 
     /// Costs are in bytes of memory traffic, with allowances for the work that is not.

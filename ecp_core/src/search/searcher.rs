@@ -8,11 +8,13 @@
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
 use foldhash::HashSet;
 
 use super::best::Best;
 use super::hits::SearchStats;
 use super::plan::{Goal, Seen, Step};
+use super::settling::Settling;
 use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, Found, Kernels, ScanParams, prefetch, sort_key, split_key};
 use crate::metric::Metric;
@@ -34,7 +36,8 @@ pub(crate) struct Sighting {
 }
 
 /// A list that a query is to scan.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
 pub(super) struct Visit {
     pub(super) place: u32,
     turn: u32,
@@ -72,6 +75,7 @@ pub(crate) struct Searcher {
     /// Whether every eligible row has been compared.
     pub(super) exhausted: bool,
     ease: Option<f32>,
+    settling: Settling,
     /// The leaves chosen so far.
     leaves: Vec<Probed>,
     /// The lists of those chosen last, how many of them are in stages that have begun, and their caution.
@@ -102,6 +106,7 @@ impl Searcher {
         self.settled.shrink_to(2048);
         self.pool.clear();
         self.leaves.clear();
+        self.settling = Settling::default();
         (self.stats, self.exhausted, self.ease) = (SearchStats::default(), false, None);
         Ok(())
     }
@@ -148,7 +153,13 @@ impl Searcher {
     }
 
     /// What the answer so far shows still to be needed.
-    pub(super) fn next_step(&self, goal: &Goal<'_>, model: &Model, seen: &mut Seen, earlier: usize) -> Option<Step> {
+    pub(super) fn next_step(
+        &mut self,
+        goal: &Goal<'_>,
+        model: &Model,
+        seen: &mut Seen,
+        earlier: usize,
+    ) -> Option<Step> {
         let (before, limit) = (*seen, self.query.key_of(self.best.limit));
         if goal.radius.is_finite() {
             seen.rank = seen.rank.max(earlier + self.best.count());
@@ -162,8 +173,12 @@ impl Searcher {
                 return Some(Step::Exact);
             }
         }
-        let step = (*seen != before).then(|| goal.step(*seen));
-        step.filter(|step| !matches!(step, Step::Scan { effort, .. } if *effort <= self.leaves.len()))
+        let scanned = self.leaves.len();
+        let goes_further = |step: &Step| !matches!(step, Step::Scan { effort, .. } if *effort <= scanned);
+        (*seen != before).then(|| goal.step(*seen)).filter(goes_further).or_else(|| {
+            seen.least_effort = self.settling.next_effort(&self.best, scanned, seen.rank, goal.uncharted(*seen)?)?;
+            Some(goal.step(*seen)).filter(goes_further)
+        })
     }
 
     /// For calibration: the `k` nearest, with the effort left to the caller, who may call it again with more.
@@ -307,7 +322,7 @@ impl Searcher {
                 .map(|key| snapshot.locate_row(*key as u32))
                 .for_each(|(file, offset, len)| file.request(offset, len));
         }
-        let ahead = (6144 / manifest.row_bytes()).clamp(2, 24);
+        let ahead = (3072 / manifest.row_bytes()).clamp(2, 24);
         self.tools.due.iter().take(ahead).for_each(load);
         for place in 0..count {
             let (bound, row) = split_key(self.tools.due[place]);
@@ -316,7 +331,12 @@ impl Searcher {
                 self.tools.due[place..].iter().for_each(|key| _ = self.settled.remove(&(*key as u32)));
                 break;
             }
-            self.tools.due.get(place + ahead).into_iter().for_each(load);
+            self.tools
+                .due
+                .get(place + ahead)
+                .into_iter()
+                .filter(|key| split_key(**key).0 <= self.pool_limit())
+                .for_each(load);
             let (file, offset, len) = snapshot.locate_row(row);
             let bytes = file.read(offset, len, &mut self.tools.buffer)?;
             self.best.offer(

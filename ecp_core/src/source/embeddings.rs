@@ -185,7 +185,7 @@ impl<'a> EmbeddingsSource<'a> {
         let batches: Vec<_> = split(start..end, |start| self.batch_end(start, 2 * MIB / (dim * dtype.size())))
             .map(|rows| (rest.split_off_mut(..rows.len() * dim).map(Mutex::new), rows))
             .collect();
-        let threads = if self.access().sequential { 1 } else { Resources::new().thread_count() };
+        let threads = if batches.len() == 1 || self.access().sequential { 1 } else { Resources::new().thread_count() };
         parallel::map_with(threads, batches.len(), Vec::new, |native: &mut Vec<u8>, batch| {
             let (Some(out), rows) = &batches[batch] else { return Ok(()) };
             let (out, mut bad) = (&mut **out.lock(), Vec::new());

@@ -204,8 +204,9 @@ impl Manifest {
                 root.display()
             )));
         }
-        let checksum = u64::from(crc32fast::hash(body.to_string().as_bytes()));
-        if group["attributes"]["ecp_crc32"].as_u64() != Some(checksum)
+        let matches = |json: &[u8]| group["attributes"]["ecp_crc32"] == crc32fast::hash(json);
+        // A zarr library may have indented the file, so the text is also tried as it would be written now.
+        if !(stored_body(text).is_some_and(matches) || matches(body.to_string().as_bytes()))
             || group["zarr_format"] != 3
             || group["node_type"] != "group"
         {
@@ -237,6 +238,31 @@ impl Manifest {
     }
 }
 
+/// The text of the manifest within that of its group, where it comes last.
+fn stored_body(text: &[u8]) -> Option<&[u8]> {
+    Some(str::from_utf8(text).ok()?.split_once(r#""ecp":"#)?.1.strip_suffix("}}")?.as_bytes())
+}
+
 pub(super) fn not_an_index(root: &Path) -> EcpError {
     invalid!("{}: this is not an ecp index; make one with `ecp build`", root.display())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_manifest_opens_however_its_numbers_were_spelled_or_its_text_indented() {
+        let manifest = Manifest::empty(Metric::L2, 3, EmbeddingDtype::F32, IndexOptions::default());
+        let indented = format!("{:#}", serde_json::from_str::<Value>(&manifest.to_json()).unwrap());
+        let body = json!(manifest).to_string().replace(r#""mean":0.0"#, r#""mean":0e0"#);
+        let (start, checksum) =
+            (r#"{"zarr_format":3,"node_type":"group","attributes":"#, crc32fast::hash(body.as_bytes()));
+        let respelled = format!(r#"{start}{{"ecp_crc32":{checksum},"ecp":{body}}}}}"#);
+        assert!(respelled.contains("0e0"));
+        for text in [indented, respelled] {
+            assert_eq!(Manifest::parse(Path::new("x"), text.as_bytes()).unwrap(), manifest);
+            assert!(Manifest::parse(Path::new("x"), text.replace("l2", "ip").as_bytes()).is_err());
+        }
+    }
 }

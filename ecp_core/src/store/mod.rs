@@ -5,9 +5,11 @@
 mod array;
 mod array_writer;
 mod curve;
+mod finder;
 mod folder;
 mod manifest;
 mod model;
+mod row_set;
 mod segment;
 mod snapshot;
 mod table;
@@ -20,8 +22,9 @@ pub(crate) use folder::{Folder, PLAN_FILE};
 pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};
 pub(crate) use manifest::{IndexOptions, Manifest, ModelEntry, Span, TableEntry};
 pub(crate) use model::{read_forest, read_model, read_space, write_forest, write_model, write_space};
+pub(crate) use row_set::{read_dead, write_rows};
 pub(crate) use segment::List;
-pub(crate) use snapshot::{Accesses, Snapshot, read_dead};
+pub(crate) use snapshot::{Accesses, Snapshot};
 pub(crate) use table::{ColumnNames, StoredColumn, Table, id_key, text_hash};
 pub(crate) use unit::{Unit, UnitWriter};
 

@@ -12,12 +12,12 @@ use super::array::{ArrayMeta, CHECKSUM_BLOCK};
 use super::arrays;
 use super::manifest::Manifest;
 use super::model::read_model;
+use super::row_set::read_dead;
 use super::segment::{Directory, List, ListRef};
-use super::table::{LookupWindow, Table, number_of_key};
+use super::table::Table;
 use super::unit::Unit;
 use crate::error::{EcpError, Result, invalid};
 use crate::fs::{Access, ReadFile};
-use crate::id::{Id, IdKind, plain_u64};
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::model::Model;
 use crate::quant::{LARGEST_SQUARE, width_of};
@@ -63,19 +63,6 @@ pub(crate) struct Snapshot {
     pub(crate) segments: Vec<Arc<ReadFile>>,
     directory: Directory,
     files: OpenFiles,
-}
-
-/// The union of the rows that `units` list.
-pub(crate) fn read_dead<'a>(root: &Path, units: impl IntoIterator<Item = &'a Unit>) -> Result<RoaringBitmap> {
-    let (mut dead, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
-    for unit in units.into_iter().filter(|unit| unit.has(arrays::ROWS)) {
-        let file = unit.open(root, arrays::ROWS, &Access::Direct)?;
-        for start in (0..file.len()).step_by(1 << 18) {
-            let bytes = file.read(start, (file.len() - start).min(1 << 18) as usize, &mut buffer)?;
-            dead.extend(bytes.as_chunks().0.iter().map(|row| u32::from_le_bytes(*row)));
-        }
-    }
-    Ok(dead)
 }
 
 impl Snapshot {
@@ -288,14 +275,6 @@ impl Snapshot {
         rows - &self.dead
     }
 
-    /// The live rows that have these ids.
-    pub(crate) fn rows_of(&self, ids: &[Id]) -> Result<RoaringBitmap> {
-        let mut finder = self.finder();
-        let mut rows = ids.iter().filter_map(|id| finder.row_of(id).transpose()).collect::<Result<Vec<_>>>()?;
-        rows.sort_unstable();
-        Ok(rows.into_iter().collect())
-    }
-
     /// Refuses a source whose rows are not as long as the index's.
     pub(crate) fn require_dim(&self, name: &str, found: usize) -> Result<()> {
         let (root, dim) = (self.root.display(), self.manifest.dim);
@@ -347,10 +326,6 @@ impl Snapshot {
         Ok(())
     }
 
-    pub(crate) fn finder(&self) -> Finder<'_> {
-        Finder { snapshot: self, windows: self.tables.iter().map(|_| LookupWindow::default()).collect() }
-    }
-
     /// The files that the rows of `tables` were read from.
     pub(crate) fn source_files(&self, tables: Range<usize>) -> Result<Vec<SourceFile>> {
         let (mut files, mut buffer) = (Vec::new(), AlignedBytes::default());
@@ -359,51 +334,5 @@ impl Snapshot {
             files.extend(listed.map_err(|cause| EcpError::corrupt(file.path(), cause))?);
         }
         Ok(files)
-    }
-}
-
-/// Finds live rows by id.
-pub(crate) struct Finder<'a> {
-    snapshot: &'a Snapshot,
-    windows: Vec<LookupWindow>,
-}
-
-impl Finder<'_> {
-    /// A number and the text that spells it name the same row, since a file or a shell cannot tell them apart.
-    pub(crate) fn row_of(&mut self, id: &Id) -> Result<Option<u32>> {
-        match (id, self.snapshot.manifest.id_kind == Some(IdKind::Text)) {
-            (Id::U64(number), true) => self.row_of_cell(Cell::Text(&number.to_string())),
-            (Id::U64(number), false) => self.row_of_cell(Cell::Int(i128::from(*number))),
-            (Id::Text(text), true) => self.row_of_cell(Cell::Text(text)),
-            (Id::Text(text), false) => plain_u64(text).map_or(Ok(None), |number| self.row_of(&Id::U64(number))),
-        }
-    }
-
-    /// Passes each row of `table` whose id a live row has to `visit`, with that row.
-    ///
-    /// It goes in the order of the keys, so that each lookup file is read once from start to end at most.
-    pub(crate) fn each_shared(&mut self, table: &Table, mut visit: impl FnMut(u32, u32) -> Result<()>) -> Result<()> {
-        let (snapshot, mut buffer) = (self.snapshot, AlignedBytes::default());
-        table.each_key(|key, row| {
-            let old = if snapshot.manifest.id_kind == Some(IdKind::Text) {
-                let mut tables = snapshot.tables.iter().zip(&mut self.windows);
-                let known = tables.try_fold(false, |known, (table, window)| {
-                    Ok::<_, EcpError>(known || table.has_key(key, window)?)
-                })?;
-                if known { self.row_of(&table.id(row, &mut buffer)?)? } else { None }
-            } else {
-                self.row_of_cell(Cell::Int(i128::from(number_of_key(key))))?
-            };
-            old.map_or(Ok(()), |old| visit(row, old))
-        })
-    }
-
-    fn row_of_cell(&mut self, id: Cell<'_>) -> Result<Option<u32>> {
-        for (table, window) in self.snapshot.tables.iter().zip(&mut self.windows).rev() {
-            if let Some(row) = table.find(id, window, |row| !self.snapshot.dead.contains(row))? {
-                return Ok(Some(row));
-            }
-        }
-        Ok(None)
     }
 }

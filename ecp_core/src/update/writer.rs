@@ -7,7 +7,7 @@ use std::path::Path;
 use roaring::RoaringBitmap;
 
 use crate::budget::MIB;
-use crate::build::{IndexBuilder, calibrate, write_rows};
+use crate::build::{IndexBuilder, calibrate};
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, IoContext, Result, invalid};
@@ -16,7 +16,7 @@ use crate::model::Filer;
 use crate::progress::Resources;
 use crate::search::Filter;
 use crate::source::EmbeddingsSource;
-use crate::store::{Accesses, Folder, Manifest, Scalar, Snapshot, Unit, UnitWriter, arrays};
+use crate::store::{Accesses, Folder, Manifest, Scalar, Snapshot, Unit, UnitWriter, arrays, write_rows};
 use crate::verify::require_sound;
 
 /// The most queries that are stored for calibration.

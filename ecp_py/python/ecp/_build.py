@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from typing import TYPE_CHECKING, Unpack
 
 from . import _native, _options
@@ -42,11 +41,7 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
     """
     columns, shape, resources = _options.split(options, _options.INPUT, _options.INDEX, _options.RESOURCES)
     builder, job = _native.Builder(**shape), _options.job(resources)
-    if not shape.get("force") and os.path.exists(os.path.join(path, "zarr.json")):
-        # The library would refuse too, but only after the batches, which may take hours to make, had been read.
-        raise ValueError(
-            f"{os.fspath(path)} exists already; pass force=True to replace an index, or choose another path"
-        )
+    builder.check(path)  # Batches may take hours to make.
     builder.write(job, gather(vectors, path, resources, **columns), path)
     return Index(path)
 

@@ -418,7 +418,7 @@ fn attributes(
 fn failure(name: &str, cause: Hdf5Error) -> EcpError {
     let text = cause.to_string();
     match cause {
-        _ if text.contains("truncated") => cut_short(name, text),
+        _ if text.contains("truncated") || text.contains("buffer too short") => cut_short(name, text),
         // An address beyond what the system can seek to comes from the file.
         Hdf5Error::Io(cause) if cause.kind() != std::io::ErrorKind::InvalidInput => read_error(name, cause),
         Hdf5Error::NotFound(_) | Hdf5Error::DanglingLink { .. } | Hdf5Error::ExternalFileNotFound { .. } => {

@@ -188,7 +188,7 @@ fn signature(input: &Input, path: &Path) -> Result<Signature> {
             .any(|at| input.array_at(at).is_ok_and(|found| found == HDF5_MAGIC))
     };
     // A list of ids may begin with any letters.
-    let is_text = text::looks_like_text(&head);
+    let is_text = text::looks_like_text(&head, has_text_extension(path));
     Ok(Signature::Of(match &head[..] {
         _ if head.starts_with(npy::MAGIC) => Format::Npy,
         _ if head.starts_with(&HDF5_MAGIC) => Format::Hdf5,
@@ -255,7 +255,7 @@ fn unknown(input: &Input, head: &[u8]) -> EcpError {
     match foreign(head) {
         Some((what, fix)) => invalid!("{name}: is {what}; {fix}"),
         None if has_text_extension(Path::new(name)) => {
-            invalid!("{name}: holds control bytes, so it is not text; save it as UTF-8 CSV")
+            invalid!("{name}: holds zero bytes, so it is not text; save it as UTF-8 CSV")
         }
         None if head.len() < 16 => input.cut_short(format_args!("it has {} bytes", head.len())),
         None => invalid!(

@@ -319,8 +319,10 @@ fn parse_bool(text: &str) -> Option<bool> {
 }
 
 /// Whether `head`, the start of a file, is text in an encoding that is read.
-pub(super) fn looks_like_text(head: &[u8]) -> bool {
-    let is_binary = |unit: u16| unit < 0x20 && !matches!(unit, 0x09..=0x0d | 0x1a | 0x1b);
+/// In a file that is `named_as_text`, a value may hold any control character but zero.
+pub(super) fn looks_like_text(head: &[u8], named_as_text: bool) -> bool {
+    let is_binary =
+        |unit: u16| unit == 0 || (!named_as_text && unit < 0x20 && !matches!(unit, 0x09..=0x0d | 0x1a | 0x1b));
     match Encoding::of(head) {
         (Encoding::Utf8, _) => !head.iter().any(|byte| is_binary((*byte).into())),
         (encoding, _) => !head.as_chunks().0.iter().any(|pair| is_binary(encoding.unit(*pair))),

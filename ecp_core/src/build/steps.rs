@@ -1,0 +1,126 @@
+//! The steps of a planned build that follow training: encode, merge and commit.
+
+use super::calibration::calibrate;
+use super::plan::{Blueprint, Job};
+
+use roaring::RoaringBitmap;
+
+use super::allowance::Allowance;
+use super::builder::BuildSummary;
+use super::encode::Encoding;
+use super::feed::Feed;
+use super::merge::{Merge, Run};
+use crate::budget::MIB;
+use crate::error::{Result, invalid};
+use crate::fs::{self};
+use crate::kernel::BlockLayout;
+use crate::model::Filer;
+use crate::progress::{Meter, Resources};
+use crate::quant::width_of;
+use crate::store::{Folder, ModelEntry, PLAN_FILE, Span, read_dead, write_rows};
+
+impl Job {
+    /// Stores and codes one part. Its vectors appear last, as the receipt.
+    pub(super) fn encode(
+        &self,
+        part: usize,
+        feed: &dyn Feed,
+        filer: &Filer,
+        (allowance, resources): (&Allowance, &Resources),
+        meter: &Meter<'_>,
+        sync: bool,
+    ) -> Result<()> {
+        let (dead, Blueprint { recipe, skip_invalid, .. }) = (self.dead()?, &self.plan);
+        let encoding = Encoding {
+            feed,
+            filer,
+            leaf_size: recipe.leaf_size,
+            first_row: 0,
+            dead: &dead,
+            skip_invalid: *skip_invalid,
+            allowance,
+            resources,
+            root: &self.root,
+        };
+        let (mut vectors, mut codes) = (self.create("part", part)?, self.create("codes", part)?);
+        let skipped = encoding.run(self.plan.parts[part].clone(), Some(&mut vectors), &mut codes, meter)?;
+        if !skipped.is_empty() {
+            write_rows(&mut vectors, skipped)?;
+        }
+        codes.finish_with(sync)?;
+        vectors.finish_with(sync).map(drop)
+    }
+
+    /// Joins the codes of every part, for share `task` of `tasks` of the leaves. One part's codes are joined already.
+    pub(super) fn merge(&self, task: usize, tasks: usize, resources: &Resources, sync: bool) -> Result<()> {
+        if self.plan.parts.len() == 1 || self.find("segment", task).is_some() {
+            return Ok(());
+        }
+        let runs =
+            (0..self.plan.parts.len()).map(|part| Run::stored(&self.root, &self.require("codes", part, "encode")?));
+        let runs = runs.collect::<Result<Vec<_>>>()?;
+        let leaves = self.stored_model()?.map_or(0, |model| model.leaves());
+        let spare = resources.budget().require(40 * leaves + Merge::BYTES_PER_THREAD + 8 * MIB, "merge the codes")?;
+        let merge = Merge {
+            layout: BlockLayout::new(width_of(self.plan.manifest.dim)),
+            leaves: (leaves * task / tasks) as u32..(leaves * (task + 1) / tasks) as u32,
+            leaf_size: self.plan.recipe.leaf_size,
+            dead: &RoaringBitmap::new(),
+            threads: resources.thread_count().min(1 + spare / 2 / Merge::BYTES_PER_THREAD),
+            resources,
+            reports: true,
+        };
+        let mut unit = self.create("segment", task)?;
+        merge.write(&runs, &mut unit)?;
+        unit.finish_with(sync).map(drop)
+    }
+
+    /// Calibrates and publishes. `merges` is the number of tasks that the merge was cut into.
+    pub(super) fn commit(
+        &self,
+        folder: &mut Folder,
+        generation: u64,
+        merges: usize,
+        resources: &Resources,
+    ) -> Result<BuildSummary> {
+        let (mut manifest, recipe) = (self.plan.manifest.clone(), &self.plan.recipe);
+        for (number, rows) in self.plan.parts.iter().enumerate() {
+            manifest
+                .parts
+                .push(Span { rows: rows.start as u64..rows.end as u64, unit: self.require("part", number, "encode")? });
+        }
+        let (rows, duplicates) = (0..manifest.stored_rows(), manifest.dead_rows());
+        let segments = match self.plan.parts.len() {
+            1 => vec![self.require("codes", 0, "encode")?],
+            _ => (0..merges).map(|task| self.require("segment", task, "merge")).collect::<Result<_>>()?,
+        };
+        manifest.segments = segments.into_iter().map(|unit| Span { rows: rows.clone(), unit }).collect();
+        let skipped = read_dead(&self.root, manifest.parts.iter().map(|part| &part.unit))?;
+        if !skipped.is_empty() {
+            let mut unit = self.create("deleted", 1)?;
+            write_rows(&mut unit, &skipped)?;
+            manifest.deleted.push(unit.finish()?);
+        }
+        let (unit, live) = (self.require("model", 0, "encode")?, manifest.live_rows());
+        if live == 0 {
+            return Err(invalid!("every one of the {} rows is invalid, so there is nothing to index", rows.end));
+        }
+        let model = unit.bytes() as usize + 64 * recipe.shape.leaves;
+        manifest.model = Some(ModelEntry {
+            unit,
+            leaf_size: recipe.leaf_size,
+            trained_rows: live,
+            rows_read: manifest.rows_read,
+            skew: 1.0,
+        });
+        manifest.generation = generation.max(manifest.generation);
+        let spare = resources.budget().require(model + 12 * MIB, "calibrate the index")?;
+        calibrate(&self.root, &mut manifest, Some(recipe), spare / 2, resources)?;
+        resources.check_cancelled()?;
+        folder.publish(&manifest)?;
+        // The index is safe, and a plan that lingers matches no later build.
+        let _ = fs::remove(&self.root.join(PLAN_FILE));
+        folder.sweep(|_| false);
+        Ok(BuildSummary { rows: live, skipped: skipped.len(), duplicates, resumed: 0 })
+    }
+}

@@ -1,0 +1,32 @@
+//! Stores sets of rows, such as the deleted ones.
+
+use std::path::Path;
+
+use roaring::RoaringBitmap;
+
+use super::array::Scalar;
+use super::arrays;
+use super::unit::{Unit, UnitWriter};
+use crate::error::Result;
+use crate::fs::Access;
+use crate::kernel::AlignedBytes;
+
+/// Writes a set of rows into a unit.
+pub(crate) fn write_rows(unit: &mut UnitWriter, rows: impl IntoIterator<Item = u32>) -> Result<()> {
+    let mut array = unit.appender(arrays::ROWS, Scalar::Uint32, None)?;
+    rows.into_iter().try_for_each(|row| array.push(&row.to_le_bytes()))?;
+    unit.close_appender(array)
+}
+
+/// The union of the rows that `units` list.
+pub(crate) fn read_dead<'a>(root: &Path, units: impl IntoIterator<Item = &'a Unit>) -> Result<RoaringBitmap> {
+    let (mut dead, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
+    for unit in units.into_iter().filter(|unit| unit.has(arrays::ROWS)) {
+        let file = unit.open(root, arrays::ROWS, &Access::Direct)?;
+        for start in (0..file.len()).step_by(1 << 18) {
+            let bytes = file.read(start, (file.len() - start).min(1 << 18) as usize, &mut buffer)?;
+            dead.extend(bytes.as_chunks().0.iter().map(|row| u32::from_le_bytes(*row)));
+        }
+    }
+    Ok(dead)
+}
