@@ -15,7 +15,7 @@ pub(crate) struct Failure {
 impl Failure {
     /// Wrong usage or bad input.
     pub(crate) fn usage(message: impl Into<String>) -> Self {
-        Self { code: 2, message: message.into() }
+        Self { code: 2, message: printable(&message.into()).into_owned() }
     }
 
     pub(crate) fn io(action: &str, path: &Path, error: &io::Error) -> Self {
@@ -43,7 +43,9 @@ impl Failure {
 
 impl From<EcpError> for Failure {
     fn from(error: EcpError) -> Self {
+        // Only damage is reported a line for each file. Any other line break is part of a user's text.
         let message = error.to_string();
+        let message = if matches!(error, EcpError::Corrupt(_)) { message } else { printable(&message).into_owned() };
         match error {
             EcpError::NotFound(_) | EcpError::InvalidInput(_) => Self::usage(message),
             // An index from a newer ecp is no fault of the command line.

@@ -33,7 +33,7 @@ def test_recall_and_effort_set_how_hard_to_look(index):
         return (found[:, :, None] == nearest(ROWS, QUERIES, 10)[:, None]).sum() / found.size
 
     assert recall(effort=1) < 0.85 < recall() <= recall(recall=0.999)
-    assert index.search(QUERIES[0], effort=3).stats["leaves"] == 3
+    assert index.search(QUERIES, effort=6).stats["leaves"] / len(QUERIES) == pytest.approx(6, rel=0.2)
 
 
 def test_one_query_answers_as_its_row_of_a_batch_does_on_any_threads(index):

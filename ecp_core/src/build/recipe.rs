@@ -13,7 +13,7 @@ const LARGEST_MODEL: usize = 256 << 20;
 /// The most leaves that a tree may have.
 const MOST_LEAVES: usize = 1 << 26;
 /// Rows sampled for each leaf. More than twice as many save a search only a few percent.
-const SAMPLE_PER_LEAF: usize = 40;
+const SAMPLE_PER_LEAF: usize = 32;
 const LEAST_SAMPLE: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -115,7 +115,8 @@ fn code_sums_match_plain_arithmetic() {
         assert_eq!(code[i / 8] >> (i % 8) & 1 == 1, residual[i] >= 0.0);
     }
     let signs: Vec<f32> = residual.iter().map(|r| r.signum()).collect();
-    let along = agreed(|k| k.residual_along(&row, centroid, &parent));
+    let (square, along) = agreed(|k| k.residual_along(&row, centroid, &parent));
+    assert_eq!(square, sums.square);
     let pairs = [(sums.square, &residual, &residual), (sums.magnitude, &signs, &residual)];
     for (got, a, b) in pairs.into_iter().chain([(sums.signed_centroid, &signs, &centre), (along, &residual, &parent)]) {
         assert!((f64::from(got) - dot(a, b)).abs() < 1e-4);

@@ -185,15 +185,16 @@ impl Kernels {
         })
     }
 
-    /// The dot product of `direction` and `row - centroid`.
-    pub fn residual_along(self, row: &[f32], centroid: Centroid<'_>, direction: &[f32]) -> f32 {
+    /// The squared length of `row - centroid`, and its dot product with `direction`.
+    pub fn residual_along(self, row: &[f32], centroid: Centroid<'_>, direction: &[f32]) -> (f32, f32) {
         dispatch!(self, s => {
-            let (step, mut sum) = (s.splat(centroid.step), s.splat(0.0));
+            let (step, mut square, mut sum) = (s.splat(centroid.step), s.splat(0.0), s.splat(0.0));
             for ((row, (parent, offset)), direction) in vectors(row).iter().zip(centroid.parts()).zip(vectors(direction)) {
                 let centre = s.mul_add(s.widen_i8(offset), step, s.load(parent));
-                sum = s.mul_add(s.sub(s.load(row), centre), s.load(direction), sum);
+                let residual = s.sub(s.load(row), centre);
+                (square, sum) = (s.mul_add(residual, residual, square), s.mul_add(residual, s.load(direction), sum));
             }
-            s.sum(sum)
+            (s.sum(square), s.sum(sum))
         })
     }
 

@@ -167,23 +167,30 @@ impl Encoder<'_> {
         let model = &*self.filer.model;
         let (kernels, width, first_leaf) = (model.space.kernels, model.space.width(), model.branches() as u32);
         let position = &self.positions.floats()[row * width..][..width];
+        let candidates = self.leaves[row].found();
         // A row too far away to measure has no nearest leaf, and any will do.
-        let (home, others) =
-            self.leaves[row].found().split_first().map_or((first_leaf, &[][..]), |(home, rest)| (home.1, rest));
-        let sums = kernels.code(position, model.centroid(home), self.residual.floats_mut(), &mut self.code);
+        let mut home = candidates.first().map_or(first_leaf, |nearest| nearest.1);
+        let (sums, second) = 'choice: loop {
+            let sums = kernels.code(position, model.centroid(home), self.residual.floats_mut(), &mut self.code);
+            let (mut least, mut second) = (SECOND_CODE_LOSS * sums.square, None);
+            for &(rough, node) in candidates.iter().filter(|(_, node)| *node != home) {
+                if rough >= least {
+                    break;
+                }
+                let (square, along) = kernels.residual_along(position, model.centroid(node), self.residual.floats());
+                // The candidates were ranked by rounded distances, but a search for this row will rank them exactly.
+                if square < sums.square {
+                    home = node;
+                    continue 'choice;
+                }
+                let loss = square + along * along / sums.square;
+                if loss < least {
+                    (least, second) = (loss, Some(node));
+                }
+            }
+            break (sums, second);
+        };
         emit(home - first_leaf, Factors::new(sums, lift).words(number, false), &self.code);
-
-        let (mut least, mut second) = (SECOND_CODE_LOSS * sums.square, None);
-        for &(square, node) in others {
-            if square >= least {
-                break;
-            }
-            let along = kernels.residual_along(position, model.centroid(node), self.residual.floats());
-            let loss = square + along * along / sums.square;
-            if loss < least {
-                (least, second) = (loss, Some(node));
-            }
-        }
         if let Some(node) = second {
             let sums = kernels.code(position, model.centroid(node), self.residual.floats_mut(), &mut self.code);
             emit(node - first_leaf, Factors::new(sums, lift).words(number, true), &self.code);

@@ -30,6 +30,8 @@ struct Level {
     /// Those that are taken, then the rest in order of rank.
     measured: Vec<Probed>,
     taken: usize,
+    /// The root-mean-square error of the estimates that were measured last.
+    error: f32,
     /// Leaves below the branches that are taken, and below all that were estimated.
     below_taken: usize,
     below_all: usize,
@@ -85,6 +87,7 @@ impl EaseSpread {
 impl Probe {
     /// The leaves that [`Self::ease`] looks at.
     const GLANCE: usize = 6;
+    const MOST_DOUBTFUL: usize = 128;
 
     /// Begins a new query.
     pub(crate) fn start(&mut self, model: &Model, query: &Query) {
@@ -108,15 +111,25 @@ impl Probe {
             (Some(first), Some(last)) => ((last.rank - first.rank) / last.square).max(1e-3).min(1e3).ln(),
             _ => 0.0,
         };
-        self.put_home_first(model);
+        if model.space.metric != Metric::Ip {
+            self.put_home_first(model);
+        }
         ease
     }
 
     /// A row equal to the query is filed under the nearest centroid, so that leaf comes first however wide it is.
     fn put_home_first(&mut self, model: &Model) {
+        // Any leaf whose estimate leaves it a chance of being the nearest is measured first; in a small tree, all.
+        let Level { measured, estimates, error, .. } = &mut self.leaves;
+        let nearest = measured.iter().map(|leaf| leaf.square).fold(f32::MAX, f32::min);
+        let promise = measured.iter().map(|leaf| leaf.rank - leaf.square).fold(0.0, f32::max);
+        let limit = if model.leaves() <= Self::MOST_DOUBTFUL { f32::MAX } else { nearest + promise + 2.5 * *error };
+        let doubtful = estimates.keys().iter().filter(|key| **key <= limit).count().min(Self::MOST_DOUBTFUL);
+        let total = measured.len() + doubtful;
+        self.leaves.measure(model, total, model.branches()..model.parents.len(), &mut self.scratch);
+
         let leaves = &mut self.leaves.measured[self.leaves.taken..];
-        let home = (0..leaves.len()).min_by(|a, b| leaves[*a].square.total_cmp(&leaves[*b].square));
-        if let Some(home) = home.filter(|_| model.space.metric != Metric::Ip) {
+        if let Some(home) = (0..leaves.len()).min_by(|a, b| leaves[*a].square.total_cmp(&leaves[*b].square)) {
             leaves[home].rank = f32::MIN;
             leaves[..=home].rotate_right(1);
         }
@@ -199,6 +212,9 @@ impl Level {
             let square = scratch.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
             scratch.unsorted.push(Probed { rank: square + factors.promise(model.space.metric), square, node });
         }
+        let fresh = &scratch.unsorted[scratch.unsorted.len() - nodes.len()..];
+        let errors = fresh.iter().zip(scratch.best.keys()).map(|(node, estimate)| (node.rank - estimate).powi(2));
+        self.error = (errors.sum::<f32>() / nodes.len().max(1) as f32).sqrt();
         // Sorting plain integers is several times faster than sorting the nodes.
         scratch.order.clear();
         scratch.order.extend(scratch.unsorted.iter().zip(0..).map(|(node, place)| sort_key(node.rank, place)));

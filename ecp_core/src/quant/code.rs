@@ -33,8 +33,9 @@ impl Factors {
 
 /// The standard error of `b.q`, for a query at squared distance `square` from the centroid.
 ///
-/// A share `1 - 2/pi` of `b` lies across `r`, and meets `q - c` at random.
+/// A share `1 - 2/pi` of `b` lies across `r`, and meets `q - c` at random. The rounding of the table counts double,
+/// since it is the same for rows with like codes, and so can lose all of a tight cluster at once.
 #[inline]
 pub(crate) fn code_error(square: f32, lut: &Lut) -> f32 {
-    ((1.0 - std::f32::consts::FRAC_2_PI) * square.max(0.0) + lut.variance()).sqrt()
+    ((1.0 - std::f32::consts::FRAC_2_PI) * square.max(0.0) + 4.0 * lut.variance()).sqrt()
 }

@@ -41,6 +41,8 @@ pub(super) struct Seen {
     pub(super) nearer_leaves: usize,
     /// The query's share of the average effort.
     pub(super) share: f32,
+    /// Whether the filter passes far fewer of the rows near the query than of all.
+    pub(super) shunned: bool,
     /// The fewest leaves to reach.
     pub(super) least_effort: usize,
 }
@@ -137,7 +139,13 @@ impl<'a> Goal<'a> {
     pub(super) fn uncharted(&self, seen: Seen) -> Option<f32> {
         let Depth::Recall(recall) = self.depth else { return None };
         let (reach, passed_over) = self.reach(seen);
-        (reach > Self::CHARTED_RANK as f64 || passed_over > 4.0 * reach).then_some(recall)
+        (seen.shunned || reach > Self::CHARTED_RANK as f64 || passed_over > 4.0 * reach).then_some(recall)
+    }
+
+    /// Whether it is too few to be chance that `passed` of `met` rows were eligible.
+    pub(super) fn shuns(&self, met: usize, passed: usize) -> bool {
+        let expected = met as f64 * self.eligible() as f64 / self.snapshot.manifest.stored_rows() as f64;
+        (passed as f64) < (0.6 * expected).min(expected - 3.0 * expected.sqrt())
     }
 
     /// The rank among all rows that the answer reaches, if the eligible ones are a random share p: their k nearest lie

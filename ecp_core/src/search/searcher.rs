@@ -22,6 +22,9 @@ use crate::model::{Model, Probe, Probed};
 use crate::quant::{Query, code_error};
 use crate::store::Snapshot;
 
+/// The leaves whose rows show how a filter treats the neighbourhood of the query.
+const CENSUS_LEAVES: u32 = 2;
+
 /// A code that a scan let through.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Sighting {
@@ -76,6 +79,8 @@ pub(crate) struct Searcher {
     pub(super) exhausted: bool,
     ease: Option<f32>,
     settling: Settling,
+    /// Of the first rows that the scan met: how many there were, and how many were eligible.
+    census: (usize, usize),
     /// The leaves chosen so far.
     leaves: Vec<Probed>,
     /// The lists of those chosen last, how many of them are in stages that have begun, and their caution.
@@ -106,7 +111,7 @@ impl Searcher {
         self.settled.shrink_to(2048);
         self.pool.clear();
         self.leaves.clear();
-        self.settling = Settling::default();
+        (self.settling, self.census) = Default::default();
         (self.stats, self.exhausted, self.ease) = (SearchStats::default(), false, None);
         Ok(())
     }
@@ -165,6 +170,7 @@ impl Searcher {
             seen.rank = seen.rank.max(earlier + self.best.count());
         }
         if goal.has_gaps() || goal.radius.is_finite() {
+            seen.shunned = goal.shuns(self.census.0, self.census.1);
             seen.nearer_leaves = self.leaves.iter().filter(|leaf| model.typical_key(leaf) < limit).count();
         }
         if !self.best.is_full() && goal.radius == f32::INFINITY {
@@ -202,10 +208,14 @@ impl Searcher {
         self.tools.probe.take(model, &self.query, effort);
         self.visits.clear();
         for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).take(effort).skip(self.leaves.len()) {
-            let places = goal
-                .snapshot
-                .places_of(model.leaf_of(leaf))
-                .filter(|place| goal.masks().is_none_or(|masks| !masks.of(*place).is_empty()));
+            let places = goal.snapshot.places_of(model.leaf_of(leaf));
+            if let Some(masks) = goal.masks().filter(|_| turn < CENSUS_LEAVES) {
+                for place in places.clone() {
+                    self.census.0 += goal.snapshot.lists()[place].list.codes as usize;
+                    self.census.1 += masks.of(place).iter().map(|mask| mask.count_ones() as usize).sum::<usize>();
+                }
+            }
+            let places = places.filter(|place| goal.masks().is_none_or(|masks| !masks.of(*place).is_empty()));
             self.visits.extend(places.map(|place| Visit { place: place as u32, turn, square: leaf.square }));
             self.leaves.push(*leaf);
             self.stats.leaves += 1;
@@ -272,7 +282,11 @@ impl Searcher {
         Kernels::best().scan(&self.query.lut, blocks, &params, &mut self.pool);
         self.stats.rows_scanned += u64::from(goal.snapshot.lists()[place as usize].list.codes);
         if masks.is_empty() && goal.has_gaps() {
+            let met = self.pool.count() - before;
             self.pool.retain_from(before, |row| goal.admits(row));
+            if turn < CENSUS_LEAVES {
+                self.census = (self.census.0 + met, self.census.1 + self.pool.count() - before);
+            }
         }
         if let Some(sightings) = &mut self.sightings {
             let passed = self.pool.keys().iter().zip(self.pool.rows()).skip(before);

@@ -26,7 +26,7 @@ impl Settling {
         }
         let kept = self.before.partition_point(|(distance, _)| *distance <= best.limit);
         let (added, may_miss) = (best.count().saturating_sub(kept), 1.0 - recall);
-        if self.changed_at == 0 || added as f32 > 0.35 * may_miss * best.count() as f32 {
+        if self.changed_at == 0 || added as f32 > 0.25 * may_miss * best.count() as f32 {
             self.changed_at = leaves.max(Self::LEAST_LEAVES);
         }
         // The fewer rows that may be missed, the longer it takes to see that they are not there.

@@ -143,6 +143,7 @@ impl IndexWriter {
     /// Deletes the rows that pass `filter`, and returns how many there were.
     pub fn delete_where(&mut self, filter: &Filter) -> Result<u64> {
         self.change(|writer| {
+            writer.spare()?;
             let (rows, mut manifest) = (filter.rows(&writer.pending)?, writer.pending.manifest.clone());
             writer.bury(&mut manifest, &rows)?;
             Ok((writer.tidied(manifest)?, rows.len()))
