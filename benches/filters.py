@@ -66,7 +66,9 @@ def main() -> None:
             for rate in RATES:
                 where = index.prepare(ecp.Filter.lt(kind, round(rate * count)))
                 truth, found = (index.search(queries, where=where, exact=exact) for exact in (True, False))
-                filtered, plain = best_of(3, each(partial(index.search, where=where), queries), each(index.search, queries))
+                filtered, plain = best_of(
+                    3, each(partial(index.search, where=where), queries), each(index.search, queries)
+                )
                 some = queries[: max(2, min(QUERIES, round(1 / rate)))]
                 (exact,) = best_of(2, each(partial(index.search, where=where, exact=True), some))
                 show(
@@ -79,7 +81,9 @@ def main() -> None:
                     faiss_ms=peer and faiss_ms(peer, attrs[kind] < round(rate * count), queries[:50], truth.ids[:50]),
                 )
         for name, value in {"tenant": int, "name": "tenant-{}".format}.items():
-            searches = [partial(index.search, q, where=ecp.Filter.eq(name, value(t))) for t, q in enumerate(data.queries)]
+            searches = [
+                partial(index.search, q, where=ecp.Filter.eq(name, value(t))) for t, q in enumerate(data.queries)
+            ]
             show(unprepared=name, **percentiles_ms(map(timed, searches)))
 
 

@@ -33,7 +33,11 @@ class Mode(NamedTuple):
     patience: float  # The seconds for which each effort is run again, to keep its best time.
 
 
-MODES = {"batch": Mode(10, False, 0.99, 0.3), "single": Mode(10, True, 0.95, 0.15), "k100": Mode(100, False, 0.95, 0.15)}
+MODES = {
+    "batch": Mode(10, False, 0.99, 0.3),
+    "single": Mode(10, True, 0.95, 0.15),
+    "k100": Mode(100, False, 0.95, 0.15),
+}
 
 
 def sync(folder: Path) -> int:

@@ -102,7 +102,7 @@ def lance_peer(rows: np.ndarray, metric: str, out: Path) -> list[Search]:
 
     def search(queries: np.ndarray, k: int, effort: int) -> np.ndarray:
         found = np.full((len(queries), k), -1)
-        for row, query in zip(found, queries):  # Lance has no one-thread mode: it uses every core
+        for row, query in zip(found, queries, strict=True):  # Lance has no one-thread mode: it uses every core
             nearest = {"column": "v", "q": query, "k": k, "nprobes": effort, "refine_factor": 6}
             ids = data.to_table(columns=["id", "_distance"], nearest=nearest)["id"].to_numpy()
             row[: len(ids)] = ids

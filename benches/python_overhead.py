@@ -27,6 +27,8 @@ import numpy as np
 
 import ecp
 
+PASSES = 7  # About as many as `evaluate` takes the best of.
+
 
 def search_each(index: ecp.Index, calls: Sequence[np.ndarray], effort: int) -> float:
     start = time.perf_counter()
@@ -44,7 +46,7 @@ def query_us(index: ecp.Index, queries: np.ndarray, effort: int, rounds: int) ->
     rust, python = best_of(
         rounds,
         lambda: 1e6 / index.evaluate(queries, efforts=[effort], progress=False)["points"][0]["qps"],
-        lambda: 1e6 * min(search_each(index, rows, effort) for _ in range(3)) / len(rows),
+        lambda: 1e6 * min(search_each(index, rows, effort) for _ in range(PASSES)) / len(rows),
     )
     return {"rust": round(rust, 2), "python": round(python, 2), "added": round(python - rust, 2)}
 

@@ -54,7 +54,9 @@ def sizes(shards: list[Path], folder: Path) -> None:
 def workers(shards: list[Path], folder: Path) -> None:
     for count in (1, 2):
         index, limits = folder / "index.ecp", [*CAP, "--threads", 1]
-        plan = capped("stage", "plan", "--input", *shards, "--metric", "cosine", "--output", index, "--parts", 4, *limits)
+        plan = capped(
+            "stage", "plan", "--input", *shards, "--metric", "cosine", "--output", index, "--parts", 4, *limits
+        )
         parts, seconds = range(json.loads(plan.output)["parts"]), {"plan": plan.seconds}
         with ThreadPoolExecutor(count) as pool:
             for name in ROUNDS:

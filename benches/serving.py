@@ -42,7 +42,8 @@ def threads(data: Set, path: Path) -> None:
 
     index, own = ecp.open(path), data.rows[:: len(data.rows) // 20_000].astype("f4")
     one, two = best_of(5, *(partial(index.search, own, threads=count) for count in (1, 2)))
-    all_rows = run_ecp("search", path, "--self", "--output", path.with_name("self.parquet")).seconds
+    search = partial(run_ecp, "search", path, "--output", path.with_name("hits.parquet"))
+    batch, self = best_of(1, partial(search, "--queries", data.path, "--dataset", "train"), partial(search, "--self"))
     faiss.omp_set_num_threads(1)
     flat = faiss.IndexFlat(index.dim, faiss.METRIC_L2 if data.metric == "l2" else faiss.METRIC_INNER_PRODUCT)
     flat.add(as_f32(data.read("train"), data.metric))
@@ -50,8 +51,8 @@ def threads(data: Set, path: Path) -> None:
     show(
         set=data.path.stem,
         two_threads=one / two,
-        batch_qps=len(own) / two,
-        self_qps=len(index) / all_rows,
+        batch_qps=len(index) / batch,
+        self_qps=len(index) / self,
         exact_qps=len(data.queries) / exact[0],
         faiss_flat_qps=len(data.queries) / exact[1],
     )
@@ -82,7 +83,8 @@ def memory(data: Set, path: Path) -> None:
         warm=latency(ecp.open(path)),
         cold={**percentiles_ms(cold), "mean_mb": np.mean(read) / 1e6},
         capped={**latency(ecp.open(path, memory="64MiB")), "command_peak_mib": capped.peak_mib},
-        same_answers=list(map(json.loads, mapped.output.splitlines())) == list(map(json.loads, capped.output.splitlines())),
+        same_answers=list(map(json.loads, mapped.output.splitlines()))
+        == list(map(json.loads, capped.output.splitlines())),
     )
 
 

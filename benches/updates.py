@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Measures changes to an index, and prints JSON lines. Speeds are of single queries at recall 0.95.
+"""Measures changes to an index, and prints JSON lines. Speeds are of single queries.
 
 - `changes`: adding and deleting 1,000 rows, each as a durable commit.
 - `commits`: 1,000 commits of 100 rows, then search against a compacted copy.
@@ -14,15 +14,34 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from common import Set, best_of, percentiles_ms, show, timed
+from common import Set, best_of, percentiles_ms, qps_at, show, timed
 
 import ecp
 
 
-def compare(data: Set, index: ecp.Index, other: ecp.Index) -> dict[str, float]:
-    """The recall of `index`, and its speed over that of `other`, which must hold the same rows."""
-    ours, theirs = best_of(7, *(lambda i=i: [i.search(query) for query in data.queries] for i in (index, other)))
-    return {"recall": data.recall(index.search(data.queries).ids), "relative_speed": theirs / ours}
+def compare(data: Set, *indexes: ecp.Index) -> dict[str, object]:
+    """The first index's speed over the second's, which holds the same rows: at the default target, and at the efforts
+    where the measured recall of each is 0.95."""
+
+    def each(index: ecp.Index, **depth: int) -> object:
+        return [index.search(query, **depth) for query in data.queries]
+
+    def bracket(index: ecp.Index) -> list[tuple[float, int]]:
+        points = [(0.0, 2)]
+        while points[-1][0] < 0.95:
+            effort = points[-1][1] * 5 // 4 + 1
+            points.append((data.recall(index.search(data.queries, effort=effort).ids), effort))
+        return points[-2:]
+
+    points = [(index, *point) for index in indexes for point in bracket(index)]
+    jobs = [partial(each, index, effort=effort) for index, _, effort in points]
+    *seconds, ours, theirs = best_of(7, *jobs, *(partial(each, index) for index in indexes))
+    curve = [(recall, 1 / time) for (_, recall, _), time in zip(points, seconds, strict=True)]
+    return {
+        "recall": [data.recall(index.search(data.queries).ids) for index in indexes],
+        "speed": theirs / ours,
+        "speed_at_equal_recall": qps_at(curve[:2], 0.95) / qps_at(curve[2:], 0.95),
+    }
 
 
 def compacted(index: ecp.Index) -> ecp.Index:
@@ -46,7 +65,12 @@ def commits(data: Set, folder: Path) -> None:
     index = ecp.build(first, folder / "commits.ecp", metric=data.metric, progress=False)
     seconds = [timed(partial(index.add, batch, progress=False)) for batch in np.split(later, 1000)]
     mappings = Path("/proc/self/maps").read_text().count("commits.ecp")
-    show(commit=percentiles_ms(seconds), mappings=mappings, **compare(data, index, compacted(index)))
+    show(
+        commit=percentiles_ms(seconds),
+        mappings=mappings,
+        segments=index.info()["segments"],
+        **compare(data, index, compacted(index)),
+    )
 
 
 def growth(data: Set, folder: Path) -> None:
@@ -55,7 +79,11 @@ def growth(data: Set, folder: Path) -> None:
     while len(index) < len(data.rows):
         index.add(data.rows[len(index) :][: min(len(index), 10_000)], progress=False)
     fresh = ecp.open(folder / "fresh.ecp")
-    show(health=index.info()["health"], grown=compare(data, index, fresh), compacted=compare(data, compacted(index), fresh))
+    show(
+        health=index.info()["health"],
+        grown=compare(data, index, fresh),
+        compacted=compare(data, compacted(index), fresh),
+    )
 
 
 def main() -> None:

@@ -66,7 +66,9 @@ def main(folder: Path) -> None:
         "pos": [pos for _, pos in words],
         "gloss": [glosses[pos][word] for word, pos in words],
     }
-    pq.write_table(pa.table(columns), Path(__file__).with_name("glosses.parquet"), compression="zstd", use_dictionary=False)
+    pq.write_table(
+        pa.table(columns), Path(__file__).with_name("glosses.parquet"), compression="zstd", use_dictionary=False
+    )
 
 
 if __name__ == "__main__":

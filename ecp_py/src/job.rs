@@ -3,6 +3,7 @@
 //! Python handles signals only on its main thread, and callbacks are easiest to write for the thread that made the
 //! call. So the library's threads never call them: they leave news in a [`Watch`], which the caller polls.
 
+use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -150,7 +151,30 @@ impl Job {
         if queries > 1 && !self.one_thread {
             return self.run(py, work);
         }
+        if queries == 1 && self.report.is_none() {
+            return Self::search_one(py, work);
+        }
         self.watch(py, |_, resources| Ok(work(resources.threads(1))))
+    }
+
+    /// Runs one query on this thread, with no [`Watch`] to set up.
+    fn search_one<T: Send>(py: Python<'_>, work: impl FnOnce(Resources) -> ecp_core::Result<T> + Send) -> PyResult<T> {
+        thread_local! {
+            static POLLED: Cell<Option<Instant>> = const { Cell::new(None) };
+            static RAISED: Cell<Option<PyErr>> = const { Cell::new(None) };
+            static RESOURCES: Resources = Resources::new().threads(1).cancel_when(interrupted);
+        }
+        fn interrupted() -> bool {
+            let now = Instant::now();
+            if POLLED.get().is_some_and(|polled| now - polled < POLL_EVERY) {
+                return false;
+            }
+            let due = POLLED.replace(Some(now)).is_some();
+            due && Python::attach(|py| py.check_signals()).map_err(|error| RAISED.set(Some(error))).is_err()
+        }
+        POLLED.set(None);
+        let result = py.detach(|| work(RESOURCES.with(Resources::clone)));
+        result.or_raise().map_err(|error| RAISED.take().unwrap_or(error))
     }
 
     fn watch<T: Send>(

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use ecp_core::{EvalOptions, Id, Index, OpenOptions, Row, SearchOptions, Warm, WriteOptions};
-use numpy::{PyArray1, PyArrayMethods};
+use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
@@ -83,7 +83,13 @@ impl Reader {
     /// - `progress`: `True` for a bar, or a function of `(stage, done, total)`.
     #[pyo3(signature = (queries, k=None, **options))]
     fn search(&self, queries: &Object<'_>, k: Option<&Object<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
-        Query::parse(k, options)?.search(queries.py(), &self.index(), &Array::borrow(queries)?)
+        let (py, query, index) = (queries.py(), Query::parse(k, options)?, self.index());
+        // Copying the commonest kind of query is quicker than asking numpy to describe it.
+        let plain = queries.cast_exact::<PyArray1<f32>>().ok().filter(|vector| vector.is_aligned());
+        match plain.and_then(|vector| vector.to_vec().ok()) {
+            Some(values) => query.one(py, &index, |options| index.search(&values, options)),
+            None => query.search(py, &index, &Array::borrow(queries)?),
+        }
     }
 
     /// Searches with the stored row `id`, and leaves that row out. It takes the options of `search`.

@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-
 import numpy as np
 from package_support import assert_same_index, clustered, code_blocks, python
 

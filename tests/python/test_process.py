@@ -57,6 +57,7 @@ INTERRUPTED = """
         "index.add(rows, memory='256MiB')",
         "index.search(rows, effort=100)",
         "index.search(rows, exact=True, threads=1)",
+        "[index.search(row, exact=True) for row in rows]",
     ],
 )
 def test_ctrl_c_stops_a_long_job_and_the_next_call_works(job, tmp_path):

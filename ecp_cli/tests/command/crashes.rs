@@ -155,8 +155,8 @@ fn an_interrupt_exits_with_130_and_changes_nothing() -> Outcome {
             let mut child = shell.start(args);
             let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
             log.next();
-            kill_process(Pid::from_child(&child), signal)?;
-            assert_mentions(log.last().ok_or("no message")??, &["interrupted"]);
+            kill_process(Pid::from_child(&child), signal).unwrap();
+            assert_mentions(log.last().unwrap().unwrap(), &["interrupted"]);
             assert_eq!(child.wait()?.code(), Some(130));
             assert!(files(&shell.path("")) == before && !shell.path("new.ecp").exists(), "{args}");
         }

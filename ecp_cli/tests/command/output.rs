@@ -87,7 +87,7 @@ fn a_closed_pipe_ends_a_command_quietly() -> Outcome {
         assert_eq!(ran.err, "", "{args}");
     }
     let mut child = shell.start("search e.ecp --self -q --format csv");
-    child.stdout.take().ok_or("no stdout")?.read_exact(&mut [0; 100])?;
+    child.stdout.take().unwrap().read_exact(&mut [0; 100]).unwrap();
     assert_eq!(Ran::wait(child).ok().err, "");
 
     let (_, closed) = std::io::pipe()?;

@@ -70,7 +70,7 @@ fn tasks_that_run_twice_at_once_or_again_do_no_harm() -> Outcome {
     for stage in STAGES {
         let mut doomed = shell.start(&task(stage, 0));
         let children: Vec<_> = (0..6).map(|twice| shell.start(&task(stage, twice / 2))).collect();
-        doomed.kill()?;
+        doomed.kill().unwrap();
         doomed.wait()?;
         children.into_iter().for_each(|child| _ = Ran::wait(child).ok());
         shell.run(&task(stage, 1)).ok();

@@ -23,8 +23,7 @@ pub(crate) fn calibrate(
     if manifest.segments.iter().map(|segment| segment.unit.bytes()).sum::<u64>() < spare as u64 * 3 / 4 {
         accesses.codes = Access::Mapped;
     }
-    // Mapping rows is faster than reading them, but a few thousand reranks leave a large file mostly resident.
-    if manifest.units().map(Unit::bytes).sum::<u64>() < (spare as u64 * 3 / 4).min(64 << 20) {
+    if Calibrator::maps_rows(manifest) && manifest.units().map(Unit::bytes).sum::<u64>() < spare as u64 * 3 / 4 {
         accesses.rows = Access::Mapped;
     }
     let snapshot = Snapshot::open(root, manifest.clone(), &accesses, None)?;

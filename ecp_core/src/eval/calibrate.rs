@@ -11,12 +11,13 @@ use crate::model::{EaseSpread, Model};
 use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::search::{Depth, Goal, Searcher};
-use crate::store::{Curve, Rung, Snapshot, Unit, arrays};
+use crate::store::{Curve, Manifest, Rung, Snapshot, Unit, arrays};
 
 const KS: [usize; 3] = [1, 10, 100];
 /// One query in this many looks for the largest of [`KS`], which costs several times as much.
-const DEEP_EVERY: usize = 3;
-const MOST_QUERIES: usize = 1200;
+const DEEP_EVERY: usize = 4;
+/// A small index gets the first number of queries, if the budget allows, and one of a million rows the second.
+const QUERIES: [u64; 2] = [1000, 3000];
 /// Queries that run first, to show how many the budget allows.
 const PILOT: usize = 48;
 /// The caution of the deep search, and the most that a curve can ask for.
@@ -85,6 +86,13 @@ struct Worker {
 }
 
 impl Calibrator<'_> {
+    /// Whether the rows should be mapped if memory allows. That is faster than reading them, above all if they are
+    /// short, but a few thousand reranks leave a large file mostly resident.
+    pub(crate) fn maps_rows(manifest: &Manifest) -> bool {
+        manifest.stored_rows() * manifest.row_bytes() as u64
+            <= if manifest.row_bytes() <= 256 { 160 << 20 } else { 64 << 20 }
+    }
+
     pub(crate) fn run(&self) -> Result<(EaseSpread, Vec<Curve>)> {
         let snapshot = self.snapshot;
         let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else {
@@ -121,10 +129,11 @@ impl Calibrator<'_> {
         let pilot = PILOT.min(available);
         measure(0..pilot, &mut tally)?;
         // The budget is in work, not time, so that the curve does not depend on the machine.
-        let budget = (3 << 30).max(snapshot.live_rows * (8 * snapshot.manifest.dim as u64 + 2048));
+        let budget = (3 << 30).max(snapshot.live_rows * (20 * snapshot.manifest.dim as u64 + 1024));
         let affordable = (budget * pilot as u64 / tally.work.max(1)).max(4 * PILOT as u64) as usize;
         let count = if self.queries.is_empty() { affordable.min(available) } else { available };
         measure(pilot..count, &mut tally)?;
+        log::debug!("calibrated on {count} queries");
         meter.advance((available - count) as u64)?;
         let measured = (0..KS.len()).filter(|place| tally.sought[*place] > 0);
         Ok((spread, measured.map(|place| curve(&tally, place, &efforts)).collect()))
@@ -137,7 +146,10 @@ impl Calibrator<'_> {
         }
         let (live, mut rng) =
             (self.snapshot.live(), fastrand::Rng::with_seed(self.snapshot.manifest.options.seed ^ 0xCA11));
-        let (total, count) = (self.snapshot.live_rows, self.snapshot.live_rows.min(MOST_QUERIES as u64));
+        let (total, count) = (
+            self.snapshot.live_rows,
+            (self.snapshot.live_rows / 333).clamp(QUERIES[0], QUERIES[1]).min(self.snapshot.live_rows),
+        );
         let pick = |stretch: u64| {
             let tries = (0..8)
                 .filter_map(|_| live.select(rng.u64(stretch * total / count..(stretch + 1) * total / count) as u32));
@@ -197,7 +209,8 @@ impl Calibrator<'_> {
         };
         let stats = worker.searcher.stats;
         tally.work += stats.rows_scanned * (manifest.dim as u64 / 8 + 12) + stats.leaves * 4 * manifest.dim as u64;
-        tally.work += stats.rows_reranked * (manifest.row_bytes() as u64 + 16384);
+        tally.work +=
+            stats.rows_reranked * (manifest.row_bytes() as u64 + if Self::maps_rows(manifest) { 1024 } else { 12288 });
 
         let scanned: Vec<usize> = ladder.efforts.iter().map(|effort| Rung::leaves(*effort, share)).collect();
         for (place, count) in KS
@@ -250,8 +263,7 @@ impl Worker {
 fn curve(tally: &Tally, place: usize, efforts: &[f32]) -> Curve {
     /// What the deep search itself misses, about. Nearer to 1 than a few times this, a measurement means little.
     const UNSEEN: f32 = 0.001;
-    /// Allows for sampling noise, and for stored rows being a little easier than real queries.
-    const MARGIN: f32 = 1.15;
+
     const LEAST_BIN: usize = 5;
     let (sought, mut rungs) = (tally.sought[place] as f32, Vec::<Rung>::new());
     for (effort, found) in efforts.iter().zip(&tally.found) {
@@ -260,7 +272,11 @@ fn curve(tally: &Tally, place: usize, efforts: &[f32]) -> Curve {
         let bin = (LEAST_BIN..BINS).find(|bin| missed_at(*bin) <= allowed).unwrap_or(BINS - 1);
         let before = rungs.last().copied().unwrap_or(Rung { effort: 0.0, caution: 0.0, recall: 0.0 });
         let caution = (bin as f32 * CAUTION_STEP).max(before.caution);
-        let recall = (1.0 - MARGIN * missed_at((caution / CAUTION_STEP).round() as usize) - UNSEEN).max(before.recall);
+        let missed = missed_at((caution / CAUTION_STEP).round() as usize);
+        // This allows for sampling noise, and for stored rows being a little easier than real queries. At the other
+        // ranks, recall rises so slowly with effort that the same margin would cost half as much again.
+        let margin = (0.27 * missed).min(0.012 + 0.04 * missed) * if KS[place] == 10 { 1.0 } else { 0.4 };
+        let recall = (1.0 - missed - margin - UNSEEN).max(before.recall);
         rungs.push(Rung { effort: *effort, caution, recall });
         if recall >= 1.0 - 4.0 * UNSEEN {
             break;

@@ -108,7 +108,10 @@ impl Probe {
     pub(crate) fn ease(&mut self, model: &Model, query: &Query) -> f32 {
         self.measure_for(model, query, Self::GLANCE);
         let ease = match (self.leaves.measured.first(), self.leaves.measured.get(Self::GLANCE)) {
-            (Some(first), Some(last)) => ((last.rank - first.rank) / last.square).max(1e-3).min(1e3).ln(),
+            (Some(first), Some(last)) => {
+                let gap = (last.rank - first.rank) / last.square;
+                if gap.is_nan() { 0.0 } else { gap.clamp(1e-3, 1e3).ln() }
+            }
             _ => 0.0,
         };
         if model.space.metric != Metric::Ip {

@@ -3,7 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use super::hits::SearchStats;
 use crate::kernel::{sort_key, split_key};
+
+/// (distance, row) pairs, nearest first, and the work that they took.
+pub(super) type Answer = (Vec<(f32, u32)>, SearchStats);
 
 /// The nearest rows so far, as keys that sort by distance and then by row.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::best::Best;
+use super::best::{Answer, Best};
 use super::hits::SearchStats;
 use super::plan::Goal;
 use super::searcher::Searcher;
@@ -114,7 +114,7 @@ impl ExactBatch {
     }
 
     /// The answer to each query, in order.
-    pub(crate) fn run(mut self, goal: &Goal<'_>) -> Result<Vec<(Vec<(f32, u32)>, SearchStats)>> {
+    pub(crate) fn run(mut self, goal: &Goal<'_>) -> Result<Vec<Answer>> {
         let snapshot = goal.snapshot;
         if let Some(model) = &snapshot.model {
             let (space, row_bytes) = (&model.space, snapshot.manifest.row_bytes());

@@ -5,7 +5,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::hits::SearchStats;
+use super::best::Answer;
 use super::plan::{Goal, Seen, Step};
 use super::searcher::{Searcher, Tools, peek_list};
 use crate::error::Result;
@@ -150,12 +150,7 @@ impl Group {
     }
 
     /// The answer of member `number`, once the group is scanned. If it needs more leaves, it is searched again alone.
-    pub(super) fn finish(
-        &mut self,
-        number: usize,
-        goal: &Goal<'_>,
-        model: &Model,
-    ) -> Result<(Vec<(f32, u32)>, SearchStats)> {
+    pub(super) fn finish(&mut self, number: usize, goal: &Goal<'_>, model: &Model) -> Result<Answer> {
         let member = &mut self.members[number];
         let seen = member.seen;
         member.with(&mut self.tools, goal, |searcher, goal| {

@@ -127,7 +127,7 @@ impl<'a> Goal<'a> {
             rung.caution
         };
         // A scan may still have to give way to an exact pass, so it must promise to cost under half of one.
-        if self.scan_cost(effort, seen.rank) < 0.45 * self.exact_cost() {
+        if self.scan_cost(effort, seen) < 0.45 * self.exact_cost() {
             Step::Scan { effort, caution }
         } else {
             Step::Exact
@@ -136,10 +136,12 @@ impl<'a> Goal<'a> {
 
     /// The recall to reach by watching the answer settle, if the curve says little about this one: it lies beyond the
     /// ranks that were measured, or a filter has put it farther out than one that passes rows at random would.
-    pub(super) fn uncharted(&self, seen: Seen) -> Option<f32> {
+    /// In the first case alone the curve is still a guide, which the flag says.
+    pub(super) fn uncharted(&self, seen: Seen) -> Option<(f32, bool)> {
         let Depth::Recall(recall) = self.depth else { return None };
         let (reach, passed_over) = self.reach(seen);
-        (seen.shunned || reach > Self::CHARTED_RANK as f64 || passed_over > 4.0 * reach).then_some(recall)
+        let far = seen.shunned || passed_over > 4.0 * reach;
+        (far || reach > Self::CHARTED_RANK as f64).then_some((recall, !far))
     }
 
     /// Whether it is too few to be chance that `passed` of `met` rows were eligible.
@@ -165,16 +167,20 @@ impl<'a> Goal<'a> {
         self.eligible() as f64 * self.row_cost()
     }
 
-    fn scan_cost(&self, effort: usize, rank: usize) -> f64 {
+    fn scan_cost(&self, effort: usize, seen: Seen) -> f64 {
         let (snapshot, share) = (self.snapshot, effort as f64 / self.snapshot.leaves() as f64);
         let all_codes = snapshot.segments.iter().map(|codes| codes.len()).sum::<u64>() as f64;
         let codes = match self.selection.map(|selection| &selection.masks) {
             None => share * all_codes,
-            Some(Some(masks)) => (share * all_codes).min((masks.blocks * snapshot.layout.bytes()) as f64),
+            // Blocks with an eligible row are spread over all leaves, and cost more for being apart, unless they bunch.
+            Some(Some(masks)) => {
+                let reached = if seen.shunned { 1.0 } else { (3.0 * share).min(1.0) };
+                (share * all_codes).min(reached * (masks.blocks * snapshot.layout.bytes()) as f64)
+            }
             // Each code that looks near is checked against the filter.
             Some(None) => 2.0 * share * all_codes,
         };
         let probe = (effort + 40).min(snapshot.leaves()) as f64 * (2 * snapshot.manifest.dim + 1024) as f64;
-        codes + probe + (4.0 * rank as f64 + 20.0) * self.row_cost()
+        codes + probe + (4.0 * seen.rank as f64 + 20.0) * self.row_cost()
     }
 }

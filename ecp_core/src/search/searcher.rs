@@ -182,7 +182,8 @@ impl Searcher {
         let scanned = self.leaves.len();
         let goes_further = |step: &Step| !matches!(step, Step::Scan { effort, .. } if *effort <= scanned);
         (*seen != before).then(|| goal.step(*seen)).filter(goes_further).or_else(|| {
-            seen.least_effort = self.settling.next_effort(&self.best, scanned, seen.rank, goal.uncharted(*seen)?)?;
+            let (recall, guided) = goal.uncharted(*seen)?;
+            seen.least_effort = self.settling.next_effort(&self.best, scanned, seen.rank, recall, guided)?;
             Some(goal.step(*seen)).filter(goes_further)
         })
     }

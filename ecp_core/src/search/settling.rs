@@ -20,7 +20,16 @@ impl Settling {
     const LEAST_LEAVES: usize = 8;
 
     /// Looks at the answer after `leaves` leaves. Returns how many to reach next, unless it has settled.
-    pub(super) fn next_effort(&mut self, best: &Best, leaves: usize, rank: usize, recall: f32) -> Option<usize> {
+    ///
+    /// If a curve has `guided` the effort so far, less evidence is asked for.
+    pub(super) fn next_effort(
+        &mut self,
+        best: &Best,
+        leaves: usize,
+        rank: usize,
+        recall: f32,
+        guided: bool,
+    ) -> Option<usize> {
         if rank < 2 * self.settled_rank {
             return None;
         }
@@ -30,7 +39,7 @@ impl Settling {
             self.changed_at = leaves.max(Self::LEAST_LEAVES);
         }
         // The fewer rows that may be missed, the longer it takes to see that they are not there.
-        let quiet = (1.0 + 1.5 / (may_miss * rank as f32)).clamp(1.5, 8.0);
+        let quiet = (1.0 + 1.5 / (may_miss * rank as f32)).clamp(1.5, if guided { 2.0 } else { 8.0 });
         let enough = (quiet * self.changed_at as f32) as usize;
         if leaves >= enough {
             *self = Self { settled_rank: rank, ..Self::default() };

@@ -1,4 +1,4 @@
-# The types of arguments. This module exists only for type checkers.
+"""The types of arguments. Only type checkers import this module."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ Progress: TypeAlias = bool | Literal["auto"] | Callback
 Vectors: TypeAlias = Any
 Values: TypeAlias = Any
 
+
 class SearchOptions(TypedDict, total=False):
     recall: float | None
     effort: int | None
@@ -29,11 +30,13 @@ class SearchOptions(TypedDict, total=False):
     threads: int | None
     progress: Progress
 
+
 class Resources(TypedDict, total=False):
     threads: int | None
     memory: Size | None
     temp_dir: Path | None
     progress: Progress
+
 
 class InputOptions(TypedDict, total=False):
     dataset: str | None
@@ -42,6 +45,7 @@ class InputOptions(TypedDict, total=False):
     ids_file: Paths | None
     skip_invalid: bool
     on_duplicate: Literal["error", "first", "last"] | None
+
 
 class IndexOptions(TypedDict, total=False):
     metric: Literal["l2", "ip", "cosine"] | None
@@ -53,8 +57,10 @@ class IndexOptions(TypedDict, total=False):
     seed: int
     force: bool
 
+
 class AddOptions(InputOptions, Resources, total=False):
     pass
+
 
 class BuildOptions(InputOptions, IndexOptions, Resources, total=False):
     pass
