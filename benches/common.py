@@ -50,15 +50,31 @@ class Set:
     def neighbours(self) -> np.ndarray:
         return self.read("neighbors")
 
+    @cached_property
+    def limits(self) -> np.ndarray:
+        """The distances of the true neighbours, with room for rounding."""
+        distances = self.distances(self.neighbours)
+        return distances + 1e-6 * abs(distances)
+
+    def distances(self, ids: np.ndarray) -> np.ndarray:
+        """From each query to its row of `ids`. Each pair is computed once."""
+        for query, known, row in zip(self.queries, self.known, ids.tolist(), strict=True):
+            if new := [id for id in row if id not in known]:
+                rows = as_f32(self.rows[new], self.metric).astype(np.float64)
+                distances = ((rows - query) ** 2).sum(axis=1) if self.metric == "l2" else -(rows @ query)
+                known.update(zip(new, distances.tolist(), strict=True))
+        return np.array([[known[id] for id in row] for known, row in zip(self.known, ids.tolist(), strict=True)])
+
+    @cached_property
+    def known(self) -> list[dict[int, float]]:
+        return [{} for _ in self.queries]
+
     def recall(self, found: np.ndarray) -> float:
         """Recall@k by distance, so that a tie with the k-th true neighbour counts as found."""
-        hits, k = 0, found.shape[1]
-        for query, best, ids in zip(self.queries, self.neighbours, found.astype(np.int64), strict=True):
-            ids = np.unique(ids[(ids >= 0) & (ids < len(self.rows))])
-            rows = as_f32(self.rows[np.append(ids, best[k - 1])], self.metric).astype(np.float64)
-            distance = ((rows - query) ** 2).sum(axis=1) if self.metric == "l2" else -(rows @ query)
-            hits += int((distance[:-1] <= distance[-1] + 1e-6 * abs(distance[-1])).sum())
-        return hits / found.size
+        ids = np.sort(found.astype(np.int64), axis=1)
+        counted = (ids >= 0) & (ids < len(self.rows)) & (np.diff(ids, axis=1, prepend=-1) != 0)
+        counted &= self.distances(np.where(counted, ids, 0)) <= self.limits[:, [found.shape[1] - 1]]
+        return float(counted.mean())
 
     def input_flags(self) -> list[object]:
         return ["--input", self.path, "--dataset", "train", "--metric", self.metric]

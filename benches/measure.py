@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Measures one system on one set, and prints a JSON line.
 
-A build is timed from opening the HDF5 file, which is in the page cache, to an index synced to disk, on all cores. One
-that takes under `--repeat-under` seconds is run five times, for the median. Searches are the set's queries on one
+A build is timed from opening the HDF5 file, which is in the page cache, to an index synced to disk, on all cores. ecp's,
+and any that takes under `--repeat-under` seconds, is run five times for the median. Searches are the set's queries on one
 thread, at rising efforts. ecp has its default options: the command builds, and the Python package searches.
 """
 
@@ -29,14 +29,15 @@ EFFORTS = sorted({round(1.4**i) for i in range(24)})
 class Mode(NamedTuple):
     k: int
     single: bool  # Whether each query is a call of its own.
+    first_recall: float  # An effort that gives less is run only once.
     last_recall: float
     patience: float  # The seconds for which each effort is run again, to keep its best time.
 
 
 MODES = {
-    "batch": Mode(10, False, 0.99, 0.3),
-    "single": Mode(10, True, 0.95, 0.15),
-    "k100": Mode(100, False, 0.95, 0.15),
+    "batch": Mode(10, False, 0.75, 0.99, 0.3),
+    "single": Mode(10, True, 0.9, 0.95, 0.3),
+    "k100": Mode(100, False, 0.9, 0.95, 0.3),
 }
 
 
@@ -72,11 +73,13 @@ def sweep(search: Search, data: Set, mode: Mode) -> list[tuple[float, float]]:
     curve: list[tuple[float, float]] = []
     for effort in EFFORTS:
         seconds: list[float] = []
-        while sum(seconds) < mode.patience or (len(seconds) < 3 and sum(seconds) < 3 * mode.patience):
+        recall = -1.0
+        while recall < 0 or (recall >= mode.first_recall and sum(seconds) < mode.patience):
             start = time.perf_counter()
             found = [search(queries, mode.k, effort) for queries in calls]
             seconds.append(time.perf_counter() - start)
-        curve.append((data.recall(np.concatenate(found)), len(data.queries) / min(seconds)))
+            recall = data.recall(np.concatenate(found)) if recall < 0 else recall
+        curve.append((recall, len(data.queries) / min(seconds)))
         stalled = effort > 40 and curve[-1][0] - curve[-2][0] < 0.0003
         if curve[-1][0] >= mode.last_recall or stalled or min(seconds) > 5:
             break
@@ -92,7 +95,7 @@ def measure(data: Set, system: str, modes: list[str], repeat_under: float) -> No
     peaks: list[float] = []
     with tempfile.TemporaryDirectory(dir=data.path.parent) as folder:
         out = Path(folder, "out")
-        while not seconds or (len(seconds) < 5 and seconds[0] < repeat_under):
+        while not seconds or (len(seconds) < 5 and (seconds[0] < repeat_under or system == "ecp")):
             searches = []
             shutil.rmtree(out, ignore_errors=True)
             out.mkdir()
@@ -118,6 +121,6 @@ if __name__ == "__main__":
     parser.add_argument("set", type=Path)
     parser.add_argument("system", choices=["ecp", "copy", *PEERS])
     parser.add_argument("--modes", nargs="*", choices=MODES, default=list(MODES))
-    parser.add_argument("--repeat-under", type=float, default=8, metavar="SECONDS")
+    parser.add_argument("--repeat-under", type=float, default=3, metavar="SECONDS")
     args = parser.parse_args()
     measure(Set(args.set), args.system, args.modes, args.repeat_under)
