@@ -6,7 +6,7 @@
 | d96       | a random orthogonal projection of 300,000 rows                                |
 | d1536     | joining 4 successive rows, which mostly come from one sentence, 60,000 times  |
 | d3072     | joining 8 successive rows, 40,000 times                                       |
-| synthetic | mixing and perturbing rows: npy shards of a million f16 rows, and queries.npy |
+| synthetic | mixing and perturbing rows: npy shards of a million f16 rows, and two of queries |
 """
 
 import argparse
@@ -42,7 +42,9 @@ def mixed(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
 def synthetic(tokens: Set, millions: int) -> None:
     folder = tokens.path.with_name("synthetic")
     folder.mkdir(exist_ok=True)
-    np.save(folder / "queries.npy", mixed(tokens.read("test"), 500, np.random.default_rng(1 << 32)))
+    # Each row of tokens has many variants here, and so does a query made like them. One made from a held-out row has none.
+    np.save(folder / "queries.npy", mixed(tokens.rows, 500, np.random.default_rng(1 << 32)))
+    np.save(folder / "unlike.npy", mixed(tokens.read("test"), 500, np.random.default_rng(1 << 32)))
     for shard in range(millions):
         np.save(folder / f"rows_{shard}.npy", mixed(tokens.rows, SHARD, np.random.default_rng(shard)))
 
