@@ -129,7 +129,8 @@ impl Calibrator<'_> {
         let pilot = PILOT.min(available);
         measure(0..pilot, &mut tally)?;
         // The budget is in work, not time, so that the curve does not depend on the machine.
-        let budget = (3 << 30).max(snapshot.live_rows * (20 * snapshot.manifest.dim as u64 + 1024));
+        // It has a ceiling, since this step of a cluster build runs on one machine.
+        let budget = (snapshot.live_rows * (20 * snapshot.manifest.dim as u64 + 1024)).clamp(3 << 30, 16 << 30);
         let affordable = (budget * pilot as u64 / tally.work.max(1)).max(4 * PILOT as u64) as usize;
         let count = if self.queries.is_empty() { affordable.min(available) } else { available };
         measure(pilot..count, &mut tally)?;
