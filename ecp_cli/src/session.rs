@@ -120,7 +120,7 @@ fn own_memory() -> u64 {
     let kib = status
         .lines()
         .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok());
-    (kib.unwrap_or(0) << 11).next_multiple_of(8 << 20).saturating_sub(8 << 20) * 2 + (10 << 20)
+    (kib.unwrap_or(0) << 11).next_multiple_of(8 << 20).saturating_sub(8 << 20) * 2 + (12 << 20)
 }
 
 /// Shows a bar in a terminal, and plain lines now and then in a log.

@@ -15,7 +15,7 @@ use crate::source::scalar::Scalar;
 
 const BATCH: usize = 2 * MIB;
 /// The most that a format's writer holds, with a column on its way through.
-const WRITER: usize = 12 * MIB;
+const WRITER: usize = 14 * MIB;
 
 pub(super) type ByteSink<'s> = &'s mut dyn FnMut(&[u8]) -> Result<()>;
 type ReadRows<'a> = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync + 'a;

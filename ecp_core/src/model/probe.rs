@@ -167,7 +167,9 @@ impl Probe {
             let level = &mut above[depth];
             let nodes = level.measured.len() + level.estimates.count();
             let needed = (1.15 * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
-            level.measure(model, needed.saturating_add(2), 1..model.branches(), &mut self.scratch);
+            // Short codes rank branches poorly, but short centroids are cheap to measure.
+            let spare = 2 + 768 / model.space.width();
+            level.measure(model, needed.saturating_add(spare), 1..model.branches(), &mut self.scratch);
             while let Some(&Probed { square, node, .. }) =
                 level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
             {
