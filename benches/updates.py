@@ -35,7 +35,7 @@ def compare(data: Set, *indexes: ecp.Index) -> dict[str, object]:
 
     points = [(index, *point) for index in indexes for point in bracket(index)]
     jobs = [partial(each, index, effort=effort) for index, _, effort in points]
-    *seconds, ours, theirs = best_of(7, *jobs, *(partial(each, index) for index in indexes))
+    *seconds, ours, theirs = best_of(5, *jobs, *(partial(each, index) for index in indexes))
     curve = [(recall, 1 / time) for (_, recall, _), time in zip(points, seconds, strict=True)]
     return {
         "recall": [data.recall(index.search(data.queries).ids) for index in indexes],
