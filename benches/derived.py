@@ -42,7 +42,7 @@ def mixed(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
 def synthetic(tokens: Set, millions: int) -> None:
     folder = tokens.path.with_name("synthetic")
     folder.mkdir(exist_ok=True)
-    # Each row of tokens has many variants here, and so does a query made like them. One made from a held-out row has none.
+    # A query made as the rows are has many near copies among them. One made from a held-out row has none.
     np.save(folder / "queries.npy", mixed(tokens.rows, 500, np.random.default_rng(1 << 32)))
     np.save(folder / "unlike.npy", mixed(tokens.read("test"), 500, np.random.default_rng(1 << 32)))
     for shard in range(millions):

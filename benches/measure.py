@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
 """Measures one system on one set, and prints a JSON line.
 
-A build is timed from opening the HDF5 file, which is in the page cache, to an index synced to disk, on all cores. ecp's,
-and any that takes under `--repeat-under` seconds, is run five times for the median. Searches are the set's queries on one
-thread, at rising efforts. ecp has its default options: the command builds, and the Python package searches.
+A build is timed from opening the HDF5 file, which is in the page cache, to an index synced to disk, on all cores.
+That of ecp, and any under `--repeat-under` seconds, is run five times for the median. Searches are the set's queries
+on one thread, at rising efforts. ecp has its default options: the command builds, and the Python package searches.
 """
 
 import argparse

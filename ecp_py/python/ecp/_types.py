@@ -9,7 +9,7 @@ from ._native import Filter
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Sequence[Path]
 Size: TypeAlias = int | str
-Dtype: TypeAlias = Literal["f32", "f16", "bf16"]
+Dtype: TypeAlias = Literal["f32"] | Literal["f16"] | Literal["bf16"]
 Where: TypeAlias = str | Filter | Sequence[str | Filter]
 Callback: TypeAlias = Callable[[str, int, int | None], object]
 Progress: TypeAlias = bool | Literal["auto"] | Callback
