@@ -29,6 +29,10 @@ const BINS: usize = 33;
 /// so a row that plays one is denied those within this distance.
 const SIBLINGS: u32 = 32;
 
+/// A leaf with more rows than this, and than 64 leaves should have, holds rows that training could not tell apart.
+/// A query there has its neighbours there, and measuring that would rerank them all.
+const CROWD: u64 = 200_000;
+
 /// The queries that a caller stored, as floats end to end.
 pub(crate) fn stored_queries(snapshot: &Snapshot, unit: &Unit) -> Result<Vec<f32>> {
     unit.read(&snapshot.root, arrays::VECTORS)
@@ -54,6 +58,14 @@ struct Tally {
 }
 
 impl Tally {
+    /// Counts a query whose `k` nearest are found at any effort.
+    fn find_all(&mut self, k: usize) {
+        for (place, count) in KS.into_iter().enumerate().filter(|(_, count)| *count <= k) {
+            self.sought[place] += count as u64;
+            self.found.iter_mut().for_each(|found| found[place][0] += count as u32);
+        }
+    }
+
     fn add(&mut self, other: &Self) {
         self.work += other.work;
         self.sought.iter_mut().zip(other.sought).for_each(|(sum, more)| *sum += more);
@@ -189,6 +201,12 @@ impl Calibrator<'_> {
         worker.searcher.sightings = Some(Vec::new());
         worker.searcher.cold = snapshot.live_rows * manifest.row_bytes() as u64 > 4 << 30;
         let share = ladder.spread.share(worker.searcher.ease(model));
+        let crowd = CROWD.max(manifest.model.as_ref().map_or(0, |model| model.leaf_size as u64).saturating_mul(64));
+        let home = worker.searcher.tools.probe.first().map_or(0..0, |leaf| snapshot.places_of(model.leaf_of(leaf)));
+        if snapshot.lists()[home].iter().map(|entry| u64::from(entry.list.rows)).sum::<u64>() > crowd {
+            tally.find_all(k);
+            return Ok(());
+        }
         // Go deeper, in steps that rank leaves as searches of each depth would, until the far part of what was scanned
         // holds none of the answer.
         let least = (2.0 * share * (model.leaves() as f32).sqrt()).max(24.0) as usize;

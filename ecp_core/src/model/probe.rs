@@ -138,6 +138,11 @@ impl Probe {
         }
     }
 
+    /// The most promising leaf, once [`Self::ease`] has looked.
+    pub(crate) fn first(&self) -> Option<&Probed> {
+        self.leaves.measured.first()
+    }
+
     /// The leaves taken so far, most promising first.
     pub(crate) fn taken(&self) -> &[Probed] {
         &self.leaves.measured[..self.leaves.taken]
