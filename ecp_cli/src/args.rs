@@ -141,6 +141,24 @@ impl IndexArgs {
     }
 }
 
+/// Flags that name a file of queries.
+#[derive(Args)]
+pub(crate) struct QueryArgs {
+    /// A file of queries, one a row
+    #[arg(long, value_name = "PATH")]
+    pub(crate) queries: Option<PathBuf>,
+    /// The array of queries [default: the only 2-D numeric one]
+    #[arg(long, short, value_name = "NAME", requires = "queries")]
+    dataset: Option<String>,
+}
+
+impl QueryArgs {
+    pub(crate) fn open(&self) -> Outcome<Option<EmbeddingsSource<'static>>> {
+        let dataset = self.dataset.as_deref().unwrap_or_default();
+        Ok(self.queries.as_ref().map(|path| EmbeddingsSource::open(path, dataset)).transpose()?)
+    }
+}
+
 /// Flags of the commands that write other formats.
 #[derive(Args)]
 pub(crate) struct WriteArgs {

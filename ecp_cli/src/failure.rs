@@ -47,9 +47,7 @@ impl From<EcpError> for Failure {
         let message = error.to_string();
         let message = if matches!(error, EcpError::Corrupt(_)) { message } else { printable(&message).into_owned() };
         match error {
-            EcpError::NotFound(_) | EcpError::InvalidInput(_) => Self::usage(message),
-            // An index from a newer ecp is no fault of the command line.
-            EcpError::Unsupported(_) if !message.contains("upgrade ecp") => Self::usage(message),
+            EcpError::NotFound(_) | EcpError::InvalidInput(_) | EcpError::Unsupported(_) => Self::usage(message),
             EcpError::Cancelled => Self { code: 130, message: "interrupted; no index was changed".to_owned() },
             EcpError::Store { source, .. } => Self::of_io(message, source.downcast_ref()),
             _ => Self { code: 1, message },

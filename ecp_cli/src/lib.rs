@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod failure;
 mod render;
+mod reporter;
 mod session;
 
 use std::ffi::OsString;

@@ -1,19 +1,19 @@
 //! What every command shares: logging, progress, interruption and the limits on threads and memory.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use clap::{ArgAction, Args};
-use ecp_core::{Index, IndexWriter, OpenOptions, Progress, Resources, Stage, parse_size, printable};
-use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+use ecp_core::{Index, IndexWriter, OpenOptions, Resources, parse_size, printable};
 use log::LevelFilter;
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
 use crate::failure::Outcome;
+use crate::reporter::Reporter;
 
 #[derive(Args)]
 #[command(next_help_heading = "Resources and logging")]
@@ -121,73 +121,4 @@ fn own_memory() -> u64 {
         .lines()
         .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok());
     (kib.unwrap_or(0) << 11).next_multiple_of(8 << 20).saturating_sub(8 << 20) * 2 + (12 << 20)
-}
-
-/// Shows a bar in a terminal, and plain lines now and then in a log.
-struct Reporter {
-    bar: ProgressBar,
-    plain: bool,
-    /// The current stage, when it began, and when a line was last written for it.
-    stage: Mutex<Option<(Stage, Instant, Instant)>>,
-}
-
-impl Reporter {
-    const LINE_EVERY: Duration = Duration::from_secs(5);
-
-    fn new(quiet: bool) -> Self {
-        let terminal = std::io::stderr().is_terminal();
-        let bar = if terminal && !quiet { ProgressBar::no_length() } else { ProgressBar::hidden() };
-        let template = "{prefix:>9} [{wide_bar}] {percent:>3}% {msg}";
-        bar.set_style(
-            ProgressStyle::with_template(template)
-                .unwrap_or_else(|_| ProgressStyle::default_bar())
-                .progress_chars("=> "),
-        );
-        Self { bar, plain: !terminal && !quiet, stage: Mutex::default() }
-    }
-
-    fn update(&self, Progress { stage, done, total, .. }: Progress) {
-        if !self.plain && self.bar.is_hidden() {
-            return;
-        }
-        let (Ok(mut current), now) = (self.stage.lock(), Instant::now()) else { return };
-        let (_, began, last_line) = match &mut *current {
-            Some(current) if current.0 == stage && done > 0 => current,
-            other => other.insert((stage, now, now)),
-        };
-        let (elapsed, finished) = (now - *began, done == total);
-        let every = if self.plain { Self::LINE_EVERY } else { Duration::from_millis(50) };
-        // A search's results are its own progress, unless it takes long.
-        let quick_search = stage == Stage::Search && elapsed < Duration::from_secs(1);
-        if done == 0 || quick_search || (now - *last_line < every && !finished) {
-            return;
-        }
-        *last_line = now;
-        let unit = match stage {
-            Stage::Ids => "values",
-            Stage::Train => "leaves",
-            Stage::Merge => "codes",
-            Stage::Calibrate | Stage::Search => "queries",
-            Stage::Verify => "bytes",
-            _ => "rows",
-        };
-        let rate = done as f64 / elapsed.as_secs_f64().max(1e-6);
-        let left = HumanDuration(Duration::from_secs_f64(((total - done) as f64 / rate).min(1e9)));
-        let text = format!(
-            "{} of {} {unit}, {} a second, {left:#} left",
-            HumanCount(done),
-            HumanCount(total),
-            HumanCount(rate as u64)
-        );
-        if self.plain {
-            let _ = writeln!(std::io::stderr(), "{stage}: {text}");
-        } else {
-            self.bar.update(|state| {
-                state.set_len(total);
-                state.set_pos(done);
-            });
-            self.bar.set_prefix(stage.name());
-            self.bar.set_message(text);
-        }
-    }
 }

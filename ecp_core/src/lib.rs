@@ -57,7 +57,7 @@ mod update;
 pub use budget::{format_size, parse_size};
 pub use build::{BuildSummary, IndexBuilder, Input, OnDuplicate, Plan, Spool, TrainStep};
 pub use cluster::Leaders;
-pub use convert::*;
+pub use convert::{WriteOptions, WriteSummary, convert, convert_all};
 pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
 pub use eval::{EvalOptions, EvalPoint, Evaluation};
@@ -69,15 +69,21 @@ pub use search::{
     CalibrationInfo, CalibrationPoint, Cursor, Filter, Health, Hits, Index, IndexInfo, LeafSizes, OpenOptions, Row,
     SearchOptions, SearchStats, SizeBucket, Warm,
 };
-pub use source::*;
+pub use source::{
+    ArrayInfo, Column, Element, ElementType, EmbeddingsSource, FileInfo, OpenMatrix, SourceFile, StridedLayout,
+    describe_file,
+};
 pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
 pub use update::{AddSummary, IndexWriter};
 pub use value::{Value, ValueKind};
 pub use verify::{Verified, verify};
+
+// The crates whose types appear in the interface.
 #[cfg(feature = "zarr")]
 pub use zarrs;
+pub use {half, ndarray, serde_json};
 
-/// Not a stable interface: what the benchmarks and crash tests of this repository reach for.
+/// Not a stable interface: what the benchmarks, fuzz targets and crash tests of this repository reach for.
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
@@ -85,5 +91,5 @@ pub mod internals {
     pub use crate::kernel::{
         AlignedBytes, BLOCK_ROWS, BlockLayout, Found, Kernels, Lut, Nearest, Panels, QuantRows, Rounding, ScanParams,
     };
+    pub use crate::source::fuzz_file;
 }
-pub use {half, ndarray};

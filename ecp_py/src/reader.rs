@@ -73,7 +73,7 @@ impl Reader {
     /// `k` defaults to 10, or to no limit with `radius`. The options, all keywords, are:
     ///
     /// - `recall`: the share of the true neighbours to find, on average. The default is 0.95.
-    /// - `effort`: the number of leaves to scan, in place of `recall`.
+    /// - `effort`: the mean number of leaves to scan, in place of `recall`.
     /// - `exact`: compare with every row, in place of `recall`.
     /// - `radius`: return only rows at this distance or nearer.
     /// - `only`, `exclude`: the only ids to return, and ids never to return.

@@ -13,5 +13,5 @@ fn let_the_crate_panic() {
 }
 
 libfuzzer_sys::fuzz_target!(init: let_the_crate_panic(), |bytes: &[u8]| {
-    std::panic::catch_unwind(|| ecp_core::fuzz_file("input.parquet", bytes)).ok();
+    std::panic::catch_unwind(|| ecp_core::internals::fuzz_file("input.parquet", bytes)).ok();
 });

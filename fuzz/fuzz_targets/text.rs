@@ -4,4 +4,4 @@
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ["input.csv", "input.txt"]
     .iter()
-    .for_each(|name| ecp_core::fuzz_file(name, bytes)));
+    .for_each(|name| ecp_core::internals::fuzz_file(name, bytes)));

@@ -2,4 +2,4 @@
 
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ecp_core::fuzz_file("input.pt", bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| ecp_core::internals::fuzz_file("input.pt", bytes));

@@ -4,11 +4,14 @@ use std::path::PathBuf;
 
 use ecp_core::{EmbeddingsSource, EvalOptions, EvalPoint};
 
+use crate::args::QueryArgs;
 use crate::failure::Outcome;
 use crate::render;
 use crate::session::Session;
 
 /// Measure recall, speed and latency by effort, against exact neighbours
+///
+/// Without --queries it uses up to 1,000 stored rows, each left out of its own answer.
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -18,12 +21,8 @@ Examples:
 pub(crate) struct Args {
     /// The index's folder
     index: PathBuf,
-    /// A file of queries [default: up to 1,000 stored rows, each left out of its own answer]
-    #[arg(long, value_name = "PATH")]
-    queries: Option<PathBuf>,
-    /// The array of queries [default: the only 2-D numeric one]
-    #[arg(long, short, value_name = "NAME", requires = "queries")]
-    dataset: Option<String>,
+    #[command(flatten)]
+    file: QueryArgs,
     /// An array of true neighbours in the same file [default: computed]
     #[arg(long, value_name = "NAME", requires = "queries")]
     truth: Option<String>,
@@ -48,11 +47,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let queries = args
-        .queries
-        .as_ref()
-        .map(|path| EmbeddingsSource::open(path, args.dataset.as_deref().unwrap_or_default()))
-        .transpose()?;
+    let queries = args.file.open()?;
     if let Some(queries) = queries.as_ref().filter(|_| args.calibrate) {
         let mut writer = session.writer(&args.index)?;
         writer.calibrate(queries)?;
@@ -68,7 +63,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         .efforts(args.effort.clone())
         .recalls(args.recall.clone())
         .resources(session.resources());
-    if let Some((path, truth)) = args.queries.as_ref().zip(args.truth.as_ref()) {
+    if let Some((path, truth)) = args.file.queries.as_ref().zip(args.truth.as_ref()) {
         options = options.truth(path, truth);
     }
     let evaluation = session.open(&args.index, query_bytes as u64)?.evaluate(queries.as_ref(), &options)?;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use clap::ArgGroup;
 use ecp_core::{EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, SearchOptions};
 
-use crate::args::{all_of, named, read_ids};
+use crate::args::{QueryArgs, all_of, named, read_ids};
 use crate::failure::{Failure, Outcome};
 use crate::render;
 use crate::session::Session;
@@ -27,12 +27,8 @@ Examples:
 pub(crate) struct Args {
     /// The index's folder
     index: PathBuf,
-    /// A file of queries, one a row
-    #[arg(long, value_name = "PATH")]
-    queries: Option<PathBuf>,
-    /// The array of queries [default: the only 2-D numeric one]
-    #[arg(long, short, value_name = "NAME", requires = "queries")]
-    dataset: Option<String>,
+    #[command(flatten)]
+    file: QueryArgs,
     /// One query, as numbers separated by commas
     #[arg(long, value_name = "X,Y,...", allow_hyphen_values = true)]
     vector: Option<String>,
@@ -48,7 +44,7 @@ pub(crate) struct Args {
     /// The share of the true neighbours to find, on average [default: 0.95]
     #[arg(long, value_name = "R")]
     recall: Option<f64>,
-    /// Leaves to scan, in place of a recall target
+    /// Leaves to scan for a query, on average, in place of a recall target
     #[arg(long, value_name = "N")]
     effort: Option<usize>,
     /// Compare with every row
@@ -86,11 +82,7 @@ const STREAM_MEMORY: u64 = 16 << 20;
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let index = session.open(&args.index, if args.output.is_some() { STREAM_MEMORY } else { STREAM_MEMORY / 8 })?;
     let options = args.options(session)?;
-    let queries = args
-        .queries
-        .as_ref()
-        .map(|path| EmbeddingsSource::open(path, args.dataset.as_deref().unwrap_or_default()))
-        .transpose()?;
+    let queries = args.file.open()?;
     let by_id = args.all || args.id.is_some();
     let mut writer = match &args.output {
         Some(path) => {

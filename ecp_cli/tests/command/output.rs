@@ -142,7 +142,7 @@ fn mistakes_exit_with_2_and_faults_with_1() {
         "e.ecp/zarr.json",
         shell.read("e.ecp/zarr.json").replace("\"format_version\":1", "\"format_version\":9"),
     );
-    shell.run("info e.ecp").fails(1, &["version 9", "upgrade"]);
+    shell.run("info e.ecp").fails(2, &["version 9", "upgrade"]);
     shell.run("build -i e.npy --force").ok();
     assert_eq!((shell.index("e.ecp").len(), strays(&shell.path("e.ecp"))), (3, Vec::new()));
 }

@@ -9,14 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowance;
 use super::builder::IndexBuilder;
-use super::feed::{Feed, SourceRows};
-use super::feed::{cut, default_parts};
+use super::feed::{Feed, SourceRows, cut, default_parts};
 use super::input::{Input, Vectors};
 use super::recipe::Recipe;
 use super::table::TableWriter;
 use super::train::train;
 use crate::error::{EcpError, IoContext, Result, invalid};
-use crate::fs::{self};
+use crate::fs;
 use crate::model::Model;
 use crate::progress::Resources;
 use crate::quant::width_of;

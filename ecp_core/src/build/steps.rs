@@ -1,18 +1,17 @@
 //! The steps of a planned build that follow training: encode, merge and commit.
 
-use super::calibration::calibrate;
-use super::plan::{Blueprint, Job};
-
 use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
 use super::builder::BuildSummary;
+use super::calibration::calibrate;
 use super::encode::Encoding;
 use super::feed::Feed;
 use super::merge::{Merge, Run};
+use super::plan::{Blueprint, Job};
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
-use crate::fs::{self};
+use crate::fs;
 use crate::kernel::BlockLayout;
 use crate::model::Filer;
 use crate::progress::{Meter, Resources};

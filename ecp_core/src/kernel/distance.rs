@@ -128,13 +128,10 @@ impl Kernels {
         })
     }
 
-    /// The dot product of two runs of whole vectors.
-    pub fn dot(self, a: &[f32], b: &[f32]) -> f32 {
-        dispatch!(self, s => sums::<_, F32>(s, Metric::Ip, a, bytemuck::cast_slice(b))[0])
-    }
-
-    /// The squared length of a run of whole vectors.
-    pub fn square(self, a: &[f32]) -> f32 {
-        self.dot(a, a)
+    /// The squared length of any number of floats.
+    pub fn square(self, values: &[f32]) -> f32 {
+        let (whole, tail) = values.split_at(values.len() - values.len() % LANES);
+        let sum = dispatch!(self, s => sums::<_, F32>(s, Metric::Ip, whole, bytemuck::cast_slice(whole))[0]);
+        tail.iter().fold(sum, |sum, value| sum + value * value)
     }
 }

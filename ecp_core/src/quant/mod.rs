@@ -5,7 +5,7 @@ mod rotation;
 mod space;
 
 pub(crate) use code::{Factors, code_error};
-pub(crate) use space::{LARGEST_SQUARE, Query, Space};
+pub(crate) use space::{LARGEST_SQUARE, Query, Space, check_query};
 
 /// Values in a prepared row: the dimension, rounded up to the 32 that one line of a code block holds.
 pub(crate) fn width_of(dim: usize) -> usize {

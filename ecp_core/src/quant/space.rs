@@ -7,6 +7,7 @@
 use super::rotation::Rotation;
 use super::width_of;
 use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, Kernels, Lut};
 use crate::metric::Metric;
 
@@ -146,6 +147,14 @@ impl Space {
 /// What a row is multiplied by before it is compared.
 fn unit_factor(metric: Metric, square: f32) -> f32 {
     if metric == Metric::Cosine && square > 0.0 { square.sqrt().recip() } else { 1.0 }
+}
+
+/// Refuses row `number` of the queries called `name`, if [`Query::set`] would.
+pub(crate) fn check_query(values: &[f32], name: &str, number: u64) -> Result<()> {
+    if Kernels::best().square(values) <= LARGEST_SQUARE {
+        return Ok(());
+    }
+    Err(invalid!("{name}: query row {number} holds NaN, an infinity or a value too large to square"))
 }
 
 /// A query in the forms that a search needs.

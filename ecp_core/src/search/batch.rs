@@ -11,12 +11,13 @@ use super::options::{Depth, SearchOptions};
 use super::plan::Goal;
 use super::searcher::Searcher;
 use crate::budget::MIB;
-use crate::error::{EcpError, Result, invalid};
+use crate::error::{Result, invalid};
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
 use crate::model::Model;
 use crate::parallel::{self, InOrder};
 use crate::progress::Stage;
+use crate::quant::check_query;
 use crate::source::EmbeddingsSource;
 
 /// About what one hit takes in memory.
@@ -25,8 +26,13 @@ const HIT_BYTES: usize = 96;
 /// Where a batch's queries come from.
 #[derive(Clone, Copy)]
 enum Queries<'a> {
-    /// With the number of the first.
-    Given(&'a [f32], u64),
+    Given {
+        values: &'a [f32],
+        /// The number of the first.
+        first: u64,
+        /// What messages call them.
+        name: &'a str,
+    },
     Stored,
 }
 
@@ -53,7 +59,8 @@ impl Index {
         let (request, meter) =
             (self.request(options, count >= 64)?, options.resources.begin(Stage::Search, count as u64));
         let mut all = Vec::with_capacity(count);
-        request.run(Queries::Given(queries, 0), 0..count as u64, &|done| meter.advance(done), &mut |_, hits| {
+        let given = Queries::Given { values: queries, first: 0, name: "the batch" };
+        request.run(given, 0..count as u64, &|done| meter.advance(done), &mut |_, hits| {
             all.push(hits);
             Ok(())
         })?;
@@ -76,15 +83,8 @@ impl Index {
         while start < count {
             let end = queries.batch_end(start, rows);
             let values = queries.read_vecs(start, end)?.into_raw_vec_and_offset().0;
-            let given = Queries::Given(&values, start as u64);
-            request.run(given, start as u64..end as u64, &|done| meter.advance(done), &mut sink).map_err(|error| {
-                match error {
-                    EcpError::InvalidInput(message) if message.starts_with("query row ") => {
-                        invalid!("{}: {message}", queries.name())
-                    }
-                    other => other,
-                }
-            })?;
+            let given = Queries::Given { values: &values, first: start as u64, name: queries.name() };
+            request.run(given, start as u64..end as u64, &|done| meter.advance(done), &mut sink)?;
             start = end;
         }
         Ok(())
@@ -223,15 +223,10 @@ impl Request<'_> {
         for number in numbers {
             self.options.resources.check_cancelled()?;
             match queries {
-                Queries::Given(values, first) => {
-                    visit(number, &values[(number - first) as usize * dim..][..dim], 0..0).map_err(
-                        |error| match error {
-                            EcpError::InvalidInput(message) if message.starts_with("the query ") => {
-                                invalid!("query row {number}: {message}")
-                            }
-                            other => other,
-                        },
-                    )?;
+                Queries::Given { values, first, name } => {
+                    let query = &values[(number - first) as usize * dim..][..dim];
+                    check_query(query, name, number)?;
+                    visit(number, query, 0..0)?;
                 }
                 Queries::Stored if snapshot.dead.contains(number as u32) => {}
                 Queries::Stored => visit(number, &snapshot.vector(number as u32)?, number as u32..number as u32 + 1)?,

@@ -9,7 +9,6 @@ use super::input::Input;
 use crate::error::{EcpError, Result};
 
 /// Parses `bytes` as the file `name` and reads some of each array. Errors are expected; a panic is a finding.
-#[doc(hidden)]
 pub fn fuzz_file(name: &str, bytes: &[u8]) {
     let input = Input::new(name, bytes.to_vec(), bytes.len() as u64);
     if format::has_text_extension(Path::new(name)) {

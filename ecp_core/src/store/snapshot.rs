@@ -20,7 +20,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::fs::{Access, ReadFile};
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::model::Model;
-use crate::quant::{LARGEST_SQUARE, width_of};
+use crate::quant::{check_query, width_of};
 use crate::source::{EmbeddingsSource, SourceFile};
 use crate::value::Cell;
 
@@ -297,11 +297,7 @@ impl Snapshot {
             let batch = source.read_vecs(start, end)?;
             while let Some(row) = picks.next_if(|row| *row < end) {
                 let query = batch.row(row - start);
-                if !(0.0..=LARGEST_SQUARE).contains(&query.dot(&query)) {
-                    return Err(invalid!(
-                        "{name}: query row {row} holds NaN, an infinity or a value too large to square"
-                    ));
-                }
+                check_query(query.as_slice().unwrap_or_default(), name, row as u64)?;
                 queries.extend(query);
             }
             start = end;

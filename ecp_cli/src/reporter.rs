@@ -1,0 +1,76 @@
+//! Shows progress: a bar in a terminal, and plain lines now and then in a log.
+
+use std::io::{IsTerminal, Write};
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
+
+use ecp_core::{Progress, Stage};
+use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
+
+pub(crate) struct Reporter {
+    pub(crate) bar: ProgressBar,
+    plain: bool,
+    /// The current stage, when it began, and when a line was last written for it.
+    stage: Mutex<Option<(Stage, Instant, Instant)>>,
+}
+
+impl Reporter {
+    const LINE_EVERY: Duration = Duration::from_secs(5);
+
+    pub(crate) fn new(quiet: bool) -> Self {
+        let terminal = std::io::stderr().is_terminal();
+        let bar = if terminal && !quiet { ProgressBar::no_length() } else { ProgressBar::hidden() };
+        let template = "{prefix:>9} [{wide_bar}] {percent:>3}% {msg}";
+        bar.set_style(
+            ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar())
+                .progress_chars("=> "),
+        );
+        Self { bar, plain: !terminal && !quiet, stage: Mutex::default() }
+    }
+
+    pub(crate) fn update(&self, Progress { stage, done, total, .. }: Progress) {
+        if !self.plain && self.bar.is_hidden() {
+            return;
+        }
+        let (Ok(mut current), now) = (self.stage.lock(), Instant::now()) else { return };
+        let (_, began, last_line) = match &mut *current {
+            Some(current) if current.0 == stage && done > 0 => current,
+            other => other.insert((stage, now, now)),
+        };
+        let (elapsed, finished) = (now - *began, done == total);
+        let every = if self.plain { Self::LINE_EVERY } else { Duration::from_millis(50) };
+        // A search's results are its own progress, unless it takes long.
+        let quick_search = stage == Stage::Search && elapsed < Duration::from_secs(1);
+        if done == 0 || quick_search || (now - *last_line < every && !finished) {
+            return;
+        }
+        *last_line = now;
+        let unit = match stage {
+            Stage::Ids => "values",
+            Stage::Train => "leaves",
+            Stage::Merge => "codes",
+            Stage::Calibrate | Stage::Search => "queries",
+            Stage::Verify => "bytes",
+            _ => "rows",
+        };
+        let rate = done as f64 / elapsed.as_secs_f64().max(1e-6);
+        let left = HumanDuration(Duration::from_secs_f64(((total - done) as f64 / rate).min(1e9)));
+        let text = format!(
+            "{} of {} {unit}, {} a second, {left:#} left",
+            HumanCount(done),
+            HumanCount(total),
+            HumanCount(rate as u64)
+        );
+        if self.plain {
+            let _ = writeln!(std::io::stderr(), "{stage}: {text}");
+        } else {
+            self.bar.update(|state| {
+                state.set_len(total);
+                state.set_pos(done);
+            });
+            self.bar.set_prefix(stage.name());
+            self.bar.set_message(text);
+        }
+    }
+}
