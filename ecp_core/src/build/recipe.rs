@@ -12,8 +12,8 @@ use crate::store::IndexOptions;
 const LARGEST_MODEL: usize = 256 << 20;
 /// The most leaves that a tree may have.
 const MOST_LEAVES: usize = 1 << 26;
-/// Rows sampled for each leaf. More than twice as many save a search only a few percent.
-const SAMPLE_PER_LEAF: usize = 32;
+/// Rows sampled for each leaf. Doubling them saves a search under a tenth of its leaves.
+const SAMPLE_PER_LEAF: usize = 48;
 const LEAST_SAMPLE: usize = 1 << 15;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -54,13 +54,21 @@ impl Filer {
 
 /// Rows quantised for one call of the matrix kernel.
 const GROUP: usize = 32;
-/// The nearest branches of each level under which a row's leaf is sought. Following only one misfiles many rows.
-const BRANCHES_OPENED: usize = 6;
+/// The most branches of each level under which a row's leaf is sought. Following only one misfiles many rows.
+const BRANCHES_OPENED: usize = 8;
 /// The nearest leaves among which a row's two are chosen.
 const LEAVES_KEPT: usize = 5;
 /// A second leaf's loss is its squared residual, plus the square of that residual's part along the first. Filing the row
 /// twice in one leaf would lose twice the first's square; a second code must do better than this multiple of it.
 const SECOND_CODE_LOSS: f32 = 1.95;
+
+/// A row's nearest branches, but for those so much farther than the first that they seldom hold its leaf. The third may
+/// be 24% farther, in squared distance, and the eighth 8%. That opens two to four, and files rows about as well as six.
+fn worth_opening(nearest: &Nearest) -> &[(f32, u32)] {
+    let found = nearest.found();
+    let is_near = |place: &usize| *place < 2 || found[*place].0 <= found[0].0 * (1.0 + 0.6 / (*place as f32 + 0.5));
+    &found[..(0..found.len()).take_while(is_near).count()]
+}
 
 /// One thread's buffers for filing.
 pub(crate) struct Encoder<'a> {
@@ -132,7 +140,7 @@ impl Encoder<'_> {
     /// Lists the (branch, row) pairs of the next level, by branch.
     fn gather_visits(&mut self) {
         let mut starts = vec![0u32; self.filer.model.branches() + 1];
-        for (_, branch) in self.branches.iter().flat_map(Nearest::found) {
+        for (_, branch) in self.branches.iter().flat_map(worth_opening) {
             starts[*branch as usize + 1] += 1;
         }
         for branch in 1..starts.len() {
@@ -140,7 +148,7 @@ impl Encoder<'_> {
         }
         self.visits.resize(starts[starts.len() - 1] as usize, (0, 0));
         for (row, nearest) in (0..).zip(&self.branches) {
-            for &(_, branch) in nearest.found() {
+            for &(_, branch) in worth_opening(nearest) {
                 self.visits[starts[branch as usize] as usize] = (branch, row);
                 starts[branch as usize] += 1;
             }

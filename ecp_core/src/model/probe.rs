@@ -234,6 +234,15 @@ impl Level {
 }
 
 impl Model {
+    /// The child of the root that looks nearest. Queries that share one scan many of the same leaves.
+    pub(crate) fn region_of(&self, query: &Query, scratch: &mut Found) -> u32 {
+        let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[], ahead: &[] };
+        scratch.clear();
+        self.space.kernels.scan(&query.lut, self.child_codes(0), &params, scratch);
+        let nearest = scratch.keys().iter().zip(scratch.rows()).min_by(|a, b| a.0.total_cmp(b.0));
+        nearest.map_or(0, |(_, node)| *node)
+    }
+
     fn child_codes(&self, branch: u32) -> &[u8] {
         let (branch, bytes) = (branch as usize, self.layout.bytes());
         &self.codes()[self.first_blocks[branch] * bytes..self.first_blocks[branch + 1] * bytes]

@@ -13,15 +13,17 @@ use super::searcher::Searcher;
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
 use crate::id::Id;
-use crate::kernel::AlignedBytes;
+use crate::kernel::{AlignedBytes, Found};
 use crate::model::Model;
 use crate::parallel::{self, InOrder};
 use crate::progress::Stage;
-use crate::quant::check_query;
+use crate::quant::{Query, check_query};
 use crate::source::EmbeddingsSource;
 
 /// About what one hit takes in memory.
 const HIT_BYTES: usize = 96;
+/// The most queries that are put in order together. Their hits wait until all are answered.
+const MOST_ORDERED: usize = 1 << 14;
 
 /// Where a batch's queries come from.
 #[derive(Clone, Copy)]
@@ -40,7 +42,12 @@ enum Queries<'a> {
 #[derive(Clone, Copy)]
 enum Method<'a> {
     Singly,
-    Group(&'a Model),
+    /// Like queries one after another, so that what one brings into the cache serves the next; and if that pays, in
+    /// groups of at most this many.
+    ByRegion {
+        model: &'a Model,
+        group: Option<usize>,
+    },
     ExactBatch,
 }
 
@@ -143,12 +150,10 @@ impl Request<'_> {
                 let mut emit = |number: u64, hits: Hits| emit(HIT_BYTES * (1 + hits.len()), number, hits);
                 match method {
                     Method::ExactBatch => self.answer_exactly(queries, numbers, &mut emit),
-                    Method::Group(model) => {
-                        Group::with(|group| self.answer_in_group(group, model, queries, numbers, &mut emit))
+                    Method::ByRegion { model, group } => {
+                        self.answer_by_region(model, group, queries, numbers, &mut emit)
                     }
-                    Method::Singly => {
-                        self.each_query(queries, numbers, |number, query, skip| emit(number, self.answer(query, skip)?))
-                    }
+                    Method::Singly => self.answer_singly(queries, numbers, &mut emit),
                 }
             })?;
             advance(done)
@@ -166,18 +171,62 @@ impl Request<'_> {
         let k = goal.k.min(self.index.len());
         // One pass for many queries repays preparing every row, unless a filter leaves few of them.
         let dense = goal.selection.is_none_or(|selection| selection.count * 16 >= snapshot.live_rows);
+        if goal.depth == Depth::Exact && dense {
+            return (Method::ExactBatch, ExactBatch::capacity(dim).min(room / (k * HIT_BYTES + 16 * dim)).max(1));
+        }
+        let most = MOST_ORDERED.min(room / 4 / (HIT_BYTES * (1 + k)));
+        let (queries, effort) = (most.min(share), goal.usual_effort());
+        // Order matters only if queries share leaves.
+        if 2 * queries * effort < model.leaves() {
+            return (Method::Singly, 32);
+        }
         // A query that may have to widen its search would be run twice in a group.
         let plain = k <= Goal::CHARTED_RANK && goal.selection.is_none() && self.options.radius.is_none();
         let group = Group::MOST.min(room / Group::member_bytes(dim, k));
-        match (goal.depth, dense) {
-            (Depth::Exact, true) => {
-                (Method::ExactBatch, ExactBatch::capacity(dim).min(room / (k * HIT_BYTES + 16 * dim)).max(1))
-            }
-            _ if plain && Group::pays(group.min(share), goal.usual_effort(), model.leaves()) => {
-                (Method::Group(model), group)
-            }
-            _ => (Method::Singly, 32),
+        let pays = plain && group >= 64 && Group::pays(queries, effort, model.leaves());
+        (Method::ByRegion { model, group: pays.then_some(group) }, most)
+    }
+
+    fn answer_by_region(
+        &self,
+        model: &Model,
+        group: Option<usize>,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        emit: &mut dyn FnMut(u64, Hits) -> Result<()>,
+    ) -> Result<()> {
+        let (mut order, mut query, mut scratch) = (Vec::new(), Query::default(), Found::default());
+        self.each_query(queries, numbers, |number, values, _| {
+            query.set(model.space.kernels, values);
+            model.space.aim(&mut query);
+            order.push((model.region_of(&query, &mut scratch), number));
+            Ok(())
+        })?;
+        order.sort_unstable();
+        let mut answers = Vec::with_capacity(order.len());
+        let mut keep = |number: u64, hits: Hits| {
+            answers.push((number, hits));
+            Ok(())
+        };
+        let runs = group.map_or(1, |most| order.len().div_ceil(most).max(1));
+        for run in order.chunks(order.len().div_ceil(runs).max(1)) {
+            let numbers = run.iter().map(|(_, number)| *number);
+            match group {
+                Some(_) => Group::with(|group| self.answer_in_group(group, model, queries, numbers, &mut keep)),
+                None => self.answer_singly(queries, numbers, &mut keep),
+            }?;
         }
+        answers.sort_by_cached_key(|(number, _)| *number);
+        answers.into_iter().try_for_each(|(number, hits)| emit(number, hits))
+    }
+
+    fn answer_singly(
+        &self,
+        queries: Queries<'_>,
+        numbers: impl Iterator<Item = u64>,
+        emit: &mut dyn FnMut(u64, Hits) -> Result<()>,
+    ) -> Result<()> {
+        self.each_query(queries, numbers, |number, query, skip| emit(number, self.answer(query, skip)?))
     }
 
     fn answer_in_group(
@@ -185,7 +234,7 @@ impl Request<'_> {
         group: &mut Group,
         model: &Model,
         queries: Queries<'_>,
-        numbers: Range<u64>,
+        numbers: impl Iterator<Item = u64>,
         emit: &mut dyn FnMut(u64, Hits) -> Result<()>,
     ) -> Result<()> {
         let (mut asked, mut start, goal) = (Vec::new(), Instant::now(), self.goal(0..0));
@@ -216,7 +265,7 @@ impl Request<'_> {
     fn each_query(
         &self,
         queries: Queries<'_>,
-        numbers: Range<u64>,
+        numbers: impl Iterator<Item = u64>,
         mut visit: impl FnMut(u64, &[f32], Range<u32>) -> Result<()>,
     ) -> Result<()> {
         let (snapshot, dim) = (self.index.snapshot(), self.index.dim());
