@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::names::named_enum;
+use crate::value::Cell;
 
 /// The id of a row. An index holds one kind.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -44,6 +45,13 @@ impl Id {
         match self {
             Self::U64(_) => None,
             Self::Text(text) => Some(text),
+        }
+    }
+
+    pub(crate) fn cell(&self) -> Cell<'_> {
+        match self {
+            Self::U64(number) => Cell::Int(i128::from(*number)),
+            Self::Text(text) => Cell::Text(text),
         }
     }
 }

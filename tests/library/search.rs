@@ -113,6 +113,21 @@ fn threads_batches_and_a_memory_cap_give_the_same_answers() -> Outcome {
 }
 
 #[test]
+fn a_batch_that_is_reordered_answers_each_query_in_its_place() -> Outcome {
+    let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(7, 31_500, 24, 60).hold_out(1500));
+    let (index, top) = (scratch.index(Metric::L2, &rows), SearchOptions::top(5).threads(1));
+    let even = index.prepare(&ecp_core::Filter::only((0..30_000).step_by(2)))?;
+    // Few leaves are scanned a query at a time, and many by more than one group.
+    for options in [top.clone().effort(2), top.clone().effort(30), top.filter(even)] {
+        let singly = queries.iter().map(|query| index.search(query, &options)).collect::<Result<Vec<_>, _>>()?;
+        assert!(index.search_batch(&queries.values, &options)? == singly);
+    }
+    let spoiled = queries.map(|row, _, value| if row % 700 == 699 { f32::NAN } else { value });
+    assert_mentions(index.search_batch(&spoiled.values, &SearchOptions::top(5)).unwrap_err(), &["row 699"]);
+    Ok(())
+}
+
+#[test]
 fn a_radius_returns_the_rows_within_it() -> Outcome {
     let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(7, 20_050, 32, 80).hold_out(50));
     for metric in METRICS {

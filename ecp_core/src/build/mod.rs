@@ -6,6 +6,7 @@
 mod allowance;
 mod builder;
 mod calibration;
+mod cells;
 mod encode;
 mod feed;
 mod input;

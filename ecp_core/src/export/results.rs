@@ -50,13 +50,6 @@ pub struct HitsWriter {
     text: String,
 }
 
-fn id_cell(id: &Id) -> Cell<'_> {
-    match id {
-        Id::U64(number) => Cell::Int(i128::from(*number)),
-        Id::Text(text) => Cell::Text(text),
-    }
-}
-
 impl HitsWriter {
     fn new(sink: Sink, format: HitsFormat, options: &SearchOptions) -> Result<Self> {
         let mut writer = Self { sink, format, fields: options.fields.clone(), widths: Vec::new(), text: String::new() };
@@ -146,9 +139,9 @@ impl HitsWriter {
     pub fn push(&mut self, query: &Id, hits: &Hits) -> Result<()> {
         let row = |place: usize| {
             let own = [
-                id_cell(query),
+                query.cell(),
                 Cell::Int(place as i128 + 1),
-                id_cell(&hits.ids()[place]),
+                hits.ids()[place].cell(),
                 Cell::Float(f64::from(hits.distances()[place])),
             ];
             own.into_iter().chain(hits.fields().iter().map(move |values| values[place].cell()))

@@ -78,7 +78,6 @@ impl QuantRows {
 struct Terms {
     /// -2 times each column's unit.
     weight: [f32; LANES],
-
     square: [f32; LANES],
 }
 
@@ -127,7 +126,6 @@ impl Panels {
             self.excess[panel][lane] = 64 * rounded.iter().map(|byte| i32::from(*byte as i8)).sum::<i32>();
             let terms = &mut self.terms[panel];
             terms.weight[lane] = -2.0 * unit / shrink;
-
             terms.square[lane] = square * unit * unit;
         }
     }

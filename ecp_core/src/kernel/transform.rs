@@ -106,7 +106,8 @@ fn hadamard<S: Simd>(s: S, values: &mut [Lanes], factors: &[Lanes]) {
     }
 }
 
-/// Writes `row - centre` as 7-bit values around 64, at most `longest` units long before rounding. Returns the length of a unit, and the squared length.
+/// Writes `row - centre` as 7-bit values around 64, at most `longest` units long before rounding.
+/// Returns the length of a unit, and the squared length.
 #[inline(always)]
 pub(super) fn quantise<S: Simd>(s: S, row: &[f32], centre: &[f32], longest: f32, out: &mut [u8]) -> (f32, f32) {
     let (row, centre) = (vectors(row).as_chunks::<2>().0, vectors(centre).as_chunks::<2>().0);

@@ -12,9 +12,11 @@ mod index;
 mod info;
 mod options;
 mod plan;
+mod rerank;
 mod searcher;
 mod selection;
 mod settling;
+mod task;
 
 pub use cursor::Cursor;
 pub use filter::Filter;

@@ -16,7 +16,7 @@ use super::hits::SearchStats;
 use super::plan::{Goal, Seen, Step};
 use super::settling::Settling;
 use crate::error::{Result, invalid};
-use crate::kernel::{AlignedBytes, Found, Kernels, ScanParams, prefetch, sort_key, split_key};
+use crate::kernel::{AlignedBytes, Found, Kernels, ScanParams};
 use crate::metric::Metric;
 use crate::model::{Model, Probe, Probed};
 use crate::quant::{Query, code_error};
@@ -52,7 +52,7 @@ pub(super) struct Visit {
 #[derive(Default)]
 pub(crate) struct Tools {
     pub(crate) probe: Probe,
-    taken: Found,
+    pub(super) taken: Found,
     /// Bounds and rows to rerank, as sort keys.
     pub(super) due: Vec<u64>,
     pub(super) buffer: AlignedBytes,
@@ -74,7 +74,7 @@ pub(crate) struct Searcher {
     /// Bounds of rows not yet reranked.
     pub(super) pool: Found,
     /// No bound in the pool is below this.
-    floor: f32,
+    pub(super) floor: f32,
     /// Whether every eligible row has been compared.
     pub(super) exhausted: bool,
     ease: Option<f32>,
@@ -297,70 +297,8 @@ impl Searcher {
 
     /// The highest bound worth keeping. A cursor keeps what later pages may need.
     #[inline]
-    fn pool_limit(&self) -> f32 {
+    pub(super) fn pool_limit(&self) -> f32 {
         self.query.key_of(if self.best.spare.is_some() { self.best.radius } else { self.best.limit })
-    }
-
-    /// Reranks, likeliest first, until no bound in the pool could enter the answer.
-    pub(super) fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
-        let mut count = goal.k.saturating_add(goal.k);
-        while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) {
-            // Each round reads the whole pool, so a large one is taken in large bites.
-            self.rerank_best(goal, count.max(self.pool.count() / 64))?;
-            count = count.saturating_add(count / 2);
-        }
-        Ok(())
-    }
-
-    fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
-        let (kernels, limit, Tools { taken, due, .. }) = (Kernels::best(), self.pool_limit(), &mut *self.tools);
-        self.floor = kernels.cutoff(&mut self.pool, count.min(usize::MAX / 2));
-        kernels.take_up_to(&mut self.pool, self.floor, limit, taken);
-        due.clear();
-        due.extend(taken.keys().iter().zip(taken.rows()).map(|(bound, row)| sort_key(*bound, *row)));
-        due.sort_unstable();
-        due.retain(|key| !goal.skip.contains(&(*key as u32)) && self.settled.insert(*key as u32));
-        self.rerank_due(goal.snapshot)
-    }
-
-    /// Offers the rows that are due at their exact distances, until their bounds pass the limit.
-    pub(super) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
-        let (kernels, manifest, count) = (Kernels::best(), &snapshot.manifest, self.tools.due.len());
-        let load = |key: &u64| {
-            let (file, offset, len) = snapshot.locate_row(*key as u32);
-            prefetch(file.peek(offset, len));
-        };
-        if self.cold {
-            self.tools
-                .due
-                .iter()
-                .map(|key| snapshot.locate_row(*key as u32))
-                .for_each(|(file, offset, len)| file.request(offset, len));
-        }
-        let ahead = (3072 / manifest.row_bytes()).clamp(2, 24);
-        self.tools.due.iter().take(ahead).for_each(load);
-        for place in 0..count {
-            let (bound, row) = split_key(self.tools.due[place]);
-            if bound > self.pool_limit() {
-                // A row's other code may yet give a lower bound.
-                self.tools.due[place..].iter().for_each(|key| _ = self.settled.remove(&(*key as u32)));
-                break;
-            }
-            self.tools
-                .due
-                .get(place + ahead)
-                .into_iter()
-                .filter(|key| split_key(**key).0 <= self.pool_limit())
-                .for_each(load);
-            let (file, offset, len) = snapshot.locate_row(row);
-            let bytes = file.read(offset, len, &mut self.tools.buffer)?;
-            self.best.offer(
-                kernels.distance(manifest.metric, manifest.dtype, self.query.values.floats(), self.query.square, bytes),
-                row,
-            );
-            self.stats.rows_reranked += 1;
-        }
-        Ok(())
     }
 }
 

@@ -274,10 +274,7 @@ column_from!(
     bool => |value| Cell::Bool(*value),
     String => |value| Cell::Text(value),
     Value => Value::cell,
-    Id => |id| match id {
-        Id::U64(number) => Cell::Int((*number).into()),
-        Id::Text(text) => Cell::Text(text),
-    },
+    Id => Id::cell,
 );
 
 impl From<Vec<&str>> for Column {

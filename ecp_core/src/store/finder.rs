@@ -1,10 +1,10 @@
 //! Finds live rows by id.
 
-use super::snapshot::Snapshot;
-
 use roaring::RoaringBitmap;
 
-use super::table::{LookupWindow, Table, number_of_key};
+use super::lookup::{LookupWindow, number_of_key};
+use super::snapshot::Snapshot;
+use super::table::Table;
 use crate::error::{EcpError, Result};
 use crate::id::{Id, IdKind, plain_u64};
 use crate::kernel::AlignedBytes;

@@ -4,9 +4,11 @@
 
 mod array;
 mod array_writer;
+mod column;
 mod curve;
 mod finder;
 mod folder;
+mod lookup;
 mod manifest;
 mod model;
 mod row_set;
@@ -17,15 +19,17 @@ mod unit;
 
 pub(crate) use array::{CHECKSUM_BLOCK, Scalar};
 pub(crate) use array_writer::ArrayWriter;
+pub(crate) use column::{ColumnNames, StoredColumn, text_hash};
 pub(crate) use curve::{Curve, Rung};
 pub(crate) use folder::{Folder, PLAN_FILE};
+pub(crate) use lookup::id_key;
 pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};
 pub(crate) use manifest::{IndexOptions, Manifest, ModelEntry, Span, TableEntry};
 pub(crate) use model::{read_forest, read_model, read_space, write_forest, write_model, write_space};
 pub(crate) use row_set::{read_dead, write_rows};
 pub(crate) use segment::List;
 pub(crate) use snapshot::{Accesses, Snapshot};
-pub(crate) use table::{ColumnNames, StoredColumn, Table, id_key, text_hash};
+pub(crate) use table::Table;
 pub(crate) use unit::{Unit, UnitWriter};
 
 /// The names of arrays within units.

@@ -4,167 +4,15 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use bytemuck::Pod;
-
 use super::arrays;
+use super::column::{OpenArray, StoredColumn};
+use super::lookup::{LookupWindow, id_key};
 use super::manifest::{Manifest, TableEntry};
 use crate::error::{EcpError, Result};
 use crate::fs::{Access, ReadFile};
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
 use crate::value::{Cell, Value, ValueKind};
-
-/// The key under which an id is looked up. Keys are spread evenly, and those of different numbers differ.
-pub(crate) fn id_key(id: Cell<'_>) -> u64 {
-    match id {
-        Cell::Text(text) => xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
-        Cell::Int(number) => (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15),
-        _ => 0,
-    }
-}
-
-/// The numeric id whose key this is.
-pub(super) fn number_of_key(key: u64) -> u64 {
-    key.wrapping_mul(0xF1DE_83E1_9937_733D)
-}
-
-/// What a text column stores for each row, so that an equality filter need not read the text.
-pub(crate) fn text_hash(text: &str) -> u32 {
-    id_key(Cell::Text(text)) as u32
-}
-
-/// The names of a column's arrays.
-pub(crate) struct ColumnNames {
-    /// The values; or, for text, where each row's ends.
-    pub(crate) values: String,
-    pub(crate) text: String,
-    pub(crate) hashes: String,
-    /// A byte a row, 0 for null. It is left out if no row is null.
-    pub(crate) valid: String,
-}
-
-impl ColumnNames {
-    /// For the attribute at that position, or else for the ids.
-    pub(crate) fn new(attribute: Option<usize>) -> Self {
-        let values = attribute.map_or("ids".to_owned(), |place| format!("attr{place}"));
-        Self {
-            text: format!("{values}_text"),
-            hashes: format!("{values}_hashes"),
-            valid: format!("{values}_valid"),
-            values,
-        }
-    }
-}
-
-/// Opens an array of a table's unit, if the unit has it.
-pub(crate) type OpenArray<'a> = dyn FnMut(&str) -> Result<Option<Arc<ReadFile>>> + 'a;
-
-pub(crate) struct StoredColumn {
-    kind: ValueKind,
-    /// Whether integers are ids, and so unsigned.
-    unsigned: bool,
-    pub(crate) values: Arc<ReadFile>,
-    text: Option<Arc<ReadFile>>,
-    pub(crate) hashes: Option<Arc<ReadFile>>,
-    pub(crate) valid: Option<Arc<ReadFile>>,
-}
-
-fn read_one<T: Pod>(file: &ReadFile, place: u64) -> Result<T> {
-    let mut value = T::zeroed();
-    file.read_into(place * size_of::<T>() as u64, bytemuck::bytes_of_mut(&mut value))?;
-    Ok(value)
-}
-
-impl StoredColumn {
-    pub(crate) fn open(attribute: Option<usize>, kind: ValueKind, open: &mut OpenArray<'_>) -> Result<Option<Self>> {
-        let names = ColumnNames::new(attribute);
-        let Some(values) = open(&names.values)? else { return Ok(None) };
-        let (text, hashes, valid) = (open(&names.text)?, open(&names.hashes)?, open(&names.valid)?);
-        Ok(Some(Self { kind, unsigned: attribute.is_none(), values, text, hashes, valid }))
-    }
-
-    fn number(&self, bits: u64) -> Cell<'static> {
-        match self.kind {
-            ValueKind::Float => Cell::Float(f64::from_bits(bits)),
-            _ if self.unsigned => Cell::Int(i128::from(bits)),
-            _ => Cell::Int(i128::from(bits as i64)),
-        }
-    }
-
-    fn text<'a>(&'a self, extent: Range<u64>, buffer: &'a mut AlignedBytes) -> Result<&'a [u8]> {
-        let len = extent.end.checked_sub(extent.start);
-        let (file, len) = self.text.as_ref().zip(len).ok_or_else(|| self.damaged())?;
-        file.read(extent.start, len as usize, buffer)
-    }
-
-    fn damaged(&self) -> EcpError {
-        EcpError::corrupt(self.values.path(), "a text value is damaged")
-    }
-
-    /// Where the text of `row` begins.
-    fn text_start(&self, row: u64) -> Result<u64> {
-        if row == 0 { Ok(0) } else { read_one(&self.values, row - 1) }
-    }
-
-    /// The value of one row, counted within the table.
-    pub(crate) fn cell<'a>(&'a self, row: u64, buffer: &'a mut AlignedBytes) -> Result<Cell<'a>> {
-        if self.valid.as_ref().map(|valid| read_one::<u8>(valid, row)).transpose()? == Some(0) {
-            return Ok(Cell::Null);
-        }
-        Ok(match self.kind {
-            ValueKind::Bool => Cell::Bool(read_one::<u8>(&self.values, row)? != 0),
-            ValueKind::Int | ValueKind::Float => self.number(read_one(&self.values, row)?),
-            ValueKind::Text => {
-                let bytes = self.text(self.text_start(row)?..read_one(&self.values, row)?, buffer)?;
-                Cell::Text(str::from_utf8(bytes).map_err(|_| self.damaged())?)
-            }
-        })
-    }
-
-    /// Streams the values of `rows`, counted within the table.
-    pub(crate) fn for_each(&self, rows: Range<u64>, visit: &mut dyn FnMut(Cell<'_>) -> Result<()>) -> Result<()> {
-        const BATCH: u64 = 4096;
-        const TEXT_WINDOW: u64 = 1 << 18;
-        let (mut values, mut valid, mut window) = <(AlignedBytes, AlignedBytes, AlignedBytes)>::default();
-        let size = if self.kind == ValueKind::Bool { 1 } else { 8 };
-        let mut start = if self.kind == ValueKind::Text { self.text_start(rows.start)? } else { 0 };
-        let (mut text, mut text_start): (&[u8], u64) = (&[], start);
-        for first in rows.clone().step_by(BATCH as usize) {
-            let count = BATCH.min(rows.end - first) as usize;
-            let values = self.values.read(first * size as u64, count * size, &mut values)?;
-            let valid = self.valid.as_ref().map(|file| file.read(first, count, &mut valid)).transpose()?;
-            for (row, value) in values.chunks_exact(size).enumerate() {
-                let word = || bytemuck::pod_read_unaligned::<u64>(value);
-                let cell = match self.kind {
-                    ValueKind::Bool => Cell::Bool(value[0] != 0),
-                    ValueKind::Int | ValueKind::Float => self.number(word()),
-                    ValueKind::Text => {
-                        if word() > text_start + text.len() as u64 {
-                            let last = bytemuck::pod_read_unaligned::<u64>(&values[values.len() - 8..]);
-                            let end = word().max(last.min(start + TEXT_WINDOW));
-                            (text, text_start) = (self.text(start..end, &mut window)?, start);
-                        }
-                        let extent =
-                            word().checked_sub(text_start).map(|end| (start - text_start) as usize..end as usize);
-                        start = word();
-                        let value = extent.and_then(|extent| str::from_utf8(text.get(extent)?).ok());
-                        Cell::Text(value.ok_or_else(|| self.damaged())?)
-                    }
-                };
-                visit(if valid.is_some_and(|valid| valid[row] == 0) { Cell::Null } else { cell })?;
-            }
-        }
-        Ok(())
-    }
-}
-
-/// The lookup entries read last, kept because ids are often sought in the order of their keys.
-#[derive(Default)]
-pub(crate) struct LookupWindow {
-    first: u64,
-    entries: Vec<[u64; 2]>,
-    text: AlignedBytes,
-}
 
 enum Ids {
     From(u64),
@@ -326,43 +174,5 @@ impl Table {
             }
         }
         Ok(None)
-    }
-}
-
-impl LookupWindow {
-    const ENTRIES: u64 = 64;
-
-    fn entry(&mut self, lookup: &ReadFile, place: u64) -> Result<[u64; 2]> {
-        if !(self.first..self.first + self.entries.len() as u64).contains(&place) {
-            self.first = place - place % Self::ENTRIES;
-            self.entries.resize(Self::ENTRIES.min(lookup.len() / 16 - self.first) as usize, [0; 2]);
-            lookup.read_into(self.first * 16, bytemuck::cast_slice_mut(&mut self.entries))?;
-        }
-        Ok(self.entries[(place - self.first) as usize])
-    }
-
-    /// The first entry whose key is not below `key`. Interpolating finds it in a few reads; if the keys turn out not
-    /// to be spread evenly, halving takes over.
-    fn lower_bound(&mut self, lookup: &ReadFile, key: u64) -> Result<u64> {
-        let ((mut low, mut low_key), (mut high, mut high_key)) = ((0, 0), (lookup.len() / 16, u64::MAX));
-        let mut reads = 0;
-        while low < high {
-            if let (Some(first), Some(last)) = (self.entries.first(), self.entries.last()) {
-                let below = self.entries.partition_point(|entry| entry[0] < key);
-                let place = (self.first + below as u64).clamp(low, high);
-                match below {
-                    0 => (high, high_key) = (place, first[0]),
-                    _ if below == self.entries.len() => (low, low_key) = (place, last[0]),
-                    _ => return Ok(place),
-                }
-            }
-            if low < high {
-                let share = key.saturating_sub(low_key) as f64 / (high_key.saturating_sub(low_key) as f64 + 1.0);
-                let share = if reads < 8 { share } else { 0.5 };
-                self.entry(lookup, (low + ((high - low) as f64 * share) as u64).min(high - 1))?;
-                reads += 1;
-            }
-        }
-        Ok(low)
     }
 }

@@ -1,0 +1,71 @@
+//! Measures the rows in a searcher's pool exactly, for as long as their bounds could enter the answer.
+
+use super::plan::Goal;
+use super::searcher::{Searcher, Tools};
+use crate::error::Result;
+use crate::kernel::{Kernels, prefetch, sort_key, split_key};
+use crate::store::Snapshot;
+
+impl Searcher {
+    /// Reranks, likeliest first, until no bound in the pool could enter the answer.
+    pub(super) fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
+        let mut count = goal.k.saturating_add(goal.k);
+        while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) {
+            // Each round reads the whole pool, so a large one is taken in large bites.
+            self.rerank_best(goal, count.max(self.pool.count() / 64))?;
+            count = count.saturating_add(count / 2);
+        }
+        Ok(())
+    }
+
+    pub(super) fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
+        let (kernels, limit, Tools { taken, due, .. }) = (Kernels::best(), self.pool_limit(), &mut *self.tools);
+        self.floor = kernels.cutoff(&mut self.pool, count.min(usize::MAX / 2));
+        kernels.take_up_to(&mut self.pool, self.floor, limit, taken);
+        due.clear();
+        due.extend(taken.keys().iter().zip(taken.rows()).map(|(bound, row)| sort_key(*bound, *row)));
+        due.sort_unstable();
+        due.retain(|key| !goal.skip.contains(&(*key as u32)) && self.settled.insert(*key as u32));
+        self.rerank_due(goal.snapshot)
+    }
+
+    /// Offers the rows that are due at their exact distances, until their bounds pass the limit.
+    pub(super) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
+        let (kernels, manifest, count) = (Kernels::best(), &snapshot.manifest, self.tools.due.len());
+        let load = |key: &u64| {
+            let (file, offset, len) = snapshot.locate_row(*key as u32);
+            prefetch(file.peek(offset, len));
+        };
+        if self.cold {
+            self.tools
+                .due
+                .iter()
+                .map(|key| snapshot.locate_row(*key as u32))
+                .for_each(|(file, offset, len)| file.request(offset, len));
+        }
+        let ahead = (3072 / manifest.row_bytes()).clamp(2, 24);
+        self.tools.due.iter().take(ahead).for_each(load);
+        for place in 0..count {
+            let (bound, row) = split_key(self.tools.due[place]);
+            if bound > self.pool_limit() {
+                // A row's other code may yet give a lower bound.
+                self.tools.due[place..].iter().for_each(|key| _ = self.settled.remove(&(*key as u32)));
+                break;
+            }
+            self.tools
+                .due
+                .get(place + ahead)
+                .into_iter()
+                .filter(|key| split_key(**key).0 <= self.pool_limit())
+                .for_each(load);
+            let (file, offset, len) = snapshot.locate_row(row);
+            let bytes = file.read(offset, len, &mut self.tools.buffer)?;
+            self.best.offer(
+                kernels.distance(manifest.metric, manifest.dtype, self.query.values.floats(), self.query.square, bytes),
+                row,
+            );
+            self.stats.rows_reranked += 1;
+        }
+        Ok(())
+    }
+}

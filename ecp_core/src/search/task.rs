@@ -1,0 +1,201 @@
+//! The ways in which one thread answers a run of a batch's queries. Each query gets the answer that it would get alone.
+
+use std::ops::Range;
+use std::time::Instant;
+
+use super::exact::ExactBatch;
+use super::group::Group;
+use super::hits::{Hits, SearchStats};
+use super::index::Request;
+use super::options::Depth;
+use super::plan::Goal;
+use super::searcher::Searcher;
+use crate::error::Result;
+use crate::kernel::Found;
+use crate::model::Model;
+use crate::quant::{Query, check_query};
+
+/// About what one hit takes in memory.
+pub(super) const HIT_BYTES: usize = 96;
+/// The most queries that are put in order together. Their hits wait until all are answered.
+const MOST_ORDERED: usize = 1 << 14;
+
+/// Where a batch's queries come from.
+#[derive(Clone, Copy)]
+pub(super) enum Queries<'a> {
+    Given {
+        values: &'a [f32],
+        /// The number of the first.
+        first: u64,
+        /// What messages call them.
+        name: &'a str,
+    },
+    Stored,
+}
+
+/// How the queries of one task are answered.
+#[derive(Clone, Copy)]
+pub(super) enum Method<'a> {
+    Singly,
+    /// Like queries one after another, so that what one brings into the cache serves the next; and if that pays, in
+    /// groups of at most this many.
+    ByRegion {
+        model: &'a Model,
+        group: Option<usize>,
+    },
+    ExactBatch,
+}
+
+/// Takes a query's number and its hits.
+type Emit<'a> = dyn FnMut(u64, Hits) -> Result<()> + 'a;
+
+impl Request<'_> {
+    /// The method that suits the options, and the most queries that a task may have, if each thread has `room` bytes and
+    /// `share` queries.
+    pub(super) fn method(&self, room: usize, share: usize) -> (Method<'_>, usize) {
+        let (snapshot, goal, dim) = (self.index.snapshot(), self.goal(0..0), self.index.dim());
+        let Some(model) = snapshot.model.as_deref().filter(|_| goal.k > 0 && goal.k < usize::MAX) else {
+            return (Method::Singly, 32);
+        };
+        let k = goal.k.min(self.index.len());
+        // One pass for many queries repays preparing every row, unless a filter leaves few of them.
+        let dense = goal.selection.is_none_or(|selection| selection.count * 16 >= snapshot.live_rows);
+        if goal.depth == Depth::Exact && dense {
+            return (Method::ExactBatch, ExactBatch::capacity(dim).min(room / (k * HIT_BYTES + 16 * dim)).max(1));
+        }
+        let most = MOST_ORDERED.min(room / 4 / (HIT_BYTES * (1 + k)));
+        let (queries, effort) = (most.min(share), goal.usual_effort());
+        // Order matters only if queries share leaves.
+        if 2 * queries * effort < model.leaves() {
+            return (Method::Singly, 32);
+        }
+        // A query that may have to widen its search would be run twice in a group.
+        let plain = k <= Goal::CHARTED_RANK && goal.selection.is_none() && self.options.radius.is_none();
+        let group = Group::MOST.min(room / Group::member_bytes(dim, k));
+        let pays = plain && group >= 64 && Group::pays(queries, effort, model.leaves());
+        (Method::ByRegion { model, group: pays.then_some(group) }, most)
+    }
+
+    pub(super) fn answer_task(
+        &self,
+        method: Method<'_>,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
+        match method {
+            Method::Singly => self.answer_singly(queries, numbers, emit),
+            Method::ByRegion { model, group } => self.answer_by_region(model, group, queries, numbers, emit),
+            Method::ExactBatch => self.answer_exactly(queries, numbers, emit),
+        }
+    }
+
+    fn answer_by_region(
+        &self,
+        model: &Model,
+        group: Option<usize>,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
+        let (mut order, mut query, mut scratch) = (Vec::new(), Query::default(), Found::default());
+        self.each_query(queries, numbers, |number, values, _| {
+            query.set(model.space.kernels, values);
+            model.space.aim(&mut query);
+            order.push((model.region_of(&query, &mut scratch), number));
+            Ok(())
+        })?;
+        order.sort_unstable();
+        let mut answers = Vec::with_capacity(order.len());
+        let mut keep = |number: u64, hits: Hits| {
+            answers.push((number, hits));
+            Ok(())
+        };
+        let runs = group.map_or(1, |most| order.len().div_ceil(most).max(1));
+        for run in order.chunks(order.len().div_ceil(runs).max(1)) {
+            let numbers = run.iter().map(|(_, number)| *number);
+            match group {
+                Some(_) => Group::with(|group| self.answer_in_group(group, model, queries, numbers, &mut keep)),
+                None => self.answer_singly(queries, numbers, &mut keep),
+            }?;
+        }
+        answers.sort_by_cached_key(|(number, _)| *number);
+        answers.into_iter().try_for_each(|(number, hits)| emit(number, hits))
+    }
+
+    fn answer_singly(
+        &self,
+        queries: Queries<'_>,
+        numbers: impl Iterator<Item = u64>,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
+        self.each_query(queries, numbers, |number, query, skip| emit(number, self.answer(query, skip)?))
+    }
+
+    fn answer_in_group(
+        &self,
+        group: &mut Group,
+        model: &Model,
+        queries: Queries<'_>,
+        numbers: impl Iterator<Item = u64>,
+        emit: &mut Emit<'_>,
+    ) -> Result<()> {
+        let (mut asked, mut start, goal) = (Vec::new(), Instant::now(), self.goal(0..0));
+        self.each_query(queries, numbers, |number, query, skip| {
+            // While the index is on the device, a query does better to ask for its own bytes together.
+            if asked.is_empty() && self.index.is_cold() {
+                emit(number, self.answer(query, skip)?)?;
+                start = Instant::now();
+                return Ok(());
+            }
+            asked.push(number);
+            group.push(&self.goal(skip), model, query)
+        })?;
+        group.scan(&goal)?;
+        let (mut answers, mut work) = (Vec::with_capacity(asked.len()), SearchStats::default());
+        for member in 0..asked.len() {
+            let (found, stats) = group.finish(member, &goal, model)?;
+            (work.leaves, work.rows_scanned) = (work.leaves + stats.leaves, work.rows_scanned + stats.rows_scanned);
+            work.rows_reranked += stats.rows_reranked;
+            answers.push(self.hits(&found, stats)?);
+        }
+        if !asked.is_empty() {
+            self.index.learn(start, work);
+        }
+        asked.into_iter().zip(answers).try_for_each(|(number, hits)| emit(number, hits))
+    }
+
+    fn each_query(
+        &self,
+        queries: Queries<'_>,
+        numbers: impl Iterator<Item = u64>,
+        mut visit: impl FnMut(u64, &[f32], Range<u32>) -> Result<()>,
+    ) -> Result<()> {
+        let (snapshot, dim) = (self.index.snapshot(), self.index.dim());
+        for number in numbers {
+            self.options.resources.check_cancelled()?;
+            match queries {
+                Queries::Given { values, first, name } => {
+                    let query = &values[(number - first) as usize * dim..][..dim];
+                    check_query(query, name, number)?;
+                    visit(number, query, 0..0)?;
+                }
+                Queries::Stored if snapshot.dead.contains(number as u32) => {}
+                Queries::Stored => visit(number, &snapshot.vector(number as u32)?, number as u32..number as u32 + 1)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn answer_exactly(&self, queries: Queries<'_>, numbers: Range<u64>, emit: &mut Emit<'_>) -> Result<()> {
+        let (mut batch, mut searcher, mut asked) = (ExactBatch::default(), Searcher::default(), Vec::new());
+        self.each_query(queries, numbers, |number, query, skip| {
+            searcher.start(self.index.snapshot(), query)?;
+            batch.push(&mut searcher, &self.goal(skip));
+            asked.push(number);
+            Ok(())
+        })?;
+        let mut answers = asked.into_iter().zip(batch.run(&self.goal(0..0))?);
+        answers.try_for_each(|(number, (found, stats))| emit(number, self.hits(&found, stats)?))
+    }
+}

@@ -1,0 +1,67 @@
+//! Searches a table's sorted pairs of an id's key and its row, in a few small reads.
+
+use crate::error::Result;
+use crate::fs::ReadFile;
+use crate::kernel::AlignedBytes;
+use crate::value::Cell;
+
+/// The key under which an id is looked up. Keys are spread evenly, and those of different numbers differ.
+pub(crate) fn id_key(id: Cell<'_>) -> u64 {
+    match id {
+        Cell::Text(text) => xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
+        Cell::Int(number) => (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15),
+        _ => 0,
+    }
+}
+
+/// The numeric id whose key this is.
+pub(super) fn number_of_key(key: u64) -> u64 {
+    key.wrapping_mul(0xF1DE_83E1_9937_733D)
+}
+
+/// The lookup entries read last, kept because ids are often sought in the order of their keys.
+#[derive(Default)]
+pub(crate) struct LookupWindow {
+    first: u64,
+    entries: Vec<[u64; 2]>,
+    /// For reading the ids that entries point to.
+    pub(super) text: AlignedBytes,
+}
+
+impl LookupWindow {
+    const ENTRIES: u64 = 64;
+
+    pub(super) fn entry(&mut self, lookup: &ReadFile, place: u64) -> Result<[u64; 2]> {
+        if !(self.first..self.first + self.entries.len() as u64).contains(&place) {
+            self.first = place - place % Self::ENTRIES;
+            self.entries.resize(Self::ENTRIES.min(lookup.len() / 16 - self.first) as usize, [0; 2]);
+            lookup.read_into(self.first * 16, bytemuck::cast_slice_mut(&mut self.entries))?;
+        }
+        Ok(self.entries[(place - self.first) as usize])
+    }
+
+    /// The first entry whose key is not below `key`. Interpolating finds it in a few reads; if the keys turn out not
+    /// to be spread evenly, halving takes over.
+    pub(super) fn lower_bound(&mut self, lookup: &ReadFile, key: u64) -> Result<u64> {
+        let ((mut low, mut low_key), (mut high, mut high_key)) = ((0, 0), (lookup.len() / 16, u64::MAX));
+        let mut reads = 0;
+        while low < high {
+            if let (Some(first), Some(last)) = (self.entries.first(), self.entries.last()) {
+                let below = self.entries.partition_point(|entry| entry[0] < key);
+                let place = (self.first + below as u64).clamp(low, high);
+                match below {
+                    0 => (high, high_key) = (place, first[0]),
+                    _ if below == self.entries.len() => (low, low_key) = (place, last[0]),
+                    _ => return Ok(place),
+                }
+            }
+            if low < high {
+                let share = key.saturating_sub(low_key) as f64 / (high_key.saturating_sub(low_key) as f64 + 1.0);
+                let share = if reads < 8 { share } else { 0.5 };
+                self.entry(lookup, (low + ((high - low) as f64 * share) as u64).min(high - 1))?;
+                reads += 1;
+            }
+        }
+        Ok(low)
+    }
+}
