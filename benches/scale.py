@@ -36,8 +36,8 @@ def sizes(shards: list[Path], folder: Path) -> None:
     build = capped("build", "--input", *shards, "--metric", "cosine", "--output", index, *CAP)
     info = json.loads(capped("info", index, "--format", "json").output)
     search = capped("search", index, "--queries", queries, "--format", "jsonl", *CAP)
-    measure = ["eval", index, "--queries", queries, "--recall", "0.95", "--format", "json"]
-    (point,) = json.loads(capped(*measure, *CAP).output)["points"]
+    measure = partial(capped, "eval", index, "--recall", "0.95", "--format", "json", *CAP, "--queries")
+    point, unlike = (json.loads(measure(path).output)["points"][0] for path in (queries, queries.with_stem("unlike")))
     evict(index)
     show(
         millions=len(shards),
@@ -48,6 +48,7 @@ def sizes(shards: list[Path], folder: Path) -> None:
         search_peak_mib=search.peak_mib,
         **{key: info[key] for key in ("leaves", "levels", "bytes")},
         **{key: point[key] for key in ("recall", "effort", "p50_ms")},
+        unlike_recall=unlike["recall"],
     )
 
 

@@ -105,3 +105,16 @@ fn a_cursor_file_pages_across_processes_and_commits() {
     shell.run("search e.ecp --cursor page.json --vector 9").fails(2, &["page.json", "another query"]);
     shell.run("search e.ecp --cursor e.npy --vector 9").fails(2, &["e.npy", "not a saved cursor"]);
 }
+
+#[test]
+fn numbers_that_can_only_be_read_as_text_get_a_warning() {
+    let shell = furnished();
+    for (prices, warning) in
+        [("0,5 2 1.234,5", "has a comma"), ("1 2 n/a", "also holds"), ("a,b c d", ""), ("1 2 3", "")]
+    {
+        let lines: Vec<String> = prices.split(' ').zip(0..).map(|(price, id)| format!("{id};{price}\n")).collect();
+        shell.write("a.csv", format!("id;price\n{}", lines.concat()));
+        let printed = shell.run("build -i e.npy --force --quiet --ids-file a.csv --attrs price").ok().err;
+        assert!(printed.contains(warning) && printed.is_empty() == warning.is_empty(), "{prices}: {printed}");
+    }
+}

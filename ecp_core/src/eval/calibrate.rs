@@ -13,7 +13,8 @@ use crate::progress::{Resources, Stage};
 use crate::search::{Depth, Goal, Searcher};
 use crate::store::{Curve, Manifest, Rung, Snapshot, Unit, arrays};
 
-const KS: [usize; 3] = [1, 10, 100];
+/// The curves to fit. That of two neighbours also serves one, whose own would rest on too few to be trusted.
+const KS: [usize; 3] = [2, 10, 100];
 /// One query in this many looks for the largest of [`KS`], which costs several times as much.
 const DEEP_EVERY: usize = 4;
 /// A small index gets the first number of queries, if the budget allows, and one of a million rows the second.

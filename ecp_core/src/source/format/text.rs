@@ -83,12 +83,8 @@ impl TextColumn {
             Ok(())
         })?;
         (column.len, column.kind) = (len, seen.kind());
-        if (1..=2).contains(&seen.texts) && seen.numbers > seen.texts {
-            log::warn!(
-                "{}: a column of numbers is read as text, because it also holds {:?}",
-                input.name(),
-                seen.last_text
-            );
+        if let Some(doubt) = seen.doubt() {
+            log::warn!("{}: a column of numbers is read as text, because {doubt}", input.name());
         }
         Ok(Choice::Found(column))
     }
@@ -276,6 +272,8 @@ struct Seen {
     non_finite: bool,
     bools: bool,
     texts: usize,
+    /// Those of the texts that are numbers but for their commas, which could mark decimals or thousands.
+    with_commas: usize,
     last_text: String,
 }
 
@@ -292,7 +290,21 @@ impl Seen {
             Ok(number) if !is_code && number.is_finite() => (self.numbers, self.floats) = (self.numbers + 1, true),
             Ok(_) if digits[0].is_ascii_alphabetic() => self.non_finite = true,
             _ if parse_bool(text).is_some() => self.bools = true,
-            _ => (self.texts, self.last_text) = (self.texts + 1, text.chars().take(60).collect()),
+            _ => {
+                (self.texts, self.last_text) = (self.texts + 1, text.chars().take(60).collect());
+                let numeric = digits.iter().all(|byte| b"0123456789.,".contains(byte));
+                self.with_commas += usize::from(numeric && digits.contains(&b',') && digits[0] != b',');
+            }
+        }
+    }
+
+    /// Why the column is text, if it was probably meant as numbers.
+    fn doubt(&self) -> Option<String> {
+        let example = &self.last_text;
+        match self.texts {
+            0 => None,
+            texts if texts == self.with_commas => Some(format!("{example:?} has a comma; write numbers like 1234.5")),
+            texts => (texts <= 2 && self.numbers > texts).then(|| format!("it also holds {example:?}")),
         }
     }
 
