@@ -22,6 +22,23 @@ fn every_target_is_met_for_every_k() {
 }
 
 #[test]
+fn neighbours_in_wide_leaves_are_reached_before_a_crowd_of_tight_ones() {
+    // Half the rows are short and crowd about the origin. The rest are long, and come in loose families of twenty.
+    let (count, families) = (40_300, Rows::noise(4, 1000, 64));
+    let (rows, queries) = Rows::noise(5, count, 64)
+        .map(|row, column, value| match row {
+            ..20_000 => 0.05 * value,
+            _ => families.row(row % 1000)[column] + 0.7 * value,
+        })
+        .hold_out(300);
+    let (scratch, options) = (Scratch::new(), SearchOptions::top(10).recall(0.9));
+    let index = scratch.index(Metric::L2, &rows);
+    let found = recall(&index, &queries, &rows.truth(Metric::L2, &queries, 10), &options);
+    let leaves: u64 = queries.iter().map(|query| index.search(query, &options).unwrap().stats().leaves).sum();
+    assert!(found > 0.85 && leaves / 300 < 100, "{found} from {} leaves", leaves / 300);
+}
+
+#[test]
 fn a_curve_fitted_to_stored_queries_survives_retraining() -> Outcome {
     let (scratch, (rows, more)) = (Scratch::new(), Rows::blobs(2, 42_000, 48, 200).hold_out(22_000));
     let (fitting, queries) = Rows::noise(3, 800, 48).hold_out(300);

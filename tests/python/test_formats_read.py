@@ -150,6 +150,43 @@ def test_parquet_lists_inside_a_struct(tmp_path: Path) -> None:
     assert_same(read(tmp_path / "e.parquet", "--dataset", "doc.emb"), rows)
 
 
+def save_texts(path: Path, texts: list[str | None], encoding: str | None, **options: Any) -> None:
+    coding = {"use_dictionary": False, "column_encoding": {"id": encoding}} if encoding else {}
+    pq.write_table(pa.table({"id": texts}), path, write_statistics=False, **coding, **options)
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("encoding", [None, "PLAIN", "DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"])
+def test_parquet_text_in_every_encoding(tmp_path: Path, encoding: str | None, version: str) -> None:
+    for count in (1, 2, 33, 129, 130, 5000):
+        texts = [None if n % 700 > 500 else f"doc {n // 7}" + "x" * (n * n % 300) for n in range(count)]
+        pages = {"data_page_version": version, "data_page_size": 1, "write_batch_size": 190}
+        save_texts(tmp_path / "e.parquet", texts, encoding, **pages)
+        ecp("convert", "--all", "--input", tmp_path / "e.parquet", "--output", tmp_path / "e.npz")
+        assert np.load(tmp_path / "e.npz")["id"].tolist() == [text or "" for text in texts]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compression", "before_count"),
+    [
+        (None, "none", b"\x4c\x15"),
+        ("PLAIN", "snappy", b"PAR1\x15\x00\x15"),
+        ("DELTA_LENGTH_BYTE_ARRAY", "none", b"\x80\x01\x04"),
+        ("DELTA_BYTE_ARRAY", "none", b"\x80\x01\x04"),
+    ],
+)
+def test_a_parquet_page_that_claims_a_billion_is_refused_in_little_memory(
+    tmp_path: Path, encoding: str | None, compression: str, before_count: bytes
+) -> None:
+    path = tmp_path / "e.parquet"
+    save_texts(path, ["abc", "de", "fghi"], encoding, compression=compression, data_page_size=1, write_batch_size=1)
+    start, _, rest = path.read_bytes().rpartition(before_count)
+    path.write_bytes(start + before_count + b"\xfe\xff\xff\xff\x07" + rest[1:])
+    command = ["convert", "--all", "--input", path, "--output", tmp_path / "e.npz"]
+    result = ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20)))
+    assert "e.parquet: the file is damaged" in result.stderr
+
+
 def test_safetensors_whose_data_starts_at_an_odd_byte(tmp_path: Path) -> None:
     rows = sample(10, 8)
     blob = safetensors.numpy.save({"v": rows})

@@ -35,8 +35,7 @@ pub(crate) fn calibrate(
         threads: resources.thread_count().min(1 + spare / 4 / (4 * MIB + 128 * snapshot.leaves())),
         resources,
     };
-    (manifest.calibration.ease, manifest.calibration.curves) = calibrator.run()?;
-    manifest.calibration.rows = snapshot.live_rows;
+    manifest.calibration = calibrator.run()?;
     if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
         model.skew = Fit::of(&snapshot).skew();
     }

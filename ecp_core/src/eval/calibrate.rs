@@ -5,13 +5,14 @@
 
 use std::ops::Range;
 
+use super::tilt::Delays;
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
 use crate::model::{EaseSpread, Model};
 use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::search::{Depth, Goal, Searcher};
-use crate::store::{Curve, Manifest, Rung, Snapshot, Unit, arrays};
+use crate::store::{Calibration, Curve, Manifest, Rung, Snapshot, Unit, arrays};
 
 /// The curves to fit. That of two neighbours also serves one, whose own would rest on too few to be trusted.
 const KS: [usize; 3] = [2, 10, 100];
@@ -19,7 +20,7 @@ const KS: [usize; 3] = [2, 10, 100];
 const DEEP_EVERY: usize = 4;
 /// A small index gets the first number of queries, if the budget allows, and one of a million rows the second.
 const QUERIES: [u64; 2] = [1000, 3000];
-/// Queries that run first, to show how many the budget allows.
+/// Queries that run first, to choose the tilt and to show how many the budget allows.
 const PILOT: usize = 48;
 /// The caution of the deep search, and the most that a curve can ask for.
 const MOST_CAUTION: f32 = 3.2;
@@ -56,6 +57,7 @@ struct Tally {
     found: Vec<[[u32; BINS]; KS.len()]>,
     /// Bytes of memory traffic, about.
     work: u64,
+    delays: Delays,
 }
 
 impl Tally {
@@ -69,6 +71,7 @@ impl Tally {
 
     fn add(&mut self, other: &Self) {
         self.work += other.work;
+        self.delays.add(other.delays);
         self.sought.iter_mut().zip(other.sought).for_each(|(sum, more)| *sum += more);
         let counts = self.found.as_flattened_mut().as_flattened_mut().iter_mut();
         counts.zip(other.found.as_flattened().as_flattened()).for_each(|(sum, more)| *sum += more);
@@ -80,6 +83,7 @@ struct Ladder<'a> {
     model: &'a Model,
     efforts: &'a [f32],
     spread: EaseSpread,
+    tilt: f32,
 }
 
 /// One code of a true neighbour.
@@ -106,11 +110,15 @@ impl Calibrator<'_> {
             <= if manifest.row_bytes() <= 256 { 160 << 20 } else { 64 << 20 }
     }
 
-    pub(crate) fn run(&self) -> Result<(EaseSpread, Vec<Curve>)> {
-        let snapshot = self.snapshot;
-        let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else {
-            return Ok(Default::default());
-        };
+    pub(crate) fn run(&self) -> Result<Calibration> {
+        self.run_tilted(0.0)
+    }
+
+    /// With no tilt, the first queries also try the others, and it starts again if one is better.
+    fn run_tilted(&self, tilt: f32) -> Result<Calibration> {
+        let (snapshot, queries) = (self.snapshot, self.snapshot.manifest.calibration.queries.clone());
+        let blank = Calibration { rows: snapshot.live_rows, queries, ..Calibration::default() };
+        let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else { return Ok(blank) };
         // The easiest queries scan a fifth of the effort, so it takes five times the leaves for all to scan all.
         let grow = |effort: &f32| (*effort < 5.0 * model.leaves() as f32).then(|| effort * 1.25);
         let efforts: Vec<f32> = std::iter::successors(Some(0.8), grow).collect();
@@ -118,12 +126,17 @@ impl Calibrator<'_> {
         let available = if self.queries.is_empty() { rows.len() } else { self.queries.len() / snapshot.manifest.dim };
         let mut worker = Worker::default();
         let ease_of = |number: usize| {
-            self.start(&mut worker, number, rows.get(number).copied()).map(|()| worker.searcher.ease(model))
+            self.start(&mut worker, number, rows.get(number).copied(), tilt).map(|()| worker.searcher.ease(model))
         };
         let spread =
             EaseSpread::of(&(0..available).step_by(available.div_ceil(256)).map(ease_of).collect::<Result<Vec<_>>>()?);
-        let ladder = Ladder { model, efforts: &efforts, spread };
-        let empty = Tally { sought: [0; KS.len()], found: vec![[[0; BINS]; KS.len()]; efforts.len()], work: 0 };
+        let ladder = Ladder { model, efforts: &efforts, spread, tilt };
+        let empty = Tally {
+            sought: [0; KS.len()],
+            found: vec![[[0; BINS]; KS.len()]; efforts.len()],
+            work: 0,
+            delays: Delays::default(),
+        };
         let (mut tally, meter) = (empty.clone(), self.resources.begin(Stage::Calibrate, available as u64));
         let measure = |numbers: Range<usize>, tally: &mut Tally| -> Result<()> {
             let tasks: Vec<usize> = numbers.collect();
@@ -132,7 +145,8 @@ impl Calibrator<'_> {
                 let mut part = empty.clone();
                 for &number in tasks[task] {
                     self.measure(worker, &ladder, number, rows.get(number).copied(), &mut part)?;
-                    meter.advance(1)?;
+                    // The pilot may be run again, and progress must not go back.
+                    meter.advance(u64::from(number >= PILOT))?;
                 }
                 Ok(part)
             })?;
@@ -141,6 +155,9 @@ impl Calibrator<'_> {
         };
         let pilot = PILOT.min(available);
         measure(0..pilot, &mut tally)?;
+        if let Some(better) = tally.delays.better_tilt().filter(|_| pilot == PILOT) {
+            return self.run_tilted(better);
+        }
         // The budget is in work, not time, so that the curve does not depend on the machine.
         // It has a ceiling, since this step of a cluster build runs on one machine.
         let budget = (snapshot.live_rows * (20 * snapshot.manifest.dim as u64 + 1024)).clamp(3 << 30, 16 << 30);
@@ -148,9 +165,10 @@ impl Calibrator<'_> {
         let count = if self.queries.is_empty() { affordable.min(available) } else { available };
         measure(pilot..count, &mut tally)?;
         log::debug!("calibrated on {count} queries");
-        meter.advance((available - count) as u64)?;
+        meter.advance((pilot + available - count) as u64)?;
         let measured = (0..KS.len()).filter(|place| tally.sought[*place] > 0);
-        Ok((spread, measured.map(|place| curve(&tally, place, &efforts)).collect()))
+        let curves = measured.map(|place| curve(&tally, place, &efforts)).collect();
+        Ok(Calibration { tilt, ease: spread, curves, ..blank })
     }
 
     /// Live rows from all over the index, in random order.
@@ -177,11 +195,11 @@ impl Calibrator<'_> {
     }
 
     /// Starts the search of a stored row, or else of the caller's query `number`.
-    fn start(&self, worker: &mut Worker, number: usize, row: Option<u32>) -> Result<()> {
+    fn start(&self, worker: &mut Worker, number: usize, row: Option<u32>, tilt: f32) -> Result<()> {
         let (snapshot, dim) = (self.snapshot, self.snapshot.manifest.dim);
         match row {
-            Some(row) => worker.searcher.start(snapshot, &snapshot.vector(row)?),
-            None => worker.searcher.start(snapshot, &self.queries[number * dim..][..dim]),
+            Some(row) => worker.searcher.start_tilted(snapshot, &snapshot.vector(row)?, tilt),
+            None => worker.searcher.start_tilted(snapshot, &self.queries[number * dim..][..dim], tilt),
         }
     }
 
@@ -198,7 +216,7 @@ impl Calibrator<'_> {
         let siblings = SIBLINGS.min(snapshot.live_rows as u32 / 1000);
         let skip = row.map_or(0..0, |row| row.saturating_sub(siblings)..row.saturating_add(siblings + 1));
         let goal = Goal { skip, ..Goal::top(snapshot, k, Depth::Exact, self.resources) };
-        self.start(worker, number, row)?;
+        self.start(worker, number, row, ladder.tilt)?;
         worker.searcher.sightings = Some(Vec::new());
         worker.searcher.cold = snapshot.live_rows * manifest.row_bytes() as u64 > 4 << 30;
         let share = ladder.spread.share(worker.searcher.ease(model));
@@ -231,6 +249,12 @@ impl Calibrator<'_> {
         tally.work += stats.rows_scanned * (manifest.dim as u64 / 8 + 12) + stats.leaves * 4 * manifest.dim as u64;
         tally.work +=
             stats.rows_reranked * (manifest.row_bytes() as u64 + if Self::maps_rows(manifest) { 1024 } else { 12288 });
+        if ladder.tilt == 0.0 && number < PILOT {
+            let Searcher { query, tools, .. } = &mut worker.searcher;
+            let leaf = |code: &Trace| (code.rank, model.leaf_of(&tools.probe.taken()[code.place]));
+            let filed: Vec<_> = traces.iter().take_while(|code| code.rank < KS[1]).map(leaf).collect();
+            tally.delays.add(Delays::measure(model, query, &filed, &mut tools.probe));
+        }
 
         let scanned: Vec<usize> = ladder.efforts.iter().map(|effort| Rung::leaves(*effort, share)).collect();
         for (place, count) in KS

@@ -3,6 +3,7 @@
 mod calibrate;
 mod evaluate;
 mod plot;
+mod tilt;
 
 pub(crate) use calibrate::{Calibrator, stored_queries};
 pub use evaluate::{EvalOptions, EvalPoint, Evaluation};

@@ -156,6 +156,12 @@ impl Found {
         }
     }
 
+    /// Adds to each key from place `from` on what `more` gives for its row.
+    #[inline]
+    pub fn raise_from(&mut self, from: usize, more: impl Fn(u32) -> f32) {
+        self.keys[from..self.len].iter_mut().zip(&self.rows[from..]).for_each(|(key, row)| *key += more(*row));
+    }
+
     /// Makes room for `more` entries, and for a whole vector past them.
     #[inline]
     pub(super) fn reserve(&mut self, more: usize) {

@@ -143,13 +143,32 @@ impl Model {
             let lift = if self.space.metric == Metric::Ip { -kernels.square(&position) } else { 0.0 };
             let factors = &mut self.arrays.factors[node];
             (factors.anchor, factors.lift) = (anchor, lift);
+            let promise = self.promise(node as u32, 0.0);
             let slot = node - self.arrays.links[parent][0] as usize;
             let block =
                 &mut codes[(self.first_blocks[parent] + slot / BLOCK_ROWS) * layout.bytes()..][..layout.bytes()];
-            let words = Factors::new(sums, factors.promise(self.space.metric)).words(node as u32, false);
+            let words = Factors::new(sums, promise).words(node as u32, false);
             layout.put(block, slot % BLOCK_ROWS, words, &code);
         }
         self.arrays.codes = Box::new(codes);
+    }
+
+    /// What is added to the squared distance of a node to rank it. A leaf's spread counts for `tilt` more than usual.
+    ///
+    /// At the same distance a tight node holds nearer rows than a wide one. But where rows differ in length, tight
+    /// branches of short rows would come before every other. For the inner product a wide node reaches further along
+    /// the query.
+    #[inline]
+    fn promise(&self, node: u32, tilt: f32) -> f32 {
+        let weight = match (self.space.metric, node as usize >= self.branches()) {
+            (Metric::Ip, true) => tilt - 0.1,
+            (Metric::Ip, false) => -0.1,
+            (Metric::L2 | Metric::Cosine, true) => tilt + 0.35,
+            (Metric::Cosine, false) => 0.35,
+            (Metric::L2, false) => 0.0,
+        };
+        let NodeFactors { lift, spread, .. } = self.arrays.factors[node as usize];
+        lift + weight * spread * spread
     }
 
     fn branches(&self) -> usize {
@@ -220,17 +239,5 @@ impl Model {
         self.space.restore(&mut values);
         values.truncate(self.space.dim);
         values
-    }
-}
-
-impl NodeFactors {
-    /// What is added to the squared distance of a node to rank it.
-    ///
-    /// At the same distance a tight leaf holds nearer rows than a wide one. For the inner product a wide one reaches
-    /// further along the query instead.
-    #[inline]
-    fn promise(&self, metric: Metric) -> f32 {
-        let weight = if metric == Metric::Ip { -0.1 } else { 0.35 };
-        self.lift + weight * self.spread * self.spread
     }
 }

@@ -55,6 +55,8 @@ struct Scratch {
     /// The query's position in 16 bits, and the length of their unit.
     words: Vec<i16>,
     unit: f32,
+    /// Added to the usual weight of a leaf's squared spread, which its code includes.
+    tilt: f32,
     unsorted: Vec<Probed>,
 }
 
@@ -89,8 +91,9 @@ impl Probe {
     const GLANCE: usize = 6;
     const MOST_DOUBTFUL: usize = 128;
 
-    /// Begins a new query.
-    pub(crate) fn start(&mut self, model: &Model, query: &Query) {
+    /// Begins a new query. A `tilt` above 0 puts wide leaves later than usual, and one below puts them earlier.
+    pub(crate) fn start(&mut self, model: &Model, query: &Query, tilt: f32) {
+        self.scratch.tilt = tilt;
         self.branches.resize_with(model.levels(), Level::default);
         for level in self.branches.iter_mut().chain([&mut self.leaves]) {
             level.estimates.clear();
@@ -187,7 +190,12 @@ impl Probe {
                 };
                 let ahead = level.measured.get(level.taken).map_or(&[][..], |next| model.child_codes(next.node));
                 let params = ScanParams { base: square, margin: 0.0, limit: f32::MAX, masks: &[], ahead };
+                let (before, tilt) = (children.estimates.count(), self.scratch.tilt);
                 model.space.kernels.scan(&query.lut, model.child_codes(node), &params, &mut children.estimates);
+                if tilt != 0.0 && model.holds_leaves(node) {
+                    let spread = |leaf: u32| model.arrays.factors.get(leaf as usize).map_or(0.0, |leaf| leaf.spread);
+                    children.estimates.raise_from(before, |leaf| tilt * spread(leaf).powi(2));
+                }
                 self.scratch.squares[node as usize] = square;
                 children.below_all += leaves;
             }
@@ -220,7 +228,7 @@ impl Level {
             let factors = &model.arrays.factors[node as usize];
             let along = factors.step * scratch.unit * kernels.dot_words(&scratch.words, offset_of(node)) as f32;
             let square = scratch.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
-            scratch.unsorted.push(Probed { rank: square + factors.promise(model.space.metric), square, node });
+            scratch.unsorted.push(Probed { rank: square + model.promise(node, scratch.tilt), square, node });
         }
         let fresh = &scratch.unsorted[scratch.unsorted.len() - nodes.len()..];
         let errors = fresh.iter().zip(scratch.best.keys()).map(|(node, estimate)| (node.rank - estimate).powi(2));

@@ -92,6 +92,11 @@ pub(crate) struct Searcher {
 impl Searcher {
     /// Begins a new query.
     pub(crate) fn start(&mut self, snapshot: &Snapshot, query: &[f32]) -> Result<()> {
+        self.start_tilted(snapshot, query, snapshot.manifest.calibration.tilt)
+    }
+
+    /// For calibration: begins a query under a tilt that is not yet the index's.
+    pub(crate) fn start_tilted(&mut self, snapshot: &Snapshot, query: &[f32], tilt: f32) -> Result<()> {
         let dim = snapshot.manifest.dim;
         if query.len() != dim {
             let (root, found) = (snapshot.root.display(), query.len());
@@ -104,7 +109,7 @@ impl Searcher {
         }
         if let Some(model) = &snapshot.model {
             model.space.aim(&mut self.query);
-            self.tools.probe.start(model, &self.query);
+            self.tools.probe.start(model, &self.query, tilt);
         }
         // One large search must not slow the clearing of every later one.
         self.settled.clear();

@@ -28,6 +28,8 @@ pub(crate) struct Calibration {
     pub(crate) rows: u64,
     /// The caller's queries, if they were used in place of stored rows.
     pub(crate) queries: Option<Unit>,
+    /// How much more than usual a leaf's squared spread counts against it.
+    pub(crate) tilt: f32,
     /// What the curves' efforts are shared among queries by.
     pub(crate) ease: EaseSpread,
     /// In order of `k`.

@@ -20,7 +20,7 @@ mod unit;
 pub(crate) use array::{CHECKSUM_BLOCK, Scalar};
 pub(crate) use array_writer::ArrayWriter;
 pub(crate) use column::{ColumnNames, StoredColumn, text_hash};
-pub(crate) use curve::{Curve, Rung};
+pub(crate) use curve::{Calibration, Curve, Rung};
 pub(crate) use folder::{Folder, PLAN_FILE};
 pub(crate) use lookup::id_key;
 pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};

@@ -14,9 +14,13 @@ mod npz;
 #[cfg(feature = "parquet")]
 mod parquet;
 #[cfg(feature = "parquet")]
+mod parquet_claims;
+#[cfg(feature = "parquet")]
 mod parquet_lists;
 #[cfg(feature = "parquet")]
 mod parquet_page;
+#[cfg(feature = "parquet")]
+mod parquet_source;
 mod pickle;
 mod raw;
 #[cfg(feature = "parquet")]

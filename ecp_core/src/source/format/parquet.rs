@@ -1,77 +1,23 @@
 //! Parquet: its schema as arrays, and its flat columns as cells.
 
-use std::io::BufReader;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
-use bytes::Bytes;
 use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::DataType;
-use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
-use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::parquet_lists::Lists;
+use super::parquet_source::Source;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::source::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
-use crate::source::input::{Input, Stream, read_error};
+use crate::source::input::Input;
 use crate::source::scalar::Scalar;
 use crate::value::Cell;
 
 const MAX_FOOTER: u64 = 64 * MIB as u64;
-
-/// An [`Input`] as the parquet crate reads it.
-pub(super) struct Source {
-    pub(super) input: Input,
-    /// Where the crate last began to read a header, which is how the offsets of pages are learned.
-    pub(super) last_header: AtomicU64,
-}
-
-impl Length for Source {
-    fn len(&self) -> u64 {
-        self.input.len()
-    }
-}
-
-impl ChunkReader for Source {
-    type T = BufReader<Stream>;
-
-    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
-        self.last_header.store(start, Ordering::Relaxed);
-        Ok(BufReader::with_capacity(256, self.input.stream(start)))
-    }
-
-    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
-        self.input.vec_at(start, length as u64).map(Bytes::from).map_err(|error| ParquetError::External(error.into()))
-    }
-}
-
-impl Source {
-    pub(super) fn failure(&self, cause: ParquetError) -> EcpError {
-        match cause {
-            ParquetError::NYI(what) => {
-                EcpError::Unsupported(format!("{}: {what}; save it with pyarrow's defaults", self.input.name()))
-            }
-            ParquetError::External(cause) => {
-                match cause.downcast::<EcpError>().map_err(|cause| cause.downcast::<std::io::Error>()) {
-                    Ok(error) => *error,
-                    Err(Ok(cause)) => read_error(self.input.name(), *cause),
-                    Err(Err(cause)) => self.input.damaged(cause),
-                }
-            }
-            other => self.input.damaged(other),
-        }
-    }
-
-    pub(super) fn pages(self: &Arc<Self>, chunk: &ColumnChunkMetaData) -> Result<SerializedPageReader<Self>> {
-        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-        self.input.require(start as u64, chunk.compressed_size() as u64)?;
-        SerializedPageReader::new(self.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))
-    }
-}
 
 pub(super) struct Parquet {
     pub(super) source: Arc<Source>,
@@ -90,7 +36,7 @@ impl Parquet {
         let len = u64::from(u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]));
         input.require(12, len)?;
         input.limit("the Parquet footer", len, MAX_FOOTER)?;
-        let source = Arc::new(Source { input, last_header: AtomicU64::new(0) });
+        let source = Source::new(input);
         let footer = ParquetMetaDataReader::new().parse_and_finish(&*source).map_err(|cause| source.failure(cause))?;
         let rows = footer
             .row_groups()

@@ -6,7 +6,6 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use parquet::basic::Compression;
 use parquet::basic::Encoding::{BYTE_STREAM_SPLIT, DELTA_BINARY_PACKED, DELTA_BYTE_ARRAY};
@@ -14,9 +13,9 @@ use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::parquet::{Parquet, Source};
+use super::parquet::Parquet;
 use super::parquet_page::{DataPage, Segment, Values, stored_size};
-use super::rle::varint;
+use super::parquet_source::Source;
 use crate::error::{EcpError, Result, invalid};
 use crate::source::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
 use crate::source::input::past_limit;
@@ -132,12 +131,11 @@ impl Lists {
             .encodings()
             .all(|encoding| !matches!(encoding, BYTE_STREAM_SPLIT | DELTA_BINARY_PACKED | DELTA_BYTE_ARRAY));
         while let Some(page) = reader.peek_next_page().map_err(|cause| source.failure(cause))? {
-            let at = source.last_header.load(Ordering::Relaxed);
+            let (at, sizes) = reader.peeked()?;
             reader.skip_next_page().map_err(|cause| source.failure(cause))?;
             let extent = Extent { at, len: (start + len).saturating_sub(at), compression: chunk.compression() };
             let all = chunk.uncompressed_size().max(0) as usize;
-            let [plain, stored] =
-                page_sizes(&source.input.vec_at(at, extent.len.min(18))?).unwrap_or([all, len as usize]);
+            let [plain, stored] = sizes.unwrap_or([all, len as usize]);
             let levels = page.num_levels.unwrap_or(0);
             if plain > all || stored as u64 > extent.len {
                 return Err(self.bad_page());
@@ -174,7 +172,7 @@ impl Lists {
     }
 
     fn bad_page(&self) -> EcpError {
-        self.source.input.damaged(format_args!("a page of the column {} does not decode", self.column.path()))
+        self.source.bad_page(&self.column)
     }
 
     /// Why `row` holds no vector, if it does not.
@@ -272,15 +270,4 @@ fn commonest(lengths: &[usize]) -> usize {
     let mut counts = HashMap::new();
     lengths.iter().for_each(|length| *counts.entry(length).or_insert(0) += 1);
     lengths.iter().rev().max_by_key(|length| counts[length]).copied().unwrap_or(1)
-}
-
-/// A page's size decompressed and as stored. The crate does not give them, but writers put them second and third.
-fn page_sizes(mut header: &[u8]) -> Option<[usize; 2]> {
-    let mut field = || {
-        let (zigzag, len) = varint(header.strip_prefix(&[0x15])?)?;
-        header = &header[1 + len..];
-        Some(zigzag as usize / 2)
-    };
-    field()?;
-    Some([field()?, field()?])
 }

@@ -1,0 +1,78 @@
+//! Checks the sizes that a Parquet page claims, because the crate allocates them before it reads what they count.
+
+use parquet::basic::{Compression, Encoding};
+use parquet::column::page::Page;
+use parquet::schema::types::ColumnDescriptor;
+
+use super::rle::varint;
+
+/// The most values in a page of delta-coded text, whose lengths are all decoded at once.
+pub(super) const MAX_DELTA_VALUES: u32 = 1 << 23;
+
+/// A page's size decompressed and as stored. The crate does not give them, but writers put them second and third.
+pub(super) fn page_sizes(mut header: &[u8]) -> Option<[usize; 2]> {
+    let mut field = || {
+        header = header.strip_prefix(&[0x15])?;
+        take_number(&mut header).map(|zigzag| zigzag / 2)
+    };
+    field()?;
+    Some([field()?, field()?])
+}
+
+/// Whether `stored` bytes can decompress to `plain`. The other codecs touch only the memory that they fill.
+pub(super) fn can_expand(compression: Compression, [plain, stored]: [usize; 2]) -> bool {
+    !matches!(compression, Compression::SNAPPY | Compression::LZ4 | Compression::LZ4_RAW) || plain / 256 <= stored
+}
+
+pub(super) fn is_delta_text(page: &Page) -> bool {
+    matches!(page.encoding(), Encoding::DELTA_LENGTH_BYTE_ARRAY | Encoding::DELTA_BYTE_ARRAY)
+}
+
+/// Whether a decompressed page can hold as many values as it says.
+pub(super) fn holds_its_values(page: &Page, column: &ColumnDescriptor) -> bool {
+    let count = page.num_values() as usize;
+    if page.is_dictionary_page() {
+        return count <= page.buffer().len();
+    }
+    let lengths_fit = |mut values: &[u8]| {
+        let streams = if page.encoding() == Encoding::DELTA_BYTE_ARRAY { 2 } else { 1 };
+        values.is_empty() || (0..streams).all(|_| skip_deltas(&mut values, count).is_some())
+    };
+    !is_delta_text(page) || values_of(page, column).is_some_and(lengths_fit)
+}
+
+/// What follows a data page's levels.
+fn values_of<'p>(page: &'p Page, column: &ColumnDescriptor) -> Option<&'p [u8]> {
+    let mut rest = &page.buffer()[..];
+    if let Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } = page {
+        return rest.get(*rep_levels_byte_len as usize + *def_levels_byte_len as usize..);
+    }
+    for _ in [column.max_rep_level(), column.max_def_level()].into_iter().filter(|level| *level > 0) {
+        let (len, levels) = rest.split_first_chunk()?;
+        rest = levels.get(u32::from_le_bytes(*len) as usize..)?;
+    }
+    Some(rest)
+}
+
+/// Moves past a stream of delta-coded numbers, unless it is cut short or has more than `most`.
+fn skip_deltas(bytes: &mut &[u8], most: usize) -> Option<()> {
+    let (block, groups, count) = (take_number(bytes)?, take_number(bytes)?, take_number(bytes)?);
+    let per_group = block.checked_div(groups).filter(|per_group| *per_group > 0 && count <= most)?;
+    // The header holds the first number. Each block has its least step, and a bit width for each group.
+    take_number(bytes)?;
+    let mut left = count.saturating_sub(1);
+    while left > 0 {
+        take_number(bytes)?;
+        for width in bytes.split_off(..groups)?.iter().take(left.div_ceil(per_group)) {
+            bytes.split_off(..usize::from(*width) * per_group / 8)?;
+            left = left.saturating_sub(per_group);
+        }
+    }
+    Some(())
+}
+
+fn take_number(bytes: &mut &[u8]) -> Option<usize> {
+    let (number, len) = varint(bytes)?;
+    *bytes = &bytes[len..];
+    Some(number as usize)
+}

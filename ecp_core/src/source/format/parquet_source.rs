@@ -1,0 +1,136 @@
+//! Gives the parquet crate a file to read, and takes from it only pages whose claims are sound.
+
+use std::io::BufReader;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use parquet::basic::Compression;
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
+
+use super::parquet_claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_delta_text, page_sizes};
+use crate::error::{EcpError, Result};
+use crate::source::input::{Input, Stream, past_limit, read_error};
+
+/// An [`Input`] as the parquet crate reads it.
+pub(super) struct Source {
+    pub(super) input: Input,
+    /// Where the crate last began to read a header, which is how the offsets of pages are learned.
+    last_header: AtomicU64,
+}
+
+impl Length for Source {
+    fn len(&self) -> u64 {
+        self.input.len()
+    }
+}
+
+impl ChunkReader for Source {
+    type T = BufReader<Stream>;
+
+    fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
+        self.last_header.store(start, Ordering::Relaxed);
+        Ok(BufReader::with_capacity(256, self.input.stream(start)))
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
+        self.input.vec_at(start, length as u64).map(Bytes::from).map_err(external)
+    }
+}
+
+fn external(error: EcpError) -> ParquetError {
+    ParquetError::External(error.into())
+}
+
+impl Source {
+    pub(super) fn new(input: Input) -> Arc<Self> {
+        Arc::new(Self { input, last_header: AtomicU64::new(0) })
+    }
+
+    pub(super) fn failure(&self, cause: ParquetError) -> EcpError {
+        match cause {
+            ParquetError::NYI(what) => {
+                EcpError::Unsupported(format!("{}: {what}; save it with pyarrow's defaults", self.input.name()))
+            }
+            ParquetError::External(cause) => {
+                match cause.downcast::<EcpError>().map_err(|cause| cause.downcast::<std::io::Error>()) {
+                    Ok(error) => *error,
+                    Err(Ok(cause)) => read_error(self.input.name(), *cause),
+                    Err(Err(cause)) => self.input.damaged(cause),
+                }
+            }
+            other => self.input.damaged(other),
+        }
+    }
+
+    pub(super) fn bad_page(&self, column: &ColumnDescriptor) -> EcpError {
+        self.input.damaged(format_args!("a page of the column {} does not decode", column.path()))
+    }
+
+    pub(super) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
+        let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
+        self.input.require(start as u64, chunk.compressed_size() as u64)?;
+        let source = Self::new(self.input.clone());
+        let reader = SerializedPageReader::new(source.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))?;
+        Ok(Pages { source, reader, column: chunk.column_descr_ptr(), compression: chunk.compression() })
+    }
+}
+
+/// The pages of one column in one row group.
+pub(super) struct Pages {
+    source: Arc<Source>,
+    reader: SerializedPageReader<Source>,
+    column: ColumnDescPtr,
+    compression: Compression,
+}
+
+impl Pages {
+    /// Where the page that was last peeked at begins, and its [`page_sizes`].
+    pub(super) fn peeked(&self) -> Result<(u64, Option<[usize; 2]>)> {
+        let (input, at) = (&self.source.input, self.source.last_header.load(Ordering::Relaxed));
+        Ok((at, page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(18))?)))
+    }
+
+    fn next_sound(&mut self) -> Result<Option<Page>> {
+        if self.reader.peek_next_page().map_err(|cause| self.source.failure(cause))?.is_none() {
+            return Ok(None);
+        }
+        if self.peeked()?.1.is_some_and(|sizes| !can_expand(self.compression, sizes)) {
+            return Err(self.source.bad_page(&self.column));
+        }
+        match self.reader.get_next_page().map_err(|cause| self.source.failure(cause))? {
+            Some(page) if !holds_its_values(&page, &self.column) => Err(self.source.bad_page(&self.column)),
+            Some(page) if is_delta_text(&page) && page.num_values() > MAX_DELTA_VALUES => {
+                let (name, count) = (self.source.input.name(), page.num_values());
+                Err(past_limit(name, format_args!("a page holds {count} delta-coded texts"), MAX_DELTA_VALUES))
+            }
+            page => Ok(page),
+        }
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Page, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
+
+impl PageReader for Pages {
+    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
+        self.next_sound().map_err(external)
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
+        self.reader.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
+        self.reader.skip_next_page()
+    }
+}
