@@ -179,12 +179,22 @@ def test_a_parquet_page_that_claims_a_billion_is_refused_in_little_memory(
     tmp_path: Path, encoding: str | None, compression: str, before_count: bytes
 ) -> None:
     path = tmp_path / "e.parquet"
-    save_texts(path, ["abc", "de", "fghi"], encoding, compression=compression, data_page_size=1, write_batch_size=1)
-    start, _, rest = path.read_bytes().rpartition(before_count)
+    pages = {"data_page_version": "1.0", "data_page_size": 1, "write_batch_size": 1}
+    save_texts(path, ["abc", "de", "fghi"], encoding, compression=compression, **pages)
+    start, rest = path.read_bytes().rsplit(before_count, 1)
     path.write_bytes(start + before_count + b"\xfe\xff\xff\xff\x07" + rest[1:])
     command = ["convert", "--all", "--input", path, "--output", tmp_path / "e.npz"]
     result = ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20)))
     assert "e.parquet: the file is damaged" in result.stderr
+
+
+def test_a_page_on_which_the_parquet_crate_panics_gets_only_an_error(tmp_path: Path) -> None:
+    path = tmp_path / "e.parquet"
+    save_texts(path, ["abc"], "PLAIN", data_page_version="2.0")
+    # The page now says that it is of version 1.
+    path.write_bytes(path.read_bytes().replace(b"PAR1\x15\x06", b"PAR1\x15\x00"))
+    lines = ecp("convert", "--all", "--input", path, "--output", tmp_path / "e.npz", code=2).stderr.splitlines()
+    assert len(lines) == 1 and "e.parquet: the file is damaged" in lines[0]
 
 
 def test_safetensors_whose_data_starts_at_an_odd_byte(tmp_path: Path) -> None:

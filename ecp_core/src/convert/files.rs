@@ -15,7 +15,8 @@ use crate::error::{EcpError, Result, invalid};
 use crate::progress::Stage;
 use crate::source::array::{Array, CellSink, Container, Entry, refuse_bad_rows};
 use crate::source::format::{self, Format};
-use crate::source::input::{Input, guard};
+use crate::source::guard::guard;
+use crate::source::input::Input;
 use crate::source::scalar::Scalar;
 use crate::source::{Access, EmbeddingsSource, one_file};
 

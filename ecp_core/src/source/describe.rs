@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::array::{Details, Metadata};
 use super::format;
-use super::input::guard;
+use super::guard::guard;
 use super::paths;
 use crate::error::{Result, invalid};
 

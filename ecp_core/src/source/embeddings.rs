@@ -106,7 +106,7 @@ impl<'a> EmbeddingsSource<'a> {
         use super::shards::{metric_hint, open_matrix};
 
         let container = super::format::zarr::Zarr::foreign(std::sync::Arc::new(store));
-        super::input::guard("the zarr store", || {
+        super::guard::guard("the zarr store", || {
             let matrix = open_matrix(&container, choose(&container, path, Role::Embeddings)?.required()?)?;
             let metric = metric_hint(&container, &matrix.entry);
             Ok(Self::Zarr(OpenMatrix(Shards::of_matrix(matrix, metric))))

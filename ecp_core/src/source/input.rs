@@ -4,7 +4,6 @@ use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -250,24 +249,5 @@ pub(crate) fn read_error(name: &str, cause: io::Error) -> EcpError {
         ErrorKind::UnexpectedEof => cut_short(name, "it ends in the middle of its data"),
         _ if cause.raw_os_error().is_none() => damaged(name, cause),
         _ => EcpError::io("read", Path::new(name), cause),
-    }
-}
-
-/// Runs `work`, which calls a format's crate on the file `name`, and turns a panic into an error.
-pub(crate) fn guard<T>(name: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(damaged(name, format_args!("its decoder stopped: {}", message.unwrap_or("no reason given"))))
-    })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_panic_in_a_decoder_is_an_error_that_names_the_file() {
-        let error = guard::<()>("emb.h5", || panic!("index {} out of range", 7)).unwrap_err();
-        assert!(matches!(&error, EcpError::InvalidInput(m) if m.starts_with("emb.h5") && m.contains("index 7")));
     }
 }

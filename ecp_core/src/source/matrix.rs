@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
-use super::input::{guard, zeroed};
+use super::guard::guard;
+use super::input::zeroed;
 use super::scalar::Scalar;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;

@@ -13,6 +13,7 @@ mod fingerprint;
 pub(crate) mod format;
 #[cfg(feature = "internals")]
 mod fuzzing;
+pub(crate) mod guard;
 pub(crate) mod input;
 mod matrix;
 mod memory;

@@ -11,7 +11,7 @@ use super::array::{Access, BadRow, Chunking, Container, Entry};
 use super::choose::{Choice, Role, check_dim, choose};
 use super::fingerprint::fingerprint;
 use super::format::{self, Format};
-use super::input::guard;
+use super::guard::guard;
 use super::matrix::Matrix;
 use super::select::{Holding, SourceFile, select};
 use crate::dtype::EmbeddingDtype;
