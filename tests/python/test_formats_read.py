@@ -166,6 +166,7 @@ def test_parquet_text_in_every_encoding(tmp_path: Path, encoding: str | None, ve
         assert np.load(tmp_path / "e.npz")["id"].tolist() == [text or "" for text in texts]
 
 
+@pytest.mark.parametrize("count", [b"\xfe\xff\xff\xff\x07", b"\xfe\xff\xff\xff\x87\x00"], ids=["short", "padded"])
 @pytest.mark.parametrize(
     ("encoding", "compression", "before_count"),
     [
@@ -176,13 +177,13 @@ def test_parquet_text_in_every_encoding(tmp_path: Path, encoding: str | None, ve
     ],
 )
 def test_a_parquet_page_that_claims_a_billion_is_refused_in_little_memory(
-    tmp_path: Path, encoding: str | None, compression: str, before_count: bytes
+    tmp_path: Path, encoding: str | None, compression: str, before_count: bytes, count: bytes
 ) -> None:
     path = tmp_path / "e.parquet"
     pages = {"data_page_version": "1.0", "data_page_size": 1, "write_batch_size": 1}
     save_texts(path, ["abc", "de", "fghi"], encoding, compression=compression, **pages)
     start, rest = path.read_bytes().rsplit(before_count, 1)
-    path.write_bytes(start + before_count + b"\xfe\xff\xff\xff\x07" + rest[1:])
+    path.write_bytes(start + before_count + count + rest[1:])
     command = ["convert", "--all", "--input", path, "--output", tmp_path / "e.npz"]
     result = ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20)))
     assert "e.parquet: the file is damaged" in result.stderr

@@ -131,11 +131,10 @@ impl Lists {
             .encodings()
             .all(|encoding| !matches!(encoding, BYTE_STREAM_SPLIT | DELTA_BINARY_PACKED | DELTA_BYTE_ARRAY));
         while let Some(page) = reader.peek_next_page().map_err(|cause| source.failure(cause))? {
-            let (at, sizes) = reader.peeked()?;
+            let (at, [plain, stored]) = reader.peeked()?;
             reader.skip_next_page().map_err(|cause| source.failure(cause))?;
             let extent = Extent { at, len: (start + len).saturating_sub(at), compression: chunk.compression() };
             let all = chunk.uncompressed_size().max(0) as usize;
-            let [plain, stored] = sizes.unwrap_or([all, len as usize]);
             let levels = page.num_levels.unwrap_or(0);
             if plain > all || stored as u64 > extent.len {
                 return Err(self.bad_page());

@@ -89,19 +89,19 @@ pub(super) struct Pages {
 }
 
 impl Pages {
-    /// Where the page that was last peeked at begins, and its [`page_sizes`].
-    pub(super) fn peeked(&self) -> Result<(u64, Option<[usize; 2]>)> {
+    /// Where the page that was last peeked at begins, and its [`page_sizes`]. It fails unless they could be true.
+    pub(super) fn peeked(&self) -> Result<(u64, [usize; 2])> {
         let (input, at) = (&self.source.input, self.source.last_header.load(Ordering::Relaxed));
-        Ok((at, page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(18))?)))
+        let sizes = page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(18))?);
+        let sizes = sizes.filter(|sizes| can_expand(self.compression, *sizes));
+        Ok((at, sizes.ok_or_else(|| self.source.bad_page(&self.column))?))
     }
 
     fn next_sound(&mut self) -> Result<Option<Page>> {
         if self.reader.peek_next_page().map_err(|cause| self.source.failure(cause))?.is_none() {
             return Ok(None);
         }
-        if self.peeked()?.1.is_some_and(|sizes| !can_expand(self.compression, sizes)) {
-            return Err(self.source.bad_page(&self.column));
-        }
+        self.peeked()?;
         match self.reader.get_next_page().map_err(|cause| self.source.failure(cause))? {
             Some(page) if !holds_its_values(&page, &self.column) => Err(self.source.bad_page(&self.column)),
             Some(page) if is_delta_text(&page) && page.num_values() > MAX_DELTA_VALUES => {
