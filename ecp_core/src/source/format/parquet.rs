@@ -1,7 +1,5 @@
 //! Parquet: its schema as arrays, and its flat columns as cells.
 
-use std::sync::Arc;
-
 use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::DataType;
@@ -20,7 +18,7 @@ use crate::value::Cell;
 const MAX_FOOTER: u64 = 64 * MIB as u64;
 
 pub(super) struct Parquet {
-    pub(super) source: Arc<Source>,
+    pub(super) source: Source,
     pub(super) footer: ParquetMetaData,
     rows: u64,
 }
@@ -36,8 +34,8 @@ impl Parquet {
         let len = u64::from(u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]));
         input.require(12, len)?;
         input.limit("the Parquet footer", len, MAX_FOOTER)?;
-        let source = Source::new(input);
-        let footer = ParquetMetaDataReader::new().parse_and_finish(&*source).map_err(|cause| source.failure(cause))?;
+        let (footer, source) = (input.vec_at(input.len() - 8 - len, len)?, Source { input });
+        let footer = ParquetMetaDataReader::decode_metadata(&footer).map_err(|cause| source.failure(cause))?;
         let rows = footer
             .row_groups()
             .iter()

@@ -4,6 +4,7 @@ use parquet::basic::{Compression, Encoding};
 use parquet::column::page::Page;
 use parquet::schema::types::ColumnDescriptor;
 
+use super::parquet_page::sections;
 use super::rle::varint;
 
 /// The most values in a page of delta-coded text, whose lengths are all decoded at once.
@@ -38,20 +39,7 @@ pub(super) fn holds_its_values(page: &Page, column: &ColumnDescriptor) -> bool {
         let streams = if page.encoding() == Encoding::DELTA_BYTE_ARRAY { 2 } else { 1 };
         values.is_empty() || (0..streams).all(|_| skip_deltas(&mut values, count).is_some())
     };
-    !is_delta_text(page) || values_of(page, column).is_some_and(lengths_fit)
-}
-
-/// What follows a data page's levels.
-fn values_of<'p>(page: &'p Page, column: &ColumnDescriptor) -> Option<&'p [u8]> {
-    let mut rest = &page.buffer()[..];
-    if let Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } = page {
-        return rest.get(*rep_levels_byte_len as usize + *def_levels_byte_len as usize..);
-    }
-    for _ in [column.max_rep_level(), column.max_def_level()].into_iter().filter(|level| *level > 0) {
-        let (len, levels) = rest.split_first_chunk()?;
-        rest = levels.get(u32::from_le_bytes(*len) as usize..)?;
-    }
-    Some(rest)
+    !is_delta_text(page) || sections(page, column).is_some_and(|[.., values]| lengths_fit(&values))
 }
 
 /// Moves past a stream of delta-coded numbers, unless it is cut short or has more than `most`.

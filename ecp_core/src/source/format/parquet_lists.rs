@@ -42,7 +42,7 @@ struct PageInfo {
 }
 
 pub(super) struct Lists {
-    source: Arc<Source>,
+    source: Source,
     column: ColumnDescPtr,
     pages: Vec<PageInfo>,
     ends: Arc<[usize]>,
@@ -159,7 +159,9 @@ impl Lists {
     }
 
     fn data_page(&self, info: &PageInfo) -> Result<DataPage> {
-        DataPage::new(self.fetch(info.extent)?).filter(|page| page.levels == info.levels).ok_or_else(|| self.bad_page())
+        DataPage::new(&self.fetch(info.extent)?, &self.column)
+            .filter(|page| page.levels == info.levels)
+            .ok_or_else(|| self.bad_page())
     }
 
     fn dictionary(&self, extent: Option<Extent>) -> Result<Vec<u8>> {

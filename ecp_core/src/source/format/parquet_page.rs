@@ -35,26 +35,36 @@ pub(super) struct Segment {
     pub(super) definition: u32,
 }
 
+/// A data page's repetition levels, its definition levels and its values.
+pub(super) fn sections(page: &Page, column: &ColumnDescriptor) -> Option<[Bytes; 3]> {
+    let mut rest = page.buffer().clone();
+    let mut levels = |most: i16, coding: Option<Encoding>, len: u32| {
+        let (prefix, len) = match coding {
+            None => (0, len),
+            Some(_) if most == 0 => (0, 0),
+            Some(Encoding::RLE) => (4, u32::from_le_bytes(*rest.first_chunk()?)),
+            Some(_) => return None,
+        };
+        (prefix + len as usize <= rest.len()).then(|| rest.split_to(prefix + len as usize).slice(prefix..))
+    };
+    let (codings, lens) = match *page {
+        Page::DataPage { rep_level_encoding, def_level_encoding, .. } => {
+            ([Some(rep_level_encoding), Some(def_level_encoding)], [0; 2])
+        }
+        Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
+            ([None; 2], [rep_levels_byte_len, def_levels_byte_len])
+        }
+        Page::DictionaryPage { .. } => return None,
+    };
+    let repetitions = levels(column.max_rep_level(), codings[0], lens[0])?;
+    let definitions = levels(column.max_def_level(), codings[1], lens[1])?;
+    Some([repetitions, definitions, rest])
+}
+
 impl DataPage {
-    pub(super) fn new(page: Page) -> Option<Self> {
-        let (levels, encoding, mut values) = (page.num_values() as usize, page.encoding(), page.buffer().clone());
-        let mut section = |len: Option<u32>| {
-            let (prefix, len) = match len {
-                Some(len) => (0, len),
-                None => (4, u32::from_le_bytes(*values.first_chunk()?)),
-            };
-            (prefix + len as usize <= values.len()).then(|| values.split_to(prefix + len as usize).slice(prefix..))
-        };
-        let (repetitions, definitions) = match page {
-            Page::DataPage { rep_level_encoding: Encoding::RLE, def_level_encoding: Encoding::RLE, .. } => {
-                (section(None)?, section(None)?)
-            }
-            Page::DataPageV2 { rep_levels_byte_len, def_levels_byte_len, .. } => {
-                (section(Some(rep_levels_byte_len))?, section(Some(def_levels_byte_len))?)
-            }
-            _ => return None,
-        };
-        Some(Self { levels, repetitions, definitions, values, encoding })
+    pub(super) fn new(page: &Page, column: &ColumnDescriptor) -> Option<Self> {
+        let [repetitions, definitions, values] = sections(page, column)?;
+        Some(Self { levels: page.num_values() as usize, repetitions, definitions, values, encoding: page.encoding() })
     }
 
     /// How many rows begin in the page, and whether the page begins with one.

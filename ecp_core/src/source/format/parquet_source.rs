@@ -16,20 +16,26 @@ use super::parquet_claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_d
 use crate::error::{EcpError, Result};
 use crate::source::input::{Input, Stream, past_limit, read_error};
 
-/// An [`Input`] as the parquet crate reads it.
+/// A Parquet file's bytes.
+#[derive(Clone)]
 pub(super) struct Source {
     pub(super) input: Input,
+}
+
+/// An [`Input`] as the crate's page reader sees it.
+struct Watched {
+    input: Input,
     /// Where the crate last began to read a header, which is how the offsets of pages are learned.
     last_header: AtomicU64,
 }
 
-impl Length for Source {
+impl Length for Watched {
     fn len(&self) -> u64 {
         self.input.len()
     }
 }
 
-impl ChunkReader for Source {
+impl ChunkReader for Watched {
     type T = BufReader<Stream>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
@@ -47,10 +53,6 @@ fn external(error: EcpError) -> ParquetError {
 }
 
 impl Source {
-    pub(super) fn new(input: Input) -> Arc<Self> {
-        Arc::new(Self { input, last_header: AtomicU64::new(0) })
-    }
-
     pub(super) fn failure(&self, cause: ParquetError) -> EcpError {
         match cause {
             ParquetError::NYI(what) => {
@@ -74,16 +76,23 @@ impl Source {
     pub(super) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
         self.input.require(start as u64, chunk.compressed_size() as u64)?;
-        let source = Self::new(self.input.clone());
-        let reader = SerializedPageReader::new(source.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))?;
-        Ok(Pages { source, reader, column: chunk.column_descr_ptr(), compression: chunk.compression() })
+        let watched = Arc::new(Watched { input: self.input.clone(), last_header: AtomicU64::new(0) });
+        let reader = SerializedPageReader::new(watched.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))?;
+        Ok(Pages {
+            source: self.clone(),
+            watched,
+            reader,
+            column: chunk.column_descr_ptr(),
+            compression: chunk.compression(),
+        })
     }
 }
 
 /// The pages of one column in one row group.
 pub(super) struct Pages {
-    source: Arc<Source>,
-    reader: SerializedPageReader<Source>,
+    source: Source,
+    watched: Arc<Watched>,
+    reader: SerializedPageReader<Watched>,
     column: ColumnDescPtr,
     compression: Compression,
 }
@@ -91,7 +100,7 @@ pub(super) struct Pages {
 impl Pages {
     /// Where the page that was last peeked at begins, and its [`page_sizes`]. It fails unless they could be true.
     pub(super) fn peeked(&self) -> Result<(u64, [usize; 2])> {
-        let (input, at) = (&self.source.input, self.source.last_header.load(Ordering::Relaxed));
+        let (input, at) = (&self.source.input, self.watched.last_header.load(Ordering::Relaxed));
         let sizes = page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(18))?);
         let sizes = sizes.filter(|sizes| can_expand(self.compression, *sizes));
         Ok((at, sizes.ok_or_else(|| self.source.bad_page(&self.column))?))
