@@ -1,17 +1,16 @@
 //! Measures recall against effort, at the cost of about one deep search a query.
 //!
-//! The deep search stands in for the truth, and notes the leaves and the estimates of each true neighbour. That is
-//! enough to tell, for any effort and any caution, whether a search would have found it.
+//! The leaves and the estimates of a true neighbour are enough to tell, for any effort and any caution, whether a
+//! search would have found it.
 
 use std::ops::Range;
 
-use super::tilt::Delays;
+use super::deep::{Deep, Trace, Trials, Truth};
+use super::tilt::choose_tilt;
 use crate::error::Result;
-use crate::kernel::AlignedBytes;
-use crate::model::{EaseSpread, Model};
+use crate::model::EaseSpread;
 use crate::parallel;
 use crate::progress::{Resources, Stage};
-use crate::search::{Depth, Goal, Searcher};
 use crate::store::{Calibration, Curve, Manifest, Rung, Snapshot, Unit, arrays};
 
 /// The curves to fit. That of two neighbours also serves one, whose own would rest on too few to be trusted.
@@ -20,21 +19,11 @@ const KS: [usize; 3] = [2, 10, 100];
 const DEEP_EVERY: usize = 4;
 /// A small index gets the first number of queries, if the budget allows, and one of a million rows the second.
 const QUERIES: [u64; 2] = [1000, 3000];
-/// Queries that run first, to choose the tilt and to show how many the budget allows.
+/// Queries that run first, to show how many the budget allows.
 const PILOT: usize = 48;
-/// The caution of the deep search, and the most that a curve can ask for.
-const MOST_CAUTION: f32 = 3.2;
 const CAUTION_STEP: f32 = 0.1;
-/// Cautions from 0 to [`MOST_CAUTION`].
+/// Cautions from 0 to that of the deep search.
 const BINS: usize = 33;
-/// Rows stored side by side often come from one document or image. A real query has no such siblings in the index,
-/// so a row that plays one is denied those within this distance.
-const SIBLINGS: u32 = 32;
-
-/// A leaf with more rows than this, and than 64 leaves should have, holds rows that training could not tell apart.
-/// A query there has its neighbours there, and measuring that would rerank them all.
-const CROWD: u64 = 200_000;
-
 /// The queries that a caller stored, as floats end to end.
 pub(crate) fn stored_queries(snapshot: &Snapshot, unit: &Unit) -> Result<Vec<f32>> {
     unit.read(&snapshot.root, arrays::VECTORS)
@@ -57,7 +46,6 @@ struct Tally {
     found: Vec<[[u32; BINS]; KS.len()]>,
     /// Bytes of memory traffic, about.
     work: u64,
-    delays: Delays,
 }
 
 impl Tally {
@@ -71,7 +59,6 @@ impl Tally {
 
     fn add(&mut self, other: &Self) {
         self.work += other.work;
-        self.delays.add(other.delays);
         self.sought.iter_mut().zip(other.sought).for_each(|(sum, more)| *sum += more);
         let counts = self.found.as_flattened_mut().as_flattened_mut().iter_mut();
         counts.zip(other.found.as_flattened().as_flattened()).for_each(|(sum, more)| *sum += more);
@@ -80,26 +67,10 @@ impl Tally {
 
 /// The efforts to measure, and how each is shared among queries.
 struct Ladder<'a> {
-    model: &'a Model,
+    trials: &'a Trials<'a>,
     efforts: &'a [f32],
     spread: EaseSpread,
     tilt: f32,
-}
-
-/// One code of a true neighbour.
-struct Trace {
-    /// The neighbour's place in the answer.
-    rank: usize,
-    /// Its leaf's place in the probe.
-    place: usize,
-    estimate: f32,
-    error: f32,
-}
-
-#[derive(Default)]
-struct Worker {
-    searcher: Searcher,
-    buffer: AlignedBytes,
 }
 
 impl Calibrator<'_> {
@@ -111,42 +82,30 @@ impl Calibrator<'_> {
     }
 
     pub(crate) fn run(&self) -> Result<Calibration> {
-        self.run_tilted(0.0)
-    }
-
-    /// With no tilt, the first queries also try the others, and it starts again if one is better.
-    fn run_tilted(&self, tilt: f32) -> Result<Calibration> {
         let (snapshot, queries) = (self.snapshot, self.snapshot.manifest.calibration.queries.clone());
         let blank = Calibration { rows: snapshot.live_rows, queries, ..Calibration::default() };
         let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else { return Ok(blank) };
         // The easiest queries scan a fifth of the effort, so it takes five times the leaves for all to scan all.
         let grow = |effort: &f32| (*effort < 5.0 * model.leaves() as f32).then(|| effort * 1.25);
         let efforts: Vec<f32> = std::iter::successors(Some(0.8), grow).collect();
-        let rows = self.pick_rows();
-        let available = if self.queries.is_empty() { rows.len() } else { self.queries.len() / snapshot.manifest.dim };
-        let mut worker = Worker::default();
-        let ease_of = |number: usize| {
-            self.start(&mut worker, number, rows.get(number).copied(), tilt).map(|()| worker.searcher.ease(model))
-        };
-        let spread =
-            EaseSpread::of(&(0..available).step_by(available.div_ceil(256)).map(ease_of).collect::<Result<Vec<_>>>()?);
-        let ladder = Ladder { model, efforts: &efforts, spread, tilt };
-        let empty = Tally {
-            sought: [0; KS.len()],
-            found: vec![[[0; BINS]; KS.len()]; efforts.len()],
-            work: 0,
-            delays: Delays::default(),
-        };
-        let (mut tally, meter) = (empty.clone(), self.resources.begin(Stage::Calibrate, available as u64));
+        let trials =
+            Trials { snapshot, model, rows: self.pick_rows(), queries: self.queries, resources: self.resources };
+        let available = trials.count();
+        let meter = self.resources.begin(Stage::Calibrate, available as u64);
+        let (tilt, mut deep) = (choose_tilt(&trials, self.threads)?, Deep::default());
+        let eases = (0..available).step_by(available.div_ceil(256)).map(|number| deep.start(&trials, number, tilt));
+        let spread = EaseSpread::of(&eases.collect::<Result<Vec<_>>>()?);
+        let ladder = Ladder { trials: &trials, efforts: &efforts, spread, tilt };
+        let empty = Tally { sought: [0; KS.len()], found: vec![[[0; BINS]; KS.len()]; efforts.len()], work: 0 };
+        let mut tally = empty.clone();
         let measure = |numbers: Range<usize>, tally: &mut Tally| -> Result<()> {
             let tasks: Vec<usize> = numbers.collect();
             let tasks: Vec<&[usize]> = tasks.chunks(4 * DEEP_EVERY).collect();
-            let parts = parallel::map_with(self.threads, tasks.len(), Worker::default, |worker, task| {
+            let parts = parallel::map_with(self.threads, tasks.len(), Deep::default, |deep, task| {
                 let mut part = empty.clone();
                 for &number in tasks[task] {
-                    self.measure(worker, &ladder, number, rows.get(number).copied(), &mut part)?;
-                    // The pilot may be run again, and progress must not go back.
-                    meter.advance(u64::from(number >= PILOT))?;
+                    self.measure(deep, &ladder, number, &mut part)?;
+                    meter.advance(1)?;
                 }
                 Ok(part)
             })?;
@@ -155,9 +114,6 @@ impl Calibrator<'_> {
         };
         let pilot = PILOT.min(available);
         measure(0..pilot, &mut tally)?;
-        if let Some(better) = tally.delays.better_tilt().filter(|_| pilot == PILOT) {
-            return self.run_tilted(better);
-        }
         // The budget is in work, not time, so that the curve does not depend on the machine.
         // It has a ceiling, since this step of a cluster build runs on one machine.
         let budget = (snapshot.live_rows * (20 * snapshot.manifest.dim as u64 + 1024)).clamp(3 << 30, 16 << 30);
@@ -165,7 +121,7 @@ impl Calibrator<'_> {
         let count = if self.queries.is_empty() { affordable.min(available) } else { available };
         measure(pilot..count, &mut tally)?;
         log::debug!("calibrated on {count} queries");
-        meter.advance((pilot + available - count) as u64)?;
+        meter.advance((available - count) as u64)?;
         let measured = (0..KS.len()).filter(|place| tally.sought[*place] > 0);
         let curves = measured.map(|place| curve(&tally, place, &efforts)).collect();
         Ok(Calibration { tilt, ease: spread, curves, ..blank })
@@ -194,67 +150,19 @@ impl Calibrator<'_> {
         rows
     }
 
-    /// Starts the search of a stored row, or else of the caller's query `number`.
-    fn start(&self, worker: &mut Worker, number: usize, row: Option<u32>, tilt: f32) -> Result<()> {
-        let (snapshot, dim) = (self.snapshot, self.snapshot.manifest.dim);
-        match row {
-            Some(row) => worker.searcher.start_tilted(snapshot, &snapshot.vector(row)?, tilt),
-            None => worker.searcher.start_tilted(snapshot, &self.queries[number * dim..][..dim], tilt),
-        }
-    }
-
-    fn measure(
-        &self,
-        worker: &mut Worker,
-        ladder: &Ladder<'_>,
-        number: usize,
-        row: Option<u32>,
-        tally: &mut Tally,
-    ) -> Result<()> {
-        let (snapshot, model, manifest) = (self.snapshot, ladder.model, &self.snapshot.manifest);
-        let k = if row.is_none() || number.is_multiple_of(DEEP_EVERY) { KS[2] } else { KS[1] };
-        let siblings = SIBLINGS.min(snapshot.live_rows as u32 / 1000);
-        let skip = row.map_or(0..0, |row| row.saturating_sub(siblings)..row.saturating_add(siblings + 1));
-        let goal = Goal { skip, ..Goal::top(snapshot, k, Depth::Exact, self.resources) };
-        self.start(worker, number, row, ladder.tilt)?;
-        worker.searcher.sightings = Some(Vec::new());
-        worker.searcher.cold = snapshot.live_rows * manifest.row_bytes() as u64 > 4 << 30;
-        let share = ladder.spread.share(worker.searcher.ease(model));
-        let crowd = CROWD.max(manifest.model.as_ref().map_or(0, |model| model.leaf_size as u64).saturating_mul(64));
-        let home = worker.searcher.tools.probe.first().map_or(0..0, |leaf| snapshot.places_of(model.leaf_of(leaf)));
-        if snapshot.lists()[home].iter().map(|entry| u64::from(entry.list.rows)).sum::<u64>() > crowd {
+    fn measure(&self, deep: &mut Deep, ladder: &Ladder<'_>, number: usize, tally: &mut Tally) -> Result<()> {
+        let manifest = &self.snapshot.manifest;
+        let k = if !self.queries.is_empty() || number.is_multiple_of(DEEP_EVERY) { KS[2] } else { KS[1] };
+        let share = ladder.spread.share(deep.start(ladder.trials, number, ladder.tilt)?);
+        let Some(Truth { nearest: truth, traces, .. }) = deep.search(ladder.trials, k, share)? else {
             tally.find_all(k);
             return Ok(());
-        }
-        // Go deeper, in steps that rank leaves as searches of each depth would, until the far part of what was scanned
-        // holds none of the answer.
-        let least = (2.0 * share * (model.leaves() as f32).sqrt()).max(24.0) as usize;
-        let (mut effort, mut enough) = (6, least.min(model.leaves()));
-        let (truth, traces) = loop {
-            while effort < enough {
-                effort = (2 * effort).min(enough);
-                worker.searcher.tools.probe.take(model, &worker.searcher.query, effort);
-            }
-            let truth = worker.searcher.deepen(&goal, model, enough, MOST_CAUTION)?;
-            let traces = worker.trace(snapshot, &truth)?;
-            let first_codes = traces.chunk_by(|a, b| a.rank == b.rank).map(|codes| codes[0].place + 1);
-            let needed = if truth.len() == k { first_codes.max().unwrap_or(0) } else { enough };
-            let wanted = (4 * needed).min(model.leaves());
-            if wanted <= enough {
-                break (truth, traces);
-            }
-            enough = wanted.max(enough * 5 / 4).min(model.leaves());
         };
-        let stats = worker.searcher.stats;
-        tally.work += stats.rows_scanned * (manifest.dim as u64 / 8 + 12) + stats.leaves * 4 * manifest.dim as u64;
+        let stats = deep.searcher.stats;
+        tally.work += stats.rows_scanned * (self.snapshot.layout.code_bytes() as u64 + 12)
+            + stats.leaves * 4 * manifest.dim as u64;
         tally.work +=
             stats.rows_reranked * (manifest.row_bytes() as u64 + if Self::maps_rows(manifest) { 1024 } else { 12288 });
-        if ladder.tilt == 0.0 && number < PILOT {
-            let Searcher { query, tools, .. } = &mut worker.searcher;
-            let leaf = |code: &Trace| (code.rank, model.leaf_of(&tools.probe.taken()[code.place]));
-            let filed: Vec<_> = traces.iter().take_while(|code| code.rank < KS[1]).map(leaf).collect();
-            tally.delays.add(Delays::measure(model, query, &filed, &mut tools.probe));
-        }
 
         let scanned: Vec<usize> = ladder.efforts.iter().map(|effort| Rung::leaves(*effort, share)).collect();
         for (place, count) in KS
@@ -263,7 +171,7 @@ impl Calibrator<'_> {
             .enumerate()
             .filter(|(place, count)| KS[*place] <= k && *count > 0)
         {
-            let limit = worker.searcher.query.key_of(truth[count - 1].0);
+            let limit = deep.searcher.query.key_of(truth[count - 1].0);
             let bin =
                 |code: &Trace| (((code.estimate - limit) / code.error / CAUTION_STEP).ceil() as usize).min(BINS - 1);
             tally.sought[place] += count as u64;
@@ -276,30 +184,6 @@ impl Calibrator<'_> {
             }
         }
         Ok(())
-    }
-}
-
-impl Worker {
-    /// The codes of the true neighbours that the scan saw, in order of rank and then of place.
-    fn trace(&mut self, snapshot: &Snapshot, truth: &[(f32, u32)]) -> Result<Vec<Trace>> {
-        let ranks: foldhash::HashMap<u32, usize> =
-            truth.iter().enumerate().map(|(rank, (_, row))| (*row, rank)).collect();
-        let sightings = self.searcher.sightings.get_or_insert_default();
-        // A row that has left the answer never comes back.
-        sightings.retain(|sighting| ranks.contains_key(&sighting.row));
-        let mut traces = Vec::with_capacity(sightings.len());
-        for sightings in sightings.chunk_by(|a, b| a.place == b.place) {
-            let entry = &snapshot.lists()[sightings[0].place as usize];
-            let mut slots = snapshot.slots(entry, &mut self.buffer)?;
-            for sighting in sightings {
-                let error = sighting.error
-                    * slots.find(|(row, _)| *row == sighting.row).map_or(0.0, |(_, scale)| f32::from_bits(scale));
-                let estimate = sighting.bound + MOST_CAUTION * error;
-                traces.push(Trace { rank: ranks[&sighting.row], place: sighting.turn as usize, estimate, error });
-            }
-        }
-        traces.sort_by_key(|trace| trace.rank);
-        Ok(traces)
     }
 }
 

@@ -1,6 +1,7 @@
 //! Measures recall: to calibrate an index, and to report on one.
 
 mod calibrate;
+mod deep;
 mod evaluate;
 mod plot;
 mod tilt;

@@ -1,41 +1,54 @@
 //! Chooses how much a leaf's spread counts against it, by where the neighbours of sample queries were found.
 //!
-//! Where rows have one length, it hardly matters. Where lengths vary, neighbours may lie mostly in the wide leaves or
-//! mostly in the tight ones, and the usual weight can cost half as many leaves again.
+//! Where lengths vary, neighbours may lie mostly in the wide leaves or mostly in the tight ones. Where rows spread in
+//! very many directions, a wide leaf's centroid is near every query and its rows are near none. The usual weight can
+//! then cost twice the leaves.
 
-use crate::model::{Model, Probe};
-use crate::quant::Query;
+use super::deep::{Deep, Trace, Trials, Truth};
+use crate::error::Result;
+use crate::parallel;
+use crate::search::Searcher;
 
 /// What may be added to the usual weight of a leaf's squared spread. The first is no change.
-const TILTS: [f32; 4] = [0.0, -0.35, -0.2, 0.35];
+const TILTS: [f32; 5] = [0.0, -0.35, -0.2, 0.3, 0.55];
+/// A tilt slows each probe a little, so it must save this share of the delays.
+const LEAST_GAIN: f64 = 0.12;
+const TRIALS: usize = 96;
+const NEIGHBOURS: usize = 10;
 
-/// For each of [`TILTS`]: the leaves that came before those of the neighbours.
-#[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Delays([u64; TILTS.len()]);
+/// For each of [`TILTS`]: the leaves that came before those of a query's neighbours, each count to the power 1.5,
+/// since it is the latest neighbours that set the effort for a high recall.
+type Delays = [f64; TILTS.len()];
 
-impl Delays {
-    /// Ranks the leaves for one query under each tilt. `filed` lists each neighbour's rank with a leaf that it is in.
-    pub(super) fn measure(model: &Model, query: &Query, filed: &[(usize, u32)], probe: &mut Probe) -> Self {
-        let depth = model.leaves().isqrt().max(24);
-        Self(TILTS.map(|tilt| {
-            probe.start(model, query, tilt);
-            probe.ease(model, query);
-            probe.take(model, query, depth);
-            let turn = |leaves: &[(usize, u32)]| {
-                let holds = |leaf: u32| leaves.iter().any(|(_, filed)| *filed == leaf);
-                probe.taken().iter().take_while(|leaf| !holds(model.leaf_of(leaf))).count() as u64 + 1
-            };
-            filed.chunk_by(|a, b| a.0 == b.0).map(turn).sum()
-        }))
-    }
+/// The best of [`TILTS`] for the first trials, or 0 unless it saves more than chance could.
+pub(super) fn choose_tilt(trials: &Trials<'_>, threads: usize) -> Result<f32> {
+    let measure = |deep: &mut Deep, number| delays_of(deep, trials, number);
+    let delays = parallel::map_with(threads, TRIALS.min(trials.count()), Deep::default, measure)?;
+    let total = |place: usize| delays.iter().map(|delays| delays[place]).sum::<f64>();
+    let best = (0..TILTS.len()).min_by(|a, b| total(*a).total_cmp(&total(*b))).unwrap_or(0);
+    // The gain must exceed its standard error, which that of one hard query cannot.
+    let gains = delays.iter().map(|delays| delays[0] - delays[best]);
+    let (sum, squares) = gains.fold((0.0, 0.0), |(sum, squares), gain| (sum + gain, squares + gain * gain));
+    Ok(if sum > squares.sqrt().max(LEAST_GAIN * total(0)) { TILTS[best] } else { 0.0 })
+}
 
-    pub(super) fn add(&mut self, other: Self) {
-        self.0.iter_mut().zip(other.0).for_each(|(sum, more)| *sum += more);
-    }
-
-    /// The best tilt, if it saves more than chance could.
-    pub(super) fn better_tilt(self) -> Option<f32> {
-        let (delay, tilt) = self.0.into_iter().zip(TILTS).min_by_key(|(delay, _)| *delay)?;
-        (100 * delay < 85 * self.0[0]).then_some(tilt)
-    }
+fn delays_of(deep: &mut Deep, trials: &Trials<'_>, number: usize) -> Result<Delays> {
+    trials.resources.check_cancelled()?;
+    deep.start(trials, number, 0.0)?;
+    let Some(Truth { traces, needed, .. }) = deep.search(trials, NEIGHBOURS, 0.5)? else {
+        return Ok(Delays::default());
+    };
+    let (model, Searcher { query, tools, .. }) = (trials.model, &mut deep.searcher);
+    let leaf_of = |code: &Trace| (code.rank, model.leaf_of(&tools.probe.taken()[code.place]));
+    let filed: Vec<_> = traces.iter().map(leaf_of).collect();
+    let (probe, depth) = (&mut tools.probe, (3 * needed + 32).min(model.leaves()));
+    Ok(TILTS.map(|tilt| {
+        probe.start(model, query, tilt);
+        probe.ease(model, query);
+        probe.take(model, query, depth);
+        let place = |(_, leaf): &(usize, u32)| probe.taken().iter().position(|taken| model.leaf_of(taken) == *leaf);
+        let neighbours = filed.chunk_by(|a, b| a.0 == b.0);
+        let delays = neighbours.map(|leaves| leaves.iter().filter_map(place).min().unwrap_or(depth) as f64);
+        delays.map(|delay| delay * delay.sqrt()).sum()
+    }))
 }
