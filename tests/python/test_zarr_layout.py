@@ -106,11 +106,14 @@ def test_the_codes_of_the_stored_indexes_are_as_the_format_page_says(metric):
         for leaf, first, codes, _ in unit["lists"][:].tolist():
             for slot in range(codes):
                 block, centroid = blocks[first + slot // SLOTS], nodes[len(links) + leaf]
-                signs = 2.0 * np.unpackbits(block[slot % SLOTS : -12 * SLOTS : SLOTS], bitorder="little") - 1
+                bits = np.unpackbits(block[slot % SLOTS : -12 * SLOTS : SLOTS], bitorder="little")
+                signs, *second = (2.0 * bits - 1).reshape(2 if len(centroid) <= 192 else 1, len(centroid))
                 words = block[-12 * SLOTS :].view("<u4")[slot % SLOTS :: SLOTS].copy()
                 (bias, scale), residual = words[:2].view("<f4"), x[words[2]] - centroid
                 assert (signs * residual > -1e-5).all()
-                assert scale == pytest.approx(2 * (residual @ residual) / max(abs(residual).sum(), 1e-30), abs=1e-4)
-                assert bias == pytest.approx(residual @ residual + scale * signs @ centroid + lifts[words[2]], abs=1e-4)
+                assert all((more * (residual - signs * np.mean(residual**2) ** 0.5) > -1e-5).all() for more in second)
+                b = signs + sum(second) / 2
+                assert scale == pytest.approx(2 * (residual @ residual) / max(b @ residual, 1e-30), abs=1e-4)
+                assert bias == pytest.approx(residual @ residual + scale * b @ centroid + lifts[words[2]], abs=1e-4)
                 checked += 1
     assert checked >= len(stored)

@@ -13,12 +13,13 @@ use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::fs::Arena;
 use crate::model::{Encoder, Filer};
 use crate::progress::{Meter, Resources};
+use crate::quant::layout_of;
 use crate::source::BadRow;
 use crate::store::{ArrayWriter, UnitWriter, arrays};
 
 /// Bytes in a code on its way to a segment: its leaf, its three words, and its bits.
 pub(super) fn record_bytes(width: usize) -> usize {
-    16 + width / 8
+    16 + layout_of(width).code_bytes()
 }
 
 pub(crate) struct Encoding<'a> {

@@ -18,7 +18,7 @@ use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::fs;
 use crate::model::Model;
 use crate::progress::Resources;
-use crate::quant::width_of;
+use crate::quant::layout_of;
 use crate::source::EmbeddingsSource;
 use crate::store::{
     Folder, MAX_ROWS, Manifest, PLAN_FILE, Scalar, Unit, UnitWriter, arrays, read_dead, read_model, write_model,
@@ -153,7 +153,7 @@ impl Job {
             .sum();
         fs::require_space(
             &self.root,
-            missing as u64 * (self.plan.manifest.row_bytes() + width_of(dim) / 8 + 12) as u64,
+            missing as u64 * (self.plan.manifest.row_bytes() + layout_of(dim).code_bytes() + 12) as u64,
         )?;
         match &builder.centroids {
             Some(centroids) if self.find("model", 0).is_none() => self.adopt_centroids(centroids, resources),

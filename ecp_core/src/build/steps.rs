@@ -12,10 +12,9 @@ use super::plan::{Blueprint, Job};
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
 use crate::fs;
-use crate::kernel::BlockLayout;
 use crate::model::Filer;
 use crate::progress::{Meter, Resources};
-use crate::quant::width_of;
+use crate::quant::layout_of;
 use crate::store::{Folder, ModelEntry, PLAN_FILE, Span, read_dead, write_rows};
 
 impl Job {
@@ -61,7 +60,7 @@ impl Job {
         let leaves = self.stored_model()?.map_or(0, |model| model.leaves());
         let spare = resources.budget().require(40 * leaves + Merge::BYTES_PER_THREAD + 8 * MIB, "merge the codes")?;
         let merge = Merge {
-            layout: BlockLayout::new(width_of(self.plan.manifest.dim)),
+            layout: layout_of(self.plan.manifest.dim),
             leaves: (leaves * task / tasks) as u32..(leaves * (task + 1) / tasks) as u32,
             leaf_size: self.plan.recipe.leaf_size,
             dead: &RoaringBitmap::new(),

@@ -1,4 +1,4 @@
-//! Scans blocks of one-bit codes through a query's lookup table.
+//! Scans blocks of codes through a query's lookup table.
 
 use super::simd::{AlignedBytes, LANES, Line, ROUND_TO_BYTE, Simd, prefetch_lines};
 use super::transform::signs_where;
@@ -18,9 +18,9 @@ impl BlockLayout {
     /// The number of a slot that holds no row. Its bias is infinite, so no scan reports it.
     pub const NO_ROW: u32 = u32::MAX;
 
-    /// For codes of `width` bits, a multiple of 32.
-    pub fn new(width: usize) -> Self {
-        Self { code_bytes: width / 8 }
+    /// For codes of `bits` bits, a multiple of 32.
+    pub fn new(bits: usize) -> Self {
+        Self { code_bytes: bits / 8 }
     }
 
     /// Bytes in one row's code.
@@ -74,11 +74,17 @@ pub struct Lut {
     /// The tables of the low nibbles, then those of the high ones.
     entries: AlignedBytes,
     unit: f32,
+    two_bits: bool,
 }
 
 impl Lut {
     fn tables(&self) -> usize {
         self.entries.len() / 16
+    }
+
+    /// Whether it is for codes with two bits for each value.
+    pub fn has_two_bits(&self) -> bool {
+        self.two_bits
     }
 
     /// The entries, for prefetching.
@@ -182,7 +188,7 @@ impl Found {
 }
 
 #[inline(always)]
-fn build_lut<S: Simd>(s: S, query: &[f32], lut: &mut Lut) {
+fn build_lut<S: Simd>(s: S, query: &[f32], bits: usize, lut: &mut Lut) {
     let mut lowest = s.splat(0.0);
     for values in query.as_chunks::<LANES>().0 {
         let magnitudes = s.abs(s.load(values));
@@ -191,18 +197,22 @@ fn build_lut<S: Simd>(s: S, query: &[f32], lut: &mut Lut) {
     }
     let largest = (-s.store(s.least(lowest))[0]).max(1e-30);
     lut.unit = largest / 63.0;
-    lut.entries.resize(4 * query.len());
+    lut.two_bits = bits > query.len();
+    lut.entries.resize(4 * bits);
     let signs = const { [signs_where(1), signs_where(2), signs_where(4), signs_where(8)] };
-    // The signs negate the values whose bit is set, and a set bit means plus, so the scale is negative.
-    let (scale, round) = (s.splat(-63.0 / largest), s.splat(ROUND_TO_BYTE));
-    let (low, high) = lut.entries.as_chunks_mut::<16>().0.split_at_mut(query.len() / 8);
-    for ((values, low), high) in query.as_chunks::<8>().0.iter().zip(low).zip(high) {
-        for (values, table) in values.as_chunks::<4>().0.iter().zip([low, high]) {
-            let mut sum = s.xor(s.splat(values[0]), s.load(&signs[0]));
-            for i in 1..4 {
-                sum = s.add(sum, s.xor(s.splat(values[i]), s.load(&signs[i])));
+    let (low, high) = lut.entries.as_chunks_mut::<16>().0.split_at_mut(bits / 8);
+    let (mut tables, round) = (low.iter_mut().zip(high), s.splat(ROUND_TO_BYTE));
+    // The signs negate the values whose bit is set, and a set bit means plus, so the scales are negative.
+    // Tables are left for the second scale only if the codes have second bits.
+    for scale in [-63.0 / largest, -31.5 / largest] {
+        for (values, (low, high)) in query.as_chunks::<8>().0.iter().zip(&mut tables) {
+            for (values, table) in values.as_chunks::<4>().0.iter().zip([low, high]) {
+                let mut sum = s.xor(s.splat(values[0]), s.load(&signs[0]));
+                for i in 1..4 {
+                    sum = s.add(sum, s.xor(s.splat(values[i]), s.load(&signs[i])));
+                }
+                *table = s.low_bytes(s.mul_add(sum, s.splat(scale), round));
             }
-            *table = s.low_bytes(s.mul_add(sum, scale, round));
         }
     }
 }
@@ -247,9 +257,9 @@ fn report<S: Simd>(s: S, sums: S::V, words: &[Line], allowed: u16, terms: &[S::V
 }
 
 impl Kernels {
-    /// Builds the table of a query whose length is a multiple of 32.
-    pub fn build_lut(self, query: &[f32], lut: &mut Lut) {
-        dispatch!(self, s => build_lut(s, query, lut))
+    /// Builds the table of a query whose length is a multiple of 32, for codes of `bits` bits: one or two for each value.
+    pub fn build_lut(self, query: &[f32], bits: usize, lut: &mut Lut) {
+        dispatch!(self, s => build_lut(s, query, bits, lut))
     }
 
     /// Appends the bound and the number of each row in `blocks` that `params` lets through.

@@ -124,6 +124,43 @@ fn code_sums_match_plain_arithmetic() {
 }
 
 #[test]
+fn second_bits_cut_the_error_of_an_estimate_to_what_theory_gives() {
+    const WIDTH: usize = 128;
+    // Sums of three even draws are near enough to normal.
+    let normal =
+        |seed: u64| -> Vec<f32> { noise(seed, 3 * WIDTH, 1.0).chunks(3).map(|draws| draws.iter().sum()).collect() };
+    let (parent, offset, query) = (normal(1), [0; WIDTH], normal(2));
+    let centroid = Centroid { parent: &parent, offset: &offset, step: 1.0 };
+    for (bits, across) in [(WIDTH, 0.363), (2 * WIDTH, 0.105)] {
+        let (layout, mut squares) = (BlockLayout::new(bits), 0.0);
+        for seed in 10..410 {
+            let row: Vec<f32> = normal(seed).iter().zip(&parent).map(|(r, c)| r + c).collect();
+            let (sums, residual, code, score) = agreed(|k| {
+                let (mut residual, mut code) = (vec![0.0; WIDTH], vec![0; bits / 8]);
+                let sums = k.code(&row, centroid, &mut residual, &mut code);
+                let sums = k.refine(&residual, centroid, sums, &mut code[WIDTH / 8..]);
+                let (mut block, mut lut, mut found) = (vec![0; layout.bytes()], Lut::default(), Found::default());
+                layout.clear(&mut block);
+                layout.put(&mut block, 0, [0, (-1f32).to_bits(), 0], &code);
+                k.build_lut(&query, bits, &mut lut);
+                assert_eq!(lut.has_two_bits(), bits > WIDTH);
+                let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[], ahead: &[] };
+                k.scan(&lut, &block, &params, &mut found);
+                (sums, residual, code, f64::from(found.keys()[0]))
+            });
+            let sign = |bit: usize| code.get(bit / 8).map_or(0.0, |byte| f32::from(byte >> (bit % 8) & 1) * 2.0 - 1.0);
+            let levels: Vec<f32> = (0..WIDTH).map(|i| sign(i) + 0.5 * sign(WIDTH + i)).collect();
+            assert!((f64::from(sums.magnitude) - dot(&levels, &residual)).abs() < 1e-3);
+            assert!((f64::from(sums.signed_centroid) - dot(&levels, &parent)).abs() < 1e-3);
+            assert!((score - dot(&levels, &query)).abs() < 1.5, "{score} for {}", dot(&levels, &query));
+            squares += (score - dot(&residual, &query) * f64::from(sums.magnitude / sums.square)).powi(2);
+        }
+        let share = squares / 400.0 / dot(&query, &query);
+        assert!((0.75..1.2).contains(&(share / across)), "{bits} bits: {share}");
+    }
+}
+
+#[test]
 fn code_scores_equal_a_64_bit_sum_even_at_the_largest_entries() {
     for width in [32, 96, 1024, 1536, 2048, 2080, 4096, 16384] {
         let layout = BlockLayout::new(width);
@@ -142,7 +179,7 @@ fn code_scores_equal_a_64_bit_sum_even_at_the_largest_entries() {
         for query in [extreme, mixed] {
             let got = agreed(|k| {
                 let (mut lut, mut found) = (Lut::default(), Found::default());
-                k.build_lut(&query, &mut lut);
+                k.build_lut(&query, width, &mut lut);
                 let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[], ahead: &[] };
                 // Blocks are scanned two at a time, and then one.
                 k.scan(&lut, &block.repeat(3), &params, &mut found);

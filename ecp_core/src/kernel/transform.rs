@@ -44,9 +44,9 @@ pub struct Centroid<'a> {
 pub struct CodeSums {
     /// The squared length of `r`.
     pub square: f32,
-    /// The sum of the magnitudes of `r`.
+    /// The dot product of `r` and its code: with one bit a value, the sum of its magnitudes.
     pub magnitude: f32,
-    /// The dot product of `c` and the signs of `r`.
+    /// The dot product of `c` and the code of `r`.
     pub signed_centroid: f32,
 }
 
@@ -183,6 +183,33 @@ impl Kernels {
                 signed = s.add(signed, s.xor(centre, s.sign_bits(difference)));
             }
             CodeSums { square: s.sum(square), magnitude: s.sum(magnitude), signed_centroid: s.sum(signed) }
+        })
+    }
+
+    /// Adds a second bit for each value to the code that gave `sums`, unless `second` is empty. It counts half as much
+    /// as the first, and is set where a value is above the middle of its sign's range.
+    #[inline]
+    pub fn refine(self, residual: &[f32], centroid: Centroid<'_>, sums: CodeSums, second: &mut [u8]) -> CodeSums {
+        if second.is_empty() {
+            return sums;
+        }
+        dispatch!(self, s => {
+            // Four even levels fit normal values best when they are one standard deviation apart.
+            let (zero, middle) = (s.splat(0.0), s.splat((sums.square / residual.len() as f32).sqrt()));
+            let (step, mut along, mut signed) = (s.splat(centroid.step), zero, zero);
+            let inputs = vectors(residual).iter().zip(centroid.parts());
+            for ((value, (parent, offset)), code) in inputs.zip(second.as_chunks_mut().0) {
+                let (value, centre) = (s.load(value), s.mul_add(s.widen_i8(offset), step, s.load(parent)));
+                let rest = s.sub(value, s.xor(middle, s.sign_bits(value)));
+                *code = s.at_most(zero, rest).to_le_bytes();
+                along = s.add(along, s.xor(value, s.sign_bits(rest)));
+                signed = s.add(signed, s.xor(centre, s.sign_bits(rest)));
+            }
+            CodeSums {
+                square: sums.square,
+                magnitude: sums.magnitude + 0.5 * s.sum(along),
+                signed_centroid: sums.signed_centroid + 0.5 * s.sum(signed),
+            }
         })
     }
 

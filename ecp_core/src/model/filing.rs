@@ -47,7 +47,7 @@ impl Filer {
             visits: Vec::new(),
             group: QuantRows::default(),
             residual: AlignedBytes::zeroed(4 * width),
-            code: vec![0; width / 8],
+            code: vec![0; self.model.layout.code_bytes()],
         }
     }
 }
@@ -198,9 +198,11 @@ impl Encoder<'_> {
             }
             break (sums, second);
         };
+        let sums = kernels.refine(self.residual.floats(), model.centroid(home), sums, &mut self.code[width / 8..]);
         emit(home - first_leaf, Factors::new(sums, lift).words(number, false), &self.code);
         if let Some(node) = second {
             let sums = kernels.code(position, model.centroid(node), self.residual.floats_mut(), &mut self.code);
+            let sums = kernels.refine(self.residual.floats(), model.centroid(node), sums, &mut self.code[width / 8..]);
             emit(node - first_leaf, Factors::new(sums, lift).words(number, true), &self.code);
         }
     }

@@ -16,7 +16,7 @@ pub(crate) use probe::{EaseSpread, Probe, Probed};
 use crate::cluster::Node;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Centroid};
 use crate::metric::Metric;
-use crate::quant::{Factors, Space};
+use crate::quant::{Factors, Space, layout_of};
 
 /// The floats of a node.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
@@ -117,7 +117,7 @@ impl Model {
             let children = first as usize..(first + count) as usize;
             leaves_below[branch] = leaves_below.get(children).map_or(count, |below| below.iter().sum());
         }
-        let (layout, positions) = (BlockLayout::new(width), AlignedBytes::zeroed(4 * branches * width));
+        let (layout, positions) = (layout_of(width), AlignedBytes::zeroed(4 * branches * width));
         let mut model = Self { space, arrays, layout, parents, leaves_below, first_blocks, positions };
         let mut position = vec![0.0; width];
         for branch in 1..branches {
@@ -137,7 +137,9 @@ impl Model {
         for node in 1..self.parents.len() {
             let (parent, centroid) = (self.parents[node] as usize, self.centroid(node as u32));
             self.write_position(node as u32, &mut position);
-            let sums = kernels.code(&position, Centroid { offset: &no_offset, ..centroid }, &mut residual, &mut code);
+            let above = Centroid { offset: &no_offset, ..centroid };
+            let sums = kernels.code(&position, above, &mut residual, &mut code);
+            let sums = kernels.refine(&residual, above, sums, &mut code[width / 8..]);
             let anchor = 2.0 * centroid.step * kernels.dot_i8(centroid.parent, centroid.offset) + sums.square;
             kernels.scale_and_shift(&mut position, 1.0, &zero);
             let lift = if self.space.metric == Metric::Ip { -kernels.square(&position) } else { 0.0 };
@@ -194,7 +196,7 @@ impl Model {
     /// An upper bound on [`Self::bytes`] for a tree of `leaves` leaves and `levels` levels.
     pub(crate) fn bytes_for(leaves: usize, levels: usize, width: usize) -> usize {
         let branches = 2 * (leaves as f64).powf(1.0 - 1.0 / levels as f64) as usize + levels;
-        (leaves + 8 * branches) * (width + width / 8 + 32)
+        (leaves + 8 * branches) * (width + layout_of(width).code_bytes() + 32)
     }
 
     fn offsets(&self) -> &[u8] {

@@ -1,8 +1,9 @@
-//! The arithmetic of one-bit codes.
+//! The arithmetic of codes.
 //!
 //! For a row `x` filed under centroid `c`, let `r = x - c` and `b = sign(r)`. Then `r.(q - c)` is close to
-//! `b.(q - c) |r|^2 / |r|_1`. Folding the terms in `c` into the row's factors leaves
+//! `b.(q - c) |r|^2 / b.r`. Folding the terms in `c` into the row's factors leaves
 //! `|q - x|^2 = |q - c|^2 + bias - scale * b.q`, so one table of `q` serves every leaf.
+//! A code with second bits adds half of their signs to `b`, and nothing else changes.
 
 use crate::kernel::{CodeSums, Lut};
 
@@ -37,5 +38,7 @@ impl Factors {
 /// since it is the same for rows with like codes, and so can lose all of a tight cluster at once.
 #[inline]
 pub(crate) fn code_error(square: f32, lut: &Lut) -> f32 {
-    ((1.0 - std::f32::consts::FRAC_2_PI) * square.max(0.0) + 4.0 * lut.variance()).sqrt()
+    // With two bits the share is 0.119, of a `b` whose values have a mean square of 0.885.
+    let across = if lut.has_two_bits() { 0.105 } else { 1.0 - std::f32::consts::FRAC_2_PI };
+    (across * square.max(0.0) + 4.0 * lut.variance()).sqrt()
 }

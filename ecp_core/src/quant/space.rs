@@ -5,7 +5,7 @@
 //! `|q - x|^2 - |x|^2 = |q|^2 - 2 q.x`.
 
 use super::rotation::Rotation;
-use super::width_of;
+use super::{code_bits, width_of};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, Kernels, Lut};
@@ -136,7 +136,7 @@ impl Space {
         query.position.resize(query.values.len());
         query.position.copy_from_slice(&query.values);
         self.place(query.position.floats_mut(), factor);
-        self.kernels.build_lut(query.position.floats(), &mut query.lut);
+        self.kernels.build_lut(query.position.floats(), code_bits(self.width()), &mut query.lut);
         let reach = self.kernels.square(query.position.floats());
         // Rounding in the keys grows with the size of the terms that cancel in them.
         let lengths = if self.metric == Metric::L2 { 0.0 } else { row_length * row_length };

@@ -256,7 +256,8 @@ impl Index {
     }
 
     pub(super) fn learn(&self, start: Instant, SearchStats { leaves, rows_scanned, rows_reranked }: SearchStats) {
-        let bytes = rows_scanned * self.dim() as u64 / 8 + rows_reranked * self.snapshot().manifest.row_bytes() as u64;
+        let (code_bytes, row_bytes) = (self.snapshot().layout.code_bytes(), self.snapshot().manifest.row_bytes());
+        let bytes = rows_scanned * code_bytes as u64 + rows_reranked * row_bytes as u64;
         let fetches = if leaves == 0 { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };
         // No device serves a read in two microseconds, or a byte in a nanosecond.
         let slow = start.elapsed().as_nanos() > u128::from(100_000 + 2_000 * fetches + bytes);

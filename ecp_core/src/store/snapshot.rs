@@ -20,7 +20,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::fs::{Access, ReadFile};
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::model::Model;
-use crate::quant::{check_query, width_of};
+use crate::quant::{check_query, layout_of};
 use crate::source::{EmbeddingsSource, SourceFile};
 use crate::value::Cell;
 
@@ -97,8 +97,7 @@ impl Snapshot {
             (entry, Some(previous)) if previous.manifest.model == *entry => previous.model.clone(),
             (Some(entry), _) => Some(Arc::new(read_model(root, &entry.unit, &manifest)?)),
         };
-        let (leaves, layout) =
-            (model.as_ref().map_or(0, |model| model.leaves()), BlockLayout::new(width_of(manifest.dim)));
+        let (leaves, layout) = (model.as_ref().map_or(0, |model| model.leaves()), layout_of(manifest.dim));
 
         let mut parts = Vec::new();
         for part in &manifest.parts {

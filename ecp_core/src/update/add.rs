@@ -11,6 +11,7 @@ use crate::error::{Result, invalid};
 use crate::fs;
 use crate::kernel::AlignedBytes;
 use crate::model::Filer;
+use crate::quant::layout_of;
 use crate::store::{MAX_ROWS, Manifest, Table, TableEntry};
 
 /// What [`IndexWriter::add`] or [`IndexWriter::upsert`] did.
@@ -68,7 +69,10 @@ impl IndexWriter {
             .transpose()?;
         let leaves = recipe.map_or(self.pending.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, feed, leaves, recipe.as_ref())?;
-        fs::require_space(self.root(), (count * (feed.row_bytes() + manifest.dim / 8 + 16)) as u64)?;
+        fs::require_space(
+            self.root(),
+            (count * (feed.row_bytes() + layout_of(manifest.dim).code_bytes() + 16)) as u64,
+        )?;
 
         let (name, memory) = (self.next_name("table"), allowance.spare);
         let table =

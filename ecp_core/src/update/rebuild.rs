@@ -11,6 +11,7 @@ use crate::error::Result;
 use crate::fs;
 use crate::model::{Filer, Model};
 use crate::progress::Stage;
+use crate::quant::layout_of;
 use crate::search::Fit;
 use crate::store::{Manifest, ModelEntry, Span, write_model};
 
@@ -72,7 +73,8 @@ impl IndexWriter {
         let allowance = Allowance::new(&self.resources, &feed, leaves, recipe.as_ref())?;
         fs::require_space(
             self.root(),
-            (self.len() * (usize::from(drop_dead) * feed.row_bytes() + manifest.dim / 8 + 16)) as u64,
+            (self.len() * (usize::from(drop_dead) * feed.row_bytes() + layout_of(manifest.dim).code_bytes() + 16))
+                as u64,
         )?;
         if drop_dead {
             let Manifest { parts, tables, deleted, .. } = &pending.manifest;
