@@ -6,8 +6,8 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ecp_core::{
-    Column, EcpError, EmbeddingDtype, EmbeddingsSource, Filter, Id, IndexBuilder, Input, Leaders, Metric, OnDuplicate,
-    WriteOptions,
+    Column, EcpError, EmbeddingDtype, EmbeddingsSource, Filter, Id, Index, IndexBuilder, Input, Leaders, Metric,
+    OnDuplicate, WriteOptions,
 };
 
 use crate::failure::{Failure, Outcome};
@@ -183,7 +183,7 @@ impl WriteArgs {
     }
 }
 
-pub(crate) fn read_ids(path: &Path) -> Outcome<Vec<Id>> {
+pub(crate) fn read_ids(path: &Path, _index: &Index) -> Outcome<Vec<Id>> {
     Ok(Column::open(&[path], "")?.read_ids()?)
 }
 

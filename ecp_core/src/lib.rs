@@ -75,7 +75,7 @@ pub use source::{
 };
 pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
 pub use update::{AddSummary, IndexWriter};
-pub use value::{Value, ValueKind};
+pub use value::{Time, Value, ValueKind};
 pub use verify::{Verified, verify};
 
 // The crates whose types appear in the interface.

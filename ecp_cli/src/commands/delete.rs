@@ -32,8 +32,10 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut writer = session.writer(&args.index)?;
-    let ids =
-        args.ids_file.as_deref().map_or_else(|| Ok(args.id.iter().map(|id| id.as_str().into()).collect()), read_ids)?;
+    let ids = match &args.ids_file {
+        Some(path) => read_ids(path, &session.open(&args.index, 0)?)?,
+        None => args.id.iter().map(|id| id.as_str().into()).collect(),
+    };
     let deleted = match all_of(&args.conditions)? {
         Some(filter) => writer.delete_where(&filter)?,
         None => writer.delete(&ids)?,

@@ -81,7 +81,7 @@ const STREAM_MEMORY: u64 = 16 << 20;
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let index = session.open(&args.index, if args.output.is_some() { STREAM_MEMORY } else { STREAM_MEMORY / 8 })?;
-    let options = args.options(session)?;
+    let options = args.options(&index, session)?;
     let queries = args.file.open()?;
     let by_id = args.all || args.id.is_some();
     let mut writer = match &args.output {
@@ -126,7 +126,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
 }
 
 impl Args {
-    fn options(&self, session: &Session) -> Outcome<SearchOptions> {
+    fn options(&self, index: &Index, session: &Session) -> Outcome<SearchOptions> {
         let options = self
             .k
             .map_or_else(SearchOptions::default, SearchOptions::top)
@@ -136,8 +136,8 @@ impl Args {
         let options = self.effort.into_iter().fold(options, SearchOptions::effort);
         let options =
             self.radius.into_iter().fold(if self.exact { options.exact() } else { options }, SearchOptions::radius);
-        let only = self.only.as_deref().map(read_ids).transpose()?.map(Filter::only);
-        let exclude = self.exclude.as_deref().map(read_ids).transpose()?.map(Filter::exclude);
+        let only = self.only.as_deref().map(|path| read_ids(path, index)).transpose()?.map(Filter::only);
+        let exclude = self.exclude.as_deref().map(|path| read_ids(path, index)).transpose()?.map(Filter::exclude);
         Ok([only, exclude, all_of(&self.conditions)?].into_iter().flatten().fold(options, SearchOptions::filter))
     }
 }

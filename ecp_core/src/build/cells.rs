@@ -61,6 +61,7 @@ pub(super) fn each_value(column: &Column, kind: ValueKind, sink: &mut Sink<'_>) 
             (Cell::Null, _)
             | (Cell::Bool(_), ValueKind::Bool)
             | (Cell::Float(_), ValueKind::Float)
+            | (Cell::Time(_), ValueKind::Time)
             | (Cell::Text(_), ValueKind::Text) => sink(value),
             _ => Err(invalid!(
                 "{}: row {row} is {value}, but the attribute is of type {kind}{}; convert the column",

@@ -18,7 +18,7 @@ use crate::source::{Column, SourceFile};
 use crate::store::{
     Attribute, ColumnNames, Manifest, Scalar, Snapshot, StoredColumn, TableEntry, UnitWriter, arrays, id_key, text_hash,
 };
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, Time, ValueKind};
 
 type Stream<'a> = dyn Fn(&mut Sink<'_>) -> Result<()> + 'a;
 
@@ -187,10 +187,12 @@ fn write_files(unit: &mut UnitWriter, files: &[SourceFile]) -> Result<()> {
 /// Finds or adds the attribute. Returns its place, and the type to store it as unless every value is null.
 fn register(manifest: &mut Manifest, name: &str, column: &Column) -> Result<(usize, Option<ValueKind>)> {
     let place = manifest.attribute(name).unwrap_or_else(|_| {
-        manifest.attributes.push(Attribute { name: name.to_owned(), kind: None });
+        manifest.attributes.push(Attribute { name: name.to_owned(), kind: None, precision: None });
         manifest.attributes.len() - 1
     });
-    Ok((place, column.kind().map(|kind| *manifest.attributes[place].kind.get_or_insert(kind))))
+    let Attribute { kind, precision, .. } = &mut manifest.attributes[place];
+    *precision = precision.iter().copied().chain(column.precision()).min_by_key(|dtype| dtype.size());
+    Ok((place, column.kind().map(|own| *kind.get_or_insert(own))))
 }
 
 /// Writes an attribute, or else the ids, from cells of the right type.
@@ -208,10 +210,11 @@ fn write_column(
         ValueKind::Float => Scalar::Float64,
         ValueKind::Int if attribute.is_some() => Scalar::Int64,
         ValueKind::Int | ValueKind::Text => Scalar::Uint64,
+        ValueKind::Time => Scalar::Int64,
     };
     let optional =
         |wanted: bool, name: &str, scalar: Scalar| wanted.then(|| unit.appender(name, scalar, None)).transpose();
-    let mut values = unit.appender(&names.values, scalar, None)?;
+    let mut values = unit.appender(&names.values, scalar, (kind == ValueKind::Time).then_some(2))?;
     let mut text = optional(kind == ValueKind::Text, &names.text, Scalar::Uint8)?;
     let mut hashes = optional(kind == ValueKind::Text && attribute.is_some(), &names.hashes, Scalar::Uint32)?;
     let (mut valid, mut rows) = (None, 0u64);
@@ -231,6 +234,11 @@ fn write_column(
             (Cell::Bool(value), _) => u64::from(value),
             (Cell::Int(value), _) => value as u64,
             (Cell::Float(value), _) => value.to_bits(),
+            _ if kind == ValueKind::Time => {
+                let nanos = if let Cell::Time(time) = cell { time.unix_nanos() } else { 0 };
+                values.push(&(nanos.div_euclid(Time::NANOS_PER_SECOND) as i64).to_le_bytes())?;
+                nanos.rem_euclid(Time::NANOS_PER_SECOND) as u64
+            }
             _ => 0,
         };
         rows += 1;

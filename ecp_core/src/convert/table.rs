@@ -28,6 +28,7 @@ pub(crate) enum ColumnType {
     F64,
     Bool,
     Text,
+    Time,
 }
 
 impl ColumnType {
@@ -38,6 +39,7 @@ impl ColumnType {
             Self::F64 => Scalar::F64,
             Self::Bool => Scalar::Bool,
             Self::Text => Scalar::Text,
+            Self::Time => Scalar::Time(1),
         }
     }
 }
@@ -49,6 +51,7 @@ impl From<ValueKind> for ColumnType {
             ValueKind::Int => Self::I64,
             ValueKind::Float => Self::F64,
             ValueKind::Text => Self::Text,
+            ValueKind::Time => Self::Time,
         }
     }
 }

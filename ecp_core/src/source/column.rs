@@ -13,8 +13,10 @@ use super::format::text::TextColumn;
 use super::format::{self, Format};
 use super::guard::guard;
 use super::input::Input;
+use super::scalar::Scalar;
 use super::select::{Holding, SourceFile, select};
 use super::shards::{label, reopen_entry};
+use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::id::{Id, plain_u64};
 use crate::value::{Cell, Value, ValueKind};
@@ -34,6 +36,7 @@ struct Inner {
     name: String,
     len: usize,
     kind: Option<ValueKind>,
+    precision: Option<EmbeddingDtype>,
     values: Values,
 }
 
@@ -85,6 +88,15 @@ impl Part {
             Self::Text(column) => column.kind(),
         }
     }
+
+    fn precision(&self) -> Option<EmbeddingDtype> {
+        match self {
+            Self::Array(Entry { scalar: scalar @ (Scalar::F16 | Scalar::Bf16 | Scalar::F32), .. }) => {
+                scalar.embedding()
+            }
+            _ => None,
+        }
+    }
 }
 
 impl Column {
@@ -103,17 +115,22 @@ impl Column {
         }
         let len = parts.iter().try_fold(0usize, |len, (_, part)| len.checked_add(part.len()));
         let len = len.ok_or_else(|| invalid!("{name}: more values than can be counted"))?;
-        Ok(Self(Arc::new(Inner { name, len, kind: common_kind(&parts)?, values: Values::Files(parts) })))
+        let precision = parts.iter().filter_map(|(_, part)| part.precision()).min_by_key(|dtype| dtype.size());
+        Ok(Self(Arc::new(Inner { name, len, kind: common_kind(&parts)?, precision, values: Values::Files(parts) })))
     }
 
-    fn of<T: Send + Sync + 'static>(values: Vec<T>, cell: fn(&T) -> Cell<'_>) -> Self {
+    fn of<T: Send + Sync + 'static>(
+        values: Vec<T>,
+        precision: Option<EmbeddingDtype>,
+        cell: fn(&T) -> Cell<'_>,
+    ) -> Self {
         let kinds = values.iter().filter_map(|value| kind_of(cell(value)));
         // Where kinds clash, the first stands, and whoever stores the column reports the value that differs.
         let kind =
             kinds.reduce(|kind, next| if (kind, next) == (ValueKind::Int, ValueKind::Float) { next } else { kind });
         let len = values.len();
         let values = Values::Memory(Box::new(move |sink| values.iter().try_for_each(|value| sink(cell(value)))));
-        Self(Arc::new(Inner { name: "the column in memory".into(), len, kind, values }))
+        Self(Arc::new(Inner { name: "the column in memory".into(), len, kind, precision, values }))
     }
 
     /// Reads the whole column as ids. Those of a text or CSV file are numbers only if each is written as a plain u64.
@@ -147,6 +164,11 @@ impl Column {
     /// `None` if nothing shows a type, as when every value is null.
     pub(crate) fn kind(&self) -> Option<ValueKind> {
         self.0.kind
+    }
+
+    /// The narrowest type that its floats were held in, unless that is f64.
+    pub(crate) fn precision(&self) -> Option<EmbeddingDtype> {
+        self.0.precision
     }
 
     /// Streams exactly [`len`](Self::len) values. In a column of floats, integers come as floats.
@@ -212,6 +234,7 @@ impl Column {
             Cell::Int(value) => add(2, value, ""),
             Cell::Float(value) => add(3, value.to_bits().into(), ""),
             Cell::Text(text) => add(4, text.len() as i128, text),
+            Cell::Time(time) => add(5, time.unix_nanos(), ""),
         });
         hashed.ok().map(|()| hasher.digest())
     }
@@ -240,6 +263,7 @@ fn kind_of(cell: Cell<'_>) -> Option<ValueKind> {
         Cell::Int(_) => Some(ValueKind::Int),
         Cell::Float(_) => Some(ValueKind::Float),
         Cell::Text(_) => Some(ValueKind::Text),
+        Cell::Time(_) => Some(ValueKind::Time),
     }
 }
 
@@ -250,6 +274,7 @@ fn describe(cell: Cell<'_>) -> String {
         Cell::Int(value) => value.to_string(),
         Cell::Float(value) => format!("the float {value:?}"),
         Cell::Text(text) => format!("{text:?}"),
+        Cell::Time(time) => time.to_string(),
     }
 }
 
@@ -263,7 +288,7 @@ macro_rules! column_from {
     ($($type:ty => $cell:expr),+ $(,)?) => {$(
         impl From<Vec<$type>> for Column {
             fn from(values: Vec<$type>) -> Self {
-                Self::of(values, $cell)
+                Self::of(values, None, $cell)
             }
         }
     )+};
@@ -277,6 +302,18 @@ column_from!(
     Value => Value::cell,
     Id => Id::cell,
 );
+
+impl From<Vec<f32>> for Column {
+    fn from(values: Vec<f32>) -> Self {
+        Self::of(values, Some(EmbeddingDtype::F32), |value| Cell::Float((*value).into()))
+    }
+}
+
+impl From<Vec<half::f16>> for Column {
+    fn from(values: Vec<half::f16>) -> Self {
+        Self::of(values, Some(EmbeddingDtype::F16), |value| Cell::Float(value.to_f64()))
+    }
+}
 
 impl From<Vec<&str>> for Column {
     fn from(values: Vec<&str>) -> Self {

@@ -5,7 +5,7 @@ use std::fmt;
 use half::{bf16, f16};
 
 use crate::dtype::EmbeddingDtype;
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, Time, ValueKind};
 
 /// The type of one value of an array.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -19,6 +19,8 @@ pub(crate) enum Scalar {
     /// An unsigned integer of 1, 2, 4 or 8 bytes.
     UInt(usize),
     Bool,
+    /// A count in 8 bytes of ticks since 1970, each this many nanoseconds long. The lowest count is null.
+    Time(u64),
     /// UTF-8, padded with zeros to this many bytes.
     PaddedUtf8(usize),
     /// UTF-32, padded with zeros to this many bytes.
@@ -40,7 +42,7 @@ impl Scalar {
             Self::Bool => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 | Self::Quantised(_) => 4,
-            Self::F64 => 8,
+            Self::F64 | Self::Time(_) => 8,
             Self::Int(size) | Self::UInt(size) | Self::PaddedUtf8(size) | Self::PaddedUtf32(size) => *size,
             Self::Text | Self::Null | Self::Other(_) => 0,
         }
@@ -63,6 +65,7 @@ impl Scalar {
             Self::F16 | Self::Bf16 | Self::F32 | Self::F64 | Self::Quantised(_) => Some(ValueKind::Float),
             Self::Int(_) | Self::UInt(_) => Some(ValueKind::Int),
             Self::Bool => Some(ValueKind::Bool),
+            Self::Time(_) => Some(ValueKind::Time),
             Self::PaddedUtf8(_) | Self::PaddedUtf32(_) | Self::Text => Some(ValueKind::Text),
             Self::Null | Self::Other(_) => None,
         }
@@ -93,7 +96,8 @@ impl Scalar {
         }
     }
 
-    /// Decodes one little-endian value, using `text` as a buffer. Returns `None` for text that is not Unicode.
+    /// Decodes one little-endian value, using `text` as a buffer. Returns `None` for text that is not Unicode,
+    /// or a time out of range.
     pub(crate) fn cell<'a>(&self, bytes: &'a [u8], text: &'a mut String) -> Option<Cell<'a>> {
         let bits = || bytes.iter().rev().fold(0u64, |bits, byte| bits << 8 | u64::from(*byte));
         let unpadded = || bytes.iter().rposition(|byte| *byte != 0).map_or(0, |last| last + 1);
@@ -105,6 +109,8 @@ impl Scalar {
             Self::Int(size) => Cell::Int(((bits() << (64 - 8 * size)) as i64 >> (64 - 8 * size)).into()),
             Self::UInt(_) => Cell::Int(bits().into()),
             Self::Bool => Cell::Bool(bits() != 0),
+            Self::Time(_) if bits() as i64 == i64::MIN => Cell::Null,
+            Self::Time(tick) => Cell::Time(Time::from_unix_nanos(i128::from(bits() as i64) * i128::from(*tick))?),
             Self::PaddedUtf8(_) => Cell::Text(std::str::from_utf8(&bytes[..unpadded()]).ok()?),
             Self::PaddedUtf32(_) => {
                 text.clear();
@@ -160,6 +166,7 @@ impl fmt::Display for Scalar {
             Self::Int(size) => write!(f, "i{}", 8 * size),
             Self::UInt(size) => write!(f, "u{}", 8 * size),
             Self::Bool => f.write_str("bool"),
+            Self::Time(_) => f.write_str("time"),
             Self::PaddedUtf8(_) | Self::PaddedUtf32(_) | Self::Text => f.write_str("string"),
             Self::Null => f.write_str("null"),
             Self::Quantised(name) => f.write_str(name),

@@ -9,7 +9,7 @@ use super::lookup::id_key;
 use crate::error::{EcpError, Result};
 use crate::fs::ReadFile;
 use crate::kernel::AlignedBytes;
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, Time, ValueKind};
 
 /// What a text column stores for each row, so that an equality filter need not read the text.
 pub(crate) fn text_hash(text: &str) -> u32 {
@@ -74,6 +74,11 @@ impl StoredColumn {
         }
     }
 
+    fn time(&self, [seconds, nanos]: [i64; 2]) -> Result<Cell<'static>> {
+        let time = Time::from_unix_nanos(i128::from(seconds) * Time::NANOS_PER_SECOND + i128::from(nanos));
+        time.map(Cell::Time).ok_or_else(|| self.damaged())
+    }
+
     fn text<'a>(&'a self, extent: Range<u64>, buffer: &'a mut AlignedBytes) -> Result<&'a [u8]> {
         let len = extent.end.checked_sub(extent.start);
         let (file, len) = self.text.as_ref().zip(len).ok_or_else(|| self.damaged())?;
@@ -81,7 +86,7 @@ impl StoredColumn {
     }
 
     pub(super) fn damaged(&self) -> EcpError {
-        EcpError::corrupt(self.values.path(), "a text value is damaged")
+        EcpError::corrupt(self.values.path(), "a value is damaged")
     }
 
     /// Where the text of `row` begins.
@@ -97,6 +102,7 @@ impl StoredColumn {
         Ok(match self.kind {
             ValueKind::Bool => Cell::Bool(read_one::<u8>(&self.values, row)? != 0),
             ValueKind::Int | ValueKind::Float => self.number(read_one(&self.values, row)?),
+            ValueKind::Time => self.time(read_one(&self.values, row)?)?,
             ValueKind::Text => {
                 let bytes = self.text(self.text_start(row)?..read_one(&self.values, row)?, buffer)?;
                 Cell::Text(str::from_utf8(bytes).map_err(|_| self.damaged())?)
@@ -109,7 +115,11 @@ impl StoredColumn {
         const BATCH: u64 = 4096;
         const TEXT_WINDOW: u64 = 1 << 18;
         let (mut values, mut valid, mut window) = <(AlignedBytes, AlignedBytes, AlignedBytes)>::default();
-        let size = if self.kind == ValueKind::Bool { 1 } else { 8 };
+        let size = match self.kind {
+            ValueKind::Bool => 1,
+            ValueKind::Time => 16,
+            _ => 8,
+        };
         let mut start = if self.kind == ValueKind::Text { self.text_start(rows.start)? } else { 0 };
         let (mut text, mut text_start): (&[u8], u64) = (&[], start);
         for first in rows.clone().step_by(BATCH as usize) {
@@ -121,6 +131,7 @@ impl StoredColumn {
                 let cell = match self.kind {
                     ValueKind::Bool => Cell::Bool(value[0] != 0),
                     ValueKind::Int | ValueKind::Float => self.number(word()),
+                    ValueKind::Time => self.time(bytemuck::pod_read_unaligned(value))?,
                     ValueKind::Text => {
                         if word() > text_start + text.len() as u64 {
                             let last = bytemuck::pod_read_unaligned::<u64>(&values[values.len() - 8..]);

@@ -42,6 +42,9 @@ pub struct Attribute {
     /// `None` while every value has been null.
     #[serde(rename = "type")]
     pub kind: Option<ValueKind>,
+    /// The narrowest type in which any of its floats arrived, unless that is f64.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) precision: Option<EmbeddingDtype>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

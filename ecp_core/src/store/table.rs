@@ -119,6 +119,7 @@ impl Table {
             Cell::Int(value) => Value::Int(value as i64),
             Cell::Float(value) => Value::Float(value),
             Cell::Text(value) => Value::from(value),
+            Cell::Time(value) => Value::Time(value),
         })
     }
 

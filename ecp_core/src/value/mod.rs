@@ -1,6 +1,9 @@
 //! The values of attributes.
 
+mod time;
+
 use serde::{Deserialize, Serialize};
+pub use time::Time;
 
 use crate::names::named_enum;
 
@@ -19,6 +22,9 @@ pub enum Value {
     Float(f64),
     /// UTF-8 text.
     Text(String),
+    /// An instant. In JSON it is ISO 8601 text.
+    #[serde(skip_deserializing)]
+    Time(Time),
 }
 
 /// The type of a column.
@@ -33,9 +39,11 @@ pub enum ValueKind {
     Float,
     /// [`Value::Text`].
     Text,
+    /// [`Value::Time`].
+    Time,
 }
 
-named_enum!(ValueKind, "column type", { Bool => "bool", Int => "int", Float => "float", Text => "text" });
+named_enum!(ValueKind, "column type", { Bool => "bool", Int => "int", Float => "float", Text => "text", Time => "time" });
 
 /// A value on its way between a column and a file, borrowed so that streaming text allocates nothing.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,6 +54,7 @@ pub(crate) enum Cell<'a> {
     Int(i128),
     Float(f64),
     Text(&'a str),
+    Time(Time),
 }
 
 impl Value {
@@ -56,6 +65,7 @@ impl Value {
             Self::Int(value) => Cell::Int(i128::from(*value)),
             Self::Float(value) => Cell::Float(*value),
             Self::Text(value) => Cell::Text(value),
+            Self::Time(value) => Cell::Time(*value),
         }
     }
 }
@@ -70,6 +80,7 @@ macro_rules! value_from {
     )+};
 }
 value_from!(bool => Bool, i32 => Int, u32 => Int, i64 => Int, f32 => Float, f64 => Float, &str => Text, String => Text);
+value_from!(Time => Time);
 
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
@@ -86,6 +97,7 @@ impl std::fmt::Display for Cell<'_> {
             Self::Int(value) => value.fmt(f),
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Text(value) => write!(f, "{value:?}"),
+            Self::Time(value) => value.fmt(f),
         }
     }
 }
