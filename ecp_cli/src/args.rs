@@ -7,10 +7,10 @@ use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ecp_core::{
     Column, EcpError, EmbeddingDtype, EmbeddingsSource, Filter, Id, Index, IndexBuilder, Input, Leaders, Metric,
-    OnDuplicate, WriteOptions,
+    OnDuplicate,
 };
 
-use crate::failure::{Failure, Outcome};
+use crate::failure::Outcome;
 use crate::session::Session;
 
 /// A flag that takes one of the library's names, which help and completion then list.
@@ -21,7 +21,7 @@ where
     PossibleValuesParser::new(names).try_map(|name| name.parse::<T>())
 }
 
-const STORED_TYPES: &[&str] = &["f32", "f16", "bf16"];
+pub(crate) const STORED_TYPES: &[&str] = &["f32", "f16", "bf16"];
 
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
@@ -156,30 +156,6 @@ impl QueryArgs {
     pub(crate) fn open(&self) -> Outcome<Option<EmbeddingsSource<'static>>> {
         let dataset = self.dataset.as_deref().unwrap_or_default();
         Ok(self.queries.as_ref().map(|path| EmbeddingsSource::open(path, dataset)).transpose()?)
-    }
-}
-
-/// Flags of the commands that write other formats.
-#[derive(Args)]
-pub(crate) struct WriteArgs {
-    /// The file to write; its extension names the format: .npy .npz .safetensors .gguf .zarr .h5 .parquet
-    #[arg(long, short, value_name = "PATH")]
-    pub(crate) output: PathBuf,
-    /// The type to write vectors in [default: their own, where the format has it]
-    #[arg(long, value_name = "DTYPE", value_parser = named::<EmbeddingDtype>(STORED_TYPES))]
-    store: Option<EmbeddingDtype>,
-    /// Metadata to store in the file; repeat for more
-    #[arg(long, value_name = "KEY=VALUE")]
-    meta: Vec<String>,
-}
-
-impl WriteArgs {
-    pub(crate) fn options(&self, resources: ecp_core::Resources) -> Outcome<WriteOptions> {
-        let options = self.store.into_iter().fold(WriteOptions::new().resources(resources), WriteOptions::store);
-        self.meta.iter().try_fold(options, |options, pair| match pair.split_once('=') {
-            Some((key, value)) if !key.is_empty() => Ok(options.meta(key, value)),
-            _ => Err(Failure::usage(format!("--meta {pair:?} is not KEY=VALUE"))),
-        })
     }
 }
 

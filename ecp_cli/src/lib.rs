@@ -6,6 +6,7 @@ mod failure;
 mod render;
 mod reporter;
 mod session;
+mod write_args;
 
 use std::ffi::OsString;
 

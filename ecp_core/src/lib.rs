@@ -44,6 +44,8 @@ mod model;
 
 mod store;
 
+mod filter;
+
 mod search;
 
 mod eval;
@@ -57,16 +59,17 @@ mod update;
 pub use budget::{format_size, parse_size};
 pub use build::{BuildSummary, IndexBuilder, Input, OnDuplicate, Plan, Spool, TrainStep};
 pub use cluster::Leaders;
-pub use convert::{WriteOptions, WriteSummary, convert, convert_all};
+pub use convert::{OutputFile, WriteOptions, WriteSummary, convert, convert_all};
 pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
 pub use eval::{EvalOptions, EvalPoint, Evaluation};
 pub use export::{Export, HitsFormat, HitsWriter, printable, printable_json};
+pub use filter::Filter;
 pub use id::{Id, IdKind};
 pub use metric::Metric;
 pub use progress::{Progress, Resources, Stage};
 pub use search::{
-    CalibrationInfo, CalibrationPoint, Cursor, Filter, Health, Hits, Index, IndexInfo, LeafSizes, OpenOptions, Row,
+    CalibrationInfo, CalibrationPoint, Cursor, Health, Hits, Index, IndexInfo, LeafSizes, OpenOptions, Row,
     SearchOptions, SearchStats, SizeBucket, Warm,
 };
 pub use source::{

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use ecp_core::{EmbeddingsSource, WriteSummary, format_size};
 
-use crate::args::WriteArgs;
 use crate::failure::{Failure, Outcome};
 use crate::session::Session;
+use crate::write_args::WriteArgs;
 
 /// Write embeddings in another format, without building an index
 #[derive(clap::Args)]

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use ecp_core::{Export, Index};
 
-use crate::args::{WriteArgs, named};
+use crate::args::named;
 use crate::failure::Outcome;
 use crate::session::Session;
+use crate::write_args::WriteArgs;
 
 /// Write an index's vectors, centroids or assignments in another format
 #[derive(clap::Args)]

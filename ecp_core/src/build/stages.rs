@@ -78,6 +78,11 @@ impl Plan {
         self.0.plan.parts.len()
     }
 
+    /// Tells this plan from any other: it follows from the input, the options and the number of parts.
+    pub fn id(&self) -> u64 {
+        self.0.plan.fingerprint
+    }
+
     fn check_part(&self, part: usize) -> Result<()> {
         let (root, parts) = (self.0.root.display(), self.parts());
         if part < parts {

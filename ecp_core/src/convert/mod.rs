@@ -30,4 +30,5 @@ pub use files::{convert, convert_all};
 pub(crate) use hits::HitsNpz;
 pub use options::{WriteOptions, WriteSummary};
 pub(crate) use output::Output;
+pub use output::OutputFile;
 pub(crate) use table::{ColumnSpec, ColumnType, MatrixSpec, Table, write_table};

@@ -12,6 +12,7 @@ use crate::progress::Resources;
 pub struct WriteOptions {
     pub(super) store: Option<EmbeddingDtype>,
     pub(super) metadata: Vec<(String, String)>,
+    pub(crate) force: bool,
     pub(crate) resources: Resources,
 }
 
@@ -34,6 +35,13 @@ impl WriteOptions {
         let key = key.into();
         self.metadata.retain(|(known, _)| *known != key);
         self.metadata.push((key, value.into()));
+        self
+    }
+
+    /// Replaces a file that holds something else. An input, or a file of an index, is never replaced.
+    #[must_use]
+    pub fn force(mut self, force: bool) -> Self {
+        self.force = force;
         self
     }
 

@@ -10,6 +10,11 @@ use tempfile::{TempDir, TempPath};
 use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::source::format::is_zarr_folder;
 
+/// A file of the caller's that appears whole or not at all.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct OutputFile;
+
 /// A file that is written under a hidden name, and takes its own on [`commit`](Self::commit). Dropping it removes it.
 pub(crate) struct Output {
     path: PathBuf,

@@ -129,13 +129,13 @@ impl Filter {
         }
     }
 
-    pub(super) fn prepare(&self, snapshot: &Snapshot) -> Result<Self> {
+    pub(crate) fn prepare(&self, snapshot: &Snapshot) -> Result<Self> {
         let inner = if let Expression::Prepared(inner, ..) = &*self.0 { inner } else { self };
         Ok(Self::new(Expression::Prepared(inner.clone(), self.select(snapshot, true)?, Mutex::new(None))))
     }
 
     /// The live rows that pass; with `masks`, in the form that makes many searches fastest.
-    pub(super) fn select(&self, snapshot: &Snapshot, masks: bool) -> Result<Arc<Selection>> {
+    pub(crate) fn select(&self, snapshot: &Snapshot, masks: bool) -> Result<Arc<Selection>> {
         match &*self.0 {
             Expression::Prepared(_, first, _) if first.is_for(snapshot) => Ok(first.clone()),
             Expression::Prepared(inner, _, latest) => {

@@ -9,31 +9,31 @@ use crate::store::Snapshot;
 pub(crate) struct Selection {
     snapshot: u64,
     /// Live rows only.
-    pub(super) rows: RoaringBitmap,
-    pub(super) count: u64,
-    pub(super) masks: Option<Masks>,
+    pub(crate) rows: RoaringBitmap,
+    pub(crate) count: u64,
+    pub(crate) masks: Option<Masks>,
 }
 
 /// The passing slots of every block, so that a scan skips the rest without reading them.
-pub(super) struct Masks {
+pub(crate) struct Masks {
     /// For each list, and one more: where its masks begin. A list with no passing row has none.
     starts: Vec<usize>,
     slots: Vec<u16>,
     /// Blocks that hold a passing row.
-    pub(super) blocks: usize,
+    pub(crate) blocks: usize,
 }
 
 impl Selection {
     /// Fewer rows than this are always compared exactly, and so need no masks.
-    pub(super) const ALWAYS_EXACT: u64 = 512;
+    pub(crate) const ALWAYS_EXACT: u64 = 512;
 
-    pub(super) fn new(snapshot: &Snapshot, rows: RoaringBitmap, masks: bool) -> Result<Self> {
+    pub(crate) fn new(snapshot: &Snapshot, rows: RoaringBitmap, masks: bool) -> Result<Self> {
         let count = rows.len();
         let masks = (masks && count > Self::ALWAYS_EXACT).then(|| Masks::new(snapshot, &rows)).transpose()?;
         Ok(Self { snapshot: snapshot.serial, rows, count, masks })
     }
 
-    pub(super) fn is_for(&self, snapshot: &Snapshot) -> bool {
+    pub(crate) fn is_for(&self, snapshot: &Snapshot) -> bool {
         self.snapshot == snapshot.serial
     }
 }
@@ -60,7 +60,7 @@ impl Masks {
 
     /// The masks of the list at `place`.
     #[inline]
-    pub(super) fn of(&self, place: usize) -> &[u16] {
+    pub(crate) fn of(&self, place: usize) -> &[u16] {
         &self.slots[self.starts[place]..self.starts[place + 1]]
     }
 }

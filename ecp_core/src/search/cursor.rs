@@ -13,8 +13,8 @@ use super::index::Index;
 use super::options::SearchOptions;
 use super::plan::Goal;
 use super::searcher::Searcher;
-use super::selection::Selection;
 use crate::error::{Result, invalid};
+use crate::filter::Selection;
 use crate::id::Id;
 use crate::kernel::split_key;
 

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
-use super::filter::Filter;
 use super::hits::{Hits, Row, SearchStats};
 use super::options::SearchOptions;
 use super::plan::Goal;
 use super::searcher::Searcher;
-use super::selection::Selection;
 use crate::budget::{Budget, MIB};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, IoContext, Result};
+use crate::filter::Filter;
+use crate::filter::Selection;
 use crate::fs::{Access, ReadCache};
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
@@ -103,24 +103,25 @@ impl Index {
         Manifest::read_text(path)?;
         // A refresh must find the same index after a change of working directory.
         let root = std::path::absolute(path).doing("open", path)?;
-        let Some(cap) = options.memory else {
-            return Self::open_newest(&root, &Accesses::all(Access::Mapped), None, None);
-        };
-        let fixed = Snapshot::open_newest(&root, &Accesses::all(Access::Direct), None)?.0.resident_bytes();
+        Self::open_within(options, |accesses| Snapshot::open_newest(&root, accesses, None))
+    }
+
+    /// Opens what a writer has yet to commit.
+    pub(crate) fn open_pending(root: &Path, manifest: &Manifest, options: &OpenOptions) -> Result<Self> {
+        Self::open_within(options, |accesses| Ok((Snapshot::open(root, manifest.clone(), accesses, None)?, Vec::new())))
+    }
+
+    fn open_within(options: &OpenOptions, open: impl Fn(&Accesses) -> Result<(Snapshot, Vec<u8>)>) -> Result<Self> {
+        let Some(cap) = options.memory else { return Ok(Self::new(open(&Accesses::all(Access::Mapped))?, None)) };
+        let fixed = open(&Accesses::all(Access::Direct))?.0.resident_bytes();
         let spare = 4 * MIB + Budget::new(Some(cap), options.reserved).require(fixed + 6 * MIB, "search this index")?;
         // The allocator needs room too, as entries of every size come and go.
         let accesses = Accesses::all(Access::Cached(Arc::new(ReadCache::new(spare * 2 / 5))));
-        Self::open_newest(&root, &accesses, None, Some(spare / 4))
+        Ok(Self::new(open(&accesses)?, Some(spare / 4)))
     }
 
-    fn open_newest(
-        root: &Path,
-        accesses: &Accesses,
-        previous: Option<&Snapshot>,
-        batch_memory: Option<usize>,
-    ) -> Result<Self> {
-        let (snapshot, manifest_text) = Snapshot::open_newest(root, accesses, previous)?;
-        Ok(Self(Arc::new(Shared { snapshot, manifest_text, batch_memory, cold_for: AtomicU32::new(COLD_SEARCHES) })))
+    fn new((snapshot, manifest_text): (Snapshot, Vec<u8>), batch_memory: Option<usize>) -> Self {
+        Self(Arc::new(Shared { snapshot, manifest_text, batch_memory, cold_for: AtomicU32::new(COLD_SEARCHES) }))
     }
 
     /// The newest commit. It shares with this one every file that has not changed, and if none has it is this one.
@@ -129,7 +130,7 @@ impl Index {
         if Manifest::read_text(&snapshot.root)? == self.0.manifest_text {
             return Ok(self.clone());
         }
-        Self::open_newest(&snapshot.root, &snapshot.accesses, Some(snapshot), self.0.batch_memory)
+        Ok(Self::new(Snapshot::open_newest(&snapshot.root, &snapshot.accesses, Some(snapshot))?, self.0.batch_memory))
     }
 
     pub(crate) fn snapshot(&self) -> &Snapshot {

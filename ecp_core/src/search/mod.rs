@@ -2,10 +2,8 @@
 
 mod batch;
 mod best;
-mod condition;
 mod cursor;
 mod exact;
-mod filter;
 mod group;
 mod hits;
 mod index;
@@ -14,12 +12,10 @@ mod options;
 mod plan;
 mod rerank;
 mod searcher;
-mod selection;
 mod settling;
 mod task;
 
 pub use cursor::Cursor;
-pub use filter::Filter;
 pub use hits::{Hits, Row, SearchStats};
 pub use index::{Index, OpenOptions, Warm};
 pub(crate) use info::Fit;

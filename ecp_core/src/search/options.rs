@@ -1,7 +1,7 @@
 //! What a caller can ask of a search.
 
-use super::filter::Filter;
 use crate::error::{Result, invalid};
+use crate::filter::Filter;
 use crate::progress::Resources;
 
 /// How hard to look.

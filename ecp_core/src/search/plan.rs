@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::options::Depth;
-use super::selection::{Masks, Selection};
+use crate::filter::{Masks, Selection};
 use crate::progress::Resources;
 use crate::store::{Rung, Snapshot};
 

@@ -11,10 +11,11 @@ use crate::build::{IndexBuilder, calibrate};
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, IoContext, Result, invalid};
+use crate::filter::Filter;
 use crate::id::Id;
 use crate::model::Filer;
 use crate::progress::Resources;
-use crate::search::Filter;
+use crate::search::{Index, OpenOptions};
 use crate::source::EmbeddingsSource;
 use crate::store::{Accesses, Folder, Manifest, Scalar, Snapshot, Unit, UnitWriter, arrays, write_rows};
 use crate::verify::require_sound;
@@ -168,6 +169,11 @@ impl IndexWriter {
             calibrate(writer.root(), &mut manifest, None, writer.spare()?, &writer.resources)?;
             Ok((manifest, ()))
         })
+    }
+
+    /// The index as it would be if it were committed now. Use it before the writer's next call.
+    pub fn preview(&self, options: &OpenOptions) -> Result<Index> {
+        Index::open_pending(self.root(), &self.pending.manifest, options)
     }
 
     /// Publishes every change so far, atomically, and returns the new generation once it is durable.
