@@ -7,6 +7,10 @@ use half::{bf16, f16};
 use crate::dtype::EmbeddingDtype;
 use crate::value::{Cell, Time, ValueKind};
 
+/// Ticks of [`Scalar::Time`].
+pub(crate) const SECOND: u64 = 1_000_000_000;
+pub(crate) const DAY: u64 = 86_400 * SECOND;
+
 /// The type of one value of an array.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Scalar {
@@ -128,6 +132,7 @@ impl Scalar {
         const LONGEST_TEXT: usize = 1 << 18;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
         let size = code.get(1..).and_then(|digits| digits.parse::<usize>().ok());
+        let other = || Self::Other(descr.chars().take(40).collect());
         let scalar = match (code.bytes().next(), size) {
             (Some(b'f'), Some(2)) => Self::F16,
             (Some(b'f'), Some(4)) => Self::F32,
@@ -137,13 +142,32 @@ impl Scalar {
             (Some(b'b'), Some(1)) => Self::Bool,
             (Some(b'S'), Some(size @ 1..=LONGEST_TEXT)) => Self::PaddedUtf8(size),
             (Some(b'U'), Some(size @ 1..=LONGEST_TEXT)) => Self::PaddedUtf32(4 * size),
+            (Some(b'M'), _) => numpy_tick(code).map_or_else(other, Self::Time),
             (Some(b'c'), _) => Self::Other(format!("complex ({descr})")),
             (Some(b'O'), _) => Self::Other("pickled Python objects".into()),
             (Some(b'V'), _) => Self::Other(format!("untyped bytes ({descr})")),
-            _ => Self::Other(descr.chars().take(40).collect()),
+            _ => other(),
         };
         (scalar, descr.starts_with('>'))
     }
+}
+
+/// Nanoseconds in a tick of a type such as `M8[us]` or `M8[15m]`. Months and years have no fixed length.
+fn numpy_tick(code: &str) -> Option<u64> {
+    let step = code.strip_prefix("M8[")?.strip_suffix(']')?;
+    let (count, unit) = step.split_at(step.find(|c: char| !c.is_ascii_digit())?);
+    let nanos = match unit {
+        "ns" => 1,
+        "us" | "μs" => 1_000,
+        "ms" => 1_000_000,
+        "s" => SECOND,
+        "m" => 60 * SECOND,
+        "h" => 3600 * SECOND,
+        "D" => DAY,
+        "W" => 7 * DAY,
+        _ => return None,
+    };
+    nanos.checked_mul(if count.is_empty() { 1 } else { count.parse().ok().filter(|count| *count > 0)? })
 }
 
 impl From<EmbeddingDtype> for Scalar {
