@@ -173,6 +173,11 @@ pub(crate) trait Array: Send + Sync {
     /// Fills `out` with `rows` in C order, little-endian. The caller has checked the range and the length.
     fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()>;
 
+    /// The runs of `rows`, in order, of which no value is stored. [`read`](Self::read) gives them the fill value.
+    fn absent(&self, _rows: Range<usize>) -> Result<Vec<Range<usize>>> {
+        Ok(Vec::new())
+    }
+
     fn access(&self) -> Access;
 
     fn chunking(&self) -> Chunking {

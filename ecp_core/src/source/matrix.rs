@@ -38,6 +38,15 @@ impl Matrix<'_> {
         )
     }
 
+    /// Adds to `bad` those of `rows` that the file does not store, for a caller that must not take fill values for rows.
+    #[allow(dead_code)]
+    pub(super) fn find_absent(&self, rows: Range<usize>, bad: &mut Vec<BadRow>) -> Result<()> {
+        const REASON: &str = "is not in the file (it was never written, or its chunk was lost, or left out as empty)";
+        let absent = guard(&self.file, || self.array.absent(rows))?;
+        bad.extend(absent.into_iter().flatten().map(|row| BadRow { row, reason: REASON.into() }));
+        Ok(())
+    }
+
     fn read_f32(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
         let (row_bytes, chunking) = (self.entry.row_bytes(), self.array.chunking());
         let step = PIECE / row_bytes;
