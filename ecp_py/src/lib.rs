@@ -19,6 +19,7 @@ mod query;
 mod builder;
 mod cursor;
 mod reader;
+mod tasks;
 mod writer;
 
 use pyo3::prelude::*;
@@ -41,11 +42,19 @@ mod native {
         job::Job,
         reader::{Reader, verify},
         source::paths_of,
+        tasks::{check_hits_files, plan_id, run_task},
         writer::Writer,
     };
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    /// Python, unlike Rust, leaves closed the standard streams that it was started without.
+    #[pymodule_init]
+    fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
+        ecp_core::OutputFile::fill_closed_streams();
+        Ok(())
+    }
 
     /// Runs the `ecp` command with these arguments, and returns its exit code.
     #[pyfunction]

@@ -1,10 +1,12 @@
-"""Spreads a build or a batch search over Dask, or over any `concurrent.futures.Executor`.
+"""Spreads a build or a batch search over local processes, Dask, or any `concurrent.futures.Executor`.
 
 Tasks carry only paths and numbers. Every worker must see the input, the index and the output at the same paths.
 """
 
 from __future__ import annotations
 
+import glob
+import hashlib
 import logging
 import os
 import pathlib
@@ -15,9 +17,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
-from . import _native, _options
+from . import _native, _options, _results
 from ._index import Index
 from ._input import gather
+from ._processes import Processes
 from ._progress import reporter
 
 if TYPE_CHECKING:
@@ -27,7 +30,7 @@ __all__ = ["build", "search"]
 
 _ROUNDS = ("sample", "route", "branch", "encode", "merge")
 # Running these again would only fail again.
-_FINAL_ERRORS = (ValueError, TypeError, BrokenExecutor)
+_FINAL_ERRORS = (ValueError, TypeError, BrokenExecutor, KeyboardInterrupt)
 
 
 @dataclass
@@ -61,15 +64,9 @@ class _Pool:
                 future.cancel()
 
 
-def _local_client(stack: ExitStack) -> Any:
-    try:
-        from distributed import Client, LocalCluster
-    except ImportError as error:
-        raise ImportError("a local cluster needs Dask: pip install 'ecp-index[dask]', or pass client=") from error
-    cluster = LocalCluster(
-        host="127.0.0.1", threads_per_worker=1, dashboard_address="127.0.0.1:0", scheduler_kwargs={"dashboard": False}
-    )
-    return stack.enter_context(Client(stack.enter_context(cluster), set_as_default=False))
+def _cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return len(affinity(0)) if affinity else os.cpu_count() or 1
 
 
 @contextmanager
@@ -77,7 +74,7 @@ def _pool(client: Any, parts: int | None, retries: int, progress: Progress) -> I
     if parts is not None and parts < 1:
         raise ValueError(f"parts is {parts}; give 1 or more")
     with ExitStack() as stack:
-        client = _local_client(stack) if client is None else client
+        client = stack.enter_context(Processes(_cores())) if client is None else client
         if hasattr(client, "get_executor"):
             # Dask would otherwise take a retry for the task that failed, and give its result again.
             executor, slots = client.get_executor(pure=False), sum(client.nthreads().values())
@@ -85,18 +82,24 @@ def _pool(client: Any, parts: int | None, retries: int, progress: Progress) -> I
             executor, slots = client, 0
         else:
             raise TypeError(f"client must be a Dask Client or an Executor, not {type(client).__name__}")
-        yield _Pool(executor, slots or os.cpu_count() or 1, retries, reporter(progress))
+        yield _Pool(executor, slots or _cores(), retries, reporter(progress))
 
 
 def _shared_files(files: Paths) -> list[str]:
     paths = _native.paths_of(files)
     if not paths:
         raise TypeError("workers read vectors from files; save them in a shared folder, and pass the path")
-    return [os.path.abspath(path) for path in paths]
+    # The name of the current folder is no part of a glob.
+    here = os.getcwd()
+    return [os.path.join(here if os.path.exists(path) else glob.escape(here), path) for path in paths]
 
 
-def _build_task(path: str, stage: str, resources: dict[str, Any], part: int) -> None:
-    _native.run_stage(_native.Job(**resources), path, stage, part)
+def _run_task(job: _native.Job, path: str, plan: int, stage: str, part: int) -> None:
+    _native.run_task(job, path, plan, stage, part)  # type: ignore[attr-defined]
+
+
+def _build_task(path: str, plan: int, stage: str, resources: dict[str, Any], part: int) -> None:
+    _run_task(_native.Job(**resources), path, plan, stage, part)
 
 
 def build(
@@ -110,7 +113,7 @@ def build(
 ) -> Index:
     """Builds the index that `ecp.build` would, from files, on a cluster.
 
-    `client` is a Dask `Client` or an `Executor`; with none, a local Dask cluster runs for the length of the call. Each
+    `client` is a Dask `Client` or an `Executor`; with none, tasks run in local processes, one a core. Each
     round has `parts` tasks, by default two for each worker thread, and a task that fails is run up to `retries` more
     times. Of the options of `ecp.build`, `threads` (by default 1) and `memory` are those of one task.
 
@@ -122,34 +125,35 @@ def build(
     progress, for_tasks = resources.pop("progress", "auto"), {"threads": 1, **resources}
     with _pool(client, parts, retries, progress) as pool:
         parts = builder.plan(job, rows, root, parts or 2 * pool.slots)
+        plan = _native.plan_id(root)  # type: ignore[attr-defined]
         for stage in _ROUNDS:
-            pool.run(stage, partial(_build_task, root, stage, for_tasks), parts)
+            pool.run(stage, partial(_build_task, root, plan, stage, for_tasks), parts)
     # A commit cannot be repeated, so it is not left to an engine that may run a task twice.
-    _native.run_stage(job, root, "commit", 0)
+    _run_task(job, root, plan, "commit", 0)
     return Index(root)
+
+
+def _commit_of(index: pathlib.Path) -> bytes:
+    """Tells a commit from any other, also from that of the same number in an index that was moved into its place."""
+    return hashlib.sha256((index / "zarr.json").read_bytes()).digest()
 
 
 @dataclass
 class _Search:
     index: pathlib.Path
-    generation: int
+    commit: bytes
     memory: Size | None
     queries: list[str] | None
     dataset: str | None
     k: int | None
     options: dict[str, Any]
-    folder: pathlib.Path
-    format: str
-    parts: int
-
-    def output(self, part: int) -> pathlib.Path:
-        return self.folder / f"part-{part:05}.{self.format}"
+    outputs: list[pathlib.Path]
 
     def __call__(self, part: int) -> None:
-        index = Index(self.index, memory=self.memory)
-        if index.generation != self.generation:
+        index, share = Index(self.index, memory=self.memory), (part, len(self.outputs))
+        if _commit_of(self.index) != self.commit:
             raise ValueError(f"{self.index} changed during the search; run it again when no writer is at work")
-        index._search_part(self.output(part), self.queries, self.dataset, (part, self.parts), self.k, self.options)
+        index._search_part(self.outputs[part], self.queries, self.dataset, share, self.k, self.options)
 
 
 def search(
@@ -164,24 +168,29 @@ def search(
     parts: int | None = None,
     retries: int = 2,
     memory: Size | None = None,
+    force: bool = False,
     **options: Unpack[SearchOptions],
 ) -> list[pathlib.Path]:
     """Searches with every row of the files `queries`, or with none every stored row, on a cluster.
 
-    Each task writes one file in `output`, a new or empty folder; they are returned in order. `client`, `parts` and
-    `retries` are as for `build`, and `memory` as for `ecp.open`. It takes the options of `Index.search`, with
-    conditions as text, and `threads` (by default 1) is that of one task.
+    Each task writes one file in the folder `output`; they appear once all have succeeded, and are returned in order.
+    They replace those of an earlier search. A folder that holds anything else needs `force`.
+
+    `client`, `parts` and `retries` are as for `build`, and `memory` as for `ecp.open`. It takes the options of
+    `Index.search`, with conditions as text, and `threads` (by default 1) is that of one task.
     """
     opened, folder = Index(index), pathlib.Path(output).absolute()
     files = None if queries is None else _shared_files(queries)
     for_tasks: dict[str, Any] = {"threads": 1, **options, "progress": None}
     if format not in ("parquet", "csv", "jsonl"):
         raise ValueError(f"unknown format {format!r}; use parquet, csv or jsonl")
-    if folder.exists() and any(folder.iterdir()):
-        raise ValueError(f"{folder} is not empty, and its files would mix with the results; choose another folder")
-    with _pool(client, parts, retries, options.get("progress", "auto")) as pool:
-        folder.mkdir(parents=True, exist_ok=True)
-        parts = parts or 2 * pool.slots
-        task = _Search(opened.path, opened.generation, memory, files, dataset, k, for_tasks, folder, format, parts)
-        pool.run("search", task, parts)
-    return [task.output(part) for part in range(parts)]
+    fields = for_tasks.get("fields") or []
+    fields = [fields] if isinstance(fields, str) else list(fields)
+    check = _native.check_hits_files  # type: ignore[attr-defined]
+    results = _results.Folder(folder, force, lambda paths: check(paths, opened.path, files, dataset, fields, force))
+    with results.draft() as draft, _pool(client, parts, retries, options.get("progress", "auto")) as pool:
+        names = [_results.part_name(part, format) for part in range(parts or 2 * pool.slots)]
+        outputs = [draft / name for name in names]
+        task = _Search(opened.path, _commit_of(opened.path), memory, files, dataset, k, for_tasks, outputs)
+        pool.run("search", task, len(names))
+    return [folder / name for name in names]

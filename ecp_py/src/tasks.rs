@@ -1,0 +1,64 @@
+//! What `ecp.distributed` asks of the library.
+
+use std::path::PathBuf;
+
+use ecp_core::{EcpError, HitsWriter, IdKind, Index, Plan, SearchOptions, WriteOptions};
+use pyo3::prelude::*;
+
+use crate::builder::warn_of_skipped;
+use crate::error::OrRaise;
+use crate::job::Job;
+use crate::source::Source;
+
+/// The id of the build that is planned at `path`.
+#[pyfunction]
+pub(crate) fn plan_id(py: Python<'_>, path: PathBuf) -> PyResult<u64> {
+    py.detach(|| Plan::open(path)).map(|plan| plan.id()).or_raise()
+}
+
+/// Runs one task of the plan `id` at `path`: a step of training, `encode`, `merge` or `commit`.
+#[pyfunction]
+pub(crate) fn run_task(py: Python<'_>, job: &Job, path: PathBuf, id: u64, stage: &str, part: usize) -> PyResult<()> {
+    job.run(py, |resources| {
+        let plan = Plan::open(&path)?;
+        if plan.id() != id {
+            return Err(EcpError::InvalidInput(format!(
+                "{}: another build has been planned here since this one began; give each build its own folder",
+                path.display()
+            )));
+        }
+        match stage {
+            "encode" => plan.encode(part, &resources),
+            "merge" => plan.merge(part, &resources),
+            "commit" => plan.commit(&resources).map(|summary| {
+                warn_of_skipped(summary.skipped);
+                log::info!("built an index of {} rows, with {} duplicates dropped", summary.rows, summary.duplicates);
+            }),
+            step => plan.train(step.parse()?, part, &resources),
+        }
+    })
+}
+
+/// Fails unless hits with `fields` may replace each of `paths`. Nothing is changed.
+#[pyfunction]
+pub(crate) fn check_hits_files(
+    py: Python<'_>,
+    paths: Vec<PathBuf>,
+    index: PathBuf,
+    queries: Option<&Bound<'_, PyAny>>,
+    dataset: Option<&str>,
+    fields: Vec<String>,
+    force: bool,
+) -> PyResult<()> {
+    let queries = queries.map(|queries| Source::open(queries, dataset)).transpose()?;
+    py.detach(|| {
+        let (index, options) = (Index::open(index)?, SearchOptions::default().fields(&fields));
+        let mut write = WriteOptions::new().force(force);
+        if let Some(queries) = queries {
+            write = queries.read(|queries| Ok(write.source(queries)))?;
+        }
+        let check = |path| HitsWriter::to_file_with(path, None, IdKind::U64, &index, &options, &write).map(drop);
+        paths.iter().try_for_each(check)
+    })
+    .or_raise()
+}
