@@ -27,6 +27,10 @@ impl Failure {
         Self { code: u8::from(cause.is_none_or(|cause| cause.kind() != io::ErrorKind::BrokenPipe)), message }
     }
 
+    pub(crate) fn is_closed_pipe(&self) -> bool {
+        self.code == 0
+    }
+
     /// Names the file that the library did not know the bytes came from.
     pub(crate) fn about(self, path: &Path) -> Self {
         Self { message: format!("{}: {}", path.display(), self.message), ..self }
@@ -34,7 +38,7 @@ impl Failure {
 
     /// Prints the message, and returns the exit code.
     pub(crate) fn report(self) -> u8 {
-        for line in self.message.lines().filter(|_| self.code != 0) {
+        for line in self.message.lines().filter(|_| !self.is_closed_pipe()) {
             let _ = writeln!(io::stderr(), "error: {}", printable(line));
         }
         self.code

@@ -36,6 +36,7 @@ struct Cli {
 ///
 /// It installs a logger and a handler for Ctrl-C, so it suits only a process that does nothing else.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    ecp_core::OutputFile::fill_closed_streams();
     let cli = match Cli::try_parse_from(args) {
         Ok(cli) => cli,
         Err(usage) => {

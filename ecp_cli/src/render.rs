@@ -17,15 +17,10 @@ pub(crate) fn print(text: &str) -> Outcome {
         .map_err(|error| Failure::io("write", Path::new("stdout"), &error))
 }
 
-/// Writes a file so that it appears whole or not at all.
-pub(crate) fn save(path: &Path, bytes: &[u8]) -> Outcome {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let write = || {
-        let mut file = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-        file.write_all(bytes)?;
-        file.persist(path).map(drop).map_err(|failed| failed.error)
-    };
-    write().map_err(|error: std::io::Error| Failure::io("write", path, &error))
+/// Prints what a command says before it commits, so that it has changed nothing if that fails. A reader that has closed
+/// the pipe does not call off the commit.
+pub(crate) fn print_before_commit(text: &str) -> Outcome {
+    print(text).or_else(|failure| if failure.is_closed_pipe() { Ok(()) } else { Err(failure) })
 }
 
 /// Aligned columns.

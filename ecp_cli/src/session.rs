@@ -15,6 +15,9 @@ use signal_hook::flag;
 use crate::failure::Outcome;
 use crate::reporter::Reporter;
 
+/// The most that the program's own code takes once it is paged in.
+const CODE_MEMORY: u64 = 12 << 20;
+
 #[derive(Args)]
 #[command(next_help_heading = "Resources and logging")]
 pub(crate) struct GlobalArgs {
@@ -79,8 +82,17 @@ impl Session {
 
     /// Opens an index within the cap, leaving `other` bytes of it to the command.
     pub(crate) fn open(&self, path: &Path, other: u64) -> Outcome<Index> {
-        let options = OpenOptions::new().reserve(self.reserved + other);
-        Ok(Index::open_with(path, &self.args.memory.map_or(OpenOptions::new(), |bytes| options.memory(bytes)))?)
+        Ok(Index::open_with(path, &self.open_options(self.reserved + other))?)
+    }
+
+    /// Opens what `writer` has yet to commit, within what the writer and `other` bytes leave of the cap.
+    pub(crate) fn preview(&self, writer: &IndexWriter, other: u64) -> Outcome<Index> {
+        let held = (resident_kib() << 10).next_multiple_of(8 << 20) + CODE_MEMORY;
+        Ok(writer.preview(&self.open_options(self.reserved.max(held) + other))?)
+    }
+
+    fn open_options(&self, reserved: u64) -> OpenOptions {
+        self.args.memory.map_or(OpenOptions::new(), |bytes| OpenOptions::new().reserve(reserved).memory(bytes))
     }
 
     pub(crate) fn writer(&self, path: &Path) -> Outcome<IndexWriter> {
@@ -116,9 +128,13 @@ fn watch_signals() -> Arc<AtomicBool> {
 /// The memory of the process so far, with room for the code that it has yet to page in. It is rounded up, so that a
 /// cap which one run names is enough for the next.
 fn own_memory() -> u64 {
+    (resident_kib() << 11).next_multiple_of(8 << 20).saturating_sub(8 << 20) * 2 + CODE_MEMORY
+}
+
+fn resident_kib() -> u64 {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let kib = status
         .lines()
         .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok());
-    (kib.unwrap_or(0) << 11).next_multiple_of(8 << 20).saturating_sub(8 << 20) * 2 + (12 << 20)
+    kib.unwrap_or(0)
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{EmbeddingsSource, EvalOptions, EvalPoint};
+use ecp_core::{EmbeddingsSource, EvalOptions, EvalPoint, Evaluation, IndexWriter, OutputFile, WriteOptions};
 
 use crate::args::QueryArgs;
 use crate::failure::Outcome;
@@ -41,45 +41,67 @@ pub(crate) struct Args {
     /// Draw recall against speed
     #[arg(long, value_name = "PATH.svg")]
     plot: Option<PathBuf>,
+    /// Let --plot replace a file that is not an earlier plot
+    #[arg(long)]
+    force: bool,
     /// The form of the report
     #[arg(long, default_value = "table", value_parser = ["table", "json"])]
     format: String,
 }
 
+/// The stored rows that an evaluation takes when it is given no queries.
+const OWN_QUERIES: usize = 1000;
+
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let queries = args.file.open()?;
+    let write = queries.iter().fold(WriteOptions::new().force(args.force), WriteOptions::source);
+    let mut plot =
+        args.plot.as_ref().map(|path| OutputFile::create(path, Evaluation::SVG_START, &write)).transpose()?;
+    let hit_bytes = 64 * args.k.min(1 << 16);
+    let shape = queries.as_ref().map(EmbeddingsSource::shape).transpose()?;
+    let held = shape.map_or((4 << 20) + OWN_QUERIES * hit_bytes, |(rows, dim)| rows * (8 * dim + hit_bytes)) as u64;
+    let (mut index, mut writer) = (session.open(&args.index, held)?, None);
     if let Some(queries) = queries.as_ref().filter(|_| args.calibrate) {
-        let mut writer = session.writer(&args.index)?;
+        drop(index);
+        // A commit that trained a new tree would publish another index than the one measured.
+        let writer = writer.insert(session.writer(&args.index)?.auto_retrain(false));
         writer.calibrate(queries)?;
-        let generation = writer.commit()?;
-        log::info!("generation {generation} is calibrated on these queries");
+        index = session.preview(writer, held)?;
     }
-    let query_bytes = queries
-        .as_ref()
-        .map(EmbeddingsSource::shape)
-        .transpose()?
-        .map_or(4 << 20, |(rows, dim)| rows * (8 * dim + 64 * args.k.min(1 << 16)));
-    let mut options = EvalOptions::top(args.k)
-        .efforts(args.effort.clone())
-        .recalls(args.recall.clone())
-        .resources(session.resources());
-    if let Some((path, truth)) = args.file.queries.as_ref().zip(args.truth.as_ref()) {
-        options = options.truth(path, truth);
-    }
-    let evaluation = session.open(&args.index, query_bytes as u64)?.evaluate(queries.as_ref(), &options)?;
+    let evaluation = index.evaluate(queries.as_ref(), &args.options(session))?;
+    drop(index);
     session.clear_progress();
-    if let Some(path) = &args.plot {
-        render::save(
-            path,
-            evaluation.to_svg(&args.index.file_name().unwrap_or_default().to_string_lossy()).as_bytes(),
-        )?;
+    if let Some(plot) = &mut plot {
+        plot.put(evaluation.to_svg(&args.index.file_name().unwrap_or_default().to_string_lossy()).as_bytes())?;
+        plot.prepare()?;
     }
-    if args.format == "json" {
-        return render::print(&render::json(&evaluation));
+    render::print_before_commit(&if args.format == "json" { render::json(&evaluation) } else { table(&evaluation) })?;
+    let mut commit = || writer.as_mut().map(IndexWriter::commit).transpose();
+    let generation = match plot {
+        Some(plot) => plot.commit_then(commit),
+        None => commit(),
+    }?;
+    generation.inspect(|generation| log::info!("generation {generation} is calibrated on these queries"));
+    Ok(())
+}
+
+impl Args {
+    fn options(&self, session: &Session) -> EvalOptions {
+        let options = EvalOptions::top(self.k)
+            .efforts(self.effort.clone())
+            .recalls(self.recall.clone())
+            .resources(session.resources());
+        match self.file.queries.as_ref().zip(self.truth.as_ref()) {
+            Some((path, truth)) => options.truth(path, truth),
+            None => options,
+        }
     }
-    let header = ["effort", &format!("recall@{}", args.k), "queries/s", "p50 ms", "p99 ms", "scanned", "reranked"]
-        .map(String::from);
-    render::print(&render::table([header].into_iter().chain(evaluation.points.iter().map(row))))
+}
+
+fn table(evaluation: &Evaluation) -> String {
+    let recall = format!("recall@{}", evaluation.k);
+    let header = ["effort", &recall, "queries/s", "p50 ms", "p99 ms", "scanned", "reranked"].map(String::from);
+    render::table([header].into_iter().chain(evaluation.points.iter().map(row)))
 }
 
 fn row(point: &EvalPoint) -> [String; 7] {

@@ -4,11 +4,12 @@ use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
-use ecp_core::{EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, SearchOptions};
+use ecp_core::{
+    EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, OutputFile, SearchOptions, WriteOptions,
+};
 
 use crate::args::{QueryArgs, all_of, named, read_ids};
 use crate::failure::{Failure, Outcome};
-use crate::render;
 use crate::session::Session;
 
 /// Find the rows nearest to queries
@@ -74,6 +75,9 @@ pub(crate) struct Args {
     /// Write a file instead: .npz, .parquet, .csv or .jsonl
     #[arg(long, short, value_name = "PATH")]
     output: Option<PathBuf>,
+    /// Let --output replace a file that is not earlier hits, or that has other fields
+    #[arg(long)]
+    force: bool,
 }
 
 /// What the writers of files, and the reader of queries, may hold.
@@ -84,9 +88,13 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let options = args.options(&index, session)?;
     let queries = args.file.open()?;
     let by_id = args.all || args.id.is_some();
+    let inputs = queries.iter().fold(WriteOptions::new(), WriteOptions::source);
+    let inputs = args.only.iter().chain(&args.exclude).fold(inputs, WriteOptions::input);
     let mut writer = match &args.output {
         Some(path) => {
-            HitsWriter::to_file(path, args.format, if by_id { index.id_kind() } else { IdKind::U64 }, &index, &options)?
+            let kind = if by_id { index.id_kind() } else { IdKind::U64 };
+            let write = args.cursor.iter().fold(inputs.clone().force(args.force), WriteOptions::input);
+            HitsWriter::to_file_with(path, args.format, kind, &index, &options, &write)?
         }
         None => HitsWriter::to_stream(
             std::io::stdout(),
@@ -109,9 +117,13 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     match (&args.cursor, &queries, vector, id) {
         (Some(path), _, vector, id) => {
             let vector = queries.as_ref().map_or(Ok(vector), |queries| only_row(queries).map(Some))?;
+            // Any file will do here, as only a cursor can be resumed.
+            let file = saved.insert(OutputFile::create(path, "", &inputs)?);
             let mut cursor = open_cursor(&index, path, vector, id.as_ref(), &options)?;
-            write(id.unwrap_or(Id::U64(0)), cursor.next_page(options.limit().unwrap_or(usize::MAX))?)?;
-            saved = Some((path, cursor.save()));
+            let page = cursor.next_page(options.limit().unwrap_or(usize::MAX))?;
+            file.put(&cursor.save())?;
+            file.prepare()?;
+            write(id.unwrap_or(Id::U64(0)), page)?;
         }
         (_, Some(queries), ..) => {
             index.search_source(queries, &options, |number, hits| write(Id::U64(number), hits))?
@@ -121,8 +133,11 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         _ => index.search_self(&options, write)?,
     }
     session.clear_progress();
-    writer.finish()?;
-    saved.map_or(Ok(()), |(path, bytes)| render::save(path, &bytes))
+    // The cursor moves on only once its page has been delivered.
+    Ok(match saved {
+        Some(cursor) => writer.finish_then(|| cursor.commit().map(drop)),
+        None => writer.finish(),
+    }?)
 }
 
 impl Args {

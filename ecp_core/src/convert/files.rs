@@ -1,12 +1,14 @@
 //! Converts one input, or every array of one file.
 
+use std::collections::HashSet;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use super::item::{Item, Values};
+use super::layout::Layout;
 use super::options::{WriteOptions, WriteSummary};
-use super::output::Output;
+use super::output::OutputFile;
 use super::pump::Rows;
 use super::table::{ColumnType, MatrixSpec, Table, write_table};
 use super::target::Target;
@@ -24,7 +26,8 @@ use crate::source::{Access, EmbeddingsSource, one_file};
 const UNNAMED: &str = "embeddings";
 
 /// Writes the rows of `source` in the format that the extension of `output` names: `.npy`, `.npz`, `.safetensors`,
-/// `.gguf`, `.zarr`, `.h5` or `.parquet`. The output appears whole or not at all, and replaces any that is there.
+/// `.gguf`, `.zarr`, `.h5` or `.parquet`. The output appears whole or not at all. Unless it is
+/// [forced](WriteOptions::force), it replaces only a file that holds the same array and no other.
 ///
 /// ```
 /// use ecp_core::{EmbeddingsSource, WriteOptions, convert};
@@ -43,8 +46,7 @@ pub fn convert(
     if source.shape()?.0 == 0 {
         return Err(invalid!("{}: has no rows", source.name()));
     }
-    refuse_overwriting(source.data_paths(), output.as_ref())?;
-    write_table(&Source(source), output.as_ref(), options)
+    write_table(&Source(source), output.as_ref(), &options.clone().source(source))
 }
 
 struct Source<'s>(&'s EmbeddingsSource<'s>);
@@ -81,15 +83,6 @@ fn named(name: &str) -> String {
     if name.is_empty() { UNNAMED } else { name }.into()
 }
 
-/// An output that replaced its input would lose whatever else the input holds.
-fn refuse_overwriting<'p>(mut inputs: impl Iterator<Item = &'p Path>, output: &Path) -> Result<()> {
-    let Ok(target) = output.canonicalize() else { return Ok(()) };
-    if inputs.any(|input| input.canonicalize().is_ok_and(|input| input.starts_with(&target))) {
-        return Err(invalid!("{}: is also the input; choose another name for the output", output.display()));
-    }
-    Ok(())
-}
-
 /// Writes every array of the file `input`, and its metadata, to `output`.
 ///
 /// From GGUF to GGUF, and from safetensors to safetensors, every key, type and tensor is kept to the byte. Between
@@ -97,10 +90,11 @@ fn refuse_overwriting<'p>(mut inputs: impl Iterator<Item = &'p Path>, output: &P
 pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &WriteOptions) -> Result<WriteSummary> {
     let (input, output) = (one_file(input.as_ref())?, output.as_ref());
     let (target, name) = (Target::of(output)?, input.to_string_lossy());
-    refuse_overwriting([input.as_path()].into_iter(), output)?;
     guard(&name, || {
         let (format, container) = format::open(&input)?;
         let entries: Vec<_> = container.entries()?.into_iter().filter(|entry| !entry.alias).collect();
+        let options = &mut options.clone().input(&input);
+        options.inputs.extend(entries.iter().flat_map(|entry| container.data_paths(entry)).collect::<HashSet<_>>());
         let rows = entries.iter().map(|entry| entry.rows() as u64).max().unwrap_or(0);
         let rewrite = match (format, target.0, options.store) {
             (Format::Gguf, Format::Gguf, None) => super::gguf::rewrite,
@@ -121,10 +115,10 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
             }
             _ => {
                 let items = entries.into_iter().map(|entry| item(container.as_ref(), entry)).collect::<Result<_>>()?;
-                return target.write(items, text_metadata(container.as_ref()), output, options);
+                return target.write(items, 0, text_metadata(container.as_ref()), output, options);
             }
         };
-        let mut file = Output::create(output)?;
+        let mut file = OutputFile::open(&Layout { format, arrays: entries, essential: 0 }.claim(output, options)?)?;
         let (arrays, parts) = rewrite(&input, &options.metadata, &mut file)?;
         copy_parts(&parts, rows, &mut file, options)?;
         Ok(WriteSummary {
@@ -144,7 +138,7 @@ pub(super) struct Part {
 }
 
 /// Copies `parts`, reporting progress as a share of `rows`.
-fn copy_parts(parts: &[Part], rows: u64, output: &mut Output, options: &WriteOptions) -> Result<()> {
+fn copy_parts(parts: &[Part], rows: u64, output: &mut OutputFile, options: &WriteOptions) -> Result<()> {
     options.resources.budget().require(2 * MIB, "copy a file")?;
     let (meter, mut buffer) = (options.resources.begin(Stage::Copy, rows), vec![0; MIB]);
     let (total, mut done) = (parts.iter().map(|part| part.bytes.end - part.bytes.start).sum::<u64>(), 0);
@@ -179,17 +173,21 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     stored.checked_bytes(file)?;
     let (kind, cells_only) =
         (stored.scalar.kind().map_or(ColumnType::Text, ColumnType::from), container.has_cells_only(&stored));
-    if matches!(stored.scalar, Scalar::Other(_)) || kind == ColumnType::Text && stored.shape.len() != 1 {
+    let is_time = matches!(kind, ColumnType::Time(_));
+    let only_as_column = is_time || kind == ColumnType::Text;
+    if matches!(stored.scalar, Scalar::Other(_)) || only_as_column && stored.shape.len() != 1 {
         return Err(EcpError::Unsupported(format!(
             "{file}: {stored} cannot be converted; name one array with --dataset"
         )));
     }
     let mut entry = Entry { name: named(&stored.name), ..stored.clone() };
-    if kind == ColumnType::Text || cells_only {
-        entry.scalar = if stored.scalar == Scalar::UInt(8) { Scalar::UInt(8) } else { kind.scalar() };
+    if only_as_column || cells_only {
+        if !matches!(stored.scalar, Scalar::UInt(8) | Scalar::F16 | Scalar::F32) {
+            entry.scalar = kind.scalar();
+        }
         // Only Parquet's writer asks for part of a column, and it is given none of these.
         let read = Rc::new(move |_, sink: CellSink<'_>| container.cells(&stored, sink));
-        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only } });
+        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only || is_time } });
     }
     if let Scalar::Quantised(_) = entry.scalar {
         entry.scalar = Scalar::F32;

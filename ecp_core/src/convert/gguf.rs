@@ -3,9 +3,10 @@
 use std::io::Seek;
 use std::path::Path;
 
+use super::claim::Claim;
 use super::files::Part;
 use super::item::Item;
-use super::output::Output;
+use super::output::OutputFile;
 use super::pump::Job;
 use super::target::Pairs;
 use crate::error::{IoContext, Result, invalid};
@@ -17,16 +18,16 @@ use crate::source::scalar::Scalar;
 
 const ARCHITECTURE_KEY: &str = "general.architecture";
 
-fn put_text(output: &mut Output, text: &str) -> Result<()> {
+fn put_text(output: &mut OutputFile, text: &str) -> Result<()> {
     output.put(&(text.len() as u64).to_le_bytes())?;
     output.put(text.as_bytes())
 }
 
-fn put_counts(output: &mut Output, tensors: usize, keys: usize) -> Result<()> {
+fn put_counts(output: &mut OutputFile, tensors: usize, keys: usize) -> Result<()> {
     output.put(&[&b"GGUF\x03\0\0\0"[..], &(tensors as u64).to_le_bytes(), &(keys as u64).to_le_bytes()].concat())
 }
 
-fn put_pairs(output: &mut Output, pairs: &Pairs) -> Result<()> {
+fn put_pairs(output: &mut OutputFile, pairs: &Pairs) -> Result<()> {
     for (key, value) in pairs {
         if key == ALIGNMENT_KEY {
             return Err(invalid!(
@@ -41,11 +42,11 @@ fn put_pairs(output: &mut Output, pairs: &Pairs) -> Result<()> {
     Ok(())
 }
 
-fn position(output: &mut Output) -> Result<u64> {
+fn position(output: &mut OutputFile) -> Result<u64> {
     output.stream_position().doing("write", output.path())
 }
 
-fn align(output: &mut Output, alignment: u64) -> Result<()> {
+fn align(output: &mut OutputFile, alignment: u64) -> Result<()> {
     let at = position(output)?;
     (at..at.next_multiple_of(alignment)).try_for_each(|_| output.put(&[0]))
 }
@@ -55,8 +56,8 @@ fn tensor_number(scalar: &Scalar) -> Option<u32> {
 }
 
 /// Writes as tensors the items whose type tensors have, and the other columns as lists in the metadata.
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &Path) -> Result<u64> {
-    let (mut output, mut pairs, name) = (Output::create(path)?, metadata.to_vec(), path.display());
+pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+    let (mut output, mut pairs, name) = (OutputFile::open(claim)?, metadata.to_vec(), claim.path().display());
     if pairs.iter().all(|(key, _)| key != ARCHITECTURE_KEY) {
         pairs.insert(0, (ARCHITECTURE_KEY.into(), "embeddings".into()));
     }
@@ -102,9 +103,9 @@ pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &
 /// Writes the header of a copy of a file. Returns the tensors' names, and the bytes to append.
 ///
 /// Keys, the table of tensors and their data are copied as bytes, so types that are not understood are kept too.
-pub(super) fn rewrite(path: &Path, extra: &Pairs, output: &mut Output) -> Result<(Vec<String>, Vec<Part>)> {
+pub(super) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Result<(Vec<String>, Vec<Part>)> {
     let file = Gguf::parse(Input::open(path)?)?;
-    let copy = |output: &mut Output, span: &std::ops::Range<u64>| {
+    let copy = |output: &mut OutputFile, span: &std::ops::Range<u64>| {
         span.clone()
             .step_by(PIECE)
             .try_for_each(|at| output.put(&file.input.vec_at(at, (span.end - at).min(PIECE as u64))?))

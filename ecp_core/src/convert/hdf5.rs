@@ -2,12 +2,14 @@
 
 use std::path::Path;
 
-use rust_hdf5::{DatatypeMessage, H5File, H5Type, HBool, Hdf5Error};
+use rust_hdf5::{DatatypeMessage, H5File, H5Type, HBool, Hdf5Error, VarLenUnicode};
 
+use super::claim::Claim;
 use super::item::Item;
-use super::output::Output;
+use super::output::OutputFile;
 use super::pump::Job;
 use super::target::{Pairs, groups};
+use super::times::MICROSECOND;
 use crate::error::{EcpError, Result, invalid};
 use crate::source::array::PIECE;
 use crate::source::scalar::Scalar;
@@ -20,8 +22,8 @@ struct Writer<'w> {
     file: H5File,
 }
 
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &Path) -> Result<u64> {
-    let output = Output::create(path)?;
+pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+    let (output, path) = (OutputFile::open(claim)?, claim.path());
     let failed = |cause| failure(path, cause);
     let file = H5File::options().no_locking().create(output.temporary_path()).map_err(failed)?;
     metadata.iter().try_for_each(|(key, value)| file.set_attr_string(key, value)).map_err(failed)?;
@@ -45,7 +47,7 @@ impl Writer<'_> {
             Scalar::Int(1) => self.numbers(item, None, i8::from_le_bytes),
             Scalar::Int(2) => self.numbers(item, None, i16::from_le_bytes),
             Scalar::Int(4) => self.numbers(item, None, i32::from_le_bytes),
-            Scalar::Int(_) => self.numbers(item, None, i64::from_le_bytes),
+            Scalar::Int(_) | Scalar::Time(_) => self.numbers(item, None, i64::from_le_bytes),
             Scalar::UInt(1) => self.numbers(item, None, u8::from_le_bytes),
             Scalar::UInt(2) => self.numbers(item, None, u16::from_le_bytes),
             Scalar::UInt(4) => self.numbers(item, None, u32::from_le_bytes),
@@ -64,6 +66,15 @@ impl Writer<'_> {
         let builder = self.file.new_dataset::<T>().datatype(stored.unwrap_or_else(T::hdf5_type));
         let builder = if entry.shape.is_empty() { builder.scalar() } else { builder.shape(&entry.shape) };
         let dataset = builder.create(&entry.name).map_err(failed)?;
+        if let Scalar::Time(tick) = entry.scalar {
+            // HDF5 has no type for times, so they follow the CF conventions.
+            let unit = if tick == MICROSECOND { "microseconds" } else { "nanoseconds" };
+            let units = format!("{unit} since 1970-01-01 00:00:00");
+            for (key, text) in [("units", units.as_str()), ("calendar", "proleptic_gregorian")] {
+                let attribute = dataset.new_attr::<VarLenUnicode>().shape(()).create(key);
+                attribute.and_then(|attribute| attribute.write_string(text)).map_err(failed)?;
+            }
+        }
         let (mut starts, mut counts, row_bytes) =
             (vec![0; entry.shape.len()], entry.shape.clone(), entry.row_bytes().max(1));
         item.bytes(self.job, &mut |bytes| {

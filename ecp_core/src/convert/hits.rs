@@ -4,19 +4,22 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use super::layout::Layout;
 use super::npy::{NpzWriter, header, pad_text};
-use super::output::{Output, folder_of};
+use super::options::WriteOptions;
+use super::output::OutputFile;
 use super::pump::ByteSink;
 use crate::error::{IoContext, Result};
 use crate::id::{Id, IdKind};
-use crate::progress::Resources;
+use crate::source::array::Entry;
+use crate::source::format::Format;
 use crate::source::scalar::Scalar;
 
 /// Takes the hits of one query after another. They wait in an unnamed file until the arrays' width is known.
 ///
 /// Short rows are padded with the distance infinity, and the id `u64::MAX` or empty text.
 pub(crate) struct HitsNpz {
-    output: Output,
+    output: OutputFile,
     spill: Spill,
     kind: IdKind,
     /// Characters in the longest id.
@@ -33,8 +36,11 @@ struct Spill {
 
 impl HitsNpz {
     /// The arrays get `k` columns, or more if a query has more hits.
-    pub(crate) fn create(path: &Path, kind: IdKind, k: usize, resources: &Resources) -> Result<Self> {
-        let (output, folder) = (Output::create(path)?, resources.spill_dir(&folder_of(path)?).to_owned());
+    pub(crate) fn create(path: &Path, kind: IdKind, k: usize, options: &WriteOptions) -> Result<Self> {
+        let arrays = [("ids", 2, Scalar::UInt(8)), ("distances", 2, Scalar::F32), ("counts", 1, Scalar::Int(8))];
+        let arrays = Vec::from(arrays.map(|(name, rank, scalar)| Entry::new(name, vec![0; rank], scalar, 0)));
+        let claim = Layout { format: Format::Npz, essential: arrays.len(), arrays }.claim(path, options)?;
+        let (output, folder) = (OutputFile::open(&claim)?, options.resources.spill_dir(claim.folder()).to_owned());
         let file = BufWriter::new(tempfile::tempfile_in(&folder).doing("spill", &folder)?);
         Ok(Self { output, spill: Spill { folder, file, queries: 0, width: k }, kind, longest: 1 })
     }
@@ -54,8 +60,8 @@ impl HitsNpz {
         Ok(())
     }
 
-    /// Publishes the archive, and returns its size.
-    pub(crate) fn commit(mut self) -> Result<u64> {
+    /// Writes the archive, which is then ready to commit.
+    pub(crate) fn finish(mut self) -> Result<OutputFile> {
         let (mut archive, shape) = (NpzWriter::new(self.output), [self.spill.queries, self.spill.width as u64]);
         let (size, mut padded) = (4 * self.longest, Vec::new());
         archive.add("ids", |sink| {
@@ -80,7 +86,7 @@ impl HitsNpz {
             sink(&header(&Scalar::Int(8), &shape[..1]))?;
             self.spill.replay(sink, &mut |_| Ok(()))
         })?;
-        archive.commit()
+        archive.finish()
     }
 }
 

@@ -3,10 +3,17 @@
 use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 
-use super::item::{Item, Values};
-use super::output::Output;
+use super::claim::Claim;
+use super::item::Item;
+use super::layout::{Layout, VALID_SUFFIX};
+use super::options::WriteOptions;
+use super::output::{OutputFile, Undo};
 use super::pump::{ByteSink, Job};
+use super::times::numpy_unit;
 use crate::error::Result;
+use crate::source::array::Entry;
+use crate::source::describe_file;
+use crate::source::format::Format;
 use crate::source::format::npy::MAGIC;
 use crate::source::scalar::Scalar;
 
@@ -17,6 +24,7 @@ pub(super) fn header(scalar: &Scalar, shape: &[u64]) -> Vec<u8> {
         Scalar::PaddedUtf32(size) => format!("<U{}", size / 4),
         Scalar::Int(size) => format!("<i{size}"),
         Scalar::UInt(size) => format!("<u{size}"),
+        Scalar::Time(tick) => format!("<M8[{}]", numpy_unit(*tick)),
         float => format!("<f{}", float.size()),
     };
     let axes: String = shape.iter().map(|axis| format!("{axis}, ")).collect();
@@ -43,21 +51,77 @@ fn write_array(job: &Job<'_>, item: &Item<'_>, sink: ByteSink<'_>) -> Result<()>
     item.texts(job, &mut |text| sink(pad_text(text, size, &mut padded)))
 }
 
-/// Writes the matrix, or else the last column, to `files[0]`, and adds a file beside it for each other item.
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], files: &mut Vec<PathBuf>) -> Result<u64> {
-    let main = items.iter().position(|item| matches!(item.values, Values::Rows(_))).unwrap_or(items.len() - 1);
-    let mut outputs = Vec::new();
-    // The main file is committed last, so that once it is there, so are the others.
-    for item in items[..main].iter().chain(&items[main + 1..]) {
-        files.push(beside(&files[0], &item.entry.name));
-        outputs.push((item, Output::create(&files[files.len() - 1])?));
+/// The files beside an npy output: one for each column, and one for the companion that it may have.
+#[derive(Default)]
+pub(super) struct NpyFiles(Vec<(String, Claim)>);
+
+impl NpyFiles {
+    /// Claims `output` for the matrix, or else the last column, and the files beside it for the rest.
+    ///
+    /// The caller did not name those, so one is replaced only as part of an earlier output, whose rows it has.
+    pub(super) fn claim(layout: &Layout, output: &Path, options: &WriteOptions) -> Result<(Claim, Self)> {
+        let arrays = &layout.arrays;
+        let main = arrays.iter().position(|array| array.shape.len() == 2).unwrap_or(arrays.len() - 1);
+        let alone = |array: &Entry, essential: bool| Layout {
+            format: Format::Npy,
+            arrays: vec![Entry { name: String::new(), ..array.clone() }],
+            essential: essential.into(),
+        };
+        let columns = || arrays.iter().enumerate().filter(|(place, _)| *place != main);
+        let essential = columns().find(|(place, _)| *place < layout.essential);
+        let (whole, sibling) = (alone(&arrays[main], true), essential.map(|(_, ids)| beside(output, &ids.name)));
+        let claim = Claim::file(output, options, move |path| {
+            let absent = sibling.as_ref().filter(|sibling| !sibling.exists());
+            let lone = |sibling: &PathBuf| format!("exists without {}, so is no earlier output", sibling.display());
+            whole.objection(path).or_else(|| absent.map(lone))
+        })?;
+        let rows = |path: &Path| describe_file(path).ok()?.arrays.first()?.shape.first().copied();
+        let (earlier_rows, mut files) = (claim.target().is_file().then(|| rows(claim.target())).flatten(), Vec::new());
+        let own = columns().map(|(place, column)| (column.clone(), place < layout.essential));
+        let companions = columns().filter(|(place, _)| *place >= layout.essential).map(|(_, column)| {
+            (Entry { name: column.name.clone() + VALID_SUFFIX, scalar: Scalar::Bool, ..column.clone() }, true)
+        });
+        for (column, essential) in own.chain(companions) {
+            if files.iter().any(|(name, _)| *name == column.name) {
+                continue;
+            }
+            let stranger = format!("exists, and is not part of an earlier output to {}", output.display());
+            let part = alone(&column, essential);
+            let objection = move |path: &Path| {
+                let belongs = earlier_rows.is_some() && rows(path) == earlier_rows && part.objection(path).is_none();
+                (!belongs).then(|| stranger.clone())
+            };
+            files.push((column.name.clone(), Claim::file(&beside(output, &column.name), options, objection)?));
+        }
+        Ok((claim, Self(files)))
     }
-    outputs.push((&items[main], Output::create(&files[0])?));
-    for (item, output) in &mut outputs {
-        write_array(job, item, &mut |bytes| output.put(bytes))?;
-        output.sync()?;
+
+    /// Writes every item, all or none, and adds the paths of those beside `main` to `files`.
+    pub(super) fn write(
+        &self,
+        job: &Job<'_>,
+        items: &[Item<'_>],
+        main: &Claim,
+        files: &mut Vec<PathBuf>,
+    ) -> Result<u64> {
+        let (mut outputs, mut bytes) = (Vec::new(), 0);
+        for item in items {
+            let side = self.0.iter().find(|(name, _)| *name == item.entry.name).map(|(_, claim)| claim);
+            files.extend(side.map(|claim| claim.path().to_owned()));
+            let mut output = OutputFile::open(side.unwrap_or(main))?;
+            write_array(job, item, &mut |bytes| output.put(bytes))?;
+            bytes += output.prepare()?;
+            outputs.push((side.is_none(), output));
+        }
+        // An earlier companion would mark nulls in a column that now has none.
+        let unused = self.0.iter().filter(|(name, _)| items.iter().all(|item| item.entry.name != *name));
+        let removed = unused.filter(|(_, claim)| claim.path().exists()).map(|(_, claim)| Undo::remove(claim));
+        // The main file goes last, so that once it is there, so are the others.
+        outputs.sort_by_key(|(is_main, _)| *is_main);
+        let done = removed.chain(outputs.into_iter().map(|(_, output)| output.place())).collect::<Result<Vec<_>>>()?;
+        done.into_iter().for_each(Undo::dismiss);
+        Ok(bytes)
     }
-    outputs.into_iter().map(|(_, output)| output.commit()).sum()
 }
 
 /// `out.npy` and `lang` give `out.lang.npy`.
@@ -76,12 +140,12 @@ fn beside(main: &Path, column: &str) -> PathBuf {
 #[cfg(feature = "zip")]
 pub(super) struct NpzWriter {
     path: PathBuf,
-    zip: zip::ZipWriter<Output>,
+    zip: zip::ZipWriter<OutputFile>,
 }
 
 #[cfg(feature = "zip")]
 impl NpzWriter {
-    pub(super) fn new(output: Output) -> Self {
+    pub(super) fn new(output: OutputFile) -> Self {
         Self { path: output.path().into(), zip: zip::ZipWriter::new(output) }
     }
 
@@ -97,14 +161,14 @@ impl NpzWriter {
         write(&mut |bytes| self.zip.write_all(bytes).doing("write", &self.path))
     }
 
-    pub(super) fn commit(self) -> Result<u64> {
-        self.zip.finish().map_err(|cause| crate::EcpError::io("write", &self.path, cause.into()))?.commit()
+    pub(super) fn finish(self) -> Result<OutputFile> {
+        self.zip.finish().map_err(|cause| crate::EcpError::io("write", &self.path, cause.into()))
     }
 }
 
 #[cfg(feature = "zip")]
-pub(super) fn write_archive(job: &Job<'_>, items: &[Item<'_>], output: &Path) -> Result<u64> {
-    let mut archive = NpzWriter::new(Output::create(output)?);
+pub(super) fn write_archive(job: &Job<'_>, items: &[Item<'_>], claim: &Claim) -> Result<u64> {
+    let mut archive = NpzWriter::new(OutputFile::open(claim)?);
     items.iter().try_for_each(|item| archive.add(&item.entry.name, |sink| write_array(job, item, sink)))?;
-    archive.commit()
+    archive.finish()?.commit()
 }

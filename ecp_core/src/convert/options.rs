@@ -1,11 +1,12 @@
 //! What the caller asks of an output, and what it is told afterwards.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
 use crate::dtype::EmbeddingDtype;
 use crate::progress::Resources;
+use crate::source::EmbeddingsSource;
 
 /// How [`convert`](crate::convert()) and its kin write a file.
 #[derive(Debug, Clone, Default)]
@@ -13,6 +14,7 @@ pub struct WriteOptions {
     pub(super) store: Option<EmbeddingDtype>,
     pub(super) metadata: Vec<(String, String)>,
     pub(crate) force: bool,
+    pub(super) inputs: Vec<PathBuf>,
     pub(crate) resources: Resources,
 }
 
@@ -38,10 +40,27 @@ impl WriteOptions {
         self
     }
 
-    /// Replaces a file that holds something else. An input, or a file of an index, is never replaced.
+    /// Replaces a file that is not an earlier output of the same kind. An input, or a file of an index, is never replaced.
     #[must_use]
     pub fn force(mut self, force: bool) -> Self {
         self.force = force;
+        self
+    }
+
+    /// Names a file, folder or glob that the caller reads, so that the output never replaces it.
+    #[must_use]
+    pub fn input(mut self, path: impl AsRef<Path>) -> Self {
+        let path = path.as_ref();
+        let matches = path.to_str().filter(|_| !path.exists()).and_then(|pattern| glob::glob(pattern).ok());
+        self.inputs.extend(matches.into_iter().flatten().flatten().chain([path.to_owned()]));
+        self
+    }
+
+    /// Names every file that `source` is read from as an [`input`](Self::input).
+    #[must_use]
+    pub fn source(mut self, source: &EmbeddingsSource<'_>) -> Self {
+        self.inputs.extend(source.files().into_iter().map(|file| PathBuf::from(file.path)));
+        self.inputs.extend(source.data_paths().map(Path::to_owned));
         self
     }
 

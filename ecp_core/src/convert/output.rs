@@ -1,74 +1,131 @@
-//! Files and folders that appear whole or not at all.
+//! The one writer of the caller's files, which appear whole or not at all.
 
-use std::fs::{File, Permissions};
-use std::io::{self, BufWriter, Seek, SeekFrom, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::fd::{AsRawFd, IntoRawFd};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
 use std::path::{Path, PathBuf};
 
 use tempfile::{TempDir, TempPath};
 
-use crate::error::{EcpError, IoContext, Result, invalid};
-use crate::source::format::is_zarr_folder;
+use super::claim::Claim;
+use super::options::WriteOptions;
+use crate::error::{EcpError, IoContext, Result};
 
-/// A file of the caller's that appears whole or not at all.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct OutputFile;
-
-/// A file that is written under a hidden name, and takes its own on [`commit`](Self::commit). Dropping it removes it.
-pub(crate) struct Output {
-    path: PathBuf,
+/// A file of the caller's. It is written under a hidden name, and takes its own on [`commit`](Self::commit), with the
+/// mode of any file that it replaces. Dropping it changes nothing.
+///
+/// ```
+/// use ecp_core::{OutputFile, WriteOptions};
+///
+/// let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("report.txt");
+/// let mut file = OutputFile::create(&path, "recall: ", &WriteOptions::new())?;
+/// file.put(b"recall: 0.97")?;
+/// file.commit()?;
+/// assert!(OutputFile::create(&path, "speed: ", &WriteOptions::new()).is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct OutputFile {
+    claim: Claim,
     file: BufWriter<File>,
     /// `None` for a device or a pipe, which is written directly rather than replaced.
     temporary: Option<TempPath>,
 }
 
-impl Output {
-    pub(crate) fn create(path: &Path) -> Result<Self> {
-        let (file, temporary) = match path.metadata() {
-            Ok(existing) if existing.is_dir() => return Err(invalid!("{}: is a folder; name a file", path.display())),
-            Ok(existing) if !existing.is_file() => (File::options().write(true).open(path).doing("open", path)?, None),
-            _ => {
-                let (file, name) = hidden(0o666).tempfile_in(folder_of(path)?).doing("create", path)?.into_parts();
-                (file, Some(name))
-            }
+impl OutputFile {
+    /// Begins a file of the kind that starts with `start`.
+    ///
+    /// It fails if `path` is one of the inputs of `options` or a file of an index; and unless forced, if a file that
+    /// starts otherwise is there.
+    pub fn create(path: impl AsRef<Path>, start: &str, options: &WriteOptions) -> Result<Self> {
+        let start = start.as_bytes().to_owned();
+        Self::open(&Claim::file(path.as_ref(), options, move |path| {
+            let mut head = vec![0; start.len()];
+            let read = File::open(path).and_then(|mut file| file.read_exact(&mut head));
+            (read.is_err() || head != start).then(|| "exists, and is not an earlier output of this kind".to_owned())
+        })?)
+    }
+
+    /// Puts `/dev/null` in place of any closed standard stream, as Rust does when it starts a program. Otherwise the
+    /// next file to be opened would take its descriptor, and receive whatever is printed.
+    ///
+    /// Every output does this first. It is for a library that another language's runtime loads.
+    pub fn fill_closed_streams() {
+        let null = || File::options().read(true).write(true).open("/dev/null").ok();
+        while let Some(stream) = null().filter(|null| null.as_raw_fd() <= io::stderr().as_raw_fd()) {
+            let _ = stream.into_raw_fd();
+        }
+    }
+
+    pub(crate) fn open(claim: &Claim) -> Result<Self> {
+        Self::fill_closed_streams();
+        let path = claim.path();
+        let (file, temporary) = if claim.is_stream() {
+            (File::options().write(true).open(path).doing("open", path)?, None)
+        } else {
+            let (file, name) = draft(claim, 0o666).tempfile_in(claim.folder()).doing("create", path)?.into_parts();
+            (file, Some(name))
         };
-        Ok(Self { path: path.into(), file: BufWriter::with_capacity(256 << 10, file), temporary })
+        Ok(Self { claim: claim.clone(), file: BufWriter::with_capacity(256 << 10, file), temporary })
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.path
+        self.claim.path()
     }
 
     /// Where the file is until it is committed, for a library that opens files itself.
     #[cfg(feature = "hdf5")]
     pub(super) fn temporary_path(&self) -> &Path {
-        self.temporary.as_deref().unwrap_or(&self.path)
+        self.temporary.as_deref().unwrap_or(self.path())
     }
 
-    pub(crate) fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).doing("write", &self.path)
+    /// Appends `bytes`.
+    pub fn put(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).doing("write", self.claim.path())
     }
 
-    /// Makes the bytes durable, so that little is left to fail in [`commit`](Self::commit).
-    pub(super) fn sync(&mut self) -> Result<()> {
-        self.file.flush().doing("write", &self.path)?;
-        self.temporary.iter().try_for_each(|_| self.file.get_ref().sync_all()).doing("sync", &self.path)
-    }
-
-    /// Puts the file in place of any that has its name, and returns its size.
-    pub(crate) fn commit(mut self) -> Result<u64> {
-        self.sync()?;
-        let len = self.file.get_ref().metadata().doing("write", &self.path)?.len();
-        if let Some(temporary) = self.temporary {
-            temporary.persist(resolved(&self.path)).map_err(|failure| failure.error).doing("replace", &self.path)?;
-            sync_folder(&folder_of(&self.path)?)?;
+    /// Does all that a commit does but the rename, so that little is left to fail. Returns the file's size.
+    pub fn prepare(&mut self) -> Result<u64> {
+        let path = self.claim.path();
+        self.file.flush().doing("write", path)?;
+        if let Some(temporary) = &self.temporary {
+            // The work may have taken hours.
+            self.claim.check()?;
+            inherit_access(temporary, self.claim.target()).doing("set the mode", path)?;
+            self.file.get_ref().sync_all().doing("sync", path)?;
         }
-        Ok(len)
+        Ok(self.file.get_ref().metadata().doing("write", path)?.len())
+    }
+
+    /// Puts the file in place, and returns its size.
+    pub fn commit(mut self) -> Result<u64> {
+        let len = self.prepare()?;
+        self.rename().map(|()| len)
+    }
+
+    /// Puts the file in place and runs `last`, a second change. If that fails, what was at the path is put back.
+    pub fn commit_then<T>(mut self, last: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.prepare()?;
+        let undo = self.place()?;
+        last().inspect(|_| undo.dismiss())
+    }
+
+    /// Puts a prepared file in place until the result is dropped.
+    pub(super) fn place(self) -> Result<Undo> {
+        let undo = Undo::of(&self.claim)?;
+        self.rename().map(|()| undo)
+    }
+
+    fn rename(self) -> Result<()> {
+        let Self { claim, temporary: Some(temporary), .. } = self else { return Ok(()) };
+        temporary.persist(claim.target()).map_err(|failure| failure.error).doing("replace", claim.path())?;
+        sync_name(&claim);
+        Ok(())
     }
 }
 
-impl Write for Output {
+impl Write for OutputFile {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.file.write(bytes)
     }
@@ -78,89 +135,150 @@ impl Write for Output {
     }
 }
 
-impl Seek for Output {
+impl Seek for OutputFile {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         self.file.seek(to)
     }
 }
 
-/// A zarr store that is written under a hidden name. It replaces only another store that is not an index.
+impl std::fmt::Debug for OutputFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("OutputFile").field("path", &self.path()).finish_non_exhaustive()
+    }
+}
+
+/// When it is dropped, it puts back the file that was at a path, or removes the one that was not.
+pub(super) struct Undo {
+    /// `None` if there is nothing to undo.
+    target: Option<PathBuf>,
+    earlier: Option<TempPath>,
+}
+
+impl Undo {
+    fn of(claim: &Claim) -> Result<Self> {
+        let target = claim.target();
+        // A second name leaves the file in its place meanwhile, but not every file system has them.
+        let keep = |name: &Path| {
+            fs::hard_link(target, name)
+                .or_else(|cause| if name.exists() { Err(cause) } else { fs::rename(target, name) })
+        };
+        let earlier = target.is_file().then(|| hidden().make_in(claim.folder(), keep)).transpose();
+        let earlier = earlier.doing("replace", claim.path())?.map(|name| name.into_temp_path());
+        Ok(Self { target: (!claim.is_stream()).then(|| target.into()), earlier })
+    }
+
+    /// Removes the file that `claim` is for, until the result is dropped.
+    pub(super) fn remove(claim: &Claim) -> Result<Self> {
+        claim.check()?;
+        let undo = Self::of(claim)?;
+        claim.target().is_file().then(|| fs::remove_file(claim.target())).transpose().doing("remove", claim.path())?;
+        Ok(undo)
+    }
+
+    pub(super) fn dismiss(mut self) {
+        self.target = None;
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        match (&self.target, &mut self.earlier) {
+            (Some(target), Some(earlier)) => {
+                if let Err(cause) = fs::rename(&earlier, target) {
+                    earlier.disable_cleanup(true);
+                    log::warn!("{}: cannot be put back ({cause}), and is now {}", target.display(), earlier.display());
+                }
+            }
+            (Some(target), None) => drop(fs::remove_file(target)),
+            (None, _) => {}
+        }
+    }
+}
+
+/// A zarr store that is written under a hidden name.
 pub(super) struct OutputFolder {
-    path: PathBuf,
+    claim: Claim,
     temporary: TempDir,
     bytes: u64,
 }
 
 impl OutputFolder {
-    pub(super) fn create(path: &Path) -> Result<Self> {
-        let root = std::fs::read(path.join("zarr.json")).ok().and_then(|json| serde_json::from_slice(&json).ok());
-        let is_index = root.is_some_and(|root: serde_json::Value| !root["attributes"]["ecp"].is_null());
-        let is_empty = path.read_dir().is_ok_and(|mut children| children.next().is_none());
-        if path.exists() && !is_empty && (is_index || !is_zarr_folder(path)) {
-            return Err(invalid!(
-                "{}: exists, and is not a plain zarr store; remove it or choose another name",
-                path.display()
-            ));
-        }
-        let temporary = hidden(0o777).tempdir_in(folder_of(path)?).doing("create", path)?;
-        Ok(Self { path: path.into(), temporary, bytes: 0 })
+    pub(super) fn open(claim: &Claim) -> Result<Self> {
+        let temporary = draft(claim, 0o777).tempdir_in(claim.folder()).doing("create", claim.path())?;
+        Ok(Self { claim: claim.clone(), temporary, bytes: 0 })
     }
 
     /// Writes the file at the relative path `key`.
     pub(super) fn put(&mut self, key: &str, bytes: &[u8]) -> Result<()> {
+        OutputFile::fill_closed_streams();
         let path = self.temporary.path().join(key);
         self.bytes += bytes.len() as u64;
         path.parent()
             .into_iter()
-            .try_for_each(std::fs::create_dir_all)
-            .and_then(|()| std::fs::write(path, bytes))
-            .doing("write", &self.path.join(key))
+            .try_for_each(fs::create_dir_all)
+            .and_then(|()| fs::write(path, bytes))
+            .doing("write", &self.claim.path().join(key))
     }
 
     pub(super) fn commit(self) -> Result<u64> {
-        sync_tree(self.temporary.path()).doing("sync", &self.path)?;
-        let (path, folder) = (resolved(&self.path), folder_of(&self.path)?);
+        let (path, target) = (self.claim.path(), self.claim.target());
+        prepare_tree(self.temporary.path(), target).doing("sync", path)?;
+        self.claim.check()?;
         // A folder cannot be renamed over another, so the old store first moves into one that is then removed.
-        let bin = hidden(0o700).tempdir_in(&folder).doing("replace", &path)?;
-        if path.exists() {
-            std::fs::rename(&path, bin.path()).doing("replace", &path)?;
+        let bin = hidden().tempdir_in(self.claim.folder()).doing("replace", path)?;
+        let earlier = target.exists().then(|| fs::rename(target, bin.path())).transpose().doing("replace", path)?;
+        if let Err(cause) = fs::rename(self.temporary.path(), target) {
+            earlier.map(|()| fs::rename(bin.keep(), target)).transpose().doing("restore", path)?;
+            return Err(EcpError::io("replace", path, cause));
         }
-        if let Err(cause) = std::fs::rename(self.temporary.path(), &path) {
-            std::fs::rename(bin.keep(), &path).doing("restore", &path)?;
-            return Err(EcpError::io("replace", &path, cause));
-        }
-        sync_folder(&folder).map(|()| self.bytes)
+        sync_name(&self.claim);
+        Ok(self.bytes)
     }
 }
 
-fn hidden(mode: u32) -> tempfile::Builder<'static, 'static> {
+fn hidden() -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix(".ecp-").suffix(".tmp").permissions(Permissions::from_mode(mode));
+    builder.prefix(".ecp-").suffix(".tmp");
     builder
 }
 
-/// `path`, or where it leads if it is a link.
-fn resolved(path: &Path) -> PathBuf {
-    path.canonicalize().unwrap_or_else(|_| path.into())
+/// What is to replace a file is private until it takes that file's mode.
+fn draft(claim: &Claim, mode: u32) -> tempfile::Builder<'static, 'static> {
+    let mut builder = hidden();
+    builder.permissions(Permissions::from_mode(if claim.target().exists() { mode & 0o700 } else { mode }));
+    builder
 }
 
-/// The folder that an output goes in, which must exist.
-pub(super) fn folder_of(path: &Path) -> Result<PathBuf> {
-    let folder = resolved(path).parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")).to_owned();
-    if folder.is_dir() {
-        Ok(folder)
-    } else {
-        Err(EcpError::NotFound(format!("{}: its folder does not exist; make it first", path.display())))
+/// Gives `new` the mode of `old`, if there is one, and its group and owner as far as this user may.
+fn inherit_access(new: &Path, old: &Path) -> io::Result<()> {
+    let own = new.metadata()?;
+    let Some(old) = old.metadata().ok().filter(|old| old.file_type() == own.file_type()) else { return Ok(()) };
+    // What the old group could do is not handed to another.
+    let same_group = own.gid() == old.gid() || chown(new, None, Some(old.gid())).is_ok();
+    let mode = if same_group { old.mode() } else { old.mode() & (!0o070 | old.mode() << 3) };
+    if mode != own.mode() {
+        fs::set_permissions(new, Permissions::from_mode(mode))?;
     }
-}
-
-fn sync_folder(folder: &Path) -> Result<()> {
-    File::open(folder).and_then(|folder| folder.sync_all()).doing("sync", folder)
-}
-
-fn sync_tree(path: &Path) -> io::Result<()> {
-    if path.is_dir() {
-        path.read_dir()?.try_for_each(|child| sync_tree(&child?.path()))?;
+    if own.uid() != old.uid() {
+        let _ = chown(new, Some(old.uid()), None);
     }
-    File::open(path)?.sync_all()
+    Ok(())
+}
+
+fn prepare_tree(new: &Path, old: &Path) -> io::Result<()> {
+    if new.is_dir() {
+        for child in new.read_dir()? {
+            let name = child?.file_name();
+            prepare_tree(&new.join(&name), &old.join(&name))?;
+        }
+    }
+    let file = File::open(new)?;
+    inherit_access(new, old).and_then(|()| file.sync_all())
+}
+
+/// Makes a rename durable. The output is in place by now, so the call has succeeded whatever happens here.
+fn sync_name(claim: &Claim) {
+    if let Err(cause) = File::open(claim.folder()).and_then(|folder| folder.sync_all()) {
+        log::warn!("{}: is written, but may not outlast a power cut: {cause}", claim.path().display());
+    }
 }

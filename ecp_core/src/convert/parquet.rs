@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parquet::basic::{Compression, LogicalType, Repetition, Type as Physical};
+use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical};
 use parquet::column::writer::ColumnWriter;
 use parquet::data_type::{ByteArray, FixedLenByteArray};
 use parquet::errors::ParquetError;
@@ -12,14 +12,19 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, Type};
 
+use super::claim::Claim;
 use super::item::{Item, Values, number_bits};
-use super::output::Output;
+use super::layout::Layout;
+use super::options::WriteOptions;
+use super::output::OutputFile;
 use super::pump::Job;
 use super::table::ColumnSpec;
 use super::target::Pairs;
+use super::times::MICROSECOND;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::source::array::{Entry, split};
+use crate::source::format::Format;
 use crate::source::scalar::Scalar;
 use crate::value::Cell;
 
@@ -30,12 +35,13 @@ type Outcome<T = ()> = std::result::Result<T, ParquetError>;
 
 struct Writer {
     path: PathBuf,
-    file: SerializedFileWriter<Output>,
+    file: SerializedFileWriter<OutputFile>,
 }
 
 impl Writer {
     /// An entry with two axes becomes a column of lists.
-    fn create<'e>(path: &Path, entries: impl Iterator<Item = &'e Entry>, metadata: &Pairs) -> Result<Self> {
+    fn create<'e>(claim: &Claim, entries: impl Iterator<Item = &'e Entry>, metadata: &Pairs) -> Result<Self> {
+        let path = claim.path();
         let pairs = metadata.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())).collect();
         let mut properties =
             WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(pairs));
@@ -56,7 +62,7 @@ impl Writer {
                 .set_column_compression(leaf, if bytes { Compression::SNAPPY } else { Compression::UNCOMPRESSED });
         }
         let schema = Type::group_type_builder("schema").with_fields(fields).build().map_err(failed)?;
-        let file = SerializedFileWriter::new(Output::create(path)?, schema.into(), properties.build().into())
+        let file = SerializedFileWriter::new(OutputFile::open(claim)?, schema.into(), properties.build().into())
             .map_err(failed)?;
         Ok(Self { path: path.into(), file })
     }
@@ -73,8 +79,8 @@ impl Writer {
         group.close().map(drop).map_err(failed)
     }
 
-    fn commit(self) -> Result<u64> {
-        self.file.into_inner().map_err(|cause| failure(&self.path, cause))?.commit()
+    fn finish(self) -> Result<OutputFile> {
+        self.file.into_inner().map_err(|cause| failure(&self.path, cause))
     }
 }
 
@@ -84,6 +90,10 @@ fn primitive(name: &str, scalar: &Scalar) -> Outcome<Arc<Type>> {
         Scalar::Bool => (Physical::BOOLEAN, None),
         Scalar::F16 => (Physical::FIXED_LEN_BYTE_ARRAY, Some(LogicalType::Float16)),
         Scalar::F64 => (Physical::DOUBLE, None),
+        Scalar::Time(tick) => {
+            let unit = if *tick == MICROSECOND { TimeUnit::MICROS } else { TimeUnit::NANOS };
+            (Physical::INT64, Some(LogicalType::timestamp(true, unit)))
+        }
         Scalar::Int(size) | Scalar::UInt(size) => {
             let logical = LogicalType::integer(8 * *size as i8, matches!(scalar, Scalar::Int(_)));
             (if *size == 8 { Physical::INT64 } else { Physical::INT32 }, Some(logical))
@@ -176,6 +186,14 @@ impl Pending {
             ColumnWriter::DoubleColumnWriter(writer) => {
                 writer.write_batch(bytemuck::cast_slice(&numbers), definitions, None)
             }
+            ColumnWriter::FloatColumnWriter(writer) => {
+                let values: Vec<f32> = numbers.iter().map(|bits| f32::from_bits(*bits as u32)).collect();
+                writer.write_batch(&values, definitions, None)
+            }
+            ColumnWriter::FixedLenByteArrayColumnWriter(writer) => {
+                let values: Vec<_> = numbers.iter().map(|bits| bits.to_le_bytes()[..2].to_vec().into()).collect();
+                writer.write_batch(&values, definitions, None)
+            }
             ColumnWriter::BoolColumnWriter(writer) => {
                 writer.write_batch(&numbers.iter().map(|bits| *bits != 0).collect::<Vec<_>>(), definitions, None)
             }
@@ -187,9 +205,9 @@ impl Pending {
 }
 
 /// Writes items that have the same number of rows.
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &Path) -> Result<u64> {
-    let mut writer = Writer::create(path, items.iter().map(|item| &item.entry), metadata)?;
-    let failed = |cause| failure(path, cause);
+pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+    let mut writer = Writer::create(claim, items.iter().map(|item| &item.entry), metadata)?;
+    let failed = |cause| failure(claim.path(), cause);
     let matrix = match &items[0].values {
         Values::Rows(open) => Some(open()?),
         Values::Cells { .. } => None,
@@ -212,7 +230,7 @@ pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &
             pending.flush(column).map_err(failed)
         })?;
     }
-    writer.commit()
+    writer.finish()?.commit()
 }
 
 /// A Parquet file of flat columns, to which rows are added one at a time. It holds at most about 12 MiB.
@@ -222,15 +240,19 @@ pub(crate) struct ParquetRows {
 }
 
 impl ParquetRows {
-    pub(crate) fn create(path: &Path, columns: &[ColumnSpec]) -> Result<Self> {
+    /// An earlier output has the columns that come before the first nullable one.
+    pub(crate) fn create(path: &Path, columns: &[ColumnSpec], options: &WriteOptions) -> Result<Self> {
         if let Some((_, twice)) =
             columns.iter().enumerate().find(|(at, column)| columns[..*at].iter().any(|other| other.name == column.name))
         {
             return Err(invalid!("{}: two columns would be named {:?}; leave one out", path.display(), twice.name));
         }
         let entries = columns.iter().map(|column| Entry::new(&column.name, vec![0], column.kind.scalar(), 0));
+        let essential = columns.iter().take_while(|column| !column.nullable).count();
+        let layout = Layout { format: Format::Parquet, arrays: entries.clone().collect(), essential };
+        let claim = layout.claim(path, options)?;
         let columns: Vec<_> = entries.map(|entry| (entry, Pending::default())).collect();
-        Ok(Self { writer: Writer::create(path, columns.iter().map(|(entry, _)| entry), &[])?, columns })
+        Ok(Self { writer: Writer::create(&claim, columns.iter().map(|(entry, _)| entry), &[])?, columns })
     }
 
     /// Adds a row: one cell for each column.
@@ -250,12 +272,12 @@ impl ParquetRows {
             .group(|position, column| self.columns[position].1.flush(column).map_err(|cause| failure(&path, cause)))
     }
 
-    /// Publishes the file, and returns its size.
-    pub(crate) fn commit(mut self) -> Result<u64> {
+    /// Ends the file, which is then ready to commit.
+    pub(crate) fn finish(mut self) -> Result<OutputFile> {
         if self.held() > 0 {
             self.flush()?;
         }
-        self.writer.commit()
+        self.writer.finish()
     }
 }
 

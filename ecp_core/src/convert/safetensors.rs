@@ -6,9 +6,10 @@ use std::path::Path;
 
 use serde_json::json;
 
+use super::claim::Claim;
 use super::files::Part;
 use super::item::Item;
-use super::output::Output;
+use super::output::OutputFile;
 use super::pump::Job;
 use super::target::Pairs;
 use crate::error::{Result, invalid};
@@ -27,7 +28,7 @@ impl Header {
         Self { json: [("__metadata__".to_owned(), json!({}))].into_iter().collect(), end: 0 }
     }
 
-    fn add(&mut self, output: &Output, name: &str, dtype: &str, shape: &[u64], len: u64) -> Result<()> {
+    fn add(&mut self, output: &OutputFile, name: &str, dtype: &str, shape: &[u64], len: u64) -> Result<()> {
         let tensor = json!({"dtype": dtype, "shape": shape, "data_offsets": [self.end, self.end + len]});
         self.end += len;
         match self.json.insert(name.into(), tensor) {
@@ -36,7 +37,7 @@ impl Header {
         }
     }
 
-    fn write(mut self, metadata: BTreeMap<String, String>, output: &mut Output) -> Result<()> {
+    fn write(mut self, metadata: BTreeMap<String, String>, output: &mut OutputFile) -> Result<()> {
         self.json["__metadata__"] = json!(metadata);
         self.json.retain(|key, _| key != "__metadata__" || !metadata.is_empty());
         let mut text = json!(self.json).to_string().into_bytes();
@@ -60,8 +61,8 @@ enum Share {
     TextBytes,
 }
 
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &Path) -> Result<u64> {
-    let (mut output, mut header, mut tensors) = (Output::create(path)?, Header::new(), Vec::new());
+pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+    let (mut output, mut header, mut tensors) = (OutputFile::open(claim)?, Header::new(), Vec::new());
     for item in items {
         match item.is_text() {
             true => tensors.extend([(8, item, Share::TextOffsets), (1, item, Share::TextBytes)]),
@@ -75,7 +76,8 @@ pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &
         match share {
             Share::Values => {
                 let dtype = DTYPES.iter().find(|(_, scalar)| *scalar == entry.scalar).map(|(dtype, _)| *dtype);
-                let dtype = dtype.ok_or_else(|| invalid!("{}: safetensors cannot hold {entry}", path.display()))?;
+                let dtype =
+                    dtype.ok_or_else(|| invalid!("{}: safetensors cannot hold {entry}", claim.path().display()))?;
                 header.add(&output, &entry.name, dtype, &entry.shape, item.len())?;
             }
             Share::TextOffsets => {
@@ -106,7 +108,7 @@ pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, path: &
 }
 
 /// Writes the header of a copy of a file or a sharded model. Returns the tensors' names, and the bytes to append.
-pub(super) fn rewrite(path: &Path, extra: &Pairs, output: &mut Output) -> Result<(Vec<String>, Vec<Part>)> {
+pub(super) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Result<(Vec<String>, Vec<Part>)> {
     let input = Input::open(path)?;
     // Only a file of tensors has a zero among its first bytes.
     let files = if input.head(8)?.contains(&0) { vec![path.to_owned()] } else { Index::parse(&input, path)?.files() };

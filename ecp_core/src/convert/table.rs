@@ -7,6 +7,7 @@ use super::item::{Item, Values};
 use super::options::{WriteOptions, WriteSummary};
 use super::pump::Rows;
 use super::target::Target;
+use super::times::MICROSECOND;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::source::Access;
@@ -26,9 +27,12 @@ pub(crate) enum ColumnType {
     U64,
     I64,
     F64,
+    /// Floats that arrived in this type. They are written in it, unless one of them has more digits.
+    Narrow(EmbeddingDtype),
     Bool,
     Text,
-    Time,
+    /// Counted in ticks of this many nanoseconds. For a [`Table`], the writer chooses the tick.
+    Time(u64),
 }
 
 impl ColumnType {
@@ -39,7 +43,8 @@ impl ColumnType {
             Self::F64 => Scalar::F64,
             Self::Bool => Scalar::Bool,
             Self::Text => Scalar::Text,
-            Self::Time => Scalar::Time(1),
+            Self::Time(tick) => Scalar::Time(tick),
+            Self::Narrow(dtype) => dtype.into(),
         }
     }
 }
@@ -51,7 +56,7 @@ impl From<ValueKind> for ColumnType {
             ValueKind::Int => Self::I64,
             ValueKind::Float => Self::F64,
             ValueKind::Text => Self::Text,
-            ValueKind::Time => Self::Time,
+            ValueKind::Time => Self::Time(MICROSECOND),
         }
     }
 }
@@ -106,7 +111,7 @@ pub(crate) trait Table: Sync {
     }
 }
 
-/// Writes `table` in the format that the extension of `output` names, replacing any file that is there.
+/// Writes `table` in the format that the extension of `output` names.
 pub(crate) fn write_table(table: &dyn Table, output: &Path, options: &WriteOptions) -> Result<WriteSummary> {
     let (target, rows) = (Target::of(output)?, table.rows() as u64);
     let matrix = table.matrix().map(|MatrixSpec { name, dim, dtype }| Item {
@@ -131,5 +136,6 @@ pub(crate) fn write_table(table: &dyn Table, output: &Path, options: &WriteOptio
             values: Values::Cells { read: Rc::new(read), nullable },
         }
     });
-    target.write(matrix.into_iter().chain(columns).collect(), table.metadata(), output, options)
+    // Whatever follows the first two arrays is an attribute, which an earlier output may lack.
+    target.write(matrix.into_iter().chain(columns).collect(), 2, table.metadata(), output, options)
 }

@@ -3,9 +3,11 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use super::claim::Claim;
 use super::item::{Item, Values};
+use super::layout::Layout;
+use super::npy::NpyFiles;
 use super::options::{WriteOptions, WriteSummary};
-use super::output::folder_of;
 use super::pump::Job;
 use crate::budget::format_size;
 use crate::dtype::EmbeddingDtype;
@@ -43,16 +45,18 @@ impl Target {
     fn nearest(self, scalar: Scalar, rank: usize) -> Scalar {
         match (self.0, scalar) {
             (Format::Gguf, Scalar::UInt(1)) if rank != 1 => Scalar::F16,
+            (Format::Gguf | Format::Safetensors, Scalar::Time(_)) => Scalar::Text,
             (Format::Gguf | Format::Safetensors, scalar) => scalar,
             (_, Scalar::Bf16) => Scalar::F32,
             (_, scalar) => scalar,
         }
     }
 
-    /// Writes `items`, with `metadata` and then the user's.
+    /// Writes `items`, with `metadata` and then the user's. An earlier output has the first `essential` of them.
     pub(super) fn write(
         self,
         items: Vec<Item<'_>>,
+        essential: usize,
         mut metadata: Vec<(String, String)>,
         output: &Path,
         options: &WriteOptions,
@@ -63,24 +67,31 @@ impl Target {
         }
         metadata.retain(|(key, _)| options.metadata.iter().all(|(own, _)| own != key));
         metadata.extend(options.metadata.iter().cloned());
+        check_names(&name, &items)?;
+        let layout =
+            Layout { format: self.0, arrays: items.iter().map(|item| item.entry.clone()).collect(), essential };
+        let (claim, beside) = match self.0 {
+            Format::Npy => NpyFiles::claim(&layout, output, options)?,
+            _ => (layout.claim(output, options)?, NpyFiles::default()),
+        };
         let matrices = items.iter().filter(|item| matches!(item.values, Values::Rows(_)));
         let total = matrices.fold(0, |total: u64, item| total.saturating_add(item.entry.rows() as u64));
         let job = Job { resources, budget: resources.budget(), meter: resources.begin(Stage::Copy, total) };
         let items = self.fit(&job, items, options.store)?;
         check_names(&name, &items)?;
-        check_room(output, items.iter().fold(0, |bytes, item| item.len().saturating_add(bytes)))?;
+        check_room(&claim, items.iter().fold(0, |bytes, item| item.len().saturating_add(bytes)))?;
         let mut files = vec![output.to_owned()];
         let bytes = match self.0 {
-            Format::Npy => super::npy::write(&job, &items, &mut files)?,
-            Format::Safetensors => super::safetensors::write(&job, &items, &metadata, output)?,
-            Format::Gguf => super::gguf::write(&job, &items, &metadata, output)?,
-            Format::Zarr => super::zarr::write(&job, &items, &metadata, output)?,
+            Format::Npy => beside.write(&job, &items, &claim, &mut files)?,
+            Format::Safetensors => super::safetensors::write(&job, &items, &metadata, &claim)?,
+            Format::Gguf => super::gguf::write(&job, &items, &metadata, &claim)?,
+            Format::Zarr => super::zarr::write(&job, &items, &metadata, &claim)?,
             #[cfg(feature = "zip")]
-            Format::Npz => super::npy::write_archive(&job, &items, output)?,
+            Format::Npz => super::npy::write_archive(&job, &items, &claim)?,
             #[cfg(feature = "hdf5")]
-            Format::Hdf5 => super::hdf5::write(&job, &items, &metadata, output)?,
+            Format::Hdf5 => super::hdf5::write(&job, &items, &metadata, &claim)?,
             #[cfg(feature = "parquet")]
-            Format::Parquet => super::parquet::write(&job, &items, &metadata, output)?,
+            Format::Parquet => super::parquet::write(&job, &items, &metadata, &claim)?,
             other => return Err(disabled(&name, if other == Format::Npz { "zip" } else { other.name() })),
         };
         let rows = items.iter().map(|item| item.entry.rows() as u64).max().unwrap_or(0);
@@ -101,11 +112,12 @@ impl Target {
             }
             let nearest = self.nearest(entry.scalar.clone(), entry.shape.len());
             if nearest != entry.scalar {
-                if store.is_some_and(|dtype| entry.scalar == dtype.into()) {
+                if entry.shape.len() == 2 && store.is_some_and(|dtype| entry.scalar == dtype.into()) {
                     log::warn!("{} has no {}, so {entry} is written as {nearest}", self.0.name(), entry.scalar);
                 }
                 entry.scalar = nearest;
             }
+            item.entry.scalar = item.exact_scalar(job)?;
             let validity = if self.0 == Format::Parquet { None } else { item.validity(job)? };
             fitted.extend([item].into_iter().chain(validity));
         }
@@ -123,13 +135,13 @@ fn check_names(output: &str, items: &[Item<'_>]) -> Result<()> {
 }
 
 /// Refuses at once an output that even an empty disk could not hold, as a sparse input can describe one.
-fn check_room(output: &Path, bytes: u64) -> Result<()> {
-    let disk = rustix::fs::statvfs(folder_of(output)?).map_or(0, |disk| disk.f_blocks.saturating_mul(disk.f_frsize));
+fn check_room(claim: &Claim, bytes: u64) -> Result<()> {
+    let disk = rustix::fs::statvfs(claim.folder()).map_or(0, |disk| disk.f_blocks.saturating_mul(disk.f_frsize));
     if disk == 0 || bytes <= disk {
         return Ok(());
     }
     let context =
-        format!("{}: cannot write {} to a disk of {}", output.display(), format_size(bytes), format_size(disk));
+        format!("{}: cannot write {} to a disk of {}", claim.path().display(), format_size(bytes), format_size(disk));
     Err(EcpError::Store { context, source: std::io::Error::from(std::io::ErrorKind::StorageFull).into() })
 }
 

@@ -6,7 +6,7 @@ use super::{ColumnSpec, ColumnType, HitsNpz, MatrixSpec, ParquetRows, Table, Wri
 use crate::error::Result;
 use crate::source::read_truth;
 use crate::value::Cell;
-use crate::{Column, EmbeddingDtype, EmbeddingsSource, Id, IdKind, Resources};
+use crate::{Column, EmbeddingDtype, EmbeddingsSource, Id, IdKind};
 
 const ROWS: usize = 5000;
 const COLUMNS: [(&str, ColumnType); 5] = [
@@ -98,10 +98,10 @@ fn every_format_keeps_every_column_and_its_nulls() -> Result<()> {
 fn parquet_rows_span_row_groups() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let (path, rows) = (folder.path().join("hits.parquet"), 80_000);
-    let mut writer = ParquetRows::create(&path, &specs())?;
+    let mut writer = ParquetRows::create(&path, &specs(), &WriteOptions::new())?;
     (0..rows).try_for_each(|row| writer.push(&[0, 1, 2, 3, 4].map(|column| cell(column, row))))?;
     assert!(!path.exists());
-    writer.commit()?;
+    writer.finish()?.commit()?;
     assert!(crate::describe_file(&path)?.arrays[0].chunks.as_ref().is_some_and(|group| group[0] < rows as u64));
     COLUMNS
         .iter()
@@ -113,18 +113,18 @@ fn parquet_rows_span_row_groups() -> Result<()> {
 fn short_rows_of_hits_are_padded_to_the_longest() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("hits.npz");
-    let mut writer = HitsNpz::create(&path, IdKind::U64, 1, &Resources::new())?;
+    let mut writer = HitsNpz::create(&path, IdKind::U64, 1, &WriteOptions::new())?;
     writer.push(&[Id::U64(4)], &[0.5])?;
     writer.push(&[Id::U64(9), Id::U64(2)], &[1.0, 2.0])?;
-    writer.commit()?;
+    writer.finish()?.commit()?;
     assert_eq!(read_truth(&path, "ids")?, (vec![4, -1, 9, 2], 2));
     let distances = EmbeddingsSource::open(&path, "distances")?.read_vecs(0, 2)?;
     assert_eq!(distances, ndarray::array![[0.5, f32::INFINITY], [1.0, 2.0]]);
     assert_column(&path, "counts", 2, |row| Cell::Int(row as i128 + 1))?;
 
-    let mut writer = HitsNpz::create(&path, IdKind::Text, 1, &Resources::new())?;
+    let mut writer = HitsNpz::create(&path, IdKind::Text, 1, &WriteOptions::new())?;
     writer.push(&["é7".into()], &[0.5])?;
     writer.push(&[], &[])?;
-    writer.commit()?;
+    writer.finish()?.commit()?;
     assert_column(&path, "ids", 2, |row| Cell::Text(["é7", ""][row]))
 }

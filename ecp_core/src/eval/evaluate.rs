@@ -1,5 +1,7 @@
 //! Recall, speed and latency at several efforts, against exact neighbours.
 
+mod truth;
+
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -10,7 +12,7 @@ use crate::id::Id;
 use crate::kernel::Kernels;
 use crate::progress::Resources;
 use crate::search::{Hits, Index, SearchOptions};
-use crate::source::{EmbeddingsSource, read_truth};
+use crate::source::EmbeddingsSource;
 
 /// What [`Index::evaluate`] measures.
 #[derive(Debug, Clone)]
@@ -49,6 +51,8 @@ impl EvalOptions {
     }
 
     /// Takes each query's true neighbours, as ids in order, from a 2-D integer array, instead of computing them.
+    ///
+    /// They are refused if most queries have nearer rows than the rounding of the stored rows explains.
     #[must_use]
     pub fn truth(mut self, path: impl Into<PathBuf>, dataset: impl Into<String>) -> Self {
         self.truth = Some((path.into(), dataset.into()));
@@ -159,26 +163,9 @@ impl<'a> Exam<'a> {
         }
         let last_of = |distances: &[f32]| (distances.last().copied().unwrap_or(f32::NEG_INFINITY), distances.len());
         exam.answers = if let Some((path, dataset)) = &options.truth {
-            let ((ids, width), count) = (read_truth(path, dataset)?, exam.queries.len() / index.dim());
-            let (path, k) = (path.display(), k.min(index.len()));
-            if width < k || ids.len() != count * width {
-                let rows = ids.len() / width.max(1);
-                return Err(invalid!(
-                    "{path}: {dataset:?} is {rows} x {width}, but {count} queries need {k} true neighbours each"
-                ));
-            }
-            let answer = |(query, ids): (&[f32], &[i64])| {
-                let only = crate::search::Filter::only(ids[..k].iter().map(|id| *id as u64));
-                let hits = index.search(query, &SearchOptions::top(k).exact().filter(only))?;
-                let absent = || {
-                    invalid!(
-                        "{path}: {dataset:?} names rows that {} lacks; is it for other data?",
-                        index.path().display()
-                    )
-                };
-                (hits.len() == k).then(|| last_of(hits.distances())).ok_or_else(absent)
-            };
-            exam.queries.chunks_exact(index.dim()).zip(ids.chunks_exact(width)).map(answer).collect::<Result<_>>()?
+            let k = k.min(index.len());
+            let lasts = truth::last_distances(index, &exam.queries, k, (path, dataset), &options.resources)?;
+            lasts.into_iter().map(|last| (last, k)).collect()
         } else {
             let exact = SearchOptions::top(k.saturating_add(exam.own.len().min(1)))
                 .exact()

@@ -2,6 +2,7 @@
 
 use super::evaluate::{EvalPoint, Evaluation};
 
+/// The size that [`Evaluation::SVG_START`] declares.
 const WIDTH: f64 = 720.0;
 const HEIGHT: f64 = 440.0;
 const LEFT: f64 = 80.0;
@@ -28,6 +29,10 @@ fn grid_line(from: (f64, f64), to: (f64, f64)) -> String {
 }
 
 impl Evaluation {
+    /// How every image of [`to_svg`](Self::to_svg) starts, by which an [`OutputFile`](crate::OutputFile) knows one.
+    pub const SVG_START: &str =
+        r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 440" font-family="sans-serif" font-size="13">"#;
+
     /// An SVG image of queries a second against recall, with each point's effort beside it.
     pub fn to_svg(&self, title: &str) -> String {
         let least = |of: fn(&EvalPoint) -> f64| self.points.iter().map(of).fold(f64::INFINITY, f64::min);
@@ -38,9 +43,7 @@ impl Evaluation {
         let y = |qps: f64| BOTTOM - (BOTTOM - TOP) * (qps.log10() - low) / (high - low);
 
         let mut parts = vec![
-            format!(
-                r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" font-family="sans-serif" font-size="13">"#
-            ),
+            Self::SVG_START.to_owned(),
             format!(r#"<rect width="{WIDTH}" height="{HEIGHT}" fill="white"/>"#),
             label(WIDTH / 2.0, 28.0, "middle", title),
             label(

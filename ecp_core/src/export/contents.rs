@@ -6,9 +6,9 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use crate::build::{Feed, StoredRows};
-use crate::convert::{ColumnSpec, ColumnType, MatrixSpec, Table, WriteOptions, WriteSummary, write_table};
+use crate::convert::{ColumnSpec, ColumnType, MatrixSpec, Table, WriteOptions, WriteSummary, same_file, write_table};
 use crate::dtype::EmbeddingDtype;
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::id::IdKind;
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::names::named_enum;
@@ -16,7 +16,7 @@ use crate::quant::Factors;
 use crate::search::Index;
 use crate::source::Access;
 use crate::store::{Accesses, Snapshot, arrays};
-use crate::value::Cell;
+use crate::value::{Cell, ValueKind};
 
 /// What [`Index::export`] writes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -67,7 +67,19 @@ struct Contents<'a> {
 
 impl Index {
     /// Writes part of the index as npy, npz, safetensors, GGUF, zarr, HDF5 or Parquet, as the extension of `output` says.
+    ///
+    /// Unless it is [forced](WriteOptions::force), it replaces only an earlier export of the same part.
     pub fn export(&self, what: Export, output: impl AsRef<Path>, options: &WriteOptions) -> Result<WriteSummary> {
+        // In an npy file, only its name tells earlier centroids from the rows that they were trained on.
+        if what == Export::Centroids
+            && !options.force
+            && self.info()?.sources.iter().any(|source| same_file(source.path.as_ref(), output.as_ref()))
+        {
+            return Err(invalid!(
+                "{}: the index was built from it; pass --force to replace it, or choose another name",
+                output.as_ref().display()
+            ));
+        }
         // Rows are read once each, so mapping or caching them would only use up the memory cap. If a later commit has
         // swept the files, this index's own handles still reach them.
         let (root, manifest) = (self.path(), &self.snapshot().manifest);
@@ -159,7 +171,11 @@ impl Table for Contents<'_> {
                     .tables
                     .iter()
                     .any(|table| table.attribute(place).is_none_or(|column| column.valid.is_some()));
-                (attribute.name.clone(), attribute.kind.map_or(ColumnType::Text, Into::into), nullable)
+                let kind = match (attribute.kind, attribute.precision) {
+                    (Some(ValueKind::Float), Some(dtype)) => ColumnType::Narrow(dtype),
+                    (kind, _) => kind.map_or(ColumnType::Text, Into::into),
+                };
+                (attribute.name.clone(), kind, nullable)
             })),
         }
         let names = distinct([self.what.to_string()].into_iter().chain(columns.iter().map(|(name, ..)| name.clone())));

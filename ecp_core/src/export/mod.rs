@@ -1,6 +1,7 @@
 //! Writes an index's contents, and the results of searches, for other programs to read.
 
 mod contents;
+mod earlier;
 mod results;
 mod text;
 

@@ -4,10 +4,9 @@ use std::fmt::{self, Write as _};
 use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
-use serde::Serialize;
-
-use super::text::{csv_field, printable, printable_json};
-use crate::convert::Output;
+use super::earlier::{self, COLUMNS};
+use super::text::{csv_field, defused, json, json_float, printable, printable_json};
+use crate::convert::{Claim, OutputFile, WriteOptions};
 use crate::error::{EcpError, Result, invalid};
 use crate::id::{Id, IdKind};
 use crate::names::named_enum;
@@ -28,12 +27,10 @@ pub enum HitsFormat {
 
 named_enum!(HitsFormat, "format", { Table => "table", Jsonl => "jsonl", Csv => "csv" });
 
-const COLUMNS: [&str; 4] = ["query", "rank", "id", "distance"];
-
 enum Sink {
     /// With whether it is a terminal.
     Stream(BufWriter<Box<dyn Write + Send>>, bool),
-    File(Output),
+    File(OutputFile),
     #[cfg(feature = "parquet")]
     Parquet(Box<crate::convert::ParquetRows>),
     #[cfg(feature = "zip")]
@@ -54,7 +51,7 @@ impl HitsWriter {
     fn new(sink: Sink, format: HitsFormat, options: &SearchOptions) -> Result<Self> {
         let mut writer = Self { sink, format, fields: options.fields.clone(), widths: Vec::new(), text: String::new() };
         if format == HitsFormat::Csv {
-            let header: Vec<String> = writer.header().iter().map(|name| writer.csv_text(name)).collect();
+            let header: Vec<String> = header(&writer.fields).iter().map(|name| writer.csv_text(name)).collect();
             writer.text = header.join(",") + "\n";
         }
         Ok(writer)
@@ -73,7 +70,7 @@ impl HitsWriter {
     /// Writes a file that appears whole, on [`finish`](Self::finish), or not at all.
     ///
     /// `.npz`, `.parquet`, `.csv` and `.jsonl` name their formats; any other extension needs `format`. `queries` is the
-    /// kind of the ids that the queries will be named by.
+    /// kind of the ids that the queries will be named by. It replaces only earlier hits that have no other fields.
     pub fn to_file(
         path: impl AsRef<Path>,
         format: Option<HitsFormat>,
@@ -81,16 +78,28 @@ impl HitsWriter {
         index: &Index,
         options: &SearchOptions,
     ) -> Result<Self> {
-        let path = path.as_ref();
+        Self::to_file_with(path, format, queries, index, options, &WriteOptions::new())
+    }
+
+    /// As [`to_file`](Self::to_file), with the [`force`](WriteOptions::force) and the inputs of `write`.
+    pub fn to_file_with(
+        path: impl AsRef<Path>,
+        format: Option<HitsFormat>,
+        queries: IdKind,
+        index: &Index,
+        options: &SearchOptions,
+        write: &WriteOptions,
+    ) -> Result<Self> {
+        let (path, write) = (path.as_ref(), &write.clone().resources(options.resources.clone()));
         let _ = (queries, index);
         let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
         let format = match (extension.as_str(), format) {
             #[cfg(feature = "parquet")]
-            ("parquet" | "pq", _) => return Self::to_parquet(path, queries, index, options),
+            ("parquet" | "pq", _) => return Self::to_parquet(path, queries, index, options, write),
             #[cfg(feature = "zip")]
             ("npz", _) if options.fields.is_empty() => {
                 let width = options.limit().filter(|k| *k <= index.len().max(1 << 16)).unwrap_or(0);
-                let npz = crate::convert::HitsNpz::create(path, index.id_kind(), width, &options.resources)?;
+                let npz = crate::convert::HitsNpz::create(path, index.id_kind(), width, write)?;
                 return Self::new(Sink::Npz(Box::new(npz)), HitsFormat::Table, options);
             }
             ("npz", _) if !options.fields.is_empty() => {
@@ -109,26 +118,38 @@ impl HitsWriter {
                 ));
             }
         };
-        Self::new(Sink::File(Output::create(path)?), format, options)
+        Self::new(Sink::File(OutputFile::open(&claim_text(path, format, &options.fields, write)?)?), format, options)
     }
 
     #[cfg(feature = "parquet")]
-    fn to_parquet(path: &Path, queries: IdKind, index: &Index, options: &SearchOptions) -> Result<Self> {
-        use crate::convert::{ColumnSpec, ColumnType, ParquetRows};
+    fn to_parquet(
+        path: &Path,
+        queries: IdKind,
+        index: &Index,
+        options: &SearchOptions,
+        write: &WriteOptions,
+    ) -> Result<Self> {
+        use crate::convert::{ColumnSpec, ColumnType, ParquetRows, TimeRange};
         let manifest = &index.snapshot().manifest;
         let mut kinds = vec![queries.into(), ColumnType::I64, index.id_kind().into(), ColumnType::F64];
         for name in &options.fields {
-            kinds.push(manifest.attributes[manifest.attribute(name)?].kind.map_or(ColumnType::Text, Into::into));
+            let place = manifest.attribute(name)?;
+            let mut kind = manifest.attributes[place].kind.map_or(ColumnType::Text, Into::into);
+            // The unit is fixed before the first hit, so it must suit every row.
+            if let ColumnType::Time(tick) = &mut kind {
+                let mut range = TimeRange::default();
+                index.snapshot().for_each_live(Some(place), 0..manifest.stored_rows(), &mut |cell| {
+                    range.add(cell);
+                    Ok(())
+                })?;
+                *tick = range.tick(name)?;
+            }
+            kinds.push(kind);
         }
-        let names =
-            super::contents::distinct(COLUMNS.map(String::from).into_iter().chain(options.fields.iter().cloned()));
+        let names = header(&options.fields);
         let column = |(place, (name, kind))| ColumnSpec { name, kind, nullable: place >= COLUMNS.len() };
         let columns: Vec<ColumnSpec> = names.into_iter().zip(kinds).enumerate().map(column).collect();
-        Self::new(Sink::Parquet(Box::new(ParquetRows::create(path, &columns)?)), HitsFormat::Table, options)
-    }
-
-    fn header(&self) -> Vec<String> {
-        super::contents::distinct(COLUMNS.map(String::from).into_iter().chain(self.fields.iter().cloned()))
+        Self::new(Sink::Parquet(Box::new(ParquetRows::create(path, &columns, write)?)), HitsFormat::Table, options)
     }
 
     fn csv_text(&self, text: &str) -> String {
@@ -144,7 +165,10 @@ impl HitsWriter {
                 hits.ids()[place].cell(),
                 Cell::Float(f64::from(hits.distances()[place])),
             ];
-            own.into_iter().chain(hits.fields().iter().map(move |values| values[place].cell()))
+            own.into_iter().chain(hits.fields().iter().map(move |values| match values[place].cell() {
+                Cell::Float(value) if value.is_nan() => Cell::Null,
+                cell => cell,
+            }))
         };
         // A distance is an f32, and reads badly with the digits of an f64.
         let shown = |place: usize, column: usize, cell: Cell<'_>| match cell {
@@ -185,29 +209,26 @@ impl HitsWriter {
     }
 
     fn push_json(&mut self, query: &Id, hits: &Hits) {
-        struct Fields<'a>(&'a [String], &'a [Vec<Value>]);
-        impl Serialize for Fields<'_> {
-            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                serializer.collect_map(self.0.iter().zip(self.1))
-            }
+        fn joined(items: impl Iterator<Item = String>) -> String {
+            items.collect::<Vec<_>>().join(",")
         }
-        #[derive(Serialize)]
-        struct Line<'a> {
-            query: &'a Id,
-            ids: &'a [Id],
-            distances: &'a [f32],
-            #[serde(skip_serializing_if = "Option::is_none")]
-            fields: Option<Fields<'a>>,
+        let distances = match hits.distances() {
+            finite if finite.iter().all(|distance| distance.is_finite()) => json(&finite),
+            any => format!("[{}]", joined(any.iter().copied().map(json_float))),
+        };
+        let mut line = format!(r#"{{"query":{},"ids":{},"distances":{distances}"#, json(query), json(&hits.ids()));
+        if !self.fields.is_empty() {
+            let field = |(name, values): (&String, &Vec<Value>)| {
+                format!("{}:[{}]", json(name), joined(values.iter().map(Value::to_json)))
+            };
+            let _ = write!(line, r#","fields":{{{}}}"#, joined(self.fields.iter().zip(hits.fields()).map(field)));
         }
-        let fields = (!self.fields.is_empty()).then(|| Fields(&self.fields, hits.fields()));
-        let line = serde_json::to_string(&Line { query, ids: hits.ids(), distances: hits.distances(), fields })
-            .unwrap_or_default();
-        self.text.extend([&*printable_json(&line), "\n"]);
+        self.text.extend([&*printable_json(&line), "}\n"]);
     }
 
     fn push_table(&mut self, mut rows: Vec<Vec<String>>) {
         if self.widths.is_empty() {
-            rows.insert(0, self.header().iter().map(|name| printable(name).into_owned()).collect());
+            rows.insert(0, header(&self.fields).iter().map(|name| printable(name).into_owned()).collect());
             self.widths = vec![0; rows[0].len()];
         }
         for row in &rows {
@@ -233,17 +254,46 @@ impl HitsWriter {
     }
 
     /// Flushes the stream, or puts the file in place.
-    pub fn finish(mut self) -> Result<()> {
-        self.flush_text()?;
-        match self.sink {
-            Sink::Stream(mut stream, _) => stream.flush().map_err(stream_error),
-            Sink::File(output) => output.commit().map(drop),
-            #[cfg(feature = "parquet")]
-            Sink::Parquet(rows) => rows.commit().map(drop),
-            #[cfg(feature = "zip")]
-            Sink::Npz(npz) => npz.commit().map(drop),
+    pub fn finish(self) -> Result<()> {
+        self.close()?.map(OutputFile::commit).transpose().map(drop)
+    }
+
+    /// Finishes and runs `last`, a second change. If that fails, the file that was replaced is put back.
+    pub fn finish_then<T>(self, last: impl FnOnce() -> Result<T>) -> Result<T> {
+        match self.close()? {
+            Some(file) => file.commit_then(last),
+            None => last(),
         }
     }
+
+    fn close(mut self) -> Result<Option<OutputFile>> {
+        self.flush_text()?;
+        match self.sink {
+            Sink::Stream(mut stream, _) => stream.flush().map(|()| None).map_err(stream_error),
+            Sink::File(output) => Ok(Some(output)),
+            #[cfg(feature = "parquet")]
+            Sink::Parquet(rows) => rows.finish().map(Some),
+            #[cfg(feature = "zip")]
+            Sink::Npz(npz) => npz.finish().map(Some),
+        }
+    }
+}
+
+fn header(fields: &[String]) -> Vec<String> {
+    super::contents::distinct(COLUMNS.map(String::from).into_iter().chain(fields.iter().cloned()))
+}
+
+/// Claims a file of text, in which an earlier run may have written the same `fields` or fewer.
+fn claim_text(path: &Path, format: HitsFormat, fields: &[String], write: &WriteOptions) -> Result<Claim> {
+    let columns = header(fields).split_off(COLUMNS.len());
+    let (read, spelled): (earlier::ReadFields, Vec<String>) = match format {
+        HitsFormat::Jsonl => (earlier::jsonl_fields, fields.to_vec()),
+        HitsFormat::Csv => (earlier::csv_fields, columns.iter().map(|name| defused(name).into()).collect()),
+        HitsFormat::Table => {
+            (earlier::table_fields, printable(&columns.join(" ")).split_whitespace().map(Into::into).collect())
+        }
+    };
+    Claim::file(path, write, move |path| earlier::objection(path, read, &spelled))
 }
 
 fn stream_error(source: io::Error) -> EcpError {

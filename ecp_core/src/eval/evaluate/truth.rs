@@ -1,0 +1,93 @@
+//! Takes true neighbours from a file, and checks that they are this index's.
+
+use std::path::Path;
+
+use crate::dtype::EmbeddingDtype;
+use crate::error::{Result, invalid};
+use crate::filter::Filter;
+use crate::metric::Metric;
+use crate::progress::Resources;
+use crate::search::{Hits, Index, SearchOptions};
+use crate::source::read_truth;
+
+/// The recall of the search that tries to beat a truth. An exact one would cost what the truth was given to save.
+const CHALLENGE_RECALL: f64 = 0.99;
+/// The errors of rounded values add like random ones, and this many times their joint size is past 6 deviations.
+const ERROR_SIZES: f64 = 4.0;
+/// The relative error of a distance that is summed in f32.
+const ARITHMETIC_ERROR: f64 = 2e-6;
+
+/// The distance of the `k`-th true neighbour of each of `queries`, from the array of ids `dataset` in `path`.
+///
+/// Where a search finds nearer rows, their distance stands, so that wrong neighbours never pass for recall.
+pub(super) fn last_distances(
+    index: &Index,
+    queries: &[f32],
+    k: usize,
+    (path, dataset): (&Path, &str),
+    resources: &Resources,
+) -> Result<Vec<f32>> {
+    let ((ids, width), count) = (read_truth(path, dataset)?, queries.len() / index.dim());
+    let (path, index_path) = (path.display(), index.path().display());
+    if width < k || ids.len() != count * width {
+        let rows = ids.len() / width.max(1);
+        return Err(invalid!(
+            "{path}: {dataset:?} is {rows} x {width}, but {count} queries need {k} true neighbours each"
+        ));
+    }
+    let challenge = SearchOptions::top(k).recall(CHALLENGE_RECALL).resources(resources.clone());
+    let (mut lasts, mut beaten) = (Vec::with_capacity(count), 0);
+    let found = index.search_batch(queries, &challenge)?;
+    for ((query, ids), found) in queries.chunks_exact(index.dim()).zip(ids.chunks_exact(width)).zip(found) {
+        resources.check_cancelled()?;
+        let only = Filter::only(ids[..k].iter().map(|id| *id as u64));
+        let given = index.search(query, &SearchOptions::top(k).exact().filter(only))?;
+        if given.len() < k {
+            return Err(invalid!("{path}: {dataset:?} names rows that {index_path} lacks; is it for other data?"));
+        }
+        let last = given.distances()[k - 1];
+        let nearer = match found.distances().get(k - 1).filter(|nearer| **nearer < last) {
+            Some(nearer) => {
+                let explained = last_error(index, query, &given)? + last_error(index, query, &found)?;
+                (f64::from(last - nearer) > explained).then_some(*nearer)
+            }
+            None => None,
+        };
+        beaten += usize::from(nearer.is_some());
+        lasts.push(nearer.unwrap_or(last));
+    }
+    if 2 * beaten > count {
+        return Err(invalid!(
+            "{path}: {dataset:?} is not the true neighbours in {index_path}, which has nearer rows by {} for {beaten} \
+             of {count} queries; check its rows, metric and order, or leave it out to have the neighbours computed",
+            index.metric()
+        ));
+    }
+    Ok(lasts)
+}
+
+/// How far the distance of the last of `hits` may be from what it was before its row was rounded for storage.
+fn last_error(index: &Index, query: &[f32], hits: &Hits) -> Result<f64> {
+    let Some(row) = hits.ids().last().map(|id| index.get(id)).transpose()?.flatten() else { return Ok(0.0) };
+    let pairs = || query.iter().zip(&row.vector).map(|(q, x)| (f64::from(*q), f64::from(*x)));
+    let sum = |term: &dyn Fn(f64, f64) -> f64| pairs().map(|(q, x)| term(q, x)).sum::<f64>();
+    // Half of the gap between a stored value and the next.
+    let rounding = |x: f64| match index.dtype() {
+        EmbeddingDtype::F16 => (x.abs() * half::f16::EPSILON.to_f64()).max(half::f16::from_bits(1).to_f64()) / 2.0,
+        EmbeddingDtype::Bf16 => x.abs() * half::bf16::EPSILON.to_f64() / 2.0,
+        _ => x.abs() * f64::from(f32::EPSILON) / 2.0,
+    };
+    let spread =
+        |slope: &dyn Fn(f64, f64) -> f64| ERROR_SIZES * sum(&|q, x| (slope(q, x) * rounding(x)).powi(2)).sqrt();
+    let [query_length, row_length] = [sum(&|q, _| q * q), sum(&|_, x| x * x)].map(f64::sqrt);
+    let (lengths, shift) = (query_length * row_length, sum(&|_, x| rounding(x).powi(2)));
+    Ok(match index.metric() {
+        Metric::L2 => spread(&|q, x| 2.0 * (x - q)) + shift + ARITHMETIC_ERROR * sum(&|q, x| (x - q).powi(2)),
+        Metric::Cosine if lengths > 0.0 => {
+            let cosine = sum(&|q, x| q * x) / lengths;
+            let slope = |q: f64, x: f64| (q / query_length - cosine * x / row_length) / row_length;
+            spread(&slope) + shift / row_length.powi(2) + ARITHMETIC_ERROR
+        }
+        _ => spread(&|q, _| q) + ARITHMETIC_ERROR * lengths,
+    })
+}
