@@ -35,6 +35,11 @@ pub(crate) trait Feed: Sync {
         (start + rows).min(self.rows())
     }
 
+    /// Fails if what was read of `rows` may come from two versions of a file.
+    fn check_unchanged(&self, _rows: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
     /// Names a row for a message.
     fn locate(&self, row: usize) -> String {
         format!("{}: row {row}", self.name())
@@ -86,7 +91,7 @@ pub(super) fn each_batch<S, T: Send>(
         }
     }
     let (sequential, turn) = (feed.access(0).sequential, (Mutex::new(0), Condvar::new()));
-    parallel::map_with(
+    let done = parallel::map_with(
         threads,
         batches.len(),
         || (init(), AlignedBytes::default()),
@@ -101,7 +106,12 @@ pub(super) fn each_batch<S, T: Send>(
             drop(held);
             work(state, rows, buffer, bad)
         },
-    )
+    );
+    // A change comes first, since it may be why a row was invalid.
+    if let Some((first, last)) = batches.first().zip(batches.last()) {
+        feed.check_unchanged(first.start..last.end)?;
+    }
+    done
 }
 
 /// Converts rows that `read` supplies, and reports those that the new type cannot hold.
@@ -167,7 +177,7 @@ impl Feed for SourceRows<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
         let types = (self.source.dtype(), self.store, self.dim());
-        read_converted(types, rows.start, out, bad, |out, bad| self.source.read_native(rows.start, rows.end, out, bad))
+        read_converted(types, rows.start, out, bad, |out, bad| self.source.read_written(rows, out, bad))
     }
 
     fn access(&self, rows: usize) -> Access {
@@ -178,6 +188,10 @@ impl Feed for SourceRows<'_> {
 
     fn batch_end(&self, start: usize, rows: usize) -> usize {
         self.source.batch_end(start, rows)
+    }
+
+    fn check_unchanged(&self, rows: Range<usize>) -> Result<()> {
+        self.source.check_unchanged(rows)
     }
 
     fn locate(&self, row: usize) -> String {

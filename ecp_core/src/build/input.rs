@@ -4,8 +4,9 @@ use super::feed::{Feed, SourceRows};
 use super::spool::Spool;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::metric::Metric;
 use crate::names::named_enum;
-use crate::source::{Column, EmbeddingsSource, SourceFile};
+use crate::source::{Column, EmbeddingsSource, FileContent, SourceFile};
 
 /// What to do when an id comes more than once in the same input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -91,6 +92,24 @@ impl<'a> Input<'a> {
         match self.vectors {
             Vectors::Source(source) => source.files(),
             Vectors::Spool(_) => Vec::new(),
+        }
+    }
+
+    /// The metric that the files name. It is an error if they disagree, or name one that ecp does not have.
+    #[allow(dead_code)]
+    pub(crate) fn named_metric(&self) -> Result<Option<Metric>> {
+        match self.vectors {
+            Vectors::Source(source) => source.named_metric(),
+            Vectors::Spool(_) => Ok(None),
+        }
+    }
+
+    /// A hash of the vectors of each file that has rows, by which an index knows the files that it holds.
+    #[allow(dead_code)]
+    pub(crate) fn contents(&self) -> Result<Vec<FileContent>> {
+        match self.vectors {
+            Vectors::Source(source) => source.contents(),
+            Vectors::Spool(_) => Ok(Vec::new()),
         }
     }
 

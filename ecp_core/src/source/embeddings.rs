@@ -1,6 +1,7 @@
 //! The one type through which rows enter the library.
 
 use std::fmt;
+use std::ops::Range;
 use std::path::Path;
 
 use ndarray::{Array2, ArrayView2, CowArray, Ix2};
@@ -8,12 +9,13 @@ use parking_lot::Mutex;
 
 use super::array::{Access, Array, BadRow, Entry, split};
 use super::choose::check_dim;
+use super::content::FileContent;
 use super::format::Format;
 use super::input::zeroed;
 use super::matrix::Matrix;
 use super::memory::{Buffer, Element, ElementType, StridedLayout};
 use super::select::SourceFile;
-use super::shards::Shards;
+use super::shards::{Absent, Shards};
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
@@ -103,12 +105,13 @@ impl<'a> EmbeddingsSource<'a> {
         S: zarrs::storage::ReadableStorageTraits + ?Sized + 'static,
     {
         use super::choose::{Role, choose};
-        use super::shards::{metric_hint, open_matrix};
+        use super::named_metric::NamedMetric;
+        use super::shards::open_matrix;
 
         let container = super::format::zarr::Zarr::foreign(std::sync::Arc::new(store));
         super::guard::guard("the zarr store", || {
             let matrix = open_matrix(&container, choose(&container, path, Role::Embeddings)?.required()?)?;
-            let metric = metric_hint(&container, &matrix.entry);
+            let metric = NamedMetric::of(&container, &matrix.entry);
             Ok(Self::Zarr(OpenMatrix(Shards::of_matrix(matrix, metric))))
         })
     }
@@ -170,9 +173,15 @@ impl<'a> EmbeddingsSource<'a> {
         rows.max(1).div_ceil(chunk).saturating_mul(chunk)
     }
 
-    /// The metric that the file's `distance` or `metric` attribute names, as ann-benchmarks files do.
+    /// The metric that the file's `distance` or `metric` attribute names, as ann-benchmarks files do. It is `None` if
+    /// several files disagree.
     pub fn metric_hint(&self) -> Option<Metric> {
-        self.shards().metric_hint
+        self.named_metric().ok().flatten()
+    }
+
+    /// The metric that the files name. It is an error if they disagree, or name one that ecp does not have.
+    pub(crate) fn named_metric(&self) -> Result<Option<Metric>> {
+        self.shards().named_metric()
     }
 
     /// Reads rows `start..end` as f32, decoding on every core. A range outside the matrix is an error, as is a Parquet
@@ -234,10 +243,19 @@ impl<'a> EmbeddingsSource<'a> {
 
     /// Fills `out`, at any alignment, with rows `start..end` in [`dtype`](Self::dtype), on the calling thread.
     pub(crate) fn read_native(&self, start: usize, end: usize, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+        self.read_rows(start..end, out, Absent::Filled, bad)
+    }
+
+    /// As [`read_native`](Self::read_native), but a row that was never written is bad too.
+    pub(crate) fn read_written(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+        self.read_rows(rows, out, Absent::Invalid, bad)
+    }
+
+    fn read_rows(&self, rows: Range<usize>, out: &mut [u8], absent: Absent, bad: &mut Vec<BadRow>) -> Result<()> {
         let (_, dim) = self.shape()?;
-        self.check_range(start, end)?;
-        assert_eq!(out.len(), (end - start) * dim * self.dtype().size(), "the buffer does not fit the rows");
-        self.shards().read(start..end, out, bad)
+        self.check_range(rows.start, rows.end)?;
+        assert_eq!(out.len(), rows.len() * dim * self.dtype().size(), "the buffer does not fit the rows");
+        self.shards().read(rows, out, absent, bad)
     }
 
     pub(crate) fn access(&self) -> Access {
@@ -257,6 +275,16 @@ impl<'a> EmbeddingsSource<'a> {
     /// Every file and folder that holds rows.
     pub(crate) fn data_paths(&self) -> impl Iterator<Item = &Path> {
         self.shards().data_paths()
+    }
+
+    /// A hash of the vectors of each file that has rows. It reads a few MiB of each at most.
+    pub(crate) fn contents(&self) -> Result<Vec<FileContent>> {
+        self.shards().contents()
+    }
+
+    /// Fails if a file that holds any of `rows` has changed since it was opened.
+    pub(crate) fn check_unchanged(&self, rows: Range<usize>) -> Result<()> {
+        self.shards().check_unchanged(rows)
     }
 
     /// A hash that changes when the files do. `None` for rows that are not in files.

@@ -5,6 +5,9 @@ use std::path::Path;
 
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+/// How far below a zarr store's folder its chunks are looked for. A limit also ends any circle of links.
+pub(super) const FOLDER_DEPTH: usize = 8;
+
 /// Hashes `description` with the canonical path, size and modification time of each file. A folder stands for every
 /// file in it. Returns `None` if one cannot be examined.
 pub(super) fn fingerprint<'p>(description: &str, paths: impl Iterator<Item = &'p Path>) -> Option<u64> {
@@ -17,7 +20,7 @@ pub(super) fn fingerprint<'p>(description: &str, paths: impl Iterator<Item = &'p
             let stamp = format!("{}\0{}\0{}.{}", path.display(), file.len(), file.mtime(), file.mtime_nsec());
             sum = sum.wrapping_add(xxh3_64(stamp.as_bytes()));
         };
-        for_each_file(&path.canonicalize().ok()?, 8, &mut add).ok()?;
+        for_each_file(&path.canonicalize().ok()?, FOLDER_DEPTH, &mut add).ok()?;
         hasher.update(&sum.to_le_bytes());
     }
     Some(hasher.digest())

@@ -7,6 +7,7 @@
 pub(crate) mod array;
 mod choose;
 mod column;
+mod content;
 mod describe;
 mod embeddings;
 mod fingerprint;
@@ -17,10 +18,12 @@ pub(crate) mod guard;
 pub(crate) mod input;
 mod matrix;
 mod memory;
+mod named_metric;
 mod paths;
 pub(crate) mod scalar;
 mod select;
 mod shards;
+pub(crate) mod stamp;
 mod strided;
 #[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
 mod tests;
@@ -28,6 +31,7 @@ mod tests;
 pub(crate) use array::{Access, BadRow};
 pub use column::Column;
 pub(crate) use column::read_truth;
+pub(crate) use content::FileContent;
 pub(crate) use describe::one_file;
 pub use describe::{ArrayInfo, FileInfo, describe_file};
 pub use embeddings::{EmbeddingsSource, OpenMatrix};

@@ -9,17 +9,28 @@ use parking_lot::Mutex;
 
 use super::array::{Access, BadRow, Chunking, Container, Entry};
 use super::choose::{Choice, Role, check_dim, choose};
+use super::content::{FileContent, content_hash};
 use super::fingerprint::fingerprint;
 use super::format::{self, Format};
 use super::guard::guard;
 use super::matrix::Matrix;
+use super::named_metric::NamedMetric;
 use super::select::{Holding, SourceFile, select};
+use super::stamp::Stamp;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::metric::Metric;
 
 /// Files kept open between reads. Each read in progress may hold one more.
 const KEPT_OPEN: usize = 3;
+
+/// What becomes of a row that lies wholly in absent or unwritten chunks.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Absent {
+    /// It has the fill value.
+    Filled,
+    Invalid,
+}
 
 /// What is remembered of a file while it is closed.
 struct Shard {
@@ -30,10 +41,12 @@ struct Shard {
     access: Access,
     conversion_scratch: usize,
     data_paths: Vec<PathBuf>,
+    stamp: Stamp,
+    metric: Option<NamedMetric>,
 }
 
 impl Shard {
-    fn of(path: &Path, matrix: &Matrix<'_>, data_paths: Vec<PathBuf>) -> Self {
+    fn of(path: &Path, matrix: &Matrix<'_>, metric: Option<NamedMetric>) -> Self {
         Self {
             path: path.to_owned(),
             entry: matrix.entry.clone(),
@@ -41,7 +54,9 @@ impl Shard {
             chunking: matrix.chunking(),
             access: matrix.access(),
             conversion_scratch: matrix.conversion_scratch(),
-            data_paths,
+            data_paths: Vec::new(),
+            stamp: Stamp::default(),
+            metric,
         }
     }
 
@@ -61,45 +76,38 @@ pub(super) struct Shards<'a> {
     pub(super) dataset: String,
     pub(super) dim: usize,
     pub(super) dtype: EmbeddingDtype,
-    pub(super) metric_hint: Option<Metric>,
 }
 
 impl<'a> Shards<'a> {
-    pub(super) fn of_matrix(matrix: Matrix<'a>, metric_hint: Option<Metric>) -> Self {
+    pub(super) fn of_matrix(matrix: Matrix<'a>, metric: Option<NamedMetric>) -> Self {
         Self {
-            shards: vec![Shard::of(Path::new(""), &matrix, Vec::new())],
+            shards: vec![Shard::of(Path::new(""), &matrix, metric)],
             recent: Mutex::default(),
             name: label(&matrix.file, &matrix.entry.name),
             dataset: matrix.entry.name.clone(),
             dim: matrix.entry.width(),
             dtype: matrix.entry.scalar.embedding().unwrap_or(EmbeddingDtype::F32),
-            metric_hint,
             single: Some(matrix),
         }
     }
 
     /// Reads the header of every file. Returns the format too, if there is just one file.
     pub(super) fn open(paths: &[&Path], dataset: &str) -> Result<(Self, Option<Format>)> {
-        let (mut first, mut metric, mut warned) = (None, None, false);
+        let mut first = None;
         let mut shards = select(paths, dataset, Role::Embeddings, |path| {
             guard(&path.to_string_lossy(), || {
+                let stamp = Stamp::of(path);
                 let (format, container) = format::open(path)?;
                 let entry = match choose(container.as_ref(), dataset, Role::Embeddings)? {
                     Choice::Found(entry) => entry,
                     Choice::Absent(error) => return Ok(Choice::Absent(error)),
                 };
                 let matrix = open_matrix(container.as_ref(), entry)?;
-                if let Some(warning) = matrix.array.warning() {
-                    let level = if std::mem::replace(&mut warned, true) { log::Level::Info } else { log::Level::Warn };
-                    log::log!(level, "{warning}");
-                }
-                let holding = Holding {
-                    format,
-                    name: matrix.entry.name.clone(),
-                    value: Shard::of(path, &matrix, container.data_paths(&matrix.entry)),
-                };
+                let data_paths = container.data_paths(&matrix.entry);
+                let shard = Shard::of(path, &matrix, NamedMetric::of(container.as_ref(), &matrix.entry));
+                let value = Shard { stamp: stamp.with(&data_paths), data_paths, ..shard };
+                let holding = Holding { format, name: matrix.entry.name.clone(), value };
                 if first.is_none() {
-                    metric = metric_hint(container.as_ref(), &matrix.entry);
                     first = Some((path.to_owned(), format, matrix));
                 }
                 Ok(Choice::Found(holding))
@@ -115,7 +123,7 @@ impl<'a> Shards<'a> {
             Some((path, format, matrix)) if shards.len() == 1 && path == shards[0].path => (Some(format), Some(matrix)),
             _ => (None, None),
         };
-        Ok((Self { shards, single, recent: Mutex::default(), name, dataset, dim, dtype, metric_hint: metric }, format))
+        Ok((Self { shards, single, recent: Mutex::default(), name, dataset, dim, dtype }, format))
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -127,7 +135,13 @@ impl<'a> Shards<'a> {
         self.shards.partition_point(|shard| shard.end() <= row)
     }
 
-    pub(super) fn read(&self, rows: Range<usize>, mut out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
+    pub(super) fn read(
+        &self,
+        rows: Range<usize>,
+        mut out: &mut [u8],
+        absent: Absent,
+        bad: &mut Vec<BadRow>,
+    ) -> Result<()> {
         let mut start = rows.start;
         while start < rows.end {
             let position = self.shard_of(start);
@@ -136,16 +150,34 @@ impl<'a> Shards<'a> {
             let (part, rest) = out.split_at_mut(local.len() * self.dim * self.dtype.size());
             (start, out) = (start + local.len(), rest);
             let known = bad.len();
-            match &self.single {
-                Some(matrix) => matrix.read(local, self.dtype, part, bad)?,
-                None => self.reopen(position)?.read(local, self.dtype, part, bad)?,
+            let outcome = self.with_matrix(position, |matrix| {
+                matrix.read(local.clone(), self.dtype, part, bad)?;
+                if absent == Absent::Invalid { matrix.find_absent(local, bad) } else { Ok(()) }
+            });
+            // A change is the likeliest cause of a failure. An array of many files is too costly to check at each read.
+            if outcome.is_err() || start == shard.end() || shard.stamp.is_one_file() {
+                shard.stamp.check()?;
             }
+            outcome?;
             for bad in bad[known..].iter_mut().filter(|_| self.shards.len() > 1) {
                 bad.reason = format!("(row {} of {}) {}", bad.row, shard.path.display(), bad.reason);
                 bad.row += shard.first_row;
             }
         }
         Ok(())
+    }
+
+    /// Fails if a file that holds any of `rows` has changed since it was opened.
+    pub(super) fn check_unchanged(&self, rows: Range<usize>) -> Result<()> {
+        let shards = self.shards[self.shard_of(rows.start)..].iter();
+        shards.take_while(|shard| shard.first_row < rows.end).try_for_each(|shard| shard.stamp.check())
+    }
+
+    fn with_matrix<T>(&self, position: usize, work: impl FnOnce(&Matrix<'_>) -> Result<T>) -> Result<T> {
+        match &self.single {
+            Some(matrix) => work(matrix),
+            None => work(&*self.reopen(position)?),
+        }
     }
 
     fn reopen(&self, position: usize) -> Result<Arc<Matrix<'static>>> {
@@ -189,7 +221,10 @@ impl<'a> Shards<'a> {
         }
         if self.single.is_none() {
             let pages = |shard: &Shard| if let Chunking::Pages(ends) = &shard.chunking { 8 * ends.len() } else { 0 };
-            let table = self.shards.iter().map(|shard| 512 + 2 * shard.path.as_os_str().len() + pages(shard));
+            let table = self
+                .shards
+                .iter()
+                .map(|shard| 512 + 2 * shard.path.as_os_str().len() + shard.stamp.bytes() + pages(shard));
             all.scratch = all.scratch.saturating_add(all.resident);
             all.resident = all.resident.saturating_mul(KEPT_OPEN).saturating_add(table.sum());
         }
@@ -211,6 +246,21 @@ impl<'a> Shards<'a> {
             let own = shard.data_paths.is_empty().then_some(&shard.path);
             own.into_iter().chain(&shard.data_paths).map(PathBuf::as_path)
         })
+    }
+
+    pub(super) fn named_metric(&self) -> Result<Option<Metric>> {
+        NamedMetric::agreed(self.shards.iter().filter_map(|shard| Some((shard.path.as_path(), shard.metric?))))
+    }
+
+    pub(super) fn contents(&self) -> Result<Vec<FileContent>> {
+        let files = self.files().into_iter().enumerate().filter(|(_, file)| file.rows > 0);
+        let content = |(position, SourceFile { path, first_row, .. }): (usize, SourceFile)| {
+            let file_bytes = self.shards[position].path.metadata().map_or(0, |file| file.len());
+            let hash = self.with_matrix(position, |matrix| content_hash(matrix, file_bytes));
+            self.shards[position].stamp.check()?;
+            Ok(FileContent { path, first_row, hash: hash? })
+        };
+        files.map(content).collect()
     }
 
     pub(super) fn fingerprint(&self) -> Option<u64> {
@@ -273,17 +323,4 @@ pub(super) fn open_matrix(container: &dyn Container, entry: Entry) -> Result<Mat
         container.open(&entry)?
     };
     Ok(Matrix { file, entry, array, header_bytes: container.header_bytes() })
-}
-
-/// The metric that the array's or the file's metadata names.
-pub(super) fn metric_hint(container: &dyn Container, entry: &Entry) -> Option<Metric> {
-    [container.details(entry).metadata, container.metadata()].iter().find_map(|metadata| {
-        let name = ["distance", "metric"].iter().find_map(|key| metadata.get(*key)?.as_str())?;
-        match name.to_ascii_lowercase().as_str() {
-            "l2" | "euclidean" | "sqeuclidean" => Some(Metric::L2),
-            "cosine" | "angular" | "cos" => Some(Metric::Cosine),
-            "ip" | "dot" | "inner_product" | "dot_product" => Some(Metric::Ip),
-            _ => None,
-        }
-    })
 }
