@@ -5,12 +5,13 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
 use crate::error::{OrRaise, type_error};
-use crate::values::{each, ids_of, value_of};
+use crate::values::{Values, ids_of, value_of};
 
 /// A test on rows, by their attributes or their ids. Combine filters with `&`, `|` and `~`.
 ///
-/// `Filter("year>=2020")` reads a condition as `--where` does. The other constructors take values as they are, which
-/// makes them the ones to use for values that come from users. A null passes no comparison.
+/// `Filter("year>=2020 or lang=en")` reads conditions as `--where` does. The other constructors take values as they
+/// are, which makes them the ones to use for values that come from users. A null passes no comparison, but `~` is the
+/// exact complement. A time is a datetime, a date, a numpy datetime64 or ISO 8601 text, in UTC unless it names a zone.
 #[pyclass(frozen, module = "ecp")]
 pub(crate) struct Filter(pub(crate) ecp_core::Filter);
 
@@ -74,7 +75,13 @@ impl Filter {
     /// The attribute equals one of the values.
     #[staticmethod]
     fn one_of(attribute: &str, values: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(ecp_core::Filter::one_of(attribute, each(values, value_of)?.0)))
+        Ok(Self(ecp_core::Filter::one_of(attribute, Values::of(values)?.values)))
+    }
+
+    /// The attribute is text that begins with the prefix, in the same letter case.
+    #[staticmethod]
+    fn starts_with(attribute: &str, prefix: &str) -> Self {
+        Self(ecp_core::Filter::starts_with(attribute, prefix))
     }
 
     /// The attribute has no value.

@@ -120,7 +120,9 @@ impl Reader {
         self.start_cursor(query.py(), Query::parse(k, options)?, |index, options| index.cursor(&values, options))
     }
 
-    /// Carries on from the bytes of `Cursor.save`. They hold no options, so give any filter again.
+    /// Carries on from the bytes of `Cursor.save`. They hold no options, so give them again.
+    ///
+    /// `where` and `only` must be those that the cursor was made with. `exclude` may grow.
     #[pyo3(signature = (saved, k=None, **options))]
     fn resume(
         &self,
@@ -130,6 +132,13 @@ impl Reader {
         options: Option<&Keywords<'_>>,
     ) -> PyResult<Cursor> {
         self.start_cursor(py, Query::parse(k, options)?, |index, options| index.resume(saved, options))
+    }
+
+    /// How many rows pass `where`, which is how many `delete(where=...)` would remove.
+    #[pyo3(signature = (r#where=None))]
+    fn count(&self, py: Python<'_>, r#where: Option<&Object<'_>>) -> PyResult<u64> {
+        let (index, filter) = (self.index(), r#where.map(filter_of).transpose()?.flatten());
+        filter.map_or(Ok(index.len() as u64), |filter| py.detach(|| index.count(&filter)).or_raise())
     }
 
     /// Evaluates a filter now, and returns one that searches take as `where=` at no further cost.
@@ -252,9 +261,10 @@ impl Reader {
         what: &str,
         store: Option<&str>,
         meta: Vec<(String, String)>,
+        force: bool,
     ) -> PyResult<Object<'py>> {
         let (index, what) = (self.index(), what.parse().or_raise()?);
-        let options = named(store)?.into_iter().fold(WriteOptions::new(), WriteOptions::store);
+        let options = named(store)?.into_iter().fold(WriteOptions::new().force(force), WriteOptions::store);
         let options = meta.into_iter().fold(options, |options, (key, value)| options.meta(key, value));
         let summary = job.get().run(job.py(), |resources| index.export(what, output, &options.resources(resources)))?;
         to_dict(job.py(), &summary)

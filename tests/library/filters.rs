@@ -85,7 +85,7 @@ fn every_filter_agrees_with_brute_force() -> Outcome {
     for (place, row) in numbers(&hits).into_iter().map(|row| row as usize).enumerate() {
         assert_eq!([&hits.fields()[0][place], &hits.fields()[1][place]], [&lang(row).into(), &score(row).into()]);
     }
-    for wrong in [Filter::eq("yaer", 1), Filter::eq("year", "x"), "open=2".parse()?, "year=1.5".parse()?] {
+    for wrong in [Filter::eq("yaer", 1), Filter::eq("year", "x"), "open=2".parse()?, "year=1.5x".parse()?] {
         let error = index.search(rows.row(1), &SearchOptions::top(1).filter(wrong)).unwrap_err();
         assert_mentions(error, &["\"year\" (int)", "\"lang\" (text)"]);
     }
@@ -154,6 +154,77 @@ fn a_repeated_id_is_named_unless_a_rule_picks_its_row() -> Outcome {
         let index = scratch.build(&IndexBuilder::new(), input.clone().on_duplicate(rule));
         assert_eq!((index.len(), &index.get("twin")?.unwrap().vector[..]), (4, rows.row(row)));
         assert_eq!((index.get(7)?, index.get("007")?.unwrap().id), (None, Id::from("007")));
+    }
+    Ok(())
+}
+
+/// SQL's answer for each row, where `None` is unknown.
+type Answers = Vec<Option<bool>>;
+
+/// A random condition with its answers, and how tightly it binds: 0 for `or`, 1 for `and`, and 2 for a term.
+fn random_condition(rng: &mut fastrand::Rng, rows: usize, depth: usize) -> (String, Answers, u8) {
+    let all = |answer: &dyn Fn(usize) -> Option<bool>| (0..rows).map(answer).collect::<Answers>();
+    let part = |rng: &mut fastrand::Rng, binding: u8| match random_condition(rng, rows, depth - 1) {
+        (text, answers, own) if own < binding || rng.u8(..8) == 0 => (format!("({text})"), answers),
+        (text, answers, _) => (text, answers),
+    };
+    let (number, word) = (f64::from(rng.i8(-40..40)) / 2.0, ["en", "de", "e", "日本"][rng.usize(..4)]);
+    let (text, answers) = match rng.u8(..if depth == 0 { 7 } else { 16 }) {
+        0 => (format!("year>={number}"), all(&|row| year(row).map(|year| year as f64 >= number))),
+        1 => (format!("year <> {number}"), all(&|row| year(row).map(|year| year as f64 != number))),
+        2 => (format!("score<={number}"), all(&|row| score(row).map(|score| score <= number))),
+        3 => (format!("lang={word},fr"), all(&|row| lang(row).map(|lang| lang == word))),
+        4 => (format!("lang starts with {word}"), all(&|row| lang(row).map(|lang| lang.starts_with(word)))),
+        5 => ("open=true".to_owned(), all(&open)),
+        6 => ("score IS NULL".to_owned(), all(&|row| Some(score(row).is_none()))),
+        7..10 => {
+            let (text, answers) = part(rng, 2);
+            (format!("not {text}"), all(&|row| answers[row].map(|answer| !answer)))
+        }
+        kind => {
+            // One true decides an `or`, and one false an `and`.
+            let (binding, decisive) = (kind % 2, kind % 2 == 0);
+            let ((left, first), (right, second)) = (part(rng, binding), part(rng, binding));
+            let answer = |row: usize| match [first[row], second[row]] {
+                pair if pair.contains(&Some(decisive)) => Some(decisive),
+                [a, b] => a.and(b),
+            };
+            return (format!("{left} {} {right}", if decisive { "or" } else { "AND" }), all(&answer), binding);
+        }
+    };
+    (text, answers, 2)
+}
+
+#[test]
+fn random_conditions_agree_with_brute_force() -> Outcome {
+    let (scratch, rows, mut rng) = (Scratch::new(), Rows::noise(5, 5200, 2), fastrand::Rng::with_seed(5));
+    let index = labelled(&scratch, &rows)?;
+    for _ in 0..300 {
+        let (text, answers, _) = random_condition(&mut rng, rows.len(), 4);
+        let expected: Vec<u64> = (0..rows.len() as u64).filter(|row| answers[*row as usize] == Some(true)).collect();
+        let (filter, count) = (text.parse::<Filter>()?, expected.len() as u64);
+        assert_eq!(
+            [index.count(&filter)?, index.count(&filter.clone().and(Filter::only(expected)))?],
+            [count; 2],
+            "{text}"
+        );
+        assert_eq!(index.count(&!filter)?, rows.len() as u64 - count, "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn any_text_is_read_or_refused_and_any_value_can_be_quoted() -> Outcome {
+    let pieces: Vec<&str> =
+        "a~é~1~ ~ ~\u{a0}~(~)~[~]~'~\"~,~=~!~<~&&~ and ~ or ~not ~ in ~ is null".split('~').collect();
+    let mut rng = fastrand::Rng::with_seed(6);
+    for _ in 0..50_000 {
+        let value: String = (0..rng.usize(..10)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
+        for text in [value.clone(), format!("a={value}")] {
+            text.parse::<Filter>().err().into_iter().for_each(|error| assert_mentions(error, &["at character"]));
+        }
+        let quoted: Filter = format!("a='{}'", value.replace('\'', "''")).parse()?;
+        assert_eq!(format!("{quoted:?}"), format!("{:?}", Filter::eq("a", value)));
     }
     Ok(())
 }

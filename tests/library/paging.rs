@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use ecp_core::{Cursor, Filter, IndexWriter, Input, Metric, SearchOptions};
+use ecp_core::{Cursor, Filter, Index, IndexWriter, Input, Metric, SearchOptions};
 
 use crate::rows::*;
 use crate::scratch::Scratch;
@@ -86,5 +86,17 @@ fn a_live_cursor_keeps_its_commit_and_a_saved_one_moves_to_the_newest() -> Outco
     let mut resumed = verified(index.path()).resume(&saved, &options)?;
     assert_eq!(drain(&mut resumed, 100)?, (1000..4000).chain([7000]).filter(unseen).collect::<Vec<_>>());
     assert_mentions(index.resume(&saved[..saved.len() - 1], &options).unwrap_err(), &["damaged"]);
+    Ok(())
+}
+
+#[test]
+fn a_cursor_of_version_one_resumes_and_is_bound_from_then_on() -> Outcome {
+    let index = Index::open(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/v1/cosine.ecp"))?;
+    let saved = serde_json::json!({"ecp_cursor": 1, "query": vec![1.0; 70], "spent": ["doc ö0", "doc ö2"]});
+    let options = SearchOptions::default().filter("n<-6".parse()?);
+    let mut cursor = index.resume(saved.to_string().as_bytes(), &options)?;
+    assert_eq!(cursor.next_page(10)?.ids(), ["doc ö1"]);
+    assert!(index.resume(&cursor.save(), &options)?.next_page(10)?.is_empty());
+    assert_mentions(index.resume(&cursor.save(), &SearchOptions::default()).unwrap_err(), &["made under a filter"]);
     Ok(())
 }

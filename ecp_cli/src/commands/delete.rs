@@ -2,8 +2,11 @@
 
 use std::path::PathBuf;
 
+use ecp_core::Filter;
+
 use crate::args::{all_of, read_ids};
 use crate::failure::Outcome;
+use crate::render;
 use crate::session::Session;
 
 /// Delete rows from an index, in one atomic commit
@@ -12,7 +15,8 @@ use crate::session::Session;
 Examples:
   ecp delete emb.ecp --id 17 42
   ecp delete emb.ecp --ids-file gone.txt
-  ecp delete docs.ecp --where tenant=7")]
+  ecp delete docs.ecp --where tenant=7
+  ecp delete docs.ecp --where 'lang!=en and (year<2020 or year is null)' --dry-run")]
 pub(crate) struct Args {
     /// The index's folder
     index: PathBuf,
@@ -22,26 +26,35 @@ pub(crate) struct Args {
     /// A file of the ids to delete
     #[arg(long, value_name = "PATH")]
     ids_file: Option<PathBuf>,
-    /// Delete the rows that meet this condition. Repeat for "and"
+    /// Delete the rows that meet this condition, which may use and, or, not and brackets. Repeat for "and"
     #[arg(long = "where", value_name = "COND")]
     conditions: Vec<String>,
     /// Text to store with the commit, which `ecp info` shows
     #[arg(long)]
     tag: Option<String>,
+    /// Print how many rows would be deleted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let mut writer = session.writer(&args.index)?;
+    let conditions = all_of(&args.conditions)?;
+    let mut writer = (!args.dry_run).then(|| session.writer(&args.index)).transpose()?;
     let ids = match &args.ids_file {
         Some(path) => read_ids(path, &session.open(&args.index, 0)?)?,
         None => args.id.iter().map(|id| id.as_str().into()).collect(),
     };
-    let deleted = match all_of(&args.conditions)? {
-        Some(filter) => writer.delete_where(&filter)?,
-        None => writer.delete(&ids)?,
+    let named = ids.len() as u64;
+    let filter = conditions.unwrap_or_else(|| Filter::only(ids));
+    let count = match &mut writer {
+        Some(writer) => writer.delete_where(&filter)?,
+        None => session.open(&args.index, 0)?.count(&filter)?,
     };
-    if deleted < ids.len() as u64 {
-        log::warn!("{} of the {} ids were repeated or not in the index", ids.len() as u64 - deleted, ids.len());
+    if count < named {
+        log::warn!("{} of the {named} ids were repeated or not in the index", named - count);
     }
-    super::commit(writer, args.tag.as_deref(), &format!("deleted {deleted} rows"), session)
+    match writer {
+        Some(writer) => super::commit(writer, args.tag.as_deref(), &format!("deleted {count} rows"), session),
+        None => render::print(&format!("{count}\n")),
+    }
 }

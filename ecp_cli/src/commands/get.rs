@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Map, json};
+use serde_json::json;
 
 use crate::failure::{Failure, Outcome};
 use crate::render;
@@ -26,10 +26,11 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     args.id.iter().try_for_each(|id| {
         let missing = || Failure::usage(format!("{}: no row has the id {id:?}", args.index.display()));
         let row = index.get(id.as_str())?.ok_or_else(missing)?;
-        let attributes: Map<_, _> = row.attributes.into_iter().map(|(name, value)| (name, json!(value))).collect();
+        let attributes = row.attributes.iter().map(|(name, value)| format!("{}:{}", json!(name), value.to_json()));
+        let attributes = attributes.collect::<Vec<_>>().join(",");
         // Serialised on its own, an f32 keeps its short form.
         let vector = serde_json::to_string(&row.vector).unwrap_or_default();
-        let line = format!("{{\"id\":{},\"attributes\":{},\"vector\":{vector}}}\n", json!(row.id), json!(attributes));
+        let line = format!("{{\"id\":{},\"attributes\":{{{attributes}}},\"vector\":{vector}}}\n", json!(row.id));
         render::print(&ecp_core::printable_json(&line))
     })
 }

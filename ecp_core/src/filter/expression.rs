@@ -1,89 +1,129 @@
-//! Filters: which rows a search may return.
+//! Filters, and how they are put together.
 
 use std::fmt;
 use std::ops::Not;
-use std::str::FromStr;
-use std::sync::Arc;
-
-use parking_lot::Mutex;
-use roaring::RoaringBitmap;
+use std::sync::{Arc, RwLock};
 
 use super::condition::{Condition, Test};
+use super::operand::Operand;
 use super::selection::Selection;
-use crate::error::{EcpError, Result};
+use crate::error::{EcpError, invalid};
 use crate::id::Id;
-use crate::kernel::AlignedBytes;
-use crate::store::Snapshot;
 use crate::value::Value;
 
-/// A test on rows, by their attributes or their ids. It is cheap to clone.
+/// The most levels of nesting. Everything but a chain is walked by recursion, and this fits a small thread's stack.
+pub(super) const MAX_DEPTH: usize = 256;
+/// The most tests, counting a shared one each time. Joining a filter with itself doubles them at no cost in memory.
+const MAX_TESTS: usize = 10_000_000;
+
+/// A test on rows, by their attributes or their ids. It is cheap to clone and to combine.
 ///
 /// A filter is evaluated over the whole index once a call. To pay for that only once, use
 /// [`Index::prepare`](crate::Index::prepare). A null passes no comparison, though it does pass the negation (`!`) of
 /// one.
 ///
+/// A chain of `and`, or of `or`, is one level however long it is. A filter of more than 256 levels, or of more than ten
+/// million tests, is refused when it is used.
+///
 /// ```
 /// use ecp_core::Filter;
 ///
 /// let recent = Filter::ge("year", 2020).or(Filter::is_null("year"));
-/// let filter = recent.and(!Filter::one_of("lang", ["de", "fr"])).and("tenant=7".parse()?);
+/// let filter = recent.and(!Filter::one_of("lang", ["de", "fr"])).and("tenant=7 or open=true".parse()?);
 /// # Ok::<(), ecp_core::EcpError>(())
 /// ```
 #[derive(Clone)]
-pub struct Filter(Arc<Expression>);
+pub struct Filter(Arc<Node>);
 
-enum Expression {
+struct Node {
+    expression: Expression,
+    depth: usize,
+    tests: usize,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Join {
+    All,
+    Any,
+}
+
+pub(super) enum Expression {
     Condition(Condition),
     Only(Vec<Id>),
     Predicate(Box<dyn Fn(&Id) -> bool + Send + Sync>),
-    All(Vec<Filter>),
-    Any(Vec<Filter>),
+    /// One link of a chain, which [`Filter::chain`] flattens.
+    Join(Join, Vec<Filter>),
     Not(Filter),
     /// With its rows in the snapshot that it was prepared for, and in the one that it was last used with.
-    Prepared(Filter, Arc<Selection>, Mutex<Option<Arc<Selection>>>),
+    Prepared(Filter, Arc<Selection>, RwLock<Option<Arc<Selection>>>),
+    /// Stands for a filter past the limits, since combining filters cannot fail.
+    TooLarge,
+}
+
+pub(super) fn too_large() -> EcpError {
+    invalid!(
+        "the filter is nested more than {MAX_DEPTH} levels deep, or holds more than {MAX_TESTS} tests; \
+         write it as a chain of `and` or of `or`, or as a list of values"
+    )
 }
 
 macro_rules! comparisons {
-    ($($(#[$doc:meta])* $name:ident => $test:ident,)+) => {$(
+    ($($(#[$doc:meta])* $name:ident => $test:ident, $negated:literal;)+) => {$(
         $(#[$doc])*
         pub fn $name(attribute: impl Into<String>, value: impl Into<Value>) -> Self {
-            Self::condition(attribute, Test::$test, vec![value.into()])
+            Self::condition(attribute, Test::$test, $negated, [value.into()])
         }
     )+};
 }
 
 impl Filter {
-    fn new(expression: Expression) -> Self {
-        Self(Arc::new(expression))
+    pub(super) fn new(expression: Expression) -> Self {
+        let (depth, tests) = match &expression {
+            Expression::Join(join, parts) => parts.iter().fold((0, 0), |(depth, tests), part| {
+                (depth.max(part.0.depth + usize::from(part.links(*join).is_none())), tests + part.0.tests)
+            }),
+            Expression::Not(inner) | Expression::Prepared(inner, ..) => (inner.0.depth + 1, inner.0.tests),
+            _ => (0, 1),
+        };
+        Self(Arc::new(match depth <= MAX_DEPTH && tests <= MAX_TESTS {
+            true => Node { expression, depth, tests },
+            false => Node { expression: Expression::TooLarge, depth: MAX_DEPTH, tests: 1 },
+        }))
     }
 
-    fn condition(attribute: impl Into<String>, test: Test, values: Vec<Value>) -> Self {
-        Self::new(Expression::Condition(Condition { name: attribute.into(), test, values, untyped: false }))
+    fn condition(name: impl Into<String>, test: Test, negated: bool, values: impl IntoIterator<Item = Value>) -> Self {
+        let operands = values.into_iter().map(Operand::Typed).collect();
+        Self::new(Expression::Condition(Condition { name: name.into(), test, negated, operands }))
     }
 
     comparisons! {
         /// The attribute equals the value.
-        eq => In,
+        eq => In, false;
         /// The attribute has a value, and not this one.
-        ne => NotIn,
+        ne => In, true;
         /// The attribute is below the value. Text is ordered by its bytes.
-        lt => Less,
+        lt => Less, false;
         /// The attribute is at most the value.
-        le => AtMost,
+        le => AtMost, false;
         /// The attribute is above the value.
-        gt => Greater,
+        gt => AtMost, true;
         /// The attribute is at least the value.
-        ge => AtLeast,
+        ge => Less, true;
     }
 
     /// The attribute equals one of the values.
     pub fn one_of(attribute: impl Into<String>, values: impl IntoIterator<Item = impl Into<Value>>) -> Self {
-        Self::condition(attribute, Test::In, values.into_iter().map(Into::into).collect())
+        Self::condition(attribute, Test::In, false, values.into_iter().map(Into::into))
+    }
+
+    /// The attribute is text that begins with `prefix`, in the same letter case.
+    pub fn starts_with(attribute: impl Into<String>, prefix: impl Into<String>) -> Self {
+        Self::condition(attribute, Test::StartsWith, false, [Value::Text(prefix.into())])
     }
 
     /// The attribute has no value.
     pub fn is_null(attribute: impl Into<String>) -> Self {
-        Self::condition(attribute, Test::IsNull, Vec::new())
+        Self::condition(attribute, Test::IsNull, false, [])
     }
 
     /// The row has one of these ids. Ids that the index lacks are ignored.
@@ -104,105 +144,82 @@ impl Filter {
     /// Both filters pass.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
-        Self::new(Expression::All(self.join(other, true)))
+        self.join(Join::All, other)
     }
 
     /// Either filter passes.
     #[must_use]
     pub fn or(self, other: Self) -> Self {
-        Self::new(Expression::Any(self.join(other, false)))
+        self.join(Join::Any, other)
     }
 
-    /// Keeps a chain of `and`, or of `or`, flat, so that its length is not limited by the stack.
-    fn join(mut self, other: Self, all: bool) -> Vec<Self> {
-        if let (Some(Expression::All(parts)), true) | (Some(Expression::Any(parts)), false) =
-            (Arc::get_mut(&mut self.0), all)
-        {
-            parts.push(other);
-            return std::mem::take(parts);
-        }
-        match (&*self.0, all) {
-            (Expression::All(parts), true) | (Expression::Any(parts), false) => {
-                parts.iter().cloned().chain([other]).collect()
-            }
-            _ => vec![self, other],
-        }
+    pub(super) fn join(self, join: Join, other: Self) -> Self {
+        Self::new(Expression::Join(join, vec![self, other]))
     }
 
-    pub(crate) fn prepare(&self, snapshot: &Snapshot) -> Result<Self> {
-        let inner = if let Expression::Prepared(inner, ..) = &*self.0 { inner } else { self };
-        Ok(Self::new(Expression::Prepared(inner.clone(), self.select(snapshot, true)?, Mutex::new(None))))
+    pub(super) fn expression(&self) -> &Expression {
+        &self.0.expression
     }
 
-    /// The live rows that pass; with `masks`, in the form that makes many searches fastest.
-    pub(crate) fn select(&self, snapshot: &Snapshot, masks: bool) -> Result<Arc<Selection>> {
-        match &*self.0 {
-            Expression::Prepared(_, first, _) if first.is_for(snapshot) => Ok(first.clone()),
-            Expression::Prepared(inner, _, latest) => {
-                let known = latest.lock().clone().filter(|selection| selection.is_for(snapshot));
-                known.map_or_else(|| Ok(latest.lock().insert(inner.select(snapshot, true)?).clone()), Ok)
-            }
-            _ => Selection::new(snapshot, self.rows(snapshot)?, masks).map(Arc::new),
+    /// The filter as it was before it was prepared.
+    pub(super) fn unprepared(&self) -> &Self {
+        if let Expression::Prepared(inner, ..) = self.expression() { inner } else { self }
+    }
+
+    fn links(&self, join: Join) -> Option<&[Self]> {
+        match self.expression() {
+            Expression::Join(own, parts) if *own == join => Some(parts),
+            _ => None,
         }
     }
 
-    /// The live rows that pass.
-    pub(crate) fn rows(&self, snapshot: &Snapshot) -> Result<RoaringBitmap> {
-        self.narrow(snapshot, &snapshot.live())
-    }
-
-    fn narrow(&self, snapshot: &Snapshot, within: &RoaringBitmap) -> Result<RoaringBitmap> {
-        Ok(match &*self.0 {
-            Expression::Condition(condition) => condition.rows(snapshot)? & within,
-            Expression::Only(ids) => snapshot.rows_of(ids)? & within,
-            Expression::Predicate(accept) => {
-                let (mut rows, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
-                for row in within {
-                    if accept(&snapshot.table_of(row).id(row, &mut buffer)?) {
-                        let _ = rows.try_push(row);
-                    }
-                }
-                rows
+    /// The filters that `join` links here, in order, however they were grouped. Each is seen through `view` first.
+    pub(super) fn chain(&self, join: Join, view: fn(&Self) -> &Self) -> impl Iterator<Item = &Self> {
+        let mut waiting = vec![self];
+        std::iter::from_fn(move || {
+            loop {
+                let next = view(waiting.pop()?);
+                let Some(parts) = next.links(join) else { return Some(next) };
+                waiting.extend(parts.iter().rev());
             }
-            Expression::All(parts) => {
-                parts.iter().try_fold(within.clone(), |rows, part| part.narrow(snapshot, &rows))?
-            }
-            Expression::Any(parts) => parts
-                .iter()
-                .try_fold(RoaringBitmap::new(), |rows, part| part.narrow(snapshot, within).map(|more| rows | more))?,
-            Expression::Not(inner) => within - inner.narrow(snapshot, within)?,
-            Expression::Prepared(..) => &self.select(snapshot, true)?.rows & within,
         })
     }
 }
 
+/// Takes a chain apart in a loop, since one call for each link would overflow the stack.
+impl Drop for Node {
+    fn drop(&mut self) {
+        let Expression::Join(_, parts) = &mut self.expression else { return };
+        while let Some(part) = parts.pop() {
+            if let Some(Self { expression: Expression::Join(_, more), .. }) = &mut Arc::into_inner(part.0) {
+                parts.append(more);
+            }
+        }
+    }
+}
+
+/// Passes exactly the rows that the filter does not, nulls included.
 impl Not for Filter {
     type Output = Self;
 
     fn not(self) -> Self {
-        Self::new(Expression::Not(self))
-    }
-}
-
-/// Reads a condition as `--where` takes it: `lang=en`, `lang=en,de`, `year>=2020`, `title!="a, b"`, `title is null`.
-impl FromStr for Filter {
-    type Err = EcpError;
-
-    fn from_str(text: &str) -> Result<Self> {
-        Ok(Self::new(Expression::Condition(Condition::parse(text)?)))
+        match self.expression() {
+            Expression::Not(inner) => inner.clone(),
+            _ => Self::new(Expression::Not(self)),
+        }
     }
 }
 
 impl fmt::Debug for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &*self.0 {
-            Expression::Condition(Condition { name, test, values, .. }) => write!(f, "{name:?} {test:?} {values:?}"),
+        match self.expression() {
+            Expression::Condition(condition) => condition.fmt(f),
             Expression::Only(ids) => write!(f, "Only({} ids)", ids.len()),
             Expression::Predicate(_) => f.write_str("Predicate"),
-            Expression::All(parts) => write!(f, "All{parts:?}"),
-            Expression::Any(parts) => write!(f, "Any{parts:?}"),
+            Expression::Join(join, _) => write!(f, "{join:?}{:?}", Vec::from_iter(self.chain(*join, |part| part))),
             Expression::Not(inner) => write!(f, "Not({inner:?})"),
             Expression::Prepared(inner, ..) => write!(f, "Prepared({inner:?})"),
+            Expression::TooLarge => f.write_str("TooLarge"),
         }
     }
 }

@@ -1,5 +1,8 @@
 //! Pages through the results of one query.
 
+#[path = "count.rs"]
+mod count;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt;
@@ -14,7 +17,7 @@ use super::options::SearchOptions;
 use super::plan::Goal;
 use super::searcher::Searcher;
 use crate::error::{Result, invalid};
-use crate::filter::Selection;
+use crate::filter::{Binding, Selection};
 use crate::id::Id;
 use crate::kernel::split_key;
 
@@ -33,6 +36,9 @@ pub struct Cursor {
     done: bool,
 }
 
+/// The version of [`Saved`]. Version 1 has no `filter`, and takes that of the call which resumes it.
+const VERSION: u32 = 2;
+
 /// What outlives the process. It holds ids, not row numbers, so that it holds on any later commit.
 #[derive(Serialize, Deserialize)]
 struct Saved {
@@ -40,6 +46,7 @@ struct Saved {
     query: Vec<f32>,
     /// Ids that were returned or excluded.
     spent: Vec<Id>,
+    filter: Option<Binding>,
 }
 
 impl Index {
@@ -49,12 +56,13 @@ impl Index {
         let mut searcher = Box::<Searcher>::default();
         searcher.start(self.snapshot(), query)?;
         searcher.best.spare = Some(BinaryHeap::new());
+        let filter = Some(Binding::of(options.filter.as_ref()));
         Ok(Cursor {
             index: self.clone(),
             options: SearchOptions { filter: None, ..options.clone() },
             selection,
             searcher,
-            saved: Saved { ecp_cursor: 1, query: query.to_vec(), spent: Vec::new() },
+            saved: Saved { ecp_cursor: VERSION, query: query.to_vec(), spent: Vec::new(), filter },
             excluded: RoaringBitmap::new(),
             done: false,
         })
@@ -71,11 +79,16 @@ impl Index {
     /// Carries on, in this commit, from the bytes of [`Cursor::save`].
     ///
     /// The bytes hold the query and the ids spent, but no options: pass the filter again, so that bytes which come back
-    /// from a client cannot widen it.
+    /// from a client cannot widen it. Other conditions, another [`only`](crate::Filter::only) list or fewer excluded
+    /// ids are refused. A [`predicate`](crate::Filter::predicate) must be there again, but cannot be compared.
     pub fn resume(&self, saved: &[u8], options: &SearchOptions) -> Result<Cursor> {
-        let saved = serde_json::from_slice::<Saved>(saved).ok().filter(|saved| saved.ecp_cursor == 1);
+        let known = |saved: &Saved| matches!((saved.ecp_cursor, &saved.filter), (1, None) | (VERSION, Some(_)));
+        let saved = serde_json::from_slice::<Saved>(saved).ok().filter(known);
         let saved = saved.ok_or_else(|| invalid!("this is not a saved cursor, or it is damaged; start a new one"))?;
         let mut cursor = self.cursor(&saved.query, options)?;
+        if let (Some(earlier), Some(now)) = (&saved.filter, &cursor.saved.filter) {
+            earlier.require(now)?;
+        }
         cursor.exclude(saved.spent)?;
         Ok(cursor)
     }

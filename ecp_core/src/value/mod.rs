@@ -18,7 +18,7 @@ pub enum Value {
     Bool(bool),
     /// A signed integer.
     Int(i64),
-    /// A float.
+    /// A float. NaN counts as null.
     Float(f64),
     /// UTF-8 text.
     Text(String),
@@ -46,7 +46,7 @@ pub enum ValueKind {
 named_enum!(ValueKind, "column type", { Bool => "bool", Int => "int", Float => "float", Text => "text", Time => "time" });
 
 /// A value on its way between a column and a file, borrowed so that streaming text allocates nothing.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Cell<'a> {
     Null,
     Bool(bool),
@@ -57,12 +57,20 @@ pub(crate) enum Cell<'a> {
     Time(Time),
 }
 
+impl Cell<'_> {
+    /// NaN is null too.
+    pub(crate) fn is_null(self) -> bool {
+        matches!(self, Self::Null) || matches!(self, Self::Float(float) if float.is_nan())
+    }
+}
+
 impl Value {
     pub(crate) fn cell(&self) -> Cell<'_> {
         match self {
             Self::Null => Cell::Null,
             Self::Bool(value) => Cell::Bool(*value),
             Self::Int(value) => Cell::Int(i128::from(*value)),
+            Self::Float(value) if value.is_nan() => Cell::Null,
             Self::Float(value) => Cell::Float(*value),
             Self::Text(value) => Cell::Text(value),
             Self::Time(value) => Cell::Time(*value),

@@ -107,10 +107,14 @@ class Index(_native.Reader):
         what: Literal["vectors", "centroids", "assignments"] = "vectors",
         store: Dtype | None = None,
         meta: Mapping[str, str] | None = None,
+        force: bool = False,
         **resources: Unpack[Resources],
     ) -> dict[str, Any]:
-        """Writes npy, npz, safetensors, GGUF, zarr, HDF5 or Parquet, as the extension says, and describes the files."""
-        return self._export(_options.job(resources), output, what, store, list((meta or {}).items()))
+        """Writes npy, npz, safetensors, GGUF, zarr, HDF5 or Parquet, as the extension says, and describes the files.
+
+        An earlier export is replaced. A file that holds something else is replaced only with `force`.
+        """
+        return self._export(_options.job(resources), output, what, store, list((meta or {}).items()), force)
 
 
 def _reopen(path: Path, memory: Size | None) -> Index:

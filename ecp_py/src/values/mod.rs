@@ -1,13 +1,17 @@
 //! Converts ids, attribute values, sizes and reports between Python and the library.
 
+mod time;
+
 use std::str::FromStr;
 
-use ecp_core::{Column, EcpError, Id, Value, parse_size};
+use ecp_core::half::f16;
+use ecp_core::{Column, EcpError, EmbeddingDtype, Id, Value, parse_size};
 use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyString};
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
 use pyo3::{IntoPyObjectExt, intern};
 
+use self::time::{datetime64_values, is_datetime64, time_of, time_to_python};
 use crate::error::{OrRaise, type_error, value_error};
 
 /// An integer that is not negative, given as the argument `name`.
@@ -31,10 +35,9 @@ pub(crate) fn named<T: FromStr<Err = EcpError>>(name: Option<&str>) -> PyResult<
 /// The Python number, text or list that a numpy, torch, pandas or Arrow object stands for.
 fn plain<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     let py = object.py();
-    if let Ok(array) = object.cast::<PyUntypedArray>()
-        && b"Mm".contains(&array.dtype().kind())
-    {
-        return Err(value_error!("dates and times cannot be stored; convert them to integers or text first"));
+    // `tolist` would turn nanoseconds into bare integers.
+    if is_datetime64(object)? {
+        return Ok(object.clone());
     }
     for method in [intern!(py, "to_pylist"), intern!(py, "tolist"), intern!(py, "as_py")] {
         if let Some(convert) = object.getattr_opt(method)? {
@@ -89,7 +92,8 @@ pub(crate) fn value_of(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     } else if object.is_none() || object.get_type().name()? == "NAType" {
         Ok(Value::Null)
     } else {
-        Err(type_error("an attribute's value must be a bool, an integer, a float, text or None", &object))
+        let wanted = "an attribute's value must be a bool, an integer, a float, text, a date, a datetime or None";
+        time_of(&object)?.ok_or_else(|| type_error(wanted, &object))
     }
 }
 
@@ -121,7 +125,8 @@ fn numeric_column(values: &Bound<'_, PyAny>, floats: bool) -> PyResult<Option<Co
     Ok(match array.dtype().kind() {
         b'u' => Some(read::<u64>(values, "uint64")?.into()),
         b'i' => Some(read::<i64>(values, "int64")?.into()),
-        b'f' if floats => Some(read::<f64>(values, "float64")?.into()),
+        b'f' if floats && array.dtype().itemsize() == 4 => Some(read::<f32>(values, "float32")?.into()),
+        b'f' if floats && array.dtype().itemsize() > 4 => Some(read::<f64>(values, "float64")?.into()),
         _ => None,
     })
 }
@@ -130,8 +135,87 @@ pub(crate) fn id_column(values: &Bound<'_, PyAny>) -> PyResult<Column> {
     numeric_column(values, false)?.map_or_else(|| Ok(ids_of(values)?.into()), Ok)
 }
 
+/// What numpy, torch, pandas, polars or Arrow calls the type of these values, in lower case.
+fn type_name(values: &Bound<'_, PyAny>) -> PyResult<String> {
+    let of = |object: &Bound<'_, PyAny>| {
+        let Ok(mut dtype) = object.getattr("dtype").or_else(|_| object.getattr("type")) else { return String::new() };
+        // A dictionary of values names their type inside its own.
+        for inner in ["value_type", "categories", "dtype", "name"] {
+            dtype = dtype.getattr(inner).unwrap_or(dtype);
+        }
+        dtype.to_string().to_lowercase()
+    };
+    let name = of(values);
+    if name != "object" && !values.is_instance_of::<PyList>() && !values.is_instance_of::<PyTuple>() {
+        return Ok(name);
+    }
+    let first = values.try_iter()?.flatten().find(|value| !is_builtin_scalar(value));
+    Ok(first.as_ref().map(of).unwrap_or_default())
+}
+
+/// The values of an attribute, or those that a condition lists.
+#[derive(Default)]
+pub(crate) struct Values {
+    pub(crate) values: Vec<Value>,
+    /// The type that the floats were held in, unless that is f64.
+    precision: Option<EmbeddingDtype>,
+}
+
+impl Values {
+    pub(crate) fn of(given: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let mut values = Self::default();
+        values.push(given).map(|_| values)
+    }
+
+    /// Appends a list, an array or a lone value, and returns how many values that was.
+    pub(crate) fn push(&mut self, given: &Bound<'_, PyAny>) -> PyResult<usize> {
+        let name = type_name(given)?;
+        self.precision = match name.trim_start_matches("torch.").trim_end_matches("[pyarrow]") {
+            "float16" | "halffloat" => Some(EmbeddingDtype::F16),
+            "bfloat16" => Some(EmbeddingDtype::Bf16),
+            "float32" | "float" => Some(EmbeddingDtype::F32),
+            _ => self.precision,
+        };
+        // Arrow and polars keep nanoseconds only by way of numpy.
+        let times = (name.starts_with("datetime") || name.starts_with("timestamp")) && given.hasattr("__array__")?;
+        let given = if times { &given.py().import("numpy")?.call_method1("asanyarray", (given,))? } else { given };
+        let is_column = given.cast::<PyUntypedArray>().is_ok_and(|array| array.ndim() == 1);
+        let more =
+            if is_column && is_datetime64(given)? { datetime64_values(given)? } else { each(given, value_of)?.0 };
+        let count = more.len();
+        if self.values.is_empty() {
+            self.values = more;
+        } else {
+            self.values.extend(more);
+        }
+        Ok(count)
+    }
+}
+
+impl From<Values> for Column {
+    fn from(Values { values, precision }: Values) -> Self {
+        // NaN is null.
+        fn narrow<T: Copy + Into<f64>>(values: &[Value], round: fn(f64) -> T) -> Option<Vec<T>> {
+            let one = |value: &Value| match value {
+                Value::Null => Some(round(f64::NAN)),
+                Value::Float(float) => {
+                    Some(round(*float)).filter(|narrow| float.is_nan() || *float == (*narrow).into())
+                }
+                _ => None,
+            };
+            values.iter().map(one).collect()
+        }
+        let narrowed = match precision {
+            Some(EmbeddingDtype::F16) => narrow(&values, f16::from_f64).map(Self::from),
+            Some(_) => narrow(&values, |float| float as f32).map(Self::from),
+            None => None,
+        };
+        narrowed.unwrap_or_else(|| values.into())
+    }
+}
+
 pub(crate) fn value_column(values: &Bound<'_, PyAny>) -> PyResult<Column> {
-    numeric_column(values, true)?.map_or_else(|| Ok(each(values, value_of)?.0.into()), Ok)
+    numeric_column(values, true)?.map_or_else(|| Ok(Values::of(values)?.into()), Ok)
 }
 
 pub(crate) fn id_to_python(py: Python<'_>, id: &Id) -> PyResult<Py<PyAny>> {
@@ -142,8 +226,9 @@ pub(crate) fn value_to_python(py: Python<'_>, value: &Value) -> PyResult<Py<PyAn
     match value {
         Value::Bool(flag) => flag.into_py_any(py),
         Value::Int(number) => number.into_py_any(py),
-        Value::Float(number) => number.into_py_any(py),
+        Value::Float(number) if !number.is_nan() => number.into_py_any(py),
         Value::Text(text) => text.into_py_any(py),
+        Value::Time(time) => time_to_python(py, *time),
         _ => Ok(py.None()),
     }
 }
