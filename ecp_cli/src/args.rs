@@ -6,8 +6,7 @@ use std::str::FromStr;
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ecp_core::{
-    Column, EcpError, EmbeddingDtype, EmbeddingsSource, Filter, Id, Index, IndexBuilder, Input, Leaders, Metric,
-    OnDuplicate,
+    EcpError, EmbeddingDtype, EmbeddingsSource, Filter, Id, Index, IndexBuilder, Input, Leaders, Metric, OnDuplicate,
 };
 
 use crate::failure::Outcome;
@@ -26,7 +25,7 @@ pub(crate) const STORED_TYPES: &[&str] = &["f32", "f16", "bf16"];
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub(crate) struct InputArgs {
-    /// Files, folders or globs of vectors, stacked in natural order. The format is found from the content
+    /// Files, folders or globs of vectors, which are stacked. The format is found from the content
     #[arg(long, short, required = true, num_args = 1.., value_name = "PATH")]
     pub(crate) input: Vec<PathBuf>,
     /// The array, tensor or column of vectors [default: the only 2-D numeric one]
@@ -35,11 +34,15 @@ pub(crate) struct InputArgs {
     /// Skip rows that hold NaN or infinity, or are null, instead of failing. The other rows keep their ids
     #[arg(long)]
     skip_invalid: bool,
-    /// The array or column of ids, in the input or in --ids-file [default: row numbers]
+    /// The array or column of ids, in the input or in --ids-file [default: those of --ids-file, or row numbers]
     #[arg(long, value_name = "NAME")]
     ids: Option<String>,
-    /// Arrays or columns to store as attributes, from the input or from --ids-file
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    /// Number the rows, and take only attributes from --ids-file
+    #[arg(long, conflicts_with = "ids", requires_all = ["ids_file", "attrs"])]
+    no_ids: bool,
+    /// Arrays or columns to store as attributes, from the input or from --ids-file; '*' is all of them.
+    /// TYPE is bool, int, float, text or time
+    #[arg(long, value_name = "NAME[:TYPE]", value_delimiter = ',')]
     attrs: Vec<String>,
     /// Files of ids and attributes: npy, Parquet, CSV, or text with one id a line
     #[arg(long, num_args = 1.., value_name = "PATH")]
@@ -56,24 +59,12 @@ impl InputArgs {
 
     /// The vectors of `source`, with the columns that the flags name.
     pub(crate) fn with_columns<'a>(&self, source: &'a EmbeddingsSource<'a>) -> Outcome<Input<'a>> {
-        let files = if self.ids_file.is_empty() { &self.input } else { &self.ids_file };
-        let mut input = Input::from(source).skip_invalid(self.skip_invalid);
-        match &self.ids {
-            Some(name) => input = input.ids(Column::open(files, name)?),
-            None if self.ids_file.is_empty() => {}
-            None if self.attrs.is_empty() => input = input.ids(Column::open(files, "")?),
-            // A file of attributes need not hold ids, but if it has a column called so, they are meant.
-            None => match Column::open(files, "id") {
-                Ok(ids) => input = input.ids(ids),
-                Err(_) => log::warn!(
-                    "{} has no column \"id\", so rows are numbered; name the ids with --ids",
-                    files[0].display()
-                ),
-            },
-        }
-        for name in &self.attrs {
-            input = input.attribute(name, Column::open(files, name)?);
-        }
+        let (input, ids) = (Input::from(source).skip_invalid(self.skip_invalid), self.ids.as_deref());
+        let input = match &self.ids_file[..] {
+            [] => input.columns(&self.input, ids, &self.attrs),
+            files if self.no_ids => input.columns(files, None, &self.attrs),
+            files => input.ids_file(files, ids, &self.attrs),
+        }?;
         Ok(match self.on_duplicate {
             Some(rule) => input.on_duplicate(rule),
             None => input,
@@ -159,8 +150,8 @@ impl QueryArgs {
     }
 }
 
-pub(crate) fn read_ids(path: &Path, _index: &Index) -> Outcome<Vec<Id>> {
-    Ok(Column::open(&[path], "")?.read_ids()?)
+pub(crate) fn read_ids(path: &Path, index: &Index) -> Outcome<Vec<Id>> {
+    Ok(index.read_ids(path)?)
 }
 
 /// The filter that passes a row only if every condition does.

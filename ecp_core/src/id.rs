@@ -62,6 +62,31 @@ pub(crate) fn plain_u64(text: &str) -> Option<u64> {
     plain.then(|| text.parse().ok()).flatten()
 }
 
+/// The number that `text` spells plainly or as programs print floats: `101`, `101.0` or `1.01e+02`.
+pub(crate) fn whole_u64(text: &str) -> Option<u64> {
+    plain_u64(text).or_else(|| whole_float(text).and_then(|(value, exact)| exact.then_some(value as u64)))
+}
+
+/// Whether `text` is a whole number that has been through a float and may have lost digits, as `1.23457E+17` has.
+pub(crate) fn is_rounded(text: &str) -> bool {
+    whole_float(text).is_some_and(|(_, exact)| !exact) && plain_u64(text).is_none()
+}
+
+/// The value of a printed float that is whole and not negative, and whether the text shows every digit of it.
+fn whole_float(text: &str) -> Option<(f64, bool)> {
+    /// From here, spreadsheets print only the first digits. Below it, a short form such as R's `1e+05` is exact.
+    const SHORTENED: f64 = 1e11;
+    let (digits, shift) = match text.split_once(['e', 'E']) {
+        Some((digits, exponent)) => (digits, exponent.strip_prefix('+')?.parse::<u8>().ok()?.into()),
+        None => (text.contains('.').then_some(text)?, 0),
+    };
+    let (whole, fraction) = digits.split_once('.').unwrap_or((digits, "0"));
+    plain_u64(whole).filter(|_| !fraction.is_empty() && fraction.bytes().skip(shift).all(|digit| digit == b'0'))?;
+    let value: f64 = text.parse().ok()?;
+    let limit = if fraction.len() < shift { SHORTENED } else { (1u64 << f64::MANTISSA_DIGITS) as f64 };
+    Some((value, value < limit))
+}
+
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

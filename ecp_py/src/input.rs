@@ -22,19 +22,29 @@ enum Vectors {
     Batches(Box<Batches>),
 }
 
+/// The columns to take from files.
+struct Names {
+    paths: Vec<PathBuf>,
+    ids: Option<String>,
+    attrs: Vec<String>,
+    /// Whether the files were given as `ids_file`.
+    for_ids: bool,
+}
+
 /// Vectors, ids and attributes.
 #[pyclass(module = "ecp._native")]
 pub(crate) struct Input {
     vectors: Vectors,
     ids: Option<Column>,
     attributes: Vec<(String, Column)>,
+    names: Option<Names>,
     skip_invalid: bool,
     on_duplicate: Option<OnDuplicate>,
 }
 
 impl Input {
     fn of(vectors: Vectors) -> Self {
-        Self { vectors, ids: None, attributes: Vec::new(), skip_invalid: false, on_duplicate: None }
+        Self { vectors, ids: None, attributes: Vec::new(), names: None, skip_invalid: false, on_duplicate: None }
     }
 
     pub(crate) fn read<T>(&self, work: impl FnOnce(ecp_core::Input<'_>) -> ecp_core::Result<T>) -> ecp_core::Result<T> {
@@ -42,6 +52,11 @@ impl Input {
             let input = self.ids.iter().cloned().fold(input.skip_invalid(self.skip_invalid), ecp_core::Input::ids);
             let input =
                 self.attributes.iter().fold(input, |input, (name, values)| input.attribute(name, values.clone()));
+            let input = match &self.names {
+                Some(Names { paths, ids, attrs, for_ids: true }) => input.ids_file(paths, ids.as_deref(), attrs)?,
+                Some(Names { paths, ids, attrs, for_ids: false }) => input.columns(paths, ids.as_deref(), attrs)?,
+                None => input,
+            };
             work(self.on_duplicate.into_iter().fold(input, ecp_core::Input::on_duplicate))
         };
         match &self.vectors {
@@ -118,7 +133,7 @@ impl Input {
     fn finish(&mut self) -> PyResult<()> {
         let batches = self.batches()?;
         let (ids, attributes) = (batches.ids.take(), std::mem::take(&mut batches.attributes));
-        if ids.is_some() && self.ids.is_some() {
+        if ids.is_some() && (self.ids.is_some() || self.names.as_ref().is_some_and(|names| names.ids.is_some())) {
             return Err(value_error!("ids came both with the batches and as ids=; give them once"));
         }
         ids.into_iter().for_each(|ids| self.set(None, ids.into()));
@@ -133,15 +148,27 @@ impl Input {
         Ok(())
     }
 
-    /// Takes an attribute, or with `None` the ids, from the column `name` of files.
-    fn set_column(
+    /// Takes an attribute from the column `name` of files.
+    fn set_column(&mut self, py: Python<'_>, attribute: String, paths: Vec<PathBuf>, name: &str) -> PyResult<()> {
+        self.set(Some(attribute), py.detach(|| Column::open(&paths, name)).or_raise()?);
+        Ok(())
+    }
+
+    /// Takes the ids and attributes with these names from files. If those are `for_ids`, the ids need no name.
+    fn set_names(
         &mut self,
         py: Python<'_>,
-        attribute: Option<String>,
         paths: Vec<PathBuf>,
-        name: &str,
+        ids: Option<String>,
+        attrs: Vec<String>,
+        for_ids: bool,
     ) -> PyResult<()> {
-        self.set(attribute, py.detach(|| Column::open(&paths, name)).or_raise()?);
+        // Batches may take hours to make, so a wrong name is reported before the first.
+        if let Vectors::Batches(batches) = &self.vectors {
+            py.detach(|| ecp_core::Input::from(&batches.spool).columns(&paths, ids.as_deref(), &attrs).map(drop))
+                .or_raise()?;
+        }
+        self.names = Some(Names { paths, ids, attrs, for_ids });
         Ok(())
     }
 

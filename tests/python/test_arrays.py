@@ -120,9 +120,14 @@ def test_more_rows_than_an_index_holds_are_refused(build):
         build(np.broadcast_to(ROWS[0], (2**40, 20)))
 
 
-def test_masked_values_are_not_read_as_numbers(build):
+def test_masked_values_are_not_read_as_numbers(build, plain):
+    masked = np.ma.masked_greater(ROWS, 3)
+    for vectors in (masked, [masked[:20], masked[20:]], list(masked), iter(masked), [(masked, range(500))]):
+        with pytest.raises(ValueError, match="masked"):
+            build(vectors)
     with pytest.raises(ValueError, match="masked"):
-        build(np.ma.masked_greater(ROWS, 3))
+        plain.search(masked)
+    assert_same_hits(plain.search(np.ma.array(ROWS[:3])), plain.search(ROWS[:3]))
 
 
 @pytest.mark.parametrize("vectors", [None, 7, {"a": 1}, b"bytes"])

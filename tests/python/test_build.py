@@ -31,6 +31,9 @@ def test_files_batches_and_lazy_arrays_give_the_index_that_the_array_does(build,
             iter(ROWS),
             file["vecs"],
             pa.chunked_array([LISTS[:100], LISTS[100:]]),
+            pa.FixedShapeTensorArray.from_numpy_ndarray(ROWS),
+            LISTS.to_numpy(zero_copy_only=False),
+            iter([[ROWS[:300]], [ROWS[300:]]]),
         ):
             assert_same_index(build(vectors), expected, ROWS)
 
@@ -116,7 +119,12 @@ def test_ids_and_attributes_may_name_columns_of_files(build, tmp_path):
         ({"ids": "id"}, ValueError, "no file was given"),
         ({"attrs": {"a": [1, "x", 2]}}, ValueError, "row 1"),
         ({"attrs": {"a": [[1], [2], [3]]}}, TypeError, "not list"),
-        ({"attrs": {"a": np.zeros(3, "M8[ns]")}}, ValueError, "dates"),
+        ({"attrs": {"a": np.zeros(3, "m8[ns]")}}, ValueError, "cannot be stored"),
+        ({"attrs": {"a": [2**53 + 1, 0.5, 1]}}, ValueError, "row 0 .* digits would be lost"),
+        ({"attrs": {"a": {0: "x", 1: "y", 2: "z"}}}, TypeError, "a dict would give its keys"),
+        ({"attrs": ["a"]}, ValueError, "no file was given"),
+        ({"ids": {"a", "b", "c"}}, TypeError, "a set has no order"),
+        ({"ids": np.ma.masked_equal([1, 2, 3], 2)}, TypeError, "not NoneType"),
         ({"dataset": "vecs"}, ValueError, "no path was given"),
         ({"memory": "1MiB"}, ValueError, r'use memory="\d+MiB" or more'),
         ({"memory": "lots"}, ValueError, "not a size"),

@@ -128,7 +128,7 @@ def test_parquet_logical_types_become_plain_values(tmp_path: Path) -> None:
         "lang": pa.array(["en", None]).dictionary_encode(),
     }
     pq.write_table(pa.table(columns | {"v": lists(VECS[:2])}), tmp_path / "in.parquet")
-    build(tmp_path, "--input", tmp_path / "in.parquet", "--ids", "id", "--attrs", "key,price,at,lang")
+    build(tmp_path, "--input", tmp_path / "in.parquet", "--ids", "id", "--attrs", "key,price,at:int,lang")
     expected = [[2**64 - 1, 0], [str(key), None], [-1.25, None], [1_700_000_000_000, None], ["en", None]]
     assert list(exported(tmp_path)[1].values()) == expected
 

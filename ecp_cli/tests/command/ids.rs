@@ -107,14 +107,64 @@ fn a_cursor_file_pages_across_processes_and_commits() {
 }
 
 #[test]
-fn numbers_that_can_only_be_read_as_text_get_a_warning() {
+fn the_count_of_rows_settles_a_first_line_that_looks_like_a_header() {
     let shell = furnished();
-    for (prices, warning) in
-        [("0,5 2 1.234,5", "has a comma"), ("1 2 n/a", "also holds"), ("a,b c d", ""), ("1 2 3", "")]
-    {
-        let lines: Vec<String> = prices.split(' ').zip(0..).map(|(price, id)| format!("{id};{price}\n")).collect();
-        shell.write("a.csv", format!("id;price\n{}", lines.concat()));
-        let printed = shell.run("build -i e.npy --force --quiet --ids-file a.csv --attrs price").ok().err;
-        assert!(printed.contains(warning) && printed.is_empty() == warning.is_empty(), "{prices}: {printed}");
+    for (list, expected) in [("apple-id\nb\nc\n", ["apple-id", "b", "c"]), ("doc_id\na\nb\nc\n", ["a", "b", "c"])] {
+        shell.write("ids.txt", list);
+        shell.run("build -i e.npy --force --ids-file ids.txt").ok();
+        assert_eq!(found(&shell, "")["ids"], json!(expected));
     }
+    for list in ["id\na\nb\n", "doc_id\n1\n2\n", "name\na\nb\nc\n"] {
+        shell.write("ids.txt", list);
+        shell.run("build -i e.npy --force --ids-file ids.txt").fails(2, &["ids.txt", "3 rows"]);
+    }
+}
+
+#[test]
+fn ids_beside_attributes_are_taken_or_asked_for() {
+    let shell = furnished();
+    let build = |table: &str, flags: &str| {
+        shell.write("meta.csv", table);
+        shell.run(&format!("build -i e.npy --force --ids-file meta.csv --attrs lang {flags}"))
+    };
+    for (table, flags, expected) in [
+        ("doc_id,lang\n2,en\n0,de\n1,fr\n", "", [2, 0, 1]),
+        ("year,lang\n5,en\n5,de\n6,fr\n", "", [0, 1, 2]),
+        ("lang\nen\nde\nfr\n", "", [0, 1, 2]),
+        ("id,lang\n2,en\n0,de\n1,fr\n", "--no-ids", [0, 1, 2]),
+    ] {
+        build(table, flags).ok();
+        assert_eq!(found(&shell, "")["ids"], json!(expected), "{table}");
+    }
+    build("sku,lang\nb,en\na,de\nc,fr\n", "").fails(2, &["\"sku\"", "--ids", "--no-ids"]);
+    build("user_id,lang\n1,en\n1,de\n2,fr\n", "").fails(2, &["\"user_id\"", "--ids"]);
+}
+
+#[test]
+fn a_list_of_ids_reaches_its_rows_or_is_refused() {
+    let shell = furnished();
+    let build = |ids: &str| {
+        shell.write("ids.txt", ids);
+        shell.run("build -i e.npy --force --ids-file ids.txt").ok();
+    };
+    let left = |list: &str| {
+        shell.write("list.txt", list);
+        found(&shell, "--exclude list.txt")["ids"].clone()
+    };
+    let refused = |list: &str, words: &str| {
+        shell.write("list.txt", list);
+        shell.run("delete e.ecp --ids-file list.txt").fails(2, &["list.txt", words]);
+    };
+    build("7\n101\n100000\n");
+    assert_eq!(left("id\n101.0\n1e+05\n"), json!([7]));
+    refused("7\ndoc-1\n", "ids are numbers");
+    build("apple-id\nb\nc\n");
+    assert_eq!(left("id\napple-id\nb\n"), json!(["c"]));
+    assert_eq!(left("doc_id\nb\n"), json!(["apple-id", "c"]));
+    refused("apple-id\nb\n", "looks like a header");
+    refused("0\n1\n", "only numbers");
+    build("5\n-1\n=x\n");
+    assert_eq!(left("5.0\n"), json!(["-1", "=x"]));
+    shell.run("search e.ecp --id 5 --output hits.csv").ok();
+    assert_eq!(found(&shell, "--exclude hits.csv")["ids"], json!(["5"]));
 }

@@ -20,8 +20,10 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
 
     Input options:
         dataset: the array to read from the files. The default is the only matrix.
-        ids: integers or text, one for each row; or the name of a column of the files. The default is row numbers.
-        attrs: a dict or a table of columns to filter by; or the names of columns of the files.
+        ids: integers or text, one for each row; or the name of a column of the files. The default is the ids of
+            `ids_file`, or else row numbers, which False also asks for.
+        attrs: a dict or a table of columns to filter by; or the names of columns of the files, each as "NAME" or
+            "NAME:TYPE", with "*" for all the others.
         ids_file: the files whose columns `ids` and `attrs` name, if they are not those of the vectors.
         skip_invalid: leave out rows that hold NaN or an infinity, instead of failing.
         on_duplicate: for a repeated id, "error" (the default), or keep the "first" or the "last" row.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from . import _native
@@ -21,14 +22,40 @@ def _is_arrow_lists(vectors: Vectors) -> bool:
 
 def _arrow_batches(column: Any) -> Iterator[Vectors]:
     for chunk in filter(len, getattr(column, "chunks", [column])):
-        if chunk.null_count or len(chunk.value_lengths().unique()) > 1:
+        if len(getattr(chunk.type, "shape", [0])) != 1:
+            raise ValueError(f"the Arrow column holds tensors of shape {chunk.type.shape}; flatten each to a vector")
+        lists = getattr(chunk, "storage", chunk)
+        if lists.null_count or len(lists.value_lengths().unique()) > 1:
             raise ValueError("the Arrow column holds lists that are null or differ in length; drop those rows first")
-        yield chunk.flatten().to_numpy(zero_copy_only=False).reshape(len(chunk), -1)
+        yield lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
 
 
 def _slices(array: Any) -> Iterator[Vectors]:
+    if not all(isinstance(axis, Integral) for axis in array.shape):
+        raise ValueError("the Dask array's shape is not known; call its compute_chunk_sizes() first")
     step = max(1, SLICE_VALUES // max(1, array.shape[1]))
-    return (array[start : start + step] for start in range(0, array.shape[0], step))
+    pieces = (array[start : start + step] for start in range(0, array.shape[0], step))
+    # Converting a Dask array would drop its mask.
+    return (piece.compute() if hasattr(piece, "compute") else piece for piece in pieces)
+
+
+def _is_column_of_rows(vectors: Vectors) -> bool:
+    """Whether it has one axis and holds objects, as a pandas column of embeddings does."""
+    return getattr(getattr(vectors, "dtype", None), "kind", "") == "O" and getattr(vectors, "ndim", 0) == 1
+
+
+def _stacked_rows(column: Any) -> Iterator[Vectors]:
+    import numpy as np
+
+    rows = np.asarray(column)
+    shape = np.shape(rows[0]) if len(rows) else ()
+    step = max(1, SLICE_VALUES // max(1, *shape, 1))
+    for start in range(0, len(rows), step):
+        batch = list(rows[start : start + step])
+        for number, row in enumerate(batch, start):
+            if len(shape) != 1 or np.shape(row) != shape or np.ma.is_masked(row):
+                raise ValueError(f"row {number} is missing, masked, or not a vector as long as the first; drop it")
+        yield np.stack(batch) if all(isinstance(row, np.ndarray) for row in batch) else batch
 
 
 def _lends_memory(vectors: Vectors) -> bool:
@@ -43,6 +70,8 @@ def batches_of(vectors: Vectors) -> Iterable[Any] | None:
     """The batches in which to read `vectors`, or None if it can be read where it lies."""
     if _is_arrow_lists(vectors):
         return _arrow_batches(vectors)
+    if _is_column_of_rows(vectors):
+        return _stacked_rows(vectors)
     if _native.paths_of(vectors) or _lends_memory(vectors):
         return None
     if hasattr(vectors, "__array__"):
@@ -50,22 +79,37 @@ def batches_of(vectors: Vectors) -> Iterable[Any] | None:
         return _slices(vectors) if hasattr(vectors, "chunks") and len(vectors.shape) == 2 else None
     if isinstance(vectors, list | tuple):
         first = vectors[0] if vectors else None
-        first = first[0] if isinstance(first, tuple) and first else first
+        first = first[0] if isinstance(first, list | tuple) and first else first
         return vectors if getattr(first, "ndim", 0) == 2 else None
-    return vectors if isinstance(vectors, Iterable) and not isinstance(vectors, Mapping) else None
+    return vectors if isinstance(vectors, Iterable) and not isinstance(vectors, Mapping | set | frozenset) else None
 
 
-def _columns(attrs: Values) -> list[tuple[str, Values]]:
+def _in_row_order(values: Values, what: str) -> Values:
+    if isinstance(values, set | frozenset):
+        raise TypeError(f"{what} must follow the order of the rows, and a set has no order; give a list")
+    if isinstance(values, Mapping) and what != "ids":
+        raise TypeError(f"{what} must follow the order of the rows, and a dict would give its keys; give a list")
+    return values
+
+
+def _columns(attrs: Values) -> tuple[list[tuple[str, Values]], list[str]]:
+    """The attributes that come with their values, or else the names of those to take from files."""
     if attrs is None:
-        return []
+        return [], []
     if hasattr(attrs, "column_names"):
-        return [(name, attrs[name]) for name in attrs.column_names]
+        return [(name, attrs[name]) for name in attrs.column_names], []
     if hasattr(attrs, "items"):
-        return list(attrs.items())
+        return [(name, _in_row_order(values, f"the values of {name!r}")) for name, values in attrs.items()], []
+    if hasattr(attrs, "columns"):
+        return [(name, attrs[name]) for name in attrs.columns], []
     names = [attrs] if isinstance(attrs, str) else list(attrs)
     if not all(isinstance(name, str) for name in names):
         raise TypeError('attrs must map names to columns, as in {"year": [2024, 2025]}, or list columns of the files')
-    return [(name, name) for name in names]
+    return [], names
+
+
+def _no_file(name: str) -> ValueError:
+    return ValueError(f"{name!r} would name a column, but no file was given; pass a list of values instead")
 
 
 def _spool_folder(index: Path) -> str:
@@ -78,10 +122,15 @@ def _fill(rows: _native.Input, batches: Iterable[Any], resources: Mapping[str, A
     report, count = reporter(resources.get("progress", "auto")), 0
     for batch in batches:
         paired = isinstance(batch, tuple) and len(batch) > 0 and hasattr(batch[0], "__len__")
+        # A torch DataLoader yields lists, where a list of rows would start with a vector.
+        paired |= isinstance(batch, list) and len(batch) > 0 and getattr(batch[0], "ndim", 0) == 2
         if paired and len(batch) > 3:
             raise ValueError("a batch is vectors, (vectors, ids) or (vectors, ids, attrs), but this tuple is longer")
         vectors, ids, attrs = (*batch, None, None)[:3] if paired else (batch, None, None)
-        count = rows.push(vectors, ids, _columns(attrs))
+        columns, names = _columns(attrs)
+        if names:
+            raise _no_file(names[0])
+        count = rows.push(vectors, _in_row_order(ids, "ids"), columns)
         if report:
             report("read", count, None)
     if report:
@@ -102,8 +151,6 @@ def gather(
     on_duplicate: str | None = None,
 ) -> _native.Input:
     """The rows to store in `index`. Batches are read last, so that a mistake in an option costs none of them."""
-    if getattr(vectors, "mask", None) is not None and hasattr(vectors, "filled") and vectors.mask.any():
-        raise ValueError("the array has masked values; fill them, or drop their rows")
     batches = batches_of(vectors) if dataset is None else None
     if batches is None:
         rows = _native.Input.whole(vectors, dataset)
@@ -112,24 +159,23 @@ def gather(
     rows.set_rules(skip_invalid, on_duplicate)
 
     files = _native.paths_of(vectors if ids_file is None else ids_file)
+    columns, names = _columns(attrs)
     if ids is None and ids_file is not None and attrs is None:
         ids = ""
-    columns: list[tuple[str | None, Values]] = [*([] if ids is None else [(None, ids)]), *_columns(attrs)]
-    if ids is None and ids_file is not None and files:
-        # As with the command, a file of attributes need not hold ids, but a column called so is meant as them.
-        try:
-            rows.set_column(None, files, "id")
-        except (FileNotFoundError, ValueError):
-            import logging
-
-            logging.getLogger("ecp").warning('%s has no column "id", so rows are numbered', files[0])
     for attribute, values in columns:
         if not isinstance(values, str):
             rows.set_values(attribute, values)
         elif files:
             rows.set_column(attribute, files, values)
         else:
-            raise ValueError(f"{values!r} would name a column, but no file was given; pass a list of values instead")
+            raise _no_file(values)
+    ids_name = ids if isinstance(ids, str) else None
+    if ids_name is None and ids is not None and ids is not False:
+        rows.set_values(None, _in_row_order(ids, "ids"))
+    if files:
+        rows.set_names(files, ids_name, names, ids_file is not None and ids is not False)
+    elif ids_name is not None or names:
+        raise _no_file(ids_name or "".join(names[:1]))
     if batches is not None:
         _fill(rows, batches, resources)
     return rows

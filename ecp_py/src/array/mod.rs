@@ -10,10 +10,11 @@ mod dlpack;
 use std::borrow::Cow;
 
 use ecp_core::{ElementType, EmbeddingsSource, StridedLayout};
+use numpy::PyUntypedArray;
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyBytes, PyList, PyString, PyTuple};
+use pyo3::types::{PyBytes, PyFloat, PyList, PyString, PyTuple};
 
 use crate::error::{OrRaise, type_error, value_error};
 
@@ -69,6 +70,23 @@ fn too_large() -> PyErr {
     value_error!("the array's shape and strides describe more memory than can be addressed")
 }
 
+/// Fails if `object`, or a row that it lists, has values under a numpy mask, which its buffer would show as numbers.
+fn refuse_masked(object: &Bound<'_, PyAny>) -> PyResult<()> {
+    let py = object.py();
+    let is_masked = |array: &Bound<'_, PyAny>| {
+        // A plain query is spared the look-up.
+        let is_subclass = !array.is_exact_instance_of::<PyFloat>()
+            && array.is_instance_of::<PyUntypedArray>()
+            && !array.get_type().is(py.get_type::<PyUntypedArray>());
+        Ok::<_, PyErr>(is_subclass && py.import("numpy.ma")?.call_method1("is_masked", (array,))?.is_truthy()?)
+    };
+    let found = match object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
+        true => object.try_iter()?.try_fold(false, |found, row| Ok::<_, PyErr>(found || is_masked(&row?)?))?,
+        false => is_masked(object)?,
+    };
+    if found { Err(value_error!("the array has masked values; fill them, or drop their rows")) } else { Ok(()) }
+}
+
 impl Exported<'_> {
     fn span(&self) -> PyResult<Span> {
         let (shape, strides) = match (self.shape, self.strides) {
@@ -114,6 +132,7 @@ impl Array {
         if object.is_instance_of::<PyString>() || object.is_instance_of::<PyBytes>() {
             return Err(type_error(WANTED, object));
         }
+        refuse_masked(object)?;
         if let Some(array) = buffer::borrow(object)? {
             return Ok(array);
         }
@@ -125,7 +144,8 @@ impl Array {
             false if object.hasattr("__array__")? => None,
             false => return Err(type_error(WANTED, object)),
         };
-        let converted = py.import("numpy")?.call_method1("asarray", (object, dtype))?;
+        let converted = py.import("numpy")?.call_method1("asanyarray", (object, dtype))?;
+        refuse_masked(&converted)?;
         buffer::borrow(&converted)?.ok_or_else(|| type_error(WANTED, object))
     }
 

@@ -20,6 +20,8 @@ mod parquet_lists;
 #[cfg(feature = "parquet")]
 mod parquet_page;
 #[cfg(feature = "parquet")]
+mod parquet_pandas;
+#[cfg(feature = "parquet")]
 mod parquet_source;
 mod pickle;
 mod raw;
@@ -28,7 +30,6 @@ mod rle;
 pub(crate) mod safetensors;
 pub(super) mod text;
 mod torch;
-mod utf16;
 #[cfg(feature = "zarr")]
 pub(super) mod zarr;
 #[cfg(feature = "zarr")]
@@ -259,7 +260,7 @@ fn unknown(input: &Input, head: &[u8]) -> EcpError {
     match foreign(head) {
         Some((what, fix)) => invalid!("{name}: is {what}; {fix}"),
         None if has_text_extension(Path::new(name)) => {
-            invalid!("{name}: holds zero bytes, so it is not text; save it as UTF-8 CSV")
+            invalid!("{name}: holds zero bytes, so it is not UTF-8 text; save it as UTF-8")
         }
         None if head.len() < 16 => input.cut_short(format_args!("it has {} bytes", head.len())),
         None => invalid!(

@@ -1,19 +1,20 @@
 //! Parquet: its schema as arrays, and its flat columns as cells.
 
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
-use parquet::data_type::DataType;
+use parquet::data_type::{DataType, Int96};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescriptor;
 
 use super::parquet_lists::Lists;
+use super::parquet_pandas::RangeIndex;
 use super::parquet_source::Source;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::source::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
 use crate::source::input::Input;
-use crate::source::scalar::Scalar;
-use crate::value::Cell;
+use crate::source::scalar::{DAY, Scalar};
+use crate::value::{Cell, Time};
 
 const MAX_FOOTER: u64 = 64 * MIB as u64;
 
@@ -21,6 +22,8 @@ pub(super) struct Parquet {
     pub(super) source: Source,
     pub(super) footer: ParquetMetaData,
     rows: u64,
+    /// It is listed as one more column.
+    index: Option<RangeIndex>,
 }
 
 impl Parquet {
@@ -42,12 +45,13 @@ impl Parquet {
             .try_fold(0u64, |rows, group| rows.checked_add(group.num_rows().try_into().ok()?));
         let rows =
             rows.filter(|rows| *rows < 1 << 48).ok_or_else(|| source.input.damaged("its row counts are impossible"))?;
-        Ok(Self { source, footer, rows })
+        Ok(Self { index: RangeIndex::of(footer.file_metadata(), rows), source, footer, rows })
     }
 
     /// The part of `column` in each row group that has rows, and their number.
     pub(super) fn chunks(&self, column: usize) -> impl Iterator<Item = (&ColumnChunkMetaData, usize)> {
-        let groups = self.footer.row_groups().iter().filter(|group| group.num_rows() > 0);
+        let groups =
+            self.footer.row_groups().iter().filter(move |group| group.num_rows() > 0 && column < group.num_columns());
         groups.map(move |group| (group.column(column), group.num_rows() as usize))
     }
 
@@ -62,10 +66,7 @@ impl Parquet {
             .filter(|(at, part)| *at == 0 || !is_list || !LIST_PARTS.contains(&part.as_str()));
         let name = parts.map(|(_, part)| part.as_str()).collect::<Vec<_>>().join(".");
         let scalar = scalar_of(column);
-        let numeric = scalar.size() > 0
-            && scalar != Scalar::Bool
-            && scale(column) == 0
-            && column.physical_type() != Physical::INT96;
+        let numeric = scalar.size() > 0 && !matches!(scalar, Scalar::Bool | Scalar::Time(_)) && scale(column) == 0;
         let numeric = numeric
             && (scalar == Scalar::F16
                 || !matches!(column.physical_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY));
@@ -101,11 +102,13 @@ impl Parquet {
             for row in 0..rows {
                 let present = levels.get(row).is_none_or(|level| *level == column.max_def_level());
                 let wrong = || {
-                    invalid!(
-                        "{}: the column {} holds bytes that are not UTF-8 text or a number",
-                        self.name(),
-                        column.path()
-                    )
+                    let (file, name) = (self.name(), column.path().string());
+                    match scalar_of(column) {
+                        Scalar::Time(_) => invalid!(
+                            "{file}: the column {name:?} holds a time over 260,000 years away; make it null, or ask for {name}:int"
+                        ),
+                        _ => invalid!("{file}: the column {name:?} holds bytes that are not UTF-8 text or a number"),
+                    }
                 };
                 sink(if present {
                     values.next().and_then(|value| cell(value, &mut text)).ok_or_else(wrong)?
@@ -128,6 +131,15 @@ fn scalar_of(column: &ColumnDescriptor) -> Scalar {
         (_, _, Some(LogicalType::Unknown)) => Scalar::Null,
         (Physical::FIXED_LEN_BYTE_ARRAY, _, Some(LogicalType::Float16)) => Scalar::F16,
         _ if scale(column) > 0 => Scalar::F64,
+        (Physical::INT32, Converted::DATE, _) => Scalar::Time(DAY),
+        (Physical::INT64, Converted::TIMESTAMP_MILLIS, _) => Scalar::Time(1_000_000),
+        (Physical::INT64, Converted::TIMESTAMP_MICROS, _) => Scalar::Time(1_000),
+        (Physical::INT64, _, Some(LogicalType::Timestamp(timestamp))) => Scalar::Time(match timestamp.unit {
+            TimeUnit::MILLIS => 1_000_000,
+            TimeUnit::MICROS => 1_000,
+            TimeUnit::NANOS => 1,
+        }),
+        (Physical::INT96, ..) => Scalar::Time(1),
         (Physical::BOOLEAN, ..) => Scalar::Bool,
         (Physical::FLOAT, ..) => Scalar::F32,
         (Physical::DOUBLE, ..) => Scalar::F64,
@@ -138,7 +150,7 @@ fn scalar_of(column: &ColumnDescriptor) -> Scalar {
         (Physical::INT32, Converted::UINT_32, _) => Scalar::UInt(4),
         (Physical::INT32, ..) => Scalar::Int(4),
         (Physical::INT64, Converted::UINT_64, _) => Scalar::UInt(8),
-        (Physical::INT64 | Physical::INT96, ..) | (_, Converted::DECIMAL, _) => Scalar::Int(8),
+        (Physical::INT64, ..) | (_, Converted::DECIMAL, _) => Scalar::Int(8),
         (Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY, ..) => Scalar::Text,
     }
 }
@@ -148,6 +160,14 @@ fn number<'v>(column: &ColumnDescriptor, value: i128) -> Option<Cell<'v>> {
         0 => Cell::Int(value),
         scale => Cell::Float(value as f64 / 10f64.powi(scale)),
     })
+}
+
+/// Nanoseconds since 1970, from those of the day and the Julian day. The crate's own sum wraps round in 2262.
+fn int96_nanos(value: &Int96) -> i128 {
+    const JULIAN_1970: i128 = 2_440_588;
+    let [low, high, day] = [0, 1, 2].map(|word| value.data()[word]);
+    let nanos = (u64::from(high) << 32 | u64::from(low)).cast_signed();
+    (i128::from(day.cast_signed()) - JULIAN_1970) * i128::from(DAY) + i128::from(nanos)
 }
 
 fn bytes_cell<'v>(column: &ColumnDescriptor, bytes: &'v [u8], text: &'v mut String) -> Option<Cell<'v>> {
@@ -173,10 +193,16 @@ impl Container for Parquet {
 
     fn entries(&self) -> Result<Vec<Entry>> {
         let columns = self.footer.file_metadata().schema_descr().columns().iter().enumerate();
-        Ok(columns.map(|(key, column)| self.entry(key, column)).collect())
+        let mut entries: Vec<Entry> = columns.map(|(key, column)| self.entry(key, column)).collect();
+        let index = self.index.as_ref().filter(|index| entries.iter().all(|entry| entry.name != index.name));
+        entries.extend(index.map(|index| Entry::new(&index.name, vec![self.rows], Scalar::Int(8), entries.len())));
+        Ok(entries)
     }
 
     fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
+        if self.has_cells_only(entry) {
+            return Err(invalid!("{}: {entry} is not a column of lists", self.name()));
+        }
         Ok(Box::new(Lists::open(self, entry)?))
     }
 
@@ -192,21 +218,27 @@ impl Container for Parquet {
         if !self.has_cells_only(entry) {
             return fixed_cells(self.name(), entry, &Lists::open(self, entry)?, sink);
         }
+        if let Some(index) = &self.index
+            && entry.key == self.footer.file_metadata().schema_descr().num_columns()
+        {
+            return (0..self.rows).try_for_each(|row| sink(Cell::Int(index.value(row))));
+        }
         let unsigned = matches!(entry.scalar, Scalar::UInt(_));
         self.chunks(entry.key).try_for_each(|(chunk, _)| {
             let column = chunk.column_descr();
             let integer = |value: i64, mask: u64| if unsigned { i128::from(value as u64 & mask) } else { value.into() };
+            // An entry that is retyped as integers gives the ticks of its times.
+            let count = |value: i128| match entry.scalar {
+                Scalar::Time(tick) => Time::from_unix_nanos(value * i128::from(tick)).map(Cell::Time),
+                _ => number(column, value),
+            };
             match get_column_reader(chunk.column_descr_ptr(), Box::new(self.source.pages(chunk)?)) {
                 ColumnReader::BoolColumnReader(r) => self.stream(r, column, sink, |v, _| Some(Cell::Bool(*v))),
                 ColumnReader::Int32ColumnReader(r) => {
-                    self.stream(r, column, sink, |v, _| number(column, integer((*v).into(), u32::MAX.into())))
+                    self.stream(r, column, sink, |v, _| count(integer((*v).into(), u32::MAX.into())))
                 }
-                ColumnReader::Int64ColumnReader(r) => {
-                    self.stream(r, column, sink, |v, _| number(column, integer(*v, u64::MAX)))
-                }
-                ColumnReader::Int96ColumnReader(r) => {
-                    self.stream(r, column, sink, |v, _| Some(Cell::Int(v.to_nanos().into())))
-                }
+                ColumnReader::Int64ColumnReader(r) => self.stream(r, column, sink, |v, _| count(integer(*v, u64::MAX))),
+                ColumnReader::Int96ColumnReader(r) => self.stream(r, column, sink, |v, _| count(int96_nanos(v))),
                 ColumnReader::FloatColumnReader(r) => {
                     self.stream(r, column, sink, |v, _| Some(Cell::Float((*v).into())))
                 }

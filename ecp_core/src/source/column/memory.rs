@@ -1,0 +1,81 @@
+//! Columns of values in memory.
+
+use std::sync::Arc;
+
+use super::cast::is_missing;
+use super::{Column, Inner, Values};
+use crate::dtype::EmbeddingDtype;
+use crate::id::Id;
+use crate::value::{Cell, Time, Value, ValueKind};
+
+impl Column {
+    fn of<T: Send + Sync + 'static>(
+        values: Vec<T>,
+        precision: Option<EmbeddingDtype>,
+        cell: fn(&T) -> Cell<'_>,
+    ) -> Self {
+        let cells = || values.iter().map(cell);
+        // Where kinds clash, the first stands, and whoever stores the column reports the value that differs.
+        let widen = |kind, next| if (kind, next) == (ValueKind::Int, ValueKind::Float) { next } else { kind };
+        let kind = cells().filter(|cell| !is_missing(*cell)).filter_map(kind_of).reduce(widen);
+        let kind = kind.or_else(|| cells().any(|cell| matches!(cell, Cell::Text(_))).then_some(ValueKind::Text));
+        let len = values.len();
+        let values = Values::Memory(Arc::new(move |sink| values.iter().try_for_each(|value| sink(cell(value)))));
+        Self(Arc::new(Inner { name: "the column in memory".into(), len, kind, given: None, precision, values }))
+    }
+}
+
+fn kind_of(cell: Cell<'_>) -> Option<ValueKind> {
+    match cell {
+        Cell::Null => None,
+        Cell::Bool(_) => Some(ValueKind::Bool),
+        Cell::Int(_) => Some(ValueKind::Int),
+        Cell::Float(_) => Some(ValueKind::Float),
+        Cell::Text(_) => Some(ValueKind::Text),
+        Cell::Time(_) => Some(ValueKind::Time),
+    }
+}
+
+macro_rules! column_from {
+    ($($type:ty => $cell:expr),+ $(,)?) => {$(
+        impl From<Vec<$type>> for Column {
+            fn from(values: Vec<$type>) -> Self {
+                Self::of(values, None, $cell)
+            }
+        }
+    )+};
+}
+column_from!(
+    u64 => |value| Cell::Int((*value).into()),
+    i64 => |value| Cell::Int((*value).into()),
+    f64 => |value| Cell::Float(*value),
+    bool => |value| Cell::Bool(*value),
+    String => |value| Cell::Text(value),
+    Time => |value| Cell::Time(*value),
+    Value => Value::cell,
+    Id => Id::cell,
+);
+
+impl From<Vec<f32>> for Column {
+    fn from(values: Vec<f32>) -> Self {
+        Self::of(values, Some(EmbeddingDtype::F32), |value| Cell::Float((*value).into()))
+    }
+}
+
+impl From<Vec<half::f16>> for Column {
+    fn from(values: Vec<half::f16>) -> Self {
+        Self::of(values, Some(EmbeddingDtype::F16), |value| Cell::Float(value.to_f64()))
+    }
+}
+
+impl From<Vec<half::bf16>> for Column {
+    fn from(values: Vec<half::bf16>) -> Self {
+        Self::of(values, Some(EmbeddingDtype::Bf16), |value| Cell::Float(value.to_f64()))
+    }
+}
+
+impl From<Vec<&str>> for Column {
+    fn from(values: Vec<&str>) -> Self {
+        values.into_iter().map(str::to_owned).collect::<Vec<_>>().into()
+    }
+}

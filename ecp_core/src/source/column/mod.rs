@@ -1,0 +1,240 @@
+//! Columns of ids and attributes, in memory or in files.
+
+mod cast;
+mod ids;
+mod memory;
+mod named;
+mod part;
+mod truth;
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+pub(crate) use truth::read_truth;
+use xxhash_rust::xxh3::Xxh3;
+
+use self::part::Part;
+use super::array::CellSink;
+use super::choose::{Choice, Role};
+use super::fingerprint::fingerprint;
+use super::guard::guard;
+use super::select::{SourceFile, select};
+use super::shards::label;
+use crate::dtype::EmbeddingDtype;
+use crate::error::{EcpError, Result, invalid};
+use crate::value::{Cell, ValueKind};
+
+/// One value for each row: its id, or one of its attributes. A column in files is streamed, and cloning is cheap.
+///
+/// ```
+/// use ecp_core::{Column, Id};
+///
+/// assert_eq!(Column::from(vec![7u64, 9]).read_ids()?, [Id::U64(7), Id::U64(9)]);
+/// # Ok::<(), ecp_core::EcpError>(())
+/// ```
+#[derive(Clone)]
+pub struct Column(Arc<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    name: String,
+    len: usize,
+    kind: Option<ValueKind>,
+    /// The `TYPE` of `NAME:TYPE`.
+    given: Option<ValueKind>,
+    precision: Option<EmbeddingDtype>,
+    values: Values,
+}
+
+type Stream = dyn Fn(CellSink<'_>) -> Result<()> + Send + Sync;
+
+#[derive(Clone)]
+enum Values {
+    Memory(Arc<Stream>),
+    Files(Vec<Part>),
+}
+
+/// What asking files for a column found.
+enum Lookup {
+    Named(Vec<Part>),
+    /// Values with no name of their own, which can stand for the ids.
+    Unnamed(Vec<Part>),
+    Absent(EcpError),
+}
+
+impl Lookup {
+    fn of(paths: &[impl AsRef<Path>], name: &str) -> Result<Self> {
+        let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
+        let (mut all_read, mut named) = (false, false);
+        let parts = select(&paths, name, Role::Column, |path| {
+            let choice = guard(&path.to_string_lossy(), || Part::look(path, name));
+            all_read = choice.is_ok();
+            named |= matches!(&choice, Ok(Choice::Found(found)) if found.value.answers_to(name));
+            choice
+        });
+        match parts {
+            Ok(parts) => Ok(if named { Self::Named(parts) } else { Self::Unnamed(parts) }),
+            Err(error) if all_read && !named => Ok(Self::Absent(error)),
+            Err(error) => Err(error),
+        }
+    }
+}
+
+/// The two halves of `NAME:TYPE`.
+fn split_type(spec: &str) -> Option<(&str, ValueKind)> {
+    spec.rsplit_once(':').and_then(|(name, kind)| Some((name, kind.parse().ok()?)))
+}
+
+impl Column {
+    /// Opens the column `name` of files, folders and globs, which are stacked as files of vectors are.
+    ///
+    /// It may be a 1-D array of any format that holds embeddings, a column of a Parquet or CSV file, or text with one
+    /// value a line. An empty `name` means the one called `id`, or else the only one. Files that hold something else,
+    /// such as the vectors beside their metadata, are passed over.
+    ///
+    /// `NAME:TYPE`, such as `zip:text`, reads the column as that [`ValueKind`], unless a column has that whole name.
+    pub fn open(paths: &[impl AsRef<Path>], name: &str) -> Result<Self> {
+        let (name, given) = match split_type(name) {
+            None => (name, None),
+            Some((bare, kind)) => match Self::find(paths, name, None)? {
+                Some(column) => return Ok(column),
+                None => (bare, Some(kind)),
+            },
+        };
+        match Lookup::of(paths, name)? {
+            Lookup::Named(parts) | Lookup::Unnamed(parts) => Self::stack(parts, given),
+            Lookup::Absent(error) => Err(error),
+        }
+    }
+
+    /// The column with exactly this name, read as the type `given`, or `None` if the files are sound and have none.
+    pub(crate) fn find(paths: &[impl AsRef<Path>], name: &str, given: Option<ValueKind>) -> Result<Option<Self>> {
+        match Lookup::of(paths, name)? {
+            Lookup::Named(parts) => Self::stack(parts, given).map(Some),
+            Lookup::Unnamed(_) | Lookup::Absent(_) => Ok(None),
+        }
+    }
+
+    fn stack(parts: Vec<Part>, given: Option<ValueKind>) -> Result<Self> {
+        let mut name = label(&parts[0].path.to_string_lossy(), parts[0].own_name());
+        if parts.len() > 1 {
+            name = format!("{name} and {} more files", parts.len() - 1);
+        }
+        let len = parts.iter().try_fold(0usize, |len, part| len.checked_add(part.len()));
+        let len = len.ok_or_else(|| invalid!("{name}: more values than can be counted"))?;
+        let kind = if given.is_some() { given } else { part::common_kind(&parts)? };
+        let precision = parts.iter().filter_map(Part::precision).min_by_key(|dtype| dtype.size());
+        Ok(Self(Arc::new(Inner { name, len, kind, given, precision, values: Values::Files(parts) })))
+    }
+
+    fn parts(&self) -> &[Part] {
+        if let Values::Files(parts) = &self.0.values { parts } else { &[] }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// The path and the column, for messages.
+    pub(crate) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The name by which [`find`](Self::find) finds it in its files. It is `None` for values in memory, and empty for
+    /// a list or an array that has no name.
+    pub(crate) fn name_in_file(&self) -> Option<&str> {
+        self.parts().first().map(|part| part.name.as_str())
+    }
+
+    /// The `TYPE` of the `NAME:TYPE` that it was opened with.
+    pub(crate) fn given_kind(&self) -> Option<ValueKind> {
+        self.0.given
+    }
+
+    /// `None` if nothing shows a type, as when every value is null.
+    pub(crate) fn kind(&self) -> Option<ValueKind> {
+        self.0.kind
+    }
+
+    /// The narrowest type that its floats were held in, unless that is f64.
+    pub(crate) fn precision(&self) -> Option<EmbeddingDtype> {
+        self.0.precision.filter(|_| self.kind() == Some(ValueKind::Float))
+    }
+
+    /// Streams the values as the column's own type.
+    #[cfg(test)]
+    pub(crate) fn for_each(&self, sink: CellSink<'_>) -> Result<()> {
+        self.each_as(self.kind().unwrap_or(ValueKind::Text), sink)
+    }
+
+    /// Streams exactly [`len`](Self::len) values as an attribute of type `kind`, or says which row cannot be one.
+    pub(crate) fn each_as(&self, kind: ValueKind, sink: CellSink<'_>) -> Result<()> {
+        let spec = |kind: ValueKind| format!("{}:{kind}", self.name_in_file().unwrap_or_default());
+        let given = self.given_kind();
+        if let (ValueKind::Text, None, Some(date)) = (kind, given, part::local_date(self.parts())) {
+            return Err(invalid!(
+                "{}: holds dates such as {date:?}, which would compare as text; save them like 2024-01-31, or ask for {}",
+                self.name(),
+                spec(kind)
+            ));
+        }
+        let (mut row, mut text) = (0u64, String::new());
+        self.stream(given.unwrap_or(kind), &mut |cell| {
+            let asked = given.map_or(Some(cell), |given| cast::as_asked(cell, given, self.0.precision, &mut text));
+            let Some(stored) = asked.and_then(|cell| cast::losslessly(cell, kind, self.0.precision)) else {
+                let kind = given.filter(|_| asked.is_none()).unwrap_or(kind);
+                let (fault, other) = cast::fault(cell, kind);
+                let fix = match (self.name_in_file(), other) {
+                    (Some(_), Some(other)) => format!("correct it, or ask for {}", spec(other)),
+                    (None, Some(other)) => format!("correct it, or give the values as {other}"),
+                    (_, None) => "convert the column".to_owned(),
+                };
+                return Err(invalid!("{}: row {row} is {cell}, {fault}; {fix}", self.name()));
+            };
+            row += 1;
+            sink(stored)
+        })
+    }
+
+    /// Streams the values as they are stored. Those of text files come as `wanted` where they spell one.
+    fn stream(&self, wanted: ValueKind, sink: CellSink<'_>) -> Result<()> {
+        let ticks = self.given_kind() == Some(ValueKind::Int);
+        match &self.0.values {
+            Values::Memory(stream) => stream(sink),
+            Values::Files(parts) => parts.iter().try_for_each(|part| part.cells(wanted, ticks, sink)),
+        }
+    }
+
+    pub(crate) fn files(&self) -> Vec<SourceFile> {
+        SourceFile::stack(self.parts().iter().map(|part| (part.path.as_path(), part.len())))
+    }
+
+    /// A hash that changes when the values in memory do, or the files.
+    pub(crate) fn fingerprint(&self) -> Option<u64> {
+        if let Some(name) = self.name_in_file() {
+            let description = format!("{name}\0{}\0{:?}", self.len(), self.given_kind());
+            return fingerprint(&description, self.parts().iter().map(|part| part.path.as_path()));
+        }
+        let mut hasher = Xxh3::new();
+        let mut add = |tag: u8, number: i128, text: &str| {
+            [&[tag], &number.to_le_bytes()[..], text.as_bytes()].iter().for_each(|bytes| hasher.update(bytes));
+            Ok(())
+        };
+        let hashed = self.stream(ValueKind::Text, &mut |cell| match cell {
+            Cell::Null => add(0, 0, ""),
+            Cell::Bool(value) => add(1, value.into(), ""),
+            Cell::Int(value) => add(2, value, ""),
+            Cell::Float(value) => add(3, value.to_bits().into(), ""),
+            Cell::Text(text) => add(4, text.len() as i128, text),
+            Cell::Time(time) => add(5, time.unix_nanos(), ""),
+        });
+        hashed.ok().map(|()| hasher.digest())
+    }
+}
+
+impl fmt::Debug for Column {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Column").field("name", &self.name()).field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,294 @@
+//! The share of a column that one file holds.
+
+use std::path::{Path, PathBuf};
+
+use roaring::RoaringTreemap;
+
+use crate::dtype::EmbeddingDtype;
+use crate::error::{EcpError, Result, invalid};
+use crate::source::array::{CellSink, Container, Entry};
+use crate::source::choose::{Choice, Role, choose};
+use crate::source::format::text::spelling::{Seen, spelled};
+use crate::source::format::text::{TextColumn, column_names};
+use crate::source::format::{self, Format};
+use crate::source::guard::guard;
+use crate::source::input::Input;
+use crate::source::paths::is_named;
+use crate::source::scalar::Scalar;
+use crate::source::select::Holding;
+use crate::source::shards::reopen_entry;
+use crate::value::{Cell, ValueKind};
+
+/// In a format that has no nulls, an export marks those of `x` with the booleans `x_valid`.
+const VALID_SUFFIX: &str = "_valid";
+
+#[derive(Clone)]
+pub(super) struct Part {
+    pub(super) path: PathBuf,
+    /// The name that it has in the file, or else takes from the file's own name. It is empty if it has neither.
+    pub(super) name: String,
+    content: Content,
+}
+
+#[derive(Clone)]
+enum Content {
+    Array {
+        entry: Entry,
+        format: Format,
+        nulls: RoaringTreemap,
+    },
+    Text(TextColumn),
+    /// The one value of every row, from a folder such as `lang=en`.
+    Partition {
+        value: String,
+        rows: usize,
+        seen: Seen,
+    },
+}
+
+impl Part {
+    pub(super) fn look(path: &Path, name: &str) -> Result<Choice<Holding<Self>>> {
+        let format = Format::of(path)?;
+        let (own, content) = if format == Format::Text {
+            match TextColumn::scan(&Input::open(path)?, name)? {
+                Choice::Found(column) => (column.name().to_owned(), Content::Text(column)),
+                Choice::Absent(error) => return Ok(Choice::Absent(error)),
+            }
+        } else {
+            let container = format::open(path)?.1;
+            match (choose(container.as_ref(), name, Role::Column)?, partitions(path).rfind(|(key, _)| key == name)) {
+                (Choice::Found(entry), _) => {
+                    entry.checked_bytes(container.name())?;
+                    let nulls = marked_nulls(path, format, container.as_ref(), &entry)?;
+                    (entry.name.clone(), Content::Array { entry, format, nulls })
+                }
+                (Choice::Absent(EcpError::NotFound(_)), Some((key, value))) if format == Format::Parquet => {
+                    let (rows, mut seen) = (container.entries()?.first().map_or(0, Entry::rows), Seen::default());
+                    seen.add(&value);
+                    (key, Content::Partition { value, rows, seen })
+                }
+                (Choice::Absent(error), _) => return Ok(Choice::Absent(error)),
+            }
+        };
+        let after_file = own.is_empty() && !name.is_empty() && is_named(path, |stem| is_meant(stem, name));
+        let part = Self { path: path.to_owned(), name: if after_file { name.into() } else { own.clone() }, content };
+        Ok(Choice::Found(Holding { format, name: own, value: part }))
+    }
+
+    /// Whether it was found by `name`, and not just for being all that its file holds.
+    pub(super) fn answers_to(&self, name: &str) -> bool {
+        !self.name.is_empty() && (self.text().is_none() || name.is_empty() || is_meant(&self.name, name))
+    }
+
+    /// The name that the file gives it.
+    pub(super) fn own_name(&self) -> &str {
+        match &self.content {
+            Content::Array { entry, .. } => &entry.name,
+            Content::Text(column) => column.name(),
+            Content::Partition { .. } => &self.name,
+        }
+    }
+
+    pub(super) fn len(&self) -> usize {
+        match &self.content {
+            Content::Array { entry, .. } => entry.rows(),
+            Content::Text(column) => column.len(),
+            Content::Partition { rows, .. } => *rows,
+        }
+    }
+
+    pub(super) fn text(&self) -> Option<&TextColumn> {
+        if let Content::Text(column) = &self.content { Some(column) } else { None }
+    }
+
+    /// What its values spell, if they are text that has no type of its own.
+    fn seen(&self) -> Option<&Seen> {
+        match &self.content {
+            Content::Array { .. } => None,
+            Content::Text(column) => Some(column.seen()),
+            Content::Partition { seen, .. } => Some(seen),
+        }
+    }
+
+    fn kind(&self) -> Option<ValueKind> {
+        match &self.content {
+            Content::Array { entry, nulls, .. } => entry.scalar.kind().filter(|_| entry.rows() as u64 > nulls.len()),
+            Content::Text(column) => column.kind(),
+            Content::Partition { seen, .. } => seen.kind(),
+        }
+    }
+
+    pub(super) fn precision(&self) -> Option<EmbeddingDtype> {
+        let Content::Array { entry, .. } = &self.content else { return None };
+        let is_narrow = matches!(entry.scalar, Scalar::F16 | Scalar::Bf16 | Scalar::F32);
+        entry.scalar.embedding().filter(|_| is_narrow && entry.rows() > 0)
+    }
+
+    /// The part, with any lines that may be a header as values.
+    pub(super) fn without_header(&self) -> Result<Self> {
+        let Some(column) = self.text().filter(|column| column.doubtful_lines() > 0) else { return Ok(self.clone()) };
+        let content = Content::Text(column.without_header(&Input::open(&self.path)?)?);
+        Ok(Self { path: self.path.clone(), name: String::new(), content })
+    }
+
+    /// Streams exactly [`len`](Self::len) values. Untyped text comes as `wanted` where it spells that, and with `ticks`
+    /// times come as the integers that the file stores.
+    pub(super) fn cells(&self, wanted: ValueKind, ticks: bool, sink: CellSink<'_>) -> Result<()> {
+        let (file, mut left) = (self.path.to_string_lossy(), self.len());
+        let miscount = || invalid!("{file}: does not hold the {} values it had when it was opened", self.len());
+        let mut counted = |cell: Cell<'_>| {
+            left = left.checked_sub(1).ok_or_else(miscount)?;
+            sink(cell)
+        };
+        guard(&file, || match &self.content {
+            _ if self.len() == 0 => Ok(()),
+            Content::Text(column) => column.cells(&Input::open(&self.path)?, Some(wanted), &mut counted),
+            Content::Partition { value, rows, .. } => {
+                let cell = if value.is_empty() { Cell::Null } else { spelled(value, wanted) };
+                (0..*rows).try_for_each(|_| counted(cell))
+            }
+            Content::Array { entry, format, nulls } => {
+                let (container, mut entry) = reopen_entry(&self.path, entry, Role::Column)?;
+                let tick = if let (Scalar::Time(tick), true) = (&entry.scalar, ticks) { Some(*tick) } else { None };
+                // Parquet has counts that are too large to be times.
+                if tick.is_some() && *format == Format::Parquet {
+                    entry.scalar = Scalar::Int(8);
+                }
+                let (mut nulls, mut rows) = (nulls.iter().peekable(), 0u64..);
+                container.cells(&entry, &mut |cell| match (cell, tick) {
+                    _ if rows.next().is_some_and(|row| nulls.next_if_eq(&row).is_some()) => counted(Cell::Null),
+                    (Cell::Time(time), Some(tick)) => counted(Cell::Int(time.unix_nanos() / i128::from(tick))),
+                    _ => counted(cell),
+                })
+            }
+        })?;
+        if left == 0 { Ok(()) } else { Err(miscount()) }
+    }
+}
+
+/// Whether a header or a file called `given` is what `name` asks for.
+fn is_meant(given: &str, name: &str) -> bool {
+    given.eq_ignore_ascii_case(name) || Role::Column.is_default(given) && Role::Column.is_default(name)
+}
+
+/// The rows of `entry` that its `x_valid` marks as null.
+///
+/// An export writes a blank in each. If any holds a value, the booleans are the user's own, such as `email_valid`.
+fn marked_nulls(path: &Path, format: Format, container: &dyn Container, entry: &Entry) -> Result<RoaringTreemap> {
+    let mut nulls = RoaringTreemap::new();
+    let mut beside = path.with_extension("").into_os_string();
+    beside.push(format!("{VALID_SUFFIX}.npy"));
+    let other = (format == Format::Npy && Path::new(&beside).is_file()).then(|| format::open(beside.as_ref()));
+    let other = other.transpose()?;
+    let (holder, name) = match &other {
+        Some((_, other)) => (other.as_ref(), String::new()),
+        None if format == Format::Parquet || entry.name.is_empty() => return Ok(nulls),
+        None => (container, format!("{}{VALID_SUFFIX}", entry.name)),
+    };
+    let Choice::Found(flags) = choose(holder, &name, Role::Column)? else { return Ok(nulls) };
+    if flags.scalar != Scalar::Bool || flags.rows() != entry.rows() {
+        return Ok(nulls);
+    }
+    let mut rows = 0u64..;
+    holder.cells(&flags, &mut |flag| {
+        nulls.extend(rows.next().filter(|_| flag == Cell::Bool(false)));
+        Ok(())
+    })?;
+    let (mut rows, mut all_blank) = (0u64.., true);
+    container.cells(entry, &mut |cell| {
+        let is_blank = match cell {
+            Cell::Float(value) => value.is_nan() || value == 0.0,
+            Cell::Int(value) => value == 0 || value == i64::MIN.into(),
+            Cell::Time(time) => time.unix_nanos() == 0,
+            _ => matches!(cell, Cell::Null | Cell::Bool(false) | Cell::Text("")),
+        };
+        all_blank &= rows.next().is_some_and(|row| is_blank || !nulls.contains(row));
+        Ok(())
+    })?;
+    Ok(if all_blank { nulls } else { RoaringTreemap::new() })
+}
+
+/// The keys and values that the folders above `path` are named for, as in Hive's `lang=en/part-0.parquet`.
+fn partitions(path: &Path) -> impl DoubleEndedIterator<Item = (String, String)> {
+    let unescaped = |text: &str| {
+        let mut pieces = text.split('%');
+        let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
+        for piece in pieces {
+            match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
+                Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[2..])),
+                None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
+            }
+        }
+        String::from_utf8(bytes).unwrap_or_else(|_| text.to_owned())
+    };
+    path.parent().into_iter().flatten().filter_map(move |folder| {
+        let (key, value) = folder.to_str()?.split_once('=').filter(|(key, _)| !key.is_empty())?;
+        Some((unescaped(key), if value == "__HIVE_DEFAULT_PARTITION__" { String::new() } else { unescaped(value) }))
+    })
+}
+
+/// The names of the columns of the file at `path`, some of which may be `known`.
+pub(super) fn names(path: &Path, known: &[&str]) -> Result<Vec<String>> {
+    let after_file = || {
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit() || "_-.".contains(c));
+        let names = [unnumbered.rsplit('.').next().unwrap_or_default(), unnumbered];
+        let is_known = |name: &str| known.contains(&name) && is_named(path, |stem| stem == name);
+        let name = known.iter().copied().find(|name| is_known(name));
+        name.or_else(|| names.into_iter().find(|name| is_named(path, |stem| stem == *name))).map(str::to_owned)
+    };
+    let format = Format::of(path)?;
+    let mut names = Vec::new();
+    if format == Format::Text {
+        names = column_names(&Input::open(path)?, known)?;
+        names.extend(after_file().filter(|_| names.is_empty()));
+    } else {
+        let is_column = |entry: &Entry| {
+            matches!(entry.shape[..], [_] | [_, 1]) && !entry.alias && !matches!(entry.scalar, Scalar::Other(_))
+        };
+        let columns = format::open(path)?.1.entries()?.into_iter().filter(is_column);
+        names.extend(columns.filter_map(|entry| if entry.name.is_empty() { after_file() } else { Some(entry.name) }));
+        names.extend(partitions(path).filter(|_| format == Format::Parquet).map(|(key, _)| key));
+    }
+    names.retain(|name| !name.is_empty());
+    Ok(names)
+}
+
+/// Whether `name` is that of the booleans which mark the nulls of `parts`.
+pub(super) fn marks_nulls(parts: &[Part], name: &str) -> bool {
+    parts.iter().any(|part| {
+        matches!(&part.content, Content::Array { nulls, .. } if !nulls.is_empty())
+            && name.strip_suffix(VALID_SUFFIX) == Some(&part.name)
+    })
+}
+
+/// One of the values, if all are dates in text files and some are not in ISO 8601.
+pub(super) fn local_date(parts: &[Part]) -> Option<&str> {
+    let mut texts = parts.iter().filter(|part| part.kind() == Some(ValueKind::Text));
+    let date = texts.next()?.seen()?.local_date()?;
+    texts.all(|part| part.seen().is_some_and(|seen| seen.local_date().is_some())).then_some(date)
+}
+
+/// The kind that holds the values of every part. Text files can always be read as text.
+pub(super) fn common_kind(parts: &[Part]) -> Result<Option<ValueKind>> {
+    use ValueKind::{Float, Int, Text};
+    let typed = || parts.iter().filter_map(|part| Some((part, part.kind()?)));
+    let Some((first, mut common)) = typed().next() else {
+        // With no number beside it, `NA` is as likely to be Namibia.
+        return Ok(parts.iter().filter_map(Part::seen).any(Seen::has_missing_words).then_some(Text));
+    };
+    for (part, kind) in typed() {
+        common = match (common, kind) {
+            _ if common == kind => kind,
+            (Int, Float) | (Float, Int) => Float,
+            _ if typed().all(|(part, kind)| kind == Text || part.seen().is_some()) => return Ok(Some(Text)),
+            _ => {
+                let (path, first, name) = (part.path.display(), first.path.display(), &part.name);
+                return Err(invalid!(
+                    "{path}: the column is {kind}, but in {first} it is {common}; save them alike, or ask for {name}:TYPE"
+                ));
+            }
+        };
+    }
+    Ok(Some(common))
+}
