@@ -2,19 +2,19 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{Column, Id, OnDuplicate, Spool, Value};
+use ecp_core::{Column, Id, OnDuplicate, Spool};
 use pyo3::prelude::*;
 
 use crate::array::Array;
 use crate::error::{OrRaise, value_error};
 use crate::source::Source;
-use crate::values::{each, id_column, ids_of, named, value_column, value_of};
+use crate::values::{Values, id_column, ids_of, named, value_column};
 
 /// Batches so far, with the ids and attributes that came with them.
 struct Batches {
     spool: Spool,
     ids: Option<Vec<Id>>,
-    attributes: Vec<(String, Vec<Value>)>,
+    attributes: Vec<(String, Values)>,
 }
 
 enum Vectors {
@@ -106,7 +106,7 @@ impl Input {
         let (first, rows) = (batches.spool.rows(), array.shape()[0]);
         if first == 0 {
             batches.ids = ids.map(|_| Vec::new());
-            batches.attributes = attrs.iter().map(|(name, _)| (name.clone(), Vec::new())).collect();
+            batches.attributes = attrs.iter().map(|(name, _)| (name.clone(), Values::default())).collect();
         }
         let unlike = || value_error!("the batch from row {first} lacks or adds ids or attributes; give each the same");
         let check = |what: &str, count: usize| match count == rows {
@@ -121,9 +121,8 @@ impl Input {
             all.extend(more);
         }
         for (name, all) in &mut batches.attributes {
-            let more = each(&attrs.iter().find(|(given, _)| given == name).ok_or_else(unlike)?.1, value_of)?.0;
-            check(&format!("values of {name:?}"), more.len())?;
-            all.extend(more);
+            let more = all.push(&attrs.iter().find(|(given, _)| given == name).ok_or_else(unlike)?.1)?;
+            check(&format!("values of {name:?}"), more)?;
         }
         vectors.py().detach(|| batches.spool.push(&array.source()?)).or_raise()?;
         Ok(first + rows)
