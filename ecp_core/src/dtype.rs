@@ -55,6 +55,41 @@ impl EmbeddingDtype {
         }
     }
 
+    /// Whether `row` is not all zeros, yet has no value as large as `least`. An ordinary row's first value settles it.
+    pub(crate) fn is_all_below(self, row: &[u8], least: f32) -> bool {
+        fn all_below(mut values: impl Iterator<Item = f32> + Clone, least: f32) -> bool {
+            values.clone().all(|value| value.abs() < least) && values.any(|value| value != 0.0)
+        }
+        let pairs = row.as_chunks::<2>().0.iter();
+        match self {
+            Self::F32 => all_below(row.as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes)), least),
+            Self::F16 => all_below(pairs.map(|bytes| f16::from_le_bytes(*bytes).to_f32()), least),
+            Self::Bf16 => all_below(pairs.map(|bytes| bf16::from_le_bytes(*bytes).to_f32()), least),
+            Self::UInt8 | Self::Int8 => false,
+        }
+    }
+
+    /// If `values` came back from this type as `stored`, and lost more than a float's usual rounding: a value that did.
+    pub(crate) fn lost_value(self, values: &[f32], stored: &[f32]) -> Option<f32> {
+        /// The share of its length by which rounding may move a row. It is twice the most that bf16 does.
+        const ROUNDING: f64 = 1.0 / 128.0;
+        let pairs = || values.iter().copied().zip(stored.iter().copied());
+        let lost = |(value, stored): &(f32, f32)| {
+            if self.size() == 1 { value != stored } else { value.is_finite() & !stored.is_finite() }
+        };
+        if pairs().fold(false, |any, pair| any | lost(&pair)) {
+            return pairs().find(lost).map(|(value, _)| value);
+        }
+        // Below its least normal value, f16 has ever fewer digits, and at last none.
+        if self != Self::F16 || !values.iter().all(|value| value.abs() < f16::MIN_POSITIVE.to_f32()) {
+            return None;
+        }
+        let square: f64 = values.iter().map(|value| f64::from(*value).powi(2)).sum();
+        let error: f64 = pairs().map(|(value, stored)| f64::from(value - stored).powi(2)).sum();
+        let largest = values.iter().copied().max_by(|a, b| a.abs().total_cmp(&b.abs()));
+        largest.filter(|_| error > ROUNDING * ROUNDING * square)
+    }
+
     /// Encodes floats. A float type rounds to nearest, and overflows to infinity; a byte type saturates.
     pub(crate) fn narrow(self, values: &[f32], out: &mut [u8]) {
         assert_eq!(out.len(), values.len() * self.size(), "buffers differ in length");

@@ -10,6 +10,7 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
 use crate::parallel;
+use crate::quant::SMALLEST_VALUE;
 use crate::source::{Access, BadRow, EmbeddingsSource};
 use crate::store::Snapshot;
 
@@ -104,6 +105,9 @@ pub(super) fn each_batch<S, T: Send>(
             });
             feed.read(rows.clone(), buffer, &mut bad)?;
             drop(held);
+            // A row with several faults is reported for the first that was found.
+            bad.sort_by_key(|bad| bad.row);
+            bad.dedup_by_key(|bad| bad.row);
             work(state, rows, buffer, bad)
         },
     );
@@ -134,12 +138,8 @@ pub(super) fn read_converted(
         from.widen(native, &mut values);
         to.narrow(&values, out);
         to.widen(out, &mut stored);
-        let lost = |(value, stored): &(&f32, &f32)| {
-            if to.size() == 1 { value != stored } else { value.is_finite() & !stored.is_finite() }
-        };
-        if values.iter().zip(&stored).fold(false, |any, pair| any | lost(&pair)) {
-            let value = values.iter().zip(&stored).find(lost).map_or(0.0, |(value, _)| *value);
-            bad.push(BadRow { row, reason: format!("holds {value}, which the stored type {to} cannot (f32 can)") });
+        if let Some(value) = to.lost_value(&values, &stored) {
+            bad.push(BadRow { row, reason: format!("holds {value:?}, which the stored type {to} cannot (f32 can)") });
         }
     }
     Ok(())
@@ -177,7 +177,15 @@ impl Feed for SourceRows<'_> {
 
     fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
         let types = (self.source.dtype(), self.store, self.dim());
-        read_converted(types, rows.start, out, bad, |out, bad| self.source.read_written(rows, out, bad))
+        read_converted(types, rows.start, out, bad, |out, bad| {
+            self.source.read_written(rows.clone(), out, bad)?;
+            let dtype = self.source.dtype();
+            let short = rows.zip(out.chunks_exact(self.dim() * dtype.size()));
+            let short = short.filter(|(_, values)| dtype.is_all_below(values, SMALLEST_VALUE));
+            let reason = || format!("has no value as large as {SMALLEST_VALUE:e}, so its distances would underflow");
+            bad.extend(short.map(|(row, _)| BadRow { row, reason: reason() }));
+            Ok(())
+        })
     }
 
     fn access(&self, rows: usize) -> Access {

@@ -14,6 +14,13 @@ use crate::metric::Metric;
 /// The largest squared length of a row or query. Beyond it, distances would overflow an f32.
 pub(crate) const LARGEST_SQUARE: f32 = 1e36;
 
+/// A new row must have a value this large, unless it is all zeros. Products of such rows stay well above the least f32.
+pub(crate) const SMALLEST_VALUE: f32 = 1e-15;
+/// Takes any query that is shorter than [`SMALLEST_VALUE`], down to the least f32, to an ordinary length: 2^100.
+const MAGNIFICATION: f32 = (1u128 << 100) as f32;
+/// Inner products below this have lost digits to underflow.
+const SMALLEST_PRODUCT: f64 = 1e-36;
+
 pub(crate) struct Space {
     pub(crate) kernels: Kernels,
     pub(crate) metric: Metric,
@@ -124,6 +131,9 @@ impl Space {
     /// Finds the position and the lookup table of a query that has been [`Query::set`].
     pub(crate) fn aim(&self, query: &mut Query) {
         let Self { scale, row_length, .. } = *self;
+        if query.square < SMALLEST_VALUE * SMALLEST_VALUE {
+            self.adapt_short(query);
+        }
         let (factor, slope, intercept) = match self.metric {
             Metric::L2 => (scale, scale * scale, 0.0),
             Metric::Cosine => (scale * unit_factor(Metric::Cosine, query.square), 2.0 * scale * scale, 0.0),
@@ -141,6 +151,24 @@ impl Space {
         // Rounding in the keys grows with the size of the terms that cancel in them.
         let lengths = if self.metric == Metric::L2 { 0.0 } else { row_length * row_length };
         (query.reach, query.slope, query.intercept) = (reach, slope, intercept + 4e-6 * (reach + lengths));
+    }
+
+    /// Prepares a query whose squared length has underflowed, or nearly.
+    #[cold]
+    fn adapt_short(&self, query: &mut Query) {
+        match self.metric {
+            Metric::L2 => {}
+            Metric::Cosine => {
+                query.values.floats_mut().iter_mut().for_each(|value| *value *= MAGNIFICATION);
+                query.square = self.kernels.square(query.values.floats());
+            }
+            Metric::Ip => {
+                let length = query.values.floats().iter().map(|value| f64::from(*value).powi(2)).sum::<f64>().sqrt();
+                let product = length * f64::from(self.row_length) / f64::from(self.scale);
+                // Like a query of zeros, it is not placed in the space, but compared with every row.
+                (query.square, query.underflows) = (0.0, length > 0.0 && product < SMALLEST_PRODUCT);
+            }
+        }
     }
 }
 
@@ -160,7 +188,7 @@ pub(crate) fn check_query(values: &[f32], name: &str, number: u64) -> Result<()>
 /// A query in the forms that a search needs.
 #[derive(Default)]
 pub(crate) struct Query {
-    /// As given, padded with zeros to the width.
+    /// As given, padded with zeros to the width. Under cosine, a very short query is magnified.
     pub(crate) values: AlignedBytes,
     pub(crate) square: f32,
     pub(crate) position: AlignedBytes,
@@ -169,6 +197,7 @@ pub(crate) struct Query {
     pub(crate) lut: Lut,
     slope: f32,
     intercept: f32,
+    underflows: bool,
 }
 
 impl Query {
@@ -176,8 +205,16 @@ impl Query {
     pub(crate) fn set(&mut self, kernels: Kernels, values: &[f32]) -> bool {
         self.values.resize(4 * width_of(values.len()));
         kernels.widen(EmbeddingDtype::F32, bytemuck::cast_slice(values), self.values.floats_mut());
-        self.square = kernels.square(self.values.floats());
+        (self.square, self.underflows) = (kernels.square(self.values.floats()), false);
         self.square <= LARGEST_SQUARE
+    }
+
+    /// Fails if the query, once [aimed](Space::aim), is too short for its distances to tell rows apart.
+    pub(crate) fn check_length(&self) -> Result<()> {
+        if self.underflows {
+            return Err(invalid!("a query is so short that its inner products with the rows underflow; scale it up"));
+        }
+        Ok(())
     }
 
     /// The highest key that a row at `distance` can have. It is always finite.

@@ -54,6 +54,7 @@ impl Searcher {
         if std::mem::replace(&mut self.exhausted, true) {
             return Ok(());
         }
+        self.query.check_length()?;
         self.pool.clear();
         let (snapshot, reranked) = (goal.snapshot, self.stats.rows_reranked);
         if let Some(selection) = goal.selection {
@@ -92,6 +93,22 @@ pub(crate) struct ExactBatch {
     queries: Vec<Pending>,
 }
 
+/// The screen's sums could overflow for a position with a larger square, so all its pairs are measured.
+const LARGEST_SCREENED: f32 = 1e30;
+/// The most relative error of a position's squared length, summed in f32.
+const SQUARE_ERROR: f32 = 1e-4;
+
+/// A row's lift, less the error of adding it to its position's square: for a long row under the inner product, the two
+/// nearly cancel. A row that is too far out to be screened is moved to the centre, with a lift that passes any limit.
+fn least_lift(kernels: Kernels, position: &mut [f32], lift: f32) -> f32 {
+    let square = kernels.square(position);
+    if square + lift.abs() < LARGEST_SCREENED {
+        return lift - SQUARE_ERROR * square;
+    }
+    position.fill(0.0);
+    f32::NEG_INFINITY
+}
+
 struct Pending {
     query: Query,
     skip: Range<u32>,
@@ -116,6 +133,7 @@ impl ExactBatch {
     /// The answer to each query, in order.
     pub(crate) fn run(mut self, goal: &Goal<'_>) -> Result<Vec<Answer>> {
         let snapshot = goal.snapshot;
+        self.queries.iter().try_for_each(|pending| pending.query.check_length())?;
         if let Some(model) = &snapshot.model {
             let (space, row_bytes) = (&model.space, snapshot.manifest.row_bytes());
             let (panels, mut screens, slacks) = self.pack(space.kernels, space.width());
@@ -130,16 +148,17 @@ impl ExactBatch {
                 rounded.reset(space.width(), kept.len());
                 lifts.clear();
                 for row in &kept {
-                    lifts.push(
-                        space.prepare(snapshot.manifest.dtype, row_at(*row), position.floats_mut()).unwrap_or(0.0),
-                    );
+                    let lift = space.prepare(snapshot.manifest.dtype, row_at(*row), position.floats_mut());
+                    lifts.push(least_lift(space.kernels, position.floats_mut(), lift.unwrap_or(0.0)));
                     rounded.push(space.kernels, position.floats(), &centre);
                 }
                 for (place, (pending, slack)) in self.queries.iter().zip(&slacks).enumerate() {
                     // No key tells rows apart for a query of zeros under cosine or the inner product.
                     let limit =
                         if pending.query.square == 0.0 { f32::MAX } else { pending.query.key_of(pending.best.limit) };
-                    screens[place / LANES].limit[place % LANES] = limit + 1e-5 * limit.abs() + slack;
+                    // A limit that has overflowed to NaN becomes infinite, and lets every row through.
+                    screens[place / LANES].limit[place % LANES] =
+                        (limit + 1e-5 * limit.abs() + slack).min(f32::INFINITY);
                 }
                 space.kernels.screen(&rounded, &lifts, &panels, &screens, &mut pairs);
                 for (place, query) in pairs.drain(..) {
@@ -162,6 +181,11 @@ impl ExactBatch {
         let mut screens = vec![closed; self.queries.len().div_ceil(LANES)];
         let (mut bytes, mut units, mut slacks) = (vec![0; self.queries.len() * width], Vec::new(), Vec::new());
         for (place, (pending, bytes)) in self.queries.iter().zip(bytes.chunks_exact_mut(width)).enumerate() {
+            if !(0.0..LARGEST_SCREENED).contains(&pending.query.reach) {
+                slacks.push(f32::INFINITY);
+                units.push(0.0);
+                continue;
+            }
             let position = pending.query.position.floats();
             let unit = kernels.quantise_signed(position, bytes);
             let (mut square, mut error) = (0.0, 0.0);
@@ -173,7 +197,7 @@ impl ExactBatch {
             let screen = &mut screens[place / LANES];
             screen.per_unit[place % LANES] = (width as f32 * square).sqrt();
             screen.per_length[place % LANES] = 2.0 * f32::sqrt(error);
-            slacks.push(square * (1.0 + 1e-4) - pending.query.reach);
+            slacks.push(square * (1.0 + SQUARE_ERROR) - pending.query.reach);
             units.push(unit);
         }
         let mut panels = Panels::new(Rounding::Fine);
