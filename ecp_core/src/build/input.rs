@@ -6,7 +6,7 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::metric::Metric;
 use crate::names::named_enum;
-use crate::source::{Column, EmbeddingsSource, FileContent, SourceFile};
+use crate::source::{Column, EmbeddingsSource, FileContent, SourceFile, check_pairing};
 
 /// What to do when an id comes more than once in the same input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -66,7 +66,8 @@ impl<'a> Input<'a> {
         self
     }
 
-    /// Skips rows that hold NaN or an infinity, or are null, instead of failing. The other rows keep their ids.
+    /// Skips invalid rows instead of failing: those that hold NaN or an infinity, are null or were never written, are
+    /// too long or too short to compare, or do not survive the stored type. The other rows keep their ids.
     #[must_use]
     pub fn skip_invalid(mut self, skip: bool) -> Self {
         self.skip_invalid = skip;
@@ -118,11 +119,11 @@ impl<'a> Input<'a> {
         let shards = self.files();
         for column in self.ids.iter().chain(self.attributes.iter().map(|(_, column)| column)) {
             let files = column.files();
-            let uneven = shards
-                .iter()
-                .zip(&files)
-                .find(|(shard, file)| shard.rows != file.rows)
-                .filter(|_| shards.len() == files.len());
+            let pairs = pairs(&shards, &files);
+            let (ours, theirs): (Vec<_>, Vec<_>) =
+                pairs.iter().map(|(a, b)| (a.path.as_str(), b.path.as_str())).unzip();
+            check_pairing(&ours, &theirs)?;
+            let uneven = pairs.into_iter().find(|(shard, file)| shard.rows != file.rows);
             let (name, values, beside, rows) = match uneven {
                 Some((shard, file)) => (file.path.as_str(), file.rows, shard.path.as_str(), shard.rows),
                 None => (column.name(), column.len() as u64, feed.name(), feed.rows() as u64),
@@ -154,6 +155,13 @@ impl<'a> Input<'a> {
         }
         Some(xxhash_rust::xxh3::xxh3_64(text.as_bytes()))
     }
+}
+
+/// Each shard with its file of a column, if there are as many of both, with or without the empty ones.
+fn pairs<'f>(shards: &'f [SourceFile], files: &'f [SourceFile]) -> Vec<(&'f SourceFile, &'f SourceFile)> {
+    let counts = |file: &&SourceFile| shards.len() == files.len() || file.rows > 0;
+    let [shards, files] = [shards, files].map(|all| all.iter().filter(counts).collect::<Vec<_>>());
+    if shards.len() == files.len() { shards.into_iter().zip(files).collect() } else { Vec::new() }
 }
 
 impl<'a> From<&'a EmbeddingsSource<'a>> for Input<'a> {

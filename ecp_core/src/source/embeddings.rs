@@ -77,7 +77,8 @@ impl<'a> EmbeddingsSource<'a> {
         Self::open_many(&[path], dataset)
     }
 
-    /// Opens files, folders and globs as one matrix, stacked in natural order: `e_2` comes before `e_10`.
+    /// Opens files, folders and globs as one matrix. The files of a folder or a glob are stacked in natural order, in
+    /// which `e_2` comes before `e_10`. So are `paths` if they are sorted as text; any other order is kept.
     ///
     /// Only a few files are open at a time. If their dtypes differ, all are read as f32.
     pub fn open_many(paths: &[impl AsRef<Path>], dataset: &str) -> Result<Self> {

@@ -10,6 +10,7 @@ mod column;
 mod content;
 mod describe;
 mod embeddings;
+mod file_names;
 mod fingerprint;
 pub(crate) mod format;
 #[cfg(feature = "internals")]
@@ -22,9 +23,12 @@ mod named_metric;
 mod paths;
 pub(crate) mod scalar;
 mod select;
+mod series;
 mod shards;
 pub(crate) mod stamp;
+mod strays;
 mod strided;
+mod table_logs;
 #[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
 mod tests;
 
@@ -39,3 +43,4 @@ pub use embeddings::{EmbeddingsSource, OpenMatrix};
 pub use fuzzing::fuzz_file;
 pub use memory::{Element, ElementType, StridedLayout};
 pub use select::SourceFile;
+pub(crate) use series::check_pairing;

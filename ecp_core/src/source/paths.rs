@@ -1,12 +1,19 @@
-//! Expands files, folders and globs into files, in natural order.
+//! Expands files, folders and globs into files, in the order in which they are stacked.
 
-use std::cmp::Ordering;
 use std::collections::HashSet;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
+use glob::Pattern;
+
+use super::file_names::{family, file_name, is_hidden, natural, undo_shell_order};
 use super::format::{self, Format};
-use super::input::open_error;
+use super::input::{Input, open_error};
 use crate::error::{EcpError, Result, invalid};
+
+/// What Spark, Dask and Delta leave beside their shards, and a shell's `*` brings along.
+const JOB_FILES: [&str; 5] = ["_SUCCESS", "_temporary", "_delta_log", "_metadata", "_common_metadata"];
 
 /// A file or zarr store to look in.
 #[derive(Debug, Clone)]
@@ -14,95 +21,164 @@ pub(super) struct Candidate {
     pub(super) path: PathBuf,
     /// The position of the folder or glob that it came from, or `None` if the user named the file itself.
     pub(super) found_by: Option<usize>,
+    /// The last part of the glob that matched the file itself.
+    pub(super) pattern: Option<Rc<Pattern>>,
 }
 
-/// Expands `paths`. Text files in folders and globs count only if `with_text`.
+/// What folders and globs hold.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub(super) candidates: Vec<Candidate>,
+    /// Files of no known format.
+    pub(super) unknown: Vec<PathBuf>,
+    /// Files named like arrays, in the subfolders of folders that have arrays of their own.
+    pub(super) nested: Vec<PathBuf>,
+}
+
+/// What a search is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wanted {
+    Arrays,
+    ArraysAndText,
+    /// Arrays, and the [nested](Listing::nested) files too.
+    Shards,
+}
+
+/// The files that `paths` stand for. Text files in folders and globs count only if `with_text`.
 pub(super) fn expand(paths: &[&Path], with_text: bool) -> Result<Vec<Candidate>> {
-    let mut all = Vec::new();
-    for (position, &path) in paths.iter().enumerate() {
-        let mut search = Search { with_text, seen: HashSet::new(), found: Vec::new() };
+    list(paths, if with_text { Wanted::ArraysAndText } else { Wanted::Arrays }).map(|listing| listing.candidates)
+}
+
+/// As [`expand`], but with the files that it passes over.
+pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
+    let brought_along = |path: &Path| JOB_FILES.contains(&&*file_name(path)) && path.exists() || is_index(path);
+    let mut paths = paths.to_vec();
+    if !paths.iter().all(|path| brought_along(path)) {
+        paths.retain(|path| !brought_along(path));
+    }
+    undo_shell_order(&mut paths, |path| path);
+    let mut listing = Listing::default();
+    for (position, path) in paths.into_iter().enumerate() {
+        let mut search = Search { wanted, seen: HashSet::new(), found: Vec::new(), listing: &mut listing };
         match std::fs::metadata(path) {
             Ok(metadata) if metadata.is_dir() && !format::is_zarr_folder(path) => search.folder(path)?,
-            // A shell's `*` brings along the marker that Spark leaves beside its shards.
-            Ok(_) if paths.len() > 1 && file_name(path) == "_SUCCESS" => continue,
             Ok(_) => {
-                all.push(Candidate { path: path.to_owned(), found_by: None });
+                listing.candidates.push(Candidate { path: path.to_owned(), found_by: None, pattern: None });
                 continue;
             }
-            Err(_) if path.to_string_lossy().contains(['*', '?', '[']) => search.glob(path)?,
+            Err(_) if is_pattern(path.as_os_str()) => search.glob(path)?,
             Err(_) if path.to_string_lossy().contains("://") => {
                 return Err(EcpError::NotFound(format!("{}: only local files are read; download it", path.display())));
             }
             Err(cause) => return Err(open_error(path, cause)),
         }
-        if search.found.is_empty() {
+        let mut found = search.found;
+        if found.is_empty() {
+            // The reader's own message says what to do with a compressed file.
+            let packed = listing.unknown.iter().find(|path| inner_array_name(path).is_some());
+            packed.map(|path| Format::of(path)).transpose()?;
             return Err(EcpError::NotFound(format!("{}: holds or matches no file of a known format", path.display())));
         }
-        all.extend(search.found.into_iter().map(|path| Candidate { path, found_by: Some(position) }));
+        // `**/*` matches both a folder and the files in it.
+        found.sort_by(|(a, _), (b, _)| natural(a, b));
+        found.dedup_by(|(a, _), (b, _)| a == b);
+        let candidate = |(path, pattern)| Candidate { path, found_by: Some(position), pattern };
+        listing.candidates.extend(found.into_iter().map(candidate));
     }
-    if all.is_empty() {
+    if listing.candidates.is_empty() {
         return Err(invalid!("no input file was given"));
     }
-    all.sort_by(|a, b| natural(a.path.as_os_str().as_encoded_bytes(), b.path.as_os_str().as_encoded_bytes()));
-    if let Some(pair) = all.windows(2).find(|pair| pair[0].path == pair[1].path) {
-        log::warn!("{}: given more than once, so its rows are repeated", pair[0].path.display());
-    }
-    Ok(all)
+    Ok(listing)
 }
 
-struct Search {
-    with_text: bool,
+struct Search<'l> {
+    wanted: Wanted,
     /// Folders entered, so that links cannot lead in a circle.
     seen: HashSet<PathBuf>,
-    found: Vec<PathBuf>,
+    found: Vec<(PathBuf, Option<Rc<Pattern>>)>,
+    listing: &'l mut Listing,
 }
 
-impl Search {
-    fn glob(&mut self, pattern: &Path) -> Result<()> {
-        let text = pattern.to_string_lossy();
-        let matches = glob::glob(&text).map_err(|cause| invalid!("{text}: neither a file nor a glob ({cause})"))?;
-        let matches = matches.map(|path| path.map_err(|error| open_error(pattern, error.into())));
-        let mut matches = matches.collect::<Result<Vec<_>>>()?;
-        let wants_hidden = file_name(pattern).starts_with(['.', '_']);
-        matches.retain(|path| wants_hidden || !is_hidden(path));
-        self.take(matches)?.iter().try_for_each(|folder| self.folder(folder))
+impl Search<'_> {
+    /// Walks the folders itself: the `glob` crate's walk enters hidden ones, and drops names that are not UTF-8.
+    fn glob(&mut self, glob: &Path) -> Result<()> {
+        let (mut matches, mut last) = (vec![PathBuf::new()], None);
+        for part in glob {
+            let text = part.to_string_lossy();
+            let wrong = |cause| invalid!("{}: neither a file nor a glob ({cause})", glob.display());
+            let (mut next, mut seen) = (Vec::new(), HashSet::new());
+            for folder in matches.iter().filter(|folder| here(folder).is_dir()) {
+                if folder.join(part).symlink_metadata().is_ok() {
+                    next.push(folder.join(part));
+                } else if part == "**" {
+                    each_folder(folder, &mut seen, &mut |folder, _| next.push(folder.to_owned()))?;
+                } else if is_pattern(part) {
+                    let pattern = Pattern::new(&text).map_err(wrong)?;
+                    let found = children(folder, text.starts_with(['.', '_']))?;
+                    next.extend(found.into_iter().filter(|path| pattern.matches(&file_name(path))));
+                }
+            }
+            (matches, last) = (next, Pattern::new(&text).ok().map(Rc::new));
+        }
+        if glob.to_string_lossy().ends_with('/') {
+            matches.retain(|path| here(path).is_dir());
+        }
+        self.take(matches, last)?.iter().try_for_each(|folder| self.folder(folder))
     }
 
     /// Takes the data files of `folder`, or if it has none, those of the folders in it.
     fn folder(&mut self, folder: &Path) -> Result<()> {
-        let failed = |cause| open_error(folder, cause);
-        if !self.seen.insert(folder.canonicalize().map_err(failed)?) {
+        if !first_visit(folder, &mut self.seen)? {
             return Ok(());
         }
-        let children = folder.read_dir().map_err(failed)?.map(|child| child.map(|child| child.path()));
-        let mut children = children.collect::<Result<Vec<_>, _>>().map_err(failed)?;
-        children.retain(|path| !is_hidden(path));
-        let is_index = |path: &PathBuf| file_name(path).ends_with(".safetensors.index.json");
-        if children.iter().any(is_index) {
-            children.retain(is_index);
+        let mut children = children(folder, false)?;
+        let is_model = |path: &PathBuf| file_name(path).ends_with(".safetensors.index.json");
+        if children.iter().any(is_model) {
+            children.retain(is_model);
         }
         let before = self.found.len();
-        let folders = self.take(children)?;
-        if self.found[before..].iter().all(|path| format::has_text_extension(path)) {
-            folders.iter().try_for_each(|folder| self.folder(folder))?;
+        let folders = self.take(children, None)?;
+        let own = self.found[before..].iter().map(|(path, _)| path).filter(|path| !format::has_text_extension(path));
+        let extensions: HashSet<_> = own.map(|path| format::extension(path)).collect();
+        if extensions.is_empty() {
+            return folders.iter().try_for_each(|folder| self.folder(folder));
         }
-        Ok(())
+        let like_an_array = |path: &&PathBuf| {
+            format::has_array_extension(path)
+                || inner_array_name(path).is_some()
+                || extensions.contains(&format::extension(path)) && path.is_file()
+                || format::is_zarr_folder(path)
+        };
+        let mut note = |_: &Path, children: &[PathBuf]| {
+            self.listing.nested.extend(children.iter().filter(like_an_array).cloned());
+        };
+        let mut seen = HashSet::new();
+        first_visit(folder, &mut seen)?;
+        let mut folders = folders.iter().filter(|_| self.wanted == Wanted::Shards);
+        folders.try_for_each(|folder| each_folder(folder, &mut seen, &mut note))
     }
 
     /// Keeps the data files among `paths`, and returns the plain folders.
-    fn take(&mut self, paths: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
-        let mut folders = Vec::new();
+    fn take(&mut self, paths: Vec<PathBuf>, pattern: Option<Rc<Pattern>>) -> Result<Vec<PathBuf>> {
+        let (mut folders, mut found) = (Vec::new(), Vec::new());
         let (mut unnamed, mut families) = (Vec::new(), HashSet::new());
         for path in paths {
-            if path.is_dir() {
-                if format::is_zarr_folder(&path) { &mut self.found } else { &mut folders }.push(path);
+            if format::is_zarr_folder(&path) {
+                found.push(path);
+            } else if here(&path).is_dir() {
+                if format::extension(&path) == "zarr"
+                    && !children(&path, false)?.iter().any(|child| format::is_zarr_folder(child))
+                {
+                    return Err(invalid!("{}: has no zarr metadata; save or copy it again", path.display()));
+                }
+                folders.push(path);
             } else if format::has_text_extension(&path) {
                 let name = file_name(&path).to_ascii_lowercase();
-                if self.with_text && !name.starts_with("readme") && !name.starts_with("licen") {
-                    self.found.push(path);
+                if self.wanted == Wanted::ArraysAndText && !name.starts_with("readme") && !name.starts_with("licen") {
+                    found.push(path);
                 }
             } else if format::has_array_extension(&path) {
-                self.found.push(path);
+                found.push(path);
             } else {
                 if Format::of(&path).is_ok_and(|format| format != Format::Text) {
                     families.insert(family(&path));
@@ -111,51 +187,74 @@ impl Search {
             }
         }
         // A file that is named like its sound siblings is kept, so that damage to it is an error and not a gap.
-        self.found.extend(unnamed.into_iter().filter(|path| families.contains(&family(path))));
+        for path in unnamed {
+            if families.contains(&family(&path)) { &mut found } else { &mut self.listing.unknown }.push(path);
+        }
+        self.found.extend(found.into_iter().map(|path| (path, pattern.clone())));
         Ok(folders)
     }
-}
-
-pub(super) fn file_name(path: &Path) -> std::borrow::Cow<'_, str> {
-    path.file_name().unwrap_or_default().to_string_lossy()
-}
-
-fn is_hidden(path: &Path) -> bool {
-    file_name(path).starts_with(['.', '_'])
-}
-
-/// A file's name without its digits: what the shards of one array have in common.
-pub(super) fn family(path: &Path) -> String {
-    file_name(path).replace(|c: char| c.is_ascii_digit(), "")
 }
 
 /// Whether a file's unnamed array goes by `name`: `emb_12.npy` by `emb`, and `export.lang.npy` by `lang`.
 pub(super) fn is_named(path: &Path, name: impl Fn(&str) -> bool) -> bool {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit() || "_-.".contains(c));
-    name(&stem) || name(unnumbered) || stem.rsplit('.').next().is_some_and(name)
+    [&stem, unnumbered].into_iter().chain(stem.rsplit('.').next()).any(|given| !given.is_empty() && name(given))
 }
 
-/// Orders names as text, but runs of digits as numbers.
-fn natural(a: &[u8], b: &[u8]) -> Ordering {
-    fn keys(name: &[u8]) -> impl Iterator<Item = (u8, usize, &[u8])> {
-        name.chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit()).map(|run| {
-            let number = &run[run.iter().take_while(|digit| **digit == b'0').count()..];
-            if run[0].is_ascii_digit() { (b'0', number.len(), number) } else { (run[0], 0, &run[..0]) }
-        })
-    }
-    keys(a).cmp(keys(b)).then_with(|| a.cmp(b))
+fn is_pattern(text: &OsStr) -> bool {
+    text.to_string_lossy().contains(['*', '?', '['])
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// The folder that a relative glob starts in has an empty path, so that its matches are spelled as the glob is.
+fn here(folder: &Path) -> &Path {
+    if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
+}
 
-    #[test]
-    fn numbers_in_names_sort_by_value() {
-        let sorted = ["a/9/z", "a/10/a", "e", "e_02", "e_2", "e_2b", "e_10", "e_99999999999999999999999", "e_a"];
-        for pair in sorted.windows(2) {
-            assert_eq!(natural(pair[0].as_bytes(), pair[1].as_bytes()), Ordering::Less, "{pair:?}");
+fn first_visit(folder: &Path, seen: &mut HashSet<PathBuf>) -> Result<bool> {
+    Ok(seen.insert(here(folder).canonicalize().map_err(|cause| open_error(folder, cause))?))
+}
+
+/// What `folder` holds, in natural order, but for indexes.
+fn children(folder: &Path, with_hidden: bool) -> Result<Vec<PathBuf>> {
+    let failed = |cause| open_error(here(folder), cause);
+    let mut children = Vec::new();
+    for child in here(folder).read_dir().map_err(failed)? {
+        let child = child.map_err(failed)?;
+        let (path, is_file) = (folder.join(child.file_name()), child.file_type().is_ok_and(|kind| kind.is_file()));
+        // Only root may open the `lost+found` at the top of a volume.
+        if (with_hidden || !is_hidden(&path)) && (is_file || !is_index(&path) && child.file_name() != "lost+found") {
+            children.push(path);
         }
     }
+    children.sort_by(|a, b| natural(a, b));
+    Ok(children)
+}
+
+/// Visits `folder` and each plain folder below it, with their children.
+fn each_folder(folder: &Path, seen: &mut HashSet<PathBuf>, visit: &mut dyn FnMut(&Path, &[PathBuf])) -> Result<()> {
+    if !first_visit(folder, seen)? {
+        return Ok(());
+    }
+    let children = children(folder, false)?;
+    visit(folder, &children);
+    let mut folders = children.iter().filter(|path| path.is_dir() && !format::is_zarr_folder(path));
+    folders.try_for_each(|folder| each_folder(folder, seen, visit))
+}
+
+/// Whether `path` is the folder of an index, or of a build of one.
+fn is_index(path: &Path) -> bool {
+    let manifest = || Input::open(&path.join("zarr.json")).and_then(|manifest| manifest.head(256));
+    path.is_dir()
+        && (path.join(".ecp-lock").exists()
+            || manifest().is_ok_and(|head| String::from_utf8_lossy(&head).contains("\"ecp_crc32\"")))
+}
+
+/// `e_1.npy` for `e_1.npy.gz`: the path without its last extension, if that names a file of arrays.
+pub(super) fn inner_array_name(path: &Path) -> Option<PathBuf> {
+    let mut inner = path.with_extension("");
+    if format::extension(&inner) == "tar" {
+        inner.set_extension("");
+    }
+    (inner != path && (format::has_array_extension(&inner) || format::extension(&inner) == "zarr")).then_some(inner)
 }

@@ -1,7 +1,7 @@
 //! Decides which of the files in a folder or glob hold the array that was asked for.
 //!
 //! Invariant: a shard is never left out in silence. A file is passed over only if it is sound, holds something else,
-//! and is not named like one that is read.
+//! and is not named like one that is read. What is passed over is then checked as [`Strays`].
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -9,8 +9,13 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::choose::{Choice, Role};
-use super::format::{Format, has_text_extension};
-use super::paths::{self, Candidate, family, file_name, is_named};
+use super::file_names::{family, file_name};
+use super::format::{self, Format, has_text_extension};
+use super::guard::guard;
+use super::paths::{self, Candidate, Listing, Wanted, is_named};
+use super::series::refuse_gaps;
+use super::strays::Strays;
+use super::table_logs::refuse_removed_rows;
 use crate::error::{EcpError, Result, invalid};
 
 /// One file of an input, and the rows that came from it.
@@ -50,43 +55,73 @@ pub(super) fn select<T>(
     paths: &[&Path],
     name: &str,
     role: Role,
-    mut look: impl FnMut(&Path) -> Result<Choice<Holding<T>>>,
+    look: impl FnMut(&Path) -> Result<Choice<Holding<T>>>,
 ) -> Result<Vec<T>> {
-    let candidates = paths::expand(paths, role == Role::Column)?;
+    sort_out(paths, name, role, look, |_| false).map(|(found, _)| found)
+}
+
+/// As [`select`], but also returns the files that were left out. `is_empty` says whether a find has no rows.
+pub(super) fn sort_out<T>(
+    paths: &[&Path],
+    name: &str,
+    role: Role,
+    mut look: impl FnMut(&Path) -> Result<Choice<Holding<T>>>,
+    is_empty: impl Fn(&T) -> bool,
+) -> Result<(Vec<T>, Strays)> {
+    let wanted = if role == Role::Column { Wanted::ArraysAndText } else { Wanted::Shards };
+    let Listing { candidates, unknown, nested } = paths::list(paths, wanted)?;
     let (mut found, mut absent) = (Vec::new(), Vec::new());
-    for candidate in candidates {
+    for candidate in &candidates {
         match look(&candidate.path)? {
             Choice::Found(holding) => found.push((candidate, holding)),
-            Choice::Absent(error) if role != Role::Column && candidate.found_by.is_none() => return Err(error),
-            Choice::Absent(error) => absent.push((candidate.path, error)),
+            Choice::Absent(error) if role != Role::Column && candidate.found_by.is_none() => {
+                if !holds_no_rows(&candidate.path) {
+                    return Err(error);
+                }
+                absent.push((candidate.path.clone(), error));
+            }
+            Choice::Absent(error) => absent.push((candidate.path.clone(), error)),
         }
     }
+    // An empty array has no shape to show what it is, so only its name can make it a shard.
+    let filled: HashSet<_> = found.iter().filter(|(_, h)| !is_empty(&h.value)).map(|(f, _)| family(&f.path)).collect();
+    found.retain(|(file, _)| filled.is_empty() || file.found_by.is_none() || filled.contains(&family(&file.path)));
     narrow(&mut found, &mut absent, name, role);
     let families: HashSet<_> = found.iter().map(|(file, _)| family(&file.path)).collect();
     let fault = match found.is_empty() {
         // The most telling error is from a file that has names to list.
         true => (0..absent.len()).min_by_key(|at| !matches!(absent[*at].1, EcpError::NotFound(_))),
         false if is_split_model(&found) => None,
-        false => absent.iter().position(|(path, _)| families.contains(&family(path))),
+        false => absent.iter().position(|(path, _)| families.contains(&family(path)) && !holds_no_rows(path)),
     };
     if let Some(at) = fault {
         return Err(absent.swap_remove(at).1);
     }
-    let alike = |path: &Path| found.first().is_some_and(|(file, _)| file.path.extension() == path.extension());
-    if let Some((_, error)) = absent.iter().find(|(path, _)| role == Role::Embeddings && alike(path)) {
-        log::warn!("{} of the files found hold no such vectors and are left out, such as {error}", absent.len());
-    }
+    let tables = found.iter().filter(|(_, holding)| holding.format == Format::Parquet);
+    refuse_removed_rows(tables.map(|(file, _)| *file))?;
     refuse_mixtures(&found)?;
-    Ok(found.into_iter().map(|(_, holding)| holding.value).collect())
+    refuse_gaps(&candidates, &found.iter().map(|(file, _)| file.path.as_path()).collect())?;
+    let strays = Strays { passed: absent.into_iter().map(|(path, _)| path).collect(), unknown, nested };
+    Ok((found.into_iter().map(|(_, holding)| holding.value).collect(), strays))
+}
+
+/// Whether a file is an empty shard, whatever its columns: pandas cannot tell their types, and may write none.
+fn holds_no_rows(path: &Path) -> bool {
+    let listed = guard(&path.to_string_lossy(), || {
+        format::open(path).and_then(|(format, container)| Ok((format, container.entries()?)))
+    });
+    listed.is_ok_and(|(format, entries)| {
+        (format == Format::Parquet || !entries.is_empty()) && entries.iter().all(|entry| entry.rows() == 0)
+    })
 }
 
 /// Whether the one file found is a part of a model such as `model-00001-of-00003.gguf`, each with its own tensors.
-fn is_split_model<T>(found: &[(Candidate, Holding<T>)]) -> bool {
+fn is_split_model<T>(found: &[(&Candidate, Holding<T>)]) -> bool {
     matches!(found, [(file, Holding { format: Format::Gguf | Format::Safetensors, .. })] if file_name(&file.path).contains("-of-"))
 }
 
 /// Where some files answer to the name better than others, keeps only those.
-fn narrow<T>(found: &mut Vec<(Candidate, Holding<T>)>, absent: &mut Vec<(PathBuf, EcpError)>, name: &str, role: Role) {
+fn narrow<T>(found: &mut Vec<(&Candidate, Holding<T>)>, absent: &mut Vec<(PathBuf, EcpError)>, name: &str, role: Role) {
     let wanted = |given: &str| given == name || (name.is_empty() || role.is_default(name)) && role.is_default(given);
     let answers = |file: &Candidate, holding: &Holding<T>| match holding.name.as_str() {
         "" => is_named(&file.path, wanted),
@@ -102,7 +137,7 @@ fn narrow<T>(found: &mut Vec<(Candidate, Holding<T>)>, absent: &mut Vec<(PathBuf
         }
         return;
     }
-    found.retain(|(Candidate { path, found_by }, _)| {
+    found.retain(|(Candidate { path, found_by, .. }, _)| {
         let keep = families.contains(&family(path)) || found_by.is_none() && (role != Role::Column || name.is_empty());
         if !keep {
             let file = path.display();
@@ -112,19 +147,24 @@ fn narrow<T>(found: &mut Vec<(Candidate, Holding<T>)>, absent: &mut Vec<(PathBuf
     });
 }
 
-/// Refuses a folder or glob that holds the same rows in two formats, or two arrays that are sharded alike.
-fn refuse_mixtures<T>(found: &[(Candidate, Holding<T>)]) -> Result<()> {
+/// Refuses a folder or glob that holds the same rows in two formats, a file beside its copy, or two arrays that are
+/// sharded alike.
+fn refuse_mixtures<T>(found: &[(&Candidate, Holding<T>)]) -> Result<()> {
     let mixture = |a: &Path, b: &Path| {
         let (a, b) = (a.display(), b.display());
         Err(invalid!("{a} and {b} do not look like shards of one array; give the files that are meant, or a glob"))
     };
+    let paths: HashSet<_> = found.iter().map(|(file, _)| file.path.as_path()).collect();
     let mut first_of_search = HashMap::new();
     let mut families: BTreeMap<_, (&Path, Vec<String>)> = BTreeMap::new();
-    for (Candidate { path, found_by }, holding) in found {
+    for (Candidate { path, found_by, .. }, holding) in found {
         let Some(search) = found_by else { continue };
         let (first, format) = *first_of_search.entry(search).or_insert((path, holding.format));
         if format != holding.format {
             return mixture(first, path);
+        }
+        if let Some(original) = paths::inner_array_name(path).filter(|original| paths.contains(original.as_path())) {
+            return mixture(&original, path);
         }
         let number = file_name(path).replace(|c: char| !c.is_ascii_digit(), "");
         families.entry((search, family(path))).or_insert((path, Vec::new())).1.push(number);

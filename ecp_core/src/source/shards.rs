@@ -1,7 +1,8 @@
 //! Stacks the matrices of one or more files, keeping only a few of them open.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use super::format::{self, Format};
 use super::guard::guard;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
-use super::select::{Holding, SourceFile, select};
+use super::select::{Holding, SourceFile, sort_out};
 use super::stamp::Stamp;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
@@ -94,7 +95,7 @@ impl<'a> Shards<'a> {
     /// Reads the header of every file. Returns the format too, if there is just one file.
     pub(super) fn open(paths: &[&Path], dataset: &str) -> Result<(Self, Option<Format>)> {
         let mut first = None;
-        let mut shards = select(paths, dataset, Role::Embeddings, |path| {
+        let look = |path: &Path| {
             guard(&path.to_string_lossy(), || {
                 let stamp = Stamp::of(path);
                 let (format, container) = format::open(path)?;
@@ -112,8 +113,12 @@ impl<'a> Shards<'a> {
                 }
                 Ok(Choice::Found(holding))
             })
-        })?;
+        };
+        let (mut shards, strays) = sort_out(paths, dataset, Role::Embeddings, look, |shard| shard.entry.rows() == 0)?;
         let (model, dtype) = stack(&mut shards)?;
+        refuse_repeats(&shards)?;
+        let sizes = shards.iter().map(|shard| (shard.path.as_path(), shard.entry.rows()));
+        strays.refuse(sizes, &shards[model].entry, dataset)?;
         let Shard { path, entry, .. } = &shards[model];
         let (mut name, dataset, dim) = (label(&path.to_string_lossy(), &entry.name), entry.name.clone(), entry.width());
         if shards.len() > 1 {
@@ -293,6 +298,23 @@ fn stack(shards: &mut [Shard]) -> Result<(usize, EmbeddingDtype)> {
     Entry { shape: vec![rows as u64, model_entry.width() as u64], ..model_entry }
         .checked_bytes(&model_path.to_string_lossy())?;
     Ok((model, dtype.unwrap_or(EmbeddingDtype::F32)))
+}
+
+/// Refuses a file that is there twice, by any path or link, or that another one reads its rows from.
+fn refuse_repeats(shards: &[Shard]) -> Result<()> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let filled = || shards.iter().enumerate().filter(|(_, shard)| shard.entry.rows() > 0);
+    let owners: HashMap<_, _> = filled().filter_map(|(at, shard)| Some((identity(&shard.path)?, at))).collect();
+    for (at, shard) in filled() {
+        let mut files = [&shard.path].into_iter().chain(&shard.data_paths);
+        if let Some(other) = files.find_map(|path| owners.get(&identity(path)?).filter(|other| **other != at)) {
+            let (path, other) = (shard.path.display(), shards[*other].path.display());
+            return Err(invalid!(
+                "{path}: its rows would be read twice, the second time as {other}; give only one of them"
+            ));
+        }
+    }
+    Ok(())
 }
 
 pub(super) fn label(file: &str, array: &str) -> String {

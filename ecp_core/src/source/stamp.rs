@@ -10,7 +10,7 @@ use super::fingerprint::{FOLDER_DEPTH, for_each_file};
 use crate::error::{Result, invalid};
 
 /// The state of the files that hold one array. It means nothing on another machine.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Stamp(Vec<(PathBuf, u64)>);
 
 impl Stamp {

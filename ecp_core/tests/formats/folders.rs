@@ -9,7 +9,7 @@ fn shard(rows: usize, first: usize) -> Vec<u8> {
 }
 
 #[test]
-fn shards_stack_in_numeric_order_however_they_are_given() -> Result<()> {
+fn shards_in_a_folder_a_glob_or_a_sorted_list_stack_in_numeric_order() -> Result<()> {
     let folder = Folder::new();
     let paths = (0..12).map(|at| match at {
         5 => folder.put("e_5.npy", npy("<f8", "0,", &[])),
