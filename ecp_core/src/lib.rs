@@ -30,8 +30,8 @@ mod parallel;
 mod progress;
 mod value;
 
-mod fs;
 mod kernel;
+mod storage;
 
 mod source;
 
@@ -90,9 +90,25 @@ pub use {half, ndarray, serde_json};
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
-    pub use crate::fs::{Interception, Op, intercept};
     pub use crate::kernel::{
         AlignedBytes, BLOCK_ROWS, BlockLayout, Found, Kernels, Lut, Nearest, Panels, QuantRows, Rounding, ScanParams,
     };
     pub use crate::source::fuzz_file;
+    pub use crate::storage::{Location, Op};
+    use crate::{BuildSummary, Index, IndexBuilder, IndexWriter, Input, OpenOptions, Result};
+
+    /// [`IndexBuilder::write`] at a location that a test watches.
+    pub fn write_index(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<BuildSummary> {
+        builder.write_at(input, location)
+    }
+
+    /// [`Index::open`] at a location that a test watches.
+    pub fn open_index(location: &Location) -> Result<Index> {
+        Index::open_at(location.clone(), &location.open()?, &OpenOptions::new())
+    }
+
+    /// [`IndexWriter::open`] at a location that a test watches.
+    pub fn open_writer(location: &Location) -> Result<IndexWriter> {
+        IndexWriter::open_at(location.clone())
+    }
 }

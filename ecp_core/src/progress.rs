@@ -119,7 +119,11 @@ impl Resources {
 
     /// Where to spill: the caller's folder, or else `beside_output`.
     pub(crate) fn spill_dir<'a>(&'a self, beside_output: &'a Path) -> &'a Path {
-        self.temp_dir.as_deref().unwrap_or(beside_output)
+        self.chosen_spill_dir().unwrap_or(beside_output)
+    }
+
+    pub(crate) fn chosen_spill_dir(&self) -> Option<&Path> {
+        self.temp_dir.as_deref()
     }
 
     pub(crate) fn check_cancelled(&self) -> Result<()> {

@@ -1,10 +1,11 @@
-//! Damaged files are named, and never crash a reader. `--nocapture` shows the counts.
+//! Damaged files are named, and never become an answer or crash a reader. `--nocapture` shows the counts.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use ecp_core::{
-    EcpError, Export, Filter, Index, IndexBuilder, IndexWriter, Input, OpenOptions, Resources, SearchOptions, Value,
-    WriteOptions, verify,
+    EcpError, Export, Filter, Hits, Index, IndexBuilder, IndexWriter, Input, OpenOptions, Resources, SearchOptions,
+    Value, WriteOptions, verify,
 };
 
 use crate::rows::*;
@@ -29,34 +30,47 @@ fn furnished(scratch: &Scratch) -> Outcome<PathBuf> {
     Ok(path)
 }
 
-/// Uses the index in every way. Errors are allowed.
-fn exercise(path: &Path, open: &OpenOptions) {
-    let Ok(index) = Index::open_with(path, open) else { return };
+/// Uses the index in every way. Returns each answer that was not an error, under its number.
+fn exercise(path: &Path, open: &OpenOptions) -> BTreeMap<usize, String> {
+    let (mut answers, mut asked) = (BTreeMap::new(), 0..);
+    let mut note = |answer: ecp_core::Result<String>| answers.extend(asked.next().zip(answer.ok()));
+    let shown = |hits: Hits| format!("{:?} {:?} {:?}", hits.ids(), hits.distances(), hits.fields());
+    let Ok(index) = Index::open_with(path, open) else { return BTreeMap::new() };
     let (query, top) = ([0.25; 8], SearchOptions::top(12).fields(["n", "lang"]).threads(1));
     let filters =
         [Filter::eq("lang", "en"), Filter::ge("n", 1), Filter::only(["d5", "d770"]), Filter::predicate(|_| true)];
-    let prepared = filters.iter().filter_map(|filter| index.prepare(filter).ok()).collect::<Vec<_>>();
-    let filtered = filters.into_iter().chain(prepared).map(|filter| top.clone().effort(20).filter(filter));
-    let plain = [top.clone(), top.clone().effort(40), top.clone().exact(), top.clone().radius(9.0)];
-    for options in plain.into_iter().chain(filtered) {
-        let _ = index.search(&query, &options);
+    for filter in filters {
+        let search = |filter| index.search(&query, &top.clone().effort(20).filter(filter)).map(shown);
+        note(index.prepare(&filter).and_then(search));
+        note(search(filter));
     }
-    let _ = index.search_batch(&[0.25; 64], &top.clone().exact());
-    let _ = (index.search_by_id("d9", &top), index.get("d780"), index.get("absent"), index.info());
-    if let Ok(mut cursor) = index.cursor(&query, &top.effort(3)) {
-        let pages = (0..10).take_while(|_| cursor.next_page(150).is_ok() && !cursor.is_done()).count();
-        assert!(pages < 10, "the pages never end");
+    for options in [top.clone(), top.clone().effort(40), top.clone().exact(), top.clone().radius(9.0)] {
+        note(index.search(&query, &options).map(shown));
     }
+    note(index.search_batch(&[0.25; 64], &top.clone().exact()).map(|all| all.into_iter().map(shown).collect()));
+    note(index.search_by_id("d9", &top).map(shown));
+    ["d780", "d3", "absent"].into_iter().for_each(|id| note(index.get(id).map(|row| format!("{row:?}"))));
+    note(index.info().map(|info| format!("{info:?}")));
+    note(
+        index
+            .cursor(&query, &top.effort(3))
+            .and_then(|mut cursor| (0..7).map(|_| cursor.next_page(150).map(shown)).collect()),
+    );
     for what in [Export::Vectors, Export::Centroids, Export::Assignments] {
-        let _ = index.export(what, path.with_extension("npz"), &WriteOptions::new());
+        let output = path.with_extension(format!("{what:?}.npz"));
+        note(
+            index.export(what, &output, &WriteOptions::new()).map(|_| format!("{:?}", std::fs::read(output).unwrap())),
+        );
     }
+    answers
 }
 
 #[test]
-fn damage_to_any_file_is_named_by_verify_and_crashes_no_reader() -> Outcome {
+fn damage_to_any_file_is_named_by_verify_and_changes_no_answer() -> Outcome {
     let (scratch, mut rng) = (Scratch::in_memory(), fastrand::Rng::with_seed(1));
     let (path, mut cases, mut crashes) = (furnished(&scratch)?, 0, Vec::new());
-    let mut all = files(&path);
+    let (mut all, right) = (files(&path), exercise(&path, &OpenOptions::new()));
+    assert_eq!(right.len(), 22);
     all.remove(Path::new(".ecp-lock"));
     for (name, sound) in &all {
         let (file, array) = (path.join(name), !name.ends_with("zarr.json"));
@@ -74,7 +88,8 @@ fn damage_to_any_file_is_named_by_verify_and_crashes_no_reader() -> Outcome {
                 assert_mentions(error, &[file.to_str().unwrap()]);
             }
             let open = if version % 2 == 0 { OpenOptions::new() } else { OpenOptions::new().memory(32 << 20) };
-            if std::panic::catch_unwind(|| exercise(&path, &open)).is_err() {
+            let answers = std::panic::catch_unwind(|| exercise(&path, &open));
+            if !answers.is_ok_and(|answers| answers.iter().all(|(asked, answer)| right[asked] == *answer)) {
                 crashes.push((name, version));
             }
             cases += 1;
@@ -115,17 +130,17 @@ fn upkeep_never_gives_damaged_bytes_a_fresh_checksum() -> Outcome {
             let (name, mut bytes) = files(&path).into_iter().find(|(name, _)| wanted(name)).unwrap();
             bytes[0] ^= 1;
             std::fs::write(path.join(&name), bytes)?;
-            let mut writer = IndexWriter::open(&path)?.auto_retrain(false);
-            let result = match compact {
-                true => writer.compact(),
-                false => writer
-                    .add(Input::from(&rows.source()).ids(ids.clone()))
-                    .and_then(|_| writer.delete(["d7"]))
-                    .map(drop),
-            };
+            let result = IndexWriter::open(&path).and_then(|writer| {
+                let mut writer = writer.auto_retrain(false);
+                match compact {
+                    true => writer.compact()?,
+                    false => _ = writer.add(Input::from(&rows.source()).ids(ids.clone()))?,
+                }
+                writer.commit()
+            });
             if compact && array == "segment-" {
                 // Codes are made afresh from the vectors, so this repairs them.
-                result.and_then(|()| writer.commit())?;
+                result?;
                 assert_eq!(verified(&path).len(), 798);
             } else {
                 assert_mentions(result.unwrap_err(), &[name.to_str().unwrap()]);
@@ -140,12 +155,68 @@ fn a_newer_format_is_refused_and_left_alone() -> Outcome {
     let scratch = Scratch::in_memory();
     let path = furnished(&scratch)?;
     let manifest = std::fs::read_to_string(path.join("zarr.json"))?;
-    std::fs::write(path.join("zarr.json"), manifest.replace("\"format_version\":1,", "\"format_version\":2,"))?;
+    std::fs::write(path.join("zarr.json"), manifest.replace("\"format_version\":2,", "\"format_version\":3,"))?;
     let before = files(&path);
     for error in [Index::open(&path).unwrap_err(), IndexWriter::open(&path).unwrap_err()] {
         assert!(matches!(error, EcpError::Unsupported(_)));
-        assert_mentions(error, &["version 2", "upgrade"]);
+        assert_mentions(error, &["version 3", "upgrade"]);
     }
     assert!(files(&path) == before);
+    Ok(())
+}
+
+/// Edits the manifest, and gives it the checksum that it then needs.
+fn edit_manifest(path: &Path, edit: impl FnOnce(&mut serde_json::Value)) -> Outcome {
+    let mut group: serde_json::Value = serde_json::from_slice(&std::fs::read(path.join("zarr.json"))?)?;
+    edit(&mut group["attributes"]["ecp"]);
+    group["attributes"]["ecp_crc32"] = crc32fast::hash(group["attributes"]["ecp"].to_string().as_bytes()).into();
+    Ok(std::fs::write(path.join("zarr.json"), group.to_string())?)
+}
+
+#[test]
+fn a_feature_that_this_library_lacks_is_refused_by_name() -> Outcome {
+    let scratch = Scratch::in_memory();
+    let path = furnished(&scratch)?;
+    edit_manifest(&path, |manifest| manifest["writer_features"] = serde_json::json!(["links"]))?;
+    std::fs::create_dir(path.join("model-1-w99"))?;
+    let before = files(&path);
+    assert_eq!(Index::open(&path)?.len(), 798);
+    assert_mentions(IndexWriter::open(&path).unwrap_err(), &["\"links\"", "cannot change", "upgrade"]);
+    assert!(files(&path) == before && path.join("model-1-w99").exists());
+
+    edit_manifest(&path, |manifest| {
+        (manifest["reader_features"], manifest["dtype"]) = (serde_json::json!(["q3"]), "q3".into());
+    })?;
+    assert_mentions(Index::open(&path).unwrap_err(), &["\"q3\"", "cannot read", "upgrade"]);
+    Ok(())
+}
+
+#[test]
+fn a_search_checks_only_the_blocks_that_it_reads() -> Outcome {
+    let (scratch, rows) = (Scratch::new(), Rows::blobs(4, 20_000, 64, 200));
+    let path = scratch.index(ecp_core::Metric::L2, &rows).path().to_owned();
+    let file = path.join("part-1-b0/vectors/c.0.0");
+    let mut bytes = std::fs::read(&file)?;
+    bytes[15_000 * 256 + 3] ^= 1;
+    std::fs::write(&file, bytes)?;
+    for open in [OpenOptions::new(), OpenOptions::new().memory(32 << 20)] {
+        let index = Index::open_with(&path, &open)?;
+        assert_eq!(index.get(14_000u64)?.ok_or("no row")?.vector, rows.row(14_000));
+        for _ in 0..2 {
+            let error = index.search(rows.row(15_000), &SearchOptions::top(1)).unwrap_err();
+            assert!(matches!(error, EcpError::Corrupt(_)));
+            assert_mentions(error, &[file.to_str().unwrap(), "checksum"]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_sound_file_of_another_index_does_not_pass_for_this_ones() -> Outcome {
+    let (scratch, name) = (Scratch::in_memory(), "part-1-b0/vectors/c.0.0");
+    let [ours, other] =
+        [1, 2].map(|seed| scratch.index(ecp_core::Metric::L2, &Rows::noise(seed, 300, 8)).path().to_owned());
+    std::fs::copy(other.join(name), ours.join(name))?;
+    assert_mentions(Index::open(&ours)?.get(5u64).unwrap_err(), &[name, "checksum"]);
     Ok(())
 }

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ecp_core::internals::{Op, intercept};
+use ecp_core::internals::{Location, Op, open_writer, write_index};
 use ecp_core::{
     Column, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources, SearchOptions,
 };
@@ -59,13 +59,13 @@ impl Trial {
         IndexBuilder::new().leaf_size(8).threads(1).force(true)
     }
 
-    fn run(&self) -> ecp_core::Result<()> {
+    fn run(&self, location: &Location) -> ecp_core::Result<()> {
         let source = EmbeddingsSource::open(self.scratch.root().join("rows.npy"), "")?;
         let input = Input::from(&source).ids(Column::open(&[self.scratch.root().join("ids.txt")], "")?);
         if matches!(self.job, Job::Build | Job::Force) {
-            return Self::builder().write(input, &self.path).map(drop);
+            return write_index(&Self::builder(), &input, location).map(drop);
         }
-        let mut writer = IndexWriter::open(&self.path)?.resources(Resources::new().threads(1));
+        let mut writer = open_writer(location)?.resources(Resources::new().threads(1));
         match self.job {
             Job::Add => writer.upsert(input).map(drop),
             Job::Delete => writer.delete(["d2", "d3"]).map(drop),
@@ -90,7 +90,7 @@ impl Trial {
         let rng = fastrand::Rng::with_seed(fails.start as u64);
         let shared = Arc::new(Mutex::new((Disk::of(&self.volume), 0, rng, BTreeSet::new())));
         let watched = shared.clone();
-        let _interception = intercept(&self.volume, move |op| {
+        let location = Location::watched(&self.path, move |op| {
             let (disk, count, rng, images) = &mut *watched.lock().unwrap();
             if throughout {
                 images.extend(disk.images(rng));
@@ -102,7 +102,8 @@ impl Trial {
             disk.apply(op);
             Ok(())
         });
-        let result = self.run().inspect_err(|error| assert_mentions(error, &[self.volume.to_str().unwrap()]));
+        let result =
+            self.run(&location.unwrap()).inspect_err(|error| assert_mentions(error, &[self.volume.to_str().unwrap()]));
         let (disk, count, rng, images) = &mut *shared.lock().unwrap();
         (result.is_ok(), *count, disk.images(rng), std::mem::take(images))
     }
@@ -112,7 +113,7 @@ impl Trial {
         let found = self.state();
         assert!(found == *old || found == *new, "{found:?}");
         if found == *old {
-            self.run()?;
+            self.run(&Location::watched(&self.path, |_| Ok(()))?)?;
             assert_eq!(self.state(), *new);
         }
         drop(IndexWriter::open(&self.path)?);
@@ -177,12 +178,16 @@ fn a_compaction_survives_any_failure_or_power_cut() -> Outcome {
 #[test]
 fn a_writer_whose_commit_failed_refuses_to_go_on() -> Outcome {
     let trial = Trial::new(Job::Delete)?;
-    let mut writer = IndexWriter::open(&trial.path)?;
+    let failing = Arc::new(AtomicBool::new(false));
+    let fails = failing.clone();
+    let mut writer = open_writer(&Location::watched(&trial.path, move |op| match op {
+        Op::Sync(_) if fails.load(Ordering::Relaxed) => Err(ErrorKind::Other.into()),
+        _ => Ok(()),
+    })?)?;
     writer.delete(["d2"])?;
-    let failing =
-        intercept(&trial.volume, |op| if let Op::Sync(_) = op { Err(ErrorKind::Other.into()) } else { Ok(()) });
+    failing.store(true, Ordering::Relaxed);
     assert_mentions(writer.commit().unwrap_err(), &["cannot sync"]);
-    drop(failing);
+    failing.store(false, Ordering::Relaxed);
     assert_mentions(writer.commit().unwrap_err(), &["open the writer again"]);
     assert_eq!(verified(&trial.path).len(), 29);
     Ok(())
@@ -192,13 +197,14 @@ fn a_writer_whose_commit_failed_refuses_to_go_on() -> Outcome {
 fn build_within(room: usize, rows: &Rows, path: &Path) -> (ecp_core::Result<()>, usize) {
     let written = Arc::new(AtomicUsize::new(0));
     let counter = written.clone();
-    let _interception = intercept(path, move |op| match op {
+    let location = Location::watched(path, move |op| match op {
         Op::Write(_, bytes) if counter.fetch_add(bytes, Ordering::Relaxed) + bytes > room => {
             Err(ErrorKind::StorageFull.into())
         }
         _ => Ok(()),
     });
-    (IndexBuilder::new().force(true).write(&rows.source(), path).map(drop), written.load(Ordering::Relaxed))
+    let result = write_index(&IndexBuilder::new().force(true), &Input::from(&rows.source()), &location.unwrap());
+    (result.map(drop), written.load(Ordering::Relaxed))
 }
 
 #[test]

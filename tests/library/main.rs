@@ -6,6 +6,7 @@ mod disk;
 mod faults;
 mod filters;
 mod fixtures;
+mod folders;
 mod model;
 mod paging;
 mod recall;

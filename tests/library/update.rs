@@ -229,9 +229,13 @@ fn a_moved_and_read_only_index_answers_the_same() -> Outcome {
         std::fs::set_permissions(moved.join(file), PermissionsExt::from_mode(0o444))?;
     }
     std::fs::set_permissions(&moved, PermissionsExt::from_mode(0o555))?;
-    // Permissions do not bind a superuser, so the seam refuses every change too.
-    let _frozen = ecp_core::internals::intercept(&moved, |op| panic!("a reader tried {op:?}"));
-    assert!(verified(&moved).search_batch(&rows.values[..1600], &SearchOptions::top(10))? == expected);
+    // Permissions do not bind a superuser, so the storage refuses every change too.
+    let frozen = ecp_core::internals::Location::watched(&moved, |op| panic!("a reader tried {op:?}"))?;
+    verified(&moved);
+    assert!(
+        ecp_core::internals::open_index(&frozen)?.search_batch(&rows.values[..1600], &SearchOptions::top(10))?
+            == expected
+    );
     assert!(files(&moved) == before);
     Ok(std::fs::set_permissions(&moved, PermissionsExt::from_mode(0o755))?)
 }

@@ -113,7 +113,12 @@ fn a_build_resumes_only_from_sound_parts_of_the_same_input_and_options() {
         [(":", "", true), (damage, "", false), (":", "--seed 1", false), ("touch -t 200001010000 clean.npy", "", false)]
     {
         shell.script(&format!("{begin}; {between}; ecp build -i clean.npy -o local.ecp --force {options}")).ok();
-        let log = shell.run(&format!("build -i clean.npy -o e.ecp {options}")).ok().err;
+        let mut build = format!("build -i clean.npy -o e.ecp {options}");
+        if !resumes && between != damage {
+            shell.run(&build).fails(2, &["e.ecp", "staged build", "--force"]);
+            build += " --force";
+        }
+        let log = shell.run(&build).ok().err;
         assert_eq!(log.contains("9000 resumed"), resumes, "{between} {options}: {log}");
         assert!(answers(&shell, "e.ecp") == answers(&shell, "local.ecp"));
     }
@@ -130,4 +135,39 @@ fn an_index_stays_writable_while_its_successor_is_staged() {
     shell.script("ecp stage merge staged.ecp; ecp stage commit staged.ecp").ok();
     let index = shell.index("staged.ecp");
     assert_eq!((index.len(), index.generation()), (9000, 4));
+}
+
+#[test]
+fn staged_work_outlives_every_build_and_plan_that_is_refused() {
+    let shell = furnished();
+    let stage = "ecp stage plan -i clean.npy -o e.ecp --parts 3; ecp stage train e.ecp; ecp stage encode e.ecp";
+    shell.script(stage).ok();
+    let before = files(&shell.path("e.ecp"));
+    for (line, cause) in [
+        ("build -i e_1.npy", "staged build"),
+        ("stage plan -i clean.npy --parts 2", "staged build"),
+        ("build -i e_0.npy --force", "NaN"),
+        ("build -i e_*.npy --ids-file ids.csv --force", "repeated"),
+        ("stage plan -i e_*.npy --ids-file ids.csv --force", "repeated"),
+    ] {
+        shell.run(&format!("{line} -o e.ecp")).fails(2, &[cause]);
+        assert!(files(&shell.path("e.ecp")) == before, "{line}");
+    }
+    shell.script("ecp stage merge e.ecp; ecp stage commit e.ecp").ok();
+    assert_eq!(shell.index("e.ecp").len(), 9000);
+
+    shell.script(&format!("rm -r e.ecp; {stage}; ecp build -i e_1.npy -o e.ecp --force")).ok();
+    assert_eq!((shell.index("e.ecp").len(), strays(&shell.path("e.ecp")).len()), (3000, 0));
+}
+
+#[test]
+fn damage_between_stages_is_named_and_planning_again_repairs_it() {
+    let shell = furnished();
+    let stage = "ecp stage plan -i clean.npy -o e.ecp --parts 3; ecp stage train e.ecp; ecp stage encode e.ecp";
+    for file in ["codes-1-b1/codes/c.0.0", "codes-1-b2/lists/c.0.0", "model-1-b0/links/c.0.0"] {
+        shell.script(&format!("rm -rf e.ecp; {stage}; printf xxxx | dd of=e.ecp/{file} conv=notrunc")).ok();
+        shell.run("stage merge e.ecp").fails(1, &[file, "checksum"]);
+        shell.script(&format!("{stage}; ecp stage merge e.ecp; ecp stage commit e.ecp")).ok();
+        assert_eq!(shell.index("e.ecp").len(), 9000);
+    }
 }

@@ -8,13 +8,15 @@ use serde::Serialize;
 
 use super::input::Input;
 use super::local;
+use super::plan::refuse_if_staged;
 use super::stages::Plan;
 use crate::cluster::{Leaders, TreeShape};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
-use crate::search::Index;
+use crate::search::{Index, OpenOptions};
+use crate::storage::Location;
 use crate::store::{Folder, IndexOptions};
 
 /// Builds an index. The result depends on the rows, the index options and the seed, and never on the resources.
@@ -118,7 +120,8 @@ impl IndexBuilder {
         self
     }
 
-    /// Replaces an index at the path, in one commit that its readers survive. Anything else there is never replaced.
+    /// Replaces an index at the path, in one commit that its readers survive, or another staged build's work. Anything
+    /// else there is never replaced.
     #[must_use]
     pub fn force(mut self, force: bool) -> Self {
         self.force = force;
@@ -166,26 +169,33 @@ impl IndexBuilder {
     ///
     /// If a run with the same files and options was cut short, this one carries on from its finished parts.
     pub fn build<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<Index> {
-        self.write(input, &path)?;
-        Index::open(path)
+        let location = Location::new(path)?;
+        let (_, root) = local::build(self, &input.into(), &location)?;
+        Index::open_at(location, &root, &OpenOptions::new())
     }
 
     /// Does what [`build`](Self::build) does, but returns a summary instead of opening the index.
     pub fn write<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<BuildSummary> {
-        local::build(self, &input.into(), path.as_ref())
+        self.write_at(&input.into(), &Location::new(path)?)
+    }
+
+    pub(crate) fn write_at(&self, input: &Input<'_>, location: &Location) -> Result<BuildSummary> {
+        Ok(local::build(self, input, location)?.0)
     }
 
     /// Plans a build in about `parts` parts, whose tasks can then run on any machines that share the folder and the
     /// input files. It checks and stores the ids and attributes.
     pub fn plan<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>, parts: usize) -> Result<Plan> {
-        Plan::create(self, &input.into(), path.as_ref(), parts)
+        Plan::create(self, &input.into(), &Location::new(path)?, parts)
     }
 
     /// Fails as a build at `path` would for a wrong option or for what is there, so that a caller who must first
-    /// produce the rows can find out early.
+    /// produce the rows can find out early. Any staged build there counts as one of other rows.
     pub fn check(&self, path: impl AsRef<Path>) -> Result<()> {
         self.checked_options()?;
-        Folder::check_claim(path.as_ref(), self.force)
+        let location = Location::new(path)?;
+        Folder::check_claim(&location, self.force)?;
+        location.open().map_or(Ok(()), |root| refuse_if_staged(&root, self.force))
     }
 
     /// The options to store, once they are checked.

@@ -1,19 +1,17 @@
 //! Calibrates a manifest that is about to be committed, within the memory cap.
 
-use std::path::Path;
-
 use super::recipe::Recipe;
 use crate::budget::MIB;
 use crate::error::Result;
 use crate::eval::{Calibrator, stored_queries};
-use crate::fs::Access;
 use crate::progress::Resources;
 use crate::search::Fit;
+use crate::storage::{Access, Root};
 use crate::store::{Accesses, Manifest, Snapshot, Unit};
 
 /// Fits the manifest's curve to its rows, or to its stored queries. `recipe` is that of a tree trained just now.
 pub(crate) fn calibrate(
-    root: &Path,
+    root: &Root,
     manifest: &mut Manifest,
     recipe: Option<&Recipe>,
     spare: usize,

@@ -1,7 +1,6 @@
 //! Turns a range of rows into a part and a segment, in one pass.
 
 use std::ops::Range;
-use std::path::Path;
 
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -9,12 +8,12 @@ use roaring::RoaringBitmap;
 use super::allowance::Allowance;
 use super::feed::{Feed, batches, each_batch};
 use super::merge::{Merge, Run};
-use crate::error::{EcpError, IoContext, Result, invalid};
-use crate::fs::Arena;
+use crate::error::{EcpError, Result, invalid};
 use crate::model::{Encoder, Filer};
 use crate::progress::{Meter, Resources};
 use crate::quant::layout_of;
 use crate::source::BadRow;
+use crate::storage::{Arena, Root};
 use crate::store::{ArrayWriter, UnitWriter, arrays};
 
 /// Bytes in a code on its way to a segment: its leaf, its three words, and its bits.
@@ -33,7 +32,7 @@ pub(crate) struct Encoding<'a> {
     pub(crate) skip_invalid: bool,
     pub(crate) allowance: &'a Allowance,
     pub(crate) resources: &'a Resources,
-    pub(crate) root: &'a Path,
+    pub(crate) root: &'a Root,
 }
 
 struct Worker<'a> {
@@ -65,7 +64,8 @@ impl Encoding<'_> {
             resources: self.resources,
             reports: false,
         };
-        let (mut skipped, mut rounds, mut scratch, mut rest) = (Vec::new(), Vec::new(), None, &batches[..]);
+        let (scratch, mut opened) = (|| self.root.scratch(self.resources), None);
+        let (mut skipped, mut rounds, mut rest) = (Vec::new(), Vec::new(), &batches[..]);
         while let Some(first) = rest.first() {
             let round;
             (round, rest) = rest
@@ -83,24 +83,14 @@ impl Encoding<'_> {
                 merge.write(&runs, segment)?;
                 continue;
             }
-            let folder = match &scratch {
-                Some(folder) => folder,
-                None => {
-                    let parent = self.resources.spill_dir(self.root);
-                    scratch.insert(
-                        tempfile::TempDir::with_prefix_in("tmp-ecp-", parent).doing("create a spill folder", parent)?,
-                    )
-                }
-            };
-            let mut unit = UnitWriter::scratch(folder.path(), format!("round{}", rounds.len()))?;
+            let folder = opened.take().map_or_else(scratch, Ok)?;
+            let mut unit = UnitWriter::scratch(opened.insert(folder))?;
             merge.write(&runs, &mut unit)?;
-            rounds.push(unit.finish()?);
+            rounds.push(unit);
         }
-        if let Some(folder) = &scratch {
-            merge.write(
-                &rounds.iter().map(|unit| Run::stored(folder.path(), unit)).collect::<Result<Vec<_>>>()?,
-                segment,
-            )?;
+        if !rounds.is_empty() {
+            let runs = rounds.iter().map(UnitWriter::so_far).map(|(unit, root)| Run::stored(root, &unit));
+            merge.write(&runs.collect::<Result<Vec<_>>>()?, segment)?;
         }
         if let Some((part, vectors)) = part.zip(vectors) {
             part.close(vectors, rows.len() as u64)?;

@@ -229,7 +229,7 @@ impl<'a> StoredRows<'a> {
 
 impl Feed for StoredRows<'_> {
     fn name(&self) -> &str {
-        self.snapshot.root.to_str().unwrap_or("the index")
+        self.snapshot.root.name().to_str().unwrap_or("the index")
     }
 
     fn rows(&self) -> usize {

@@ -1,6 +1,5 @@
 //! Runs every step of a build in this process.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use super::allowance::Allowance;
@@ -12,15 +11,17 @@ use super::train::train;
 use crate::error::Result;
 use crate::model::Filer;
 use crate::progress::{Resources, Stage};
+use crate::storage::{Location, Root};
 
-pub(super) fn build(builder: &IndexBuilder, input: &Input<'_>, root: &Path) -> Result<BuildSummary> {
+/// Also returns the folder that it built in.
+pub(super) fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
     let (feed, resources) = (input.feed(builder.store)?, &builder.resources);
-    let (job, mut folder, allowance) = Job::begin(builder, input, &*feed, root, None)?;
+    let (job, mut folder, allowance) = Job::begin(builder, input, &*feed, location, None)?;
     let summary = encode_parts(&job, &*feed, &allowance, resources).and_then(|resumed| {
-        // Segments that the tasks of a shared plan left may each hold only some of the leaves.
-        crate::fs::remove(&root.join(job.name("segment", 0)))?;
-        job.merge(0, 1, resources, false)?;
-        Ok(BuildSummary { resumed, ..job.commit(&mut folder, 0, 1, resources)? })
+        // The segments with lower numbers are those of a staged build's tasks, which each hold some of the leaves.
+        let whole = job.plan.parts.len()..job.plan.parts.len() + 1;
+        job.merge(whole.start, whole.clone(), resources, false)?;
+        Ok((BuildSummary { resumed, ..job.commit(&mut folder, whole, resources)? }, job.root.clone()))
     });
     summary.map_err(|error| job.abandon(folder, error))
 }
@@ -40,9 +41,9 @@ fn encode_parts(job: &Job, feed: &dyn Feed, allowance: &Allowance, resources: &R
     let rows: usize = missing.iter().map(|part| plan.parts[*part].len()).sum();
     let resumed = (feed.rows() - rows) as u64;
     if resumed > 0 {
-        log::info!("{}: resuming, with {resumed} rows already stored", job.root.display());
+        log::info!("{}: resuming, with {resumed} rows already stored", job.root);
     }
-    let (filer, meter) = (Filer::new(model), resources.begin(Stage::Encode, rows as u64));
+    let (filer, meter) = (Filer::new(model)?, resources.begin(Stage::Encode, rows as u64));
     missing.into_iter().try_for_each(|part| job.encode(part, feed, &filer, means, &meter, false))?;
     Ok(resumed)
 }

@@ -3,17 +3,16 @@
 //! Counting first fixes where every code goes, so ranges of leaves are filled side by side through small windows.
 
 use std::ops::Range;
-use std::path::Path;
 
 use roaring::RoaringBitmap;
 
 use crate::budget::MIB;
-use crate::error::{EcpError, Result};
-use crate::fs::{Access, ReadFile};
+use crate::error::Result;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout};
 use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::quant::Factors;
+use crate::storage::{Access, ReadFile, Root};
 use crate::store::{ArrayWriter, List, Scalar, Unit, UnitWriter, arrays};
 
 /// Codes sorted by leaf, and within a leaf by row.
@@ -21,8 +20,8 @@ pub(crate) enum Run<'a> {
     /// As encoding leaves them.
     Records(&'a [u8]),
     Segment {
-        lists: ReadFile,
-        codes: ReadFile,
+        lists: Box<ReadFile>,
+        codes: Box<ReadFile>,
     },
 }
 
@@ -41,8 +40,8 @@ fn partition(count: usize, is_before: impl Fn(usize) -> Result<bool>) -> Result<
 
 impl Run<'_> {
     /// A segment, which holds no file open, so that any number can be merged.
-    pub(crate) fn stored(root: &Path, unit: &Unit) -> Result<Self> {
-        let open = |array| unit.open(root, array, &Access::Reopened);
+    pub(crate) fn stored(root: &Root, unit: &Unit) -> Result<Self> {
+        let open = |array| unit.open(root, array, &Access::Reopened).map(Box::new);
         Ok(Self::Segment { lists: open(arrays::LISTS)?, codes: open(arrays::CODES)? })
     }
 
@@ -63,7 +62,7 @@ impl Run<'_> {
         };
         let sound = lists.iter().all(|list| leaves.contains(&list.leaf) && list.codes <= List::capacity(usize::MAX))
             && lists.windows(2).all(in_order);
-        if sound { Ok(lists) } else { Err(EcpError::corrupt(file.path(), "the lists are damaged")) }
+        if sound { Ok(lists) } else { Err(file.corrupt("the lists are damaged")) }
     }
 
     /// Visits the codes under `leaves`, in order. Without `bits`, their bits may be left out.

@@ -29,6 +29,7 @@ pub(crate) use encode::Encoding;
 pub(crate) use feed::{Feed, StoredRows, default_parts};
 pub use input::{Input, OnDuplicate};
 pub(crate) use merge::{Merge, Run};
+pub(crate) use plan::refuse_if_staged;
 pub(crate) use recipe::Recipe;
 pub use spool::Spool;
 pub use stages::{Plan, TrainStep};

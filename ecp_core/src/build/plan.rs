@@ -1,7 +1,7 @@
 //! What a build is to do, written down so that it can be resumed or shared out.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
@@ -15,22 +15,25 @@ use super::recipe::Recipe;
 use super::table::TableWriter;
 use super::train::train;
 use crate::error::{EcpError, IoContext, Result, invalid};
-use crate::fs;
 use crate::model::Model;
 use crate::progress::Resources;
 use crate::quant::layout_of;
 use crate::source::EmbeddingsSource;
+use crate::storage::{Access, Location, Root};
 use crate::store::{
-    Folder, MAX_ROWS, Manifest, PLAN_FILE, Scalar, Unit, UnitWriter, arrays, read_dead, read_model, write_model,
-    write_rows,
+    Folder, MAX_ROWS, Maker, Manifest, PLAN_FILE, Planned, Scalar, Unit, UnitWriter, arrays, read_dead, read_model,
+    unit_name, write_model, write_rows,
 };
-use crate::verify::damage_in;
+use crate::verify::Inspection;
 
 /// The contents of the plan file.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Blueprint {
     /// Of the input and the options. It is 0 if the input is not in files, and then nothing is resumed.
     pub(super) fingerprint: u64,
+    /// Whether it runs as tasks. Its work is then discarded only for a build or a plan that is forced, and succeeds.
+    #[serde(default)]
+    pub(super) staged: bool,
     /// The manifest to commit, so far: everything but the model, the parts and the codes.
     pub(super) manifest: Manifest,
     pub(super) recipe: Recipe,
@@ -44,7 +47,7 @@ pub(super) struct Blueprint {
 /// A build that has been planned.
 #[derive(Debug)]
 pub(super) struct Job {
-    pub(super) root: PathBuf,
+    pub(super) root: Root,
     pub(super) plan: Blueprint,
 }
 
@@ -55,7 +58,7 @@ impl Job {
         builder: &IndexBuilder,
         input: &Input<'_>,
         feed: &dyn Feed,
-        root: &Path,
+        location: &Location,
         parts: Option<usize>,
     ) -> Result<(Self, Folder, Allowance)> {
         let (options, rows, dim, resources) = (builder.checked_options()?, feed.rows(), feed.dim(), &builder.resources);
@@ -64,6 +67,7 @@ impl Job {
             Recipe::new(options, dim, rows, rows, builder.centroids.as_ref().map(|centroids| centroids.nrows()))?;
         let allowance = Allowance::new(resources, feed, recipe.shape.leaves, Some(&recipe))?;
         let manifest = Manifest::empty(builder.metric.unwrap_or_default(), dim, feed.dtype(), options);
+        let staged = parts.is_some();
         let parts = parts.map_or_else(|| default_parts(feed), |parts| cut(feed, parts.min(rows)));
         let fingerprint = input.fingerprint().map_or(0, |input| {
             let centroids = builder.centroids.as_ref().and_then(|centroids| centroids.as_slice()).unwrap_or_default();
@@ -84,6 +88,7 @@ impl Job {
             source.map_or_else(Default::default, |source| (source.dataset().to_owned(), source.fingerprint()));
         let plan = Blueprint {
             fingerprint,
+            staged,
             manifest,
             recipe,
             parts,
@@ -93,9 +98,8 @@ impl Job {
             files_fingerprint,
         };
 
-        let (folder, generation) = Folder::claim(root, builder.force)?;
-        let mut job = Self { root: root.to_owned(), plan };
-        job.plan.manifest.generation = generation;
+        let folder = Folder::claim_at(location, builder.force)?;
+        let mut job = Self { root: folder.root().clone(), plan };
         match job.take_up(&folder, input, builder, &allowance) {
             Ok(()) => Ok((job, folder, allowance)),
             Err(error) => Err(job.abandon(folder, error)),
@@ -109,54 +113,91 @@ impl Job {
         builder: &IndexBuilder,
         allowance: &Allowance,
     ) -> Result<()> {
-        let resources = &builder.resources;
-        let same = |earlier: &Self| {
-            (earlier.plan.fingerprint, earlier.plan.manifest.generation)
-                == (self.plan.fingerprint, self.plan.manifest.generation)
-        };
-        let sound = |units: &[&Unit]| {
-            damage_in(&self.root, units, allowance.threads, resources).map(|damage| damage.is_empty())
-        };
-        match Self::read(&self.root).ok().filter(|earlier| self.plan.fingerprint != 0 && same(earlier)) {
-            Some(earlier) if sound(&earlier.plan.manifest.units().collect::<Vec<_>>())? => {
-                let mut kept = Vec::new();
-                for name in fs::list(&self.root)?
-                    .into_iter()
-                    .filter(|name| name.contains(&format!("-{}-b", self.plan.manifest.generation)))
-                {
-                    match Unit::find(&self.root, &name) {
-                        Some(unit) if unit.plan == self.plan.fingerprint && unit.name == name && sound(&[&unit])? => {
-                            kept.push(name)
-                        }
-                        _ => {
-                            log::info!("{}: {name} is damaged or foreign, and will be made again", self.root.display())
-                        }
-                    }
+        let (resources, planned) = (&builder.resources, Planned::read(&self.root));
+        let staged = planned.filter(|planned| planned.staged);
+        let same =
+            Self::read(self.root.clone()).ok().filter(|earlier| earlier.plan.fingerprint == self.plan.fingerprint);
+        let same = same.filter(|_| self.plan.fingerprint != 0);
+        match &same {
+            Some(earlier) if self.are_sound(earlier.plan.manifest.units(), allowance, resources)? => {
+                let newly_staged = self.plan.staged && staged.is_none();
+                self.plan = Blueprint { staged: self.plan.staged || staged.is_some(), ..earlier.plan.clone() };
+                self.drop_unsound_units(folder, allowance, resources)?;
+                if newly_staged {
+                    self.write_plan(folder)?;
                 }
-                folder.sweep(|name| kept.iter().any(|kept| kept == name));
-                *self = earlier;
             }
             _ => {
-                fs::remove(&self.root.join(PLAN_FILE))?;
-                folder.sweep(|_| false);
+                if same.is_none() {
+                    refuse_if_staged(&self.root, builder.force)?;
+                }
+                // Under a generation of its own, the new work can stand beside the staged until it has succeeded.
+                self.plan.manifest.generation =
+                    folder.next_generation().max(staged.map_or(0, |staged| staged.generation + 1));
+                if staged.is_none() {
+                    folder.remove_plan()?;
+                }
+                folder.sweep(|name| staged.is_some_and(|staged| staged.may_need(name)));
                 self.write_table(input, allowance, resources)?;
-                folder.replace_file(
-                    PLAN_FILE,
-                    &serde_json::to_string(&self.plan).map_err(|cause| invalid!("cannot write the plan: {cause}"))?,
-                )?;
+                self.prepare(builder)?;
+                if self.plan.staged || staged.is_none() {
+                    self.write_plan(folder)?;
+                    folder.sweep(|name| self.planned().made(name));
+                }
+                return Ok(());
             }
         }
+        self.prepare(builder)
+    }
+
+    fn planned(&self) -> Planned {
+        Planned { generation: self.plan.manifest.generation, staged: self.plan.staged }
+    }
+
+    fn write_plan(&self, folder: &Folder) -> Result<()> {
+        folder
+            .write_plan(&serde_json::to_string(&self.plan).map_err(|cause| invalid!("cannot write the plan: {cause}"))?)
+    }
+
+    fn are_sound<'a>(
+        &self,
+        units: impl IntoIterator<Item = &'a Unit>,
+        allowance: &Allowance,
+        resources: &Resources,
+    ) -> Result<bool> {
+        match Inspection::begin(&self.root, units, &Access::Reopened)?.finish(allowance.threads, resources) {
+            Err(EcpError::Corrupt(_)) => Ok(false),
+            other => other.map(|()| true),
+        }
+    }
+
+    /// Removes what an earlier run of this plan left damaged, so that it is made again.
+    fn drop_unsound_units(&self, folder: &Folder, allowance: &Allowance, resources: &Resources) -> Result<()> {
+        let mut unsound = Vec::new();
+        for name in self.root.list()?.into_iter().filter(|name| self.planned().made(name)) {
+            let unit =
+                Unit::find(&self.root, &name).filter(|unit| unit.plan == self.plan.fingerprint && unit.name == name);
+            if unit.is_none() || !self.are_sound(&unit, allowance, resources)? {
+                log::info!("{}: {name} is damaged or foreign, and will be made again", self.root);
+                unsound.push(name);
+            }
+        }
+        folder.sweep(|name| self.planned().may_need(name) && !unsound.iter().any(|unsound| unsound == name));
+        Ok(())
+    }
+
+    /// Checks that there is room for the parts that are missing, and stores the caller's centroids.
+    fn prepare(&self, builder: &IndexBuilder) -> Result<()> {
         let Manifest { dim, .. } = self.plan.manifest;
         let missing: usize = (0..self.plan.parts.len())
             .filter(|part| self.find("part", *part).is_none())
             .map(|part| self.plan.parts[part].len())
             .sum();
-        fs::require_space(
-            &self.root,
+        self.root.require_space(
             missing as u64 * (self.plan.manifest.row_bytes() + layout_of(dim).code_bytes() + 12) as u64,
         )?;
         match &builder.centroids {
-            Some(centroids) if self.find("model", 0).is_none() => self.adopt_centroids(centroids, resources),
+            Some(centroids) if self.find("model", 0).is_none() => self.adopt_centroids(centroids, &builder.resources),
             _ => Ok(()),
         }
     }
@@ -195,35 +236,41 @@ impl Job {
         unit.finish_with(true).map(drop)
     }
 
-    pub(super) fn read(root: &Path) -> Result<Self> {
-        let path = root.join(PLAN_FILE);
-        if !path.exists() {
-            let state =
-                if Manifest::read(root).is_ok() { "its last build is committed" } else { "run `ecp stage plan` first" };
-            return Err(EcpError::NotFound(format!("{}: no build is planned here; {state}", root.display())));
-        }
-        let plan = serde_json::from_slice(&std::fs::read(&path).doing("read", &path)?);
-        let plan = plan.map_err(|cause| {
-            invalid!("{}: the plan is damaged ({cause}); run `ecp stage plan` again", path.display())
+    pub(super) fn read(root: Root) -> Result<Self> {
+        let Some(text) = root.read(PLAN_FILE)? else {
+            let state = if Manifest::read(&root).is_ok() {
+                "its last build is committed"
+            } else {
+                "run `ecp stage plan` first"
+            };
+            return Err(EcpError::NotFound(format!("{root}: no build is planned here; {state}")));
+        };
+        let plan = serde_json::from_slice(&text).map_err(|cause| {
+            invalid!("{}: the plan is damaged ({cause}); run `ecp stage plan` again", root.name_of(PLAN_FILE).display())
         })?;
-        Ok(Self { root: root.to_owned(), plan })
+        Ok(Self { root, plan })
     }
 
-    /// Clears up after `error`. An interrupted build keeps its finished parts, for the same command to resume from.
+    /// Clears up after `error`. A staged build keeps its work, and an interrupted one its finished parts, for the same
+    /// command to resume from.
     pub(super) fn abandon(&self, folder: Folder, error: EcpError) -> EcpError {
         let resumable = self.plan.fingerprint != 0 && self.find("part", 0).is_some();
-        if matches!(error, EcpError::Cancelled) && resumable {
-            folder.sweep(|name| Unit::find(&self.root, name).is_some_and(|unit| unit.name == name));
-        } else if !folder.in_doubt() {
-            let _ = fs::remove(&self.root.join(PLAN_FILE));
-            folder.sweep(|_| false);
-            folder.remove_if_bare();
+        match Planned::read(&self.root) {
+            Some(planned) if planned.staged || matches!(error, EcpError::Cancelled) && resumable => {
+                folder.sweep(|name| planned.may_need(name));
+            }
+            _ if folder.in_doubt() => {}
+            _ => {
+                let _ = folder.remove_plan();
+                folder.sweep(|_| false);
+                folder.remove_if_bare();
+            }
         }
         error
     }
 
     pub(super) fn name(&self, kind: &str, number: usize) -> String {
-        format!("{kind}-{}-b{number}", self.plan.manifest.generation)
+        unit_name(kind, self.plan.manifest.generation, Maker::Build, number)
     }
 
     pub(super) fn create(&self, kind: &str, number: usize) -> Result<UnitWriter> {
@@ -239,10 +286,16 @@ impl Job {
     /// A unit that `step` should have made.
     pub(super) fn require(&self, kind: &str, number: usize, step: &str) -> Result<Unit> {
         self.find(kind, number).ok_or_else(|| {
-            let path = self.root.join(self.name(kind, number));
-            let fault =
-                if path.exists() { "is foreign: it was not made for this plan. Delete it and" } else { "is missing;" };
-            invalid!("{}: part {number} {fault} run `ecp stage {step} --part {number}`", path.display())
+            let name = self.name(kind, number);
+            let fault = if self.root.has(&name) {
+                "is foreign: it was not made for this plan. Delete it and"
+            } else {
+                "is missing;"
+            };
+            invalid!(
+                "{}: part {number} {fault} run `ecp stage {step} --part {number}`",
+                self.root.name_of(&name).display()
+            )
         })
     }
 
@@ -263,6 +316,16 @@ impl Job {
     pub(super) fn is_encoded(&self, part: usize) -> bool {
         self.find("part", part).is_some() && self.find("codes", part).is_some()
     }
+}
+
+/// Refuses to put another index where a staged build is under way, unless that is forced.
+pub(crate) fn refuse_if_staged(root: &Root, force: bool) -> Result<()> {
+    if force || !Planned::read(root).is_some_and(|planned| planned.staged) {
+        return Ok(());
+    }
+    Err(invalid!(
+        "{root}: a staged build with other input or options is under way here; finish it, pass --force to discard its work, or choose another --output"
+    ))
 }
 
 fn check_rows(builder: &IndexBuilder, input: &Input<'_>, feed: &dyn Feed) -> Result<()> {

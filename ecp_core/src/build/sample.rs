@@ -1,7 +1,6 @@
 //! Draws the training sample, in one pass, and keeps it in memory or on disk.
 
 use std::ops::Range;
-use std::path::Path;
 
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
@@ -12,10 +11,10 @@ use super::recipe::Recipe;
 use crate::cluster::Sample;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
-use crate::fs::{Arena, ReadFile, Spill};
 use crate::kernel::{Kernels, prefetch};
 use crate::progress::{Resources, Stage};
 use crate::quant::{LARGEST_SQUARE, width_of};
+use crate::storage::{Arena, ReadFile, Root, Spill};
 
 /// Reads `rows`, and passes each batch's sample rows to `keep` with the slot of the first. Returns the slots whose
 /// rows can be trained on; encoding is what reports the others, in order.
@@ -73,7 +72,7 @@ impl HeldSample {
         recipe: &Recipe,
         dead: &RoaringBitmap,
         (allowance, resources): (&Allowance, &Resources),
-        spill_dir: &Path,
+        root: &Root,
     ) -> Result<(Self, Vec<u32>)> {
         let (rows, row_bytes) = (0..feed.rows(), feed.row_bytes());
         let (holding, usable) = if allowance.sample_in_memory {
@@ -101,7 +100,7 @@ impl HeldSample {
             drop(stretches);
             (Holding::Memory(arena), usable)
         } else {
-            let spill = Spill::create(spill_dir)?;
+            let spill = Spill::create(root, resources)?;
             let keep = |slot: usize, picked: &mut dyn Iterator<Item = &[u8]>| {
                 spill.write_at((slot * row_bytes) as u64, &picked.collect::<Vec<_>>().concat())
             };

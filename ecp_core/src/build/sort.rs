@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
-use std::path::Path;
 
 use crate::error::Result;
-use crate::fs::Spill;
+use crate::storage::Spill;
 
 type Pair = [u64; 2];
 
 pub(super) struct Sorter<'a> {
-    folder: &'a Path,
+    make_spill: &'a dyn Fn() -> Result<Spill>,
     capacity: usize,
     pairs: Vec<Pair>,
     /// Sorted runs of `capacity` pairs, and the pairs in them.
@@ -20,9 +19,9 @@ pub(super) struct Sorter<'a> {
 
 impl<'a> Sorter<'a> {
     /// Expects `count` pairs, and holds at most `bytes` of them.
-    pub(super) fn new(folder: &'a Path, count: usize, bytes: usize) -> Self {
+    pub(super) fn new(make_spill: &'a dyn Fn() -> Result<Spill>, count: usize, bytes: usize) -> Self {
         let capacity = (bytes / size_of::<Pair>()).max(2);
-        Self { folder, capacity, pairs: Vec::with_capacity(capacity.min(count)), spill: None }
+        Self { make_spill, capacity, pairs: Vec::with_capacity(capacity.min(count)), spill: None }
     }
 
     pub(super) fn push(&mut self, pair: Pair) -> Result<()> {
@@ -39,8 +38,7 @@ impl<'a> Sorter<'a> {
 
     fn spill_run(&mut self) -> Result<()> {
         self.sort();
-        let (spill, written) =
-            self.spill.take().map_or_else(|| Spill::create(self.folder).map(|spill| (spill, 0)), Ok)?;
+        let (spill, written) = self.spill.take().map_or_else(|| (self.make_spill)().map(|spill| (spill, 0)), Ok)?;
         spill.write_at((written * size_of::<Pair>()) as u64, bytemuck::cast_slice(&self.pairs))?;
         self.spill = Some((spill, written + self.pairs.len()));
         self.pairs.clear();
@@ -87,10 +85,10 @@ mod tests {
 
     #[test]
     fn pairs_come_out_sorted_however_little_memory_there_is() -> Result<()> {
-        let (folder, mut rng) = (std::env::temp_dir(), fastrand::Rng::with_seed(1));
+        let (spill, mut rng) = (|| Spill::in_folder(&std::env::temp_dir()), fastrand::Rng::with_seed(1));
         for (count, bytes) in [(0, 64), (4, 64), (5, 64), (1000, 160), (1000, 1 << 20)] {
             let mut pairs: Vec<Pair> = (0..count).map(|row| [rng.u64(..50), row]).collect();
-            let (mut sorter, mut sorted) = (Sorter::new(&folder, pairs.len(), bytes), Vec::new());
+            let (mut sorter, mut sorted) = (Sorter::new(&spill, pairs.len(), bytes), Vec::new());
             pairs.iter().try_for_each(|pair| sorter.push(*pair))?;
             sorter.for_each(|pair| {
                 sorted.push(pair);

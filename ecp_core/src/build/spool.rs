@@ -8,8 +8,8 @@ use super::feed::{Feed, SourceRows, batches, read_converted};
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::fs::Spill;
 use crate::source::{BadRow, EmbeddingsSource};
+use crate::storage::Spill;
 
 /// Holds rows on disk as they are produced, so that a model's output can be indexed without a file of the caller's.
 ///
@@ -25,7 +25,7 @@ pub struct Spool {
 impl Spool {
     /// Keeps the rows in `folder`, which needs room for them all.
     pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { file: Spill::create(folder.as_ref())?, rows: 0, format: None, bad: Vec::new() })
+        Ok(Self { file: Spill::in_folder(folder.as_ref())?, rows: 0, format: None, bad: Vec::new() })
     }
 
     /// Appends a batch, which must have the dimension and the type of the first.

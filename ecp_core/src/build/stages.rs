@@ -11,12 +11,12 @@ use super::plan::Job;
 use super::sample::{HeldSample, Holding, draw};
 use super::train::{Training, assemble};
 use crate::error::{EcpError, Result, invalid};
-use crate::fs::{self, Access};
 use crate::model::{Filer, Model};
 use crate::names::named_enum;
 use crate::progress::{Resources, Stage};
 use crate::quant::width_of;
 use crate::source::EmbeddingsSource;
+use crate::storage::{Access, Location};
 use crate::store::{Folder, PLAN_FILE, Scalar, Unit, arrays, read_forest, read_space, write_forest, write_space};
 
 /// A round of training. Every task of one round must end before the next begins.
@@ -60,17 +60,25 @@ const ROUTES: &str = "routes";
 pub struct Plan(Job);
 
 impl Plan {
-    pub(super) fn create(builder: &IndexBuilder, input: &Input<'_>, root: &Path, parts: usize) -> Result<Self> {
+    pub(super) fn create(builder: &IndexBuilder, input: &Input<'_>, location: &Location, parts: usize) -> Result<Self> {
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }
-        Ok(Self(Job::begin(builder, input, &*input.feed(builder.store)?, root, Some(parts))?.0))
+        Ok(Self(Job::begin(builder, input, &*input.feed(builder.store)?, location, Some(parts))?.0))
     }
 
     /// Opens the plan of the index folder `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        Job::read(if path.ends_with(PLAN_FILE) { fs::parent(path) } else { path }).map(Self)
+        let folder = if path.ends_with(PLAN_FILE) { path.with_file_name(".") } else { path.to_owned() };
+        let root = Location::new(&folder)?.open().map_err(|error| match error {
+            EcpError::NotFound(_) => EcpError::NotFound(format!(
+                "{}: no build is planned here; run `ecp stage plan` first",
+                folder.display()
+            )),
+            other => other,
+        })?;
+        Job::read(root).map(Self)
     }
 
     /// The tasks in each stage. It is below the number asked for if the input has fewer chunks.
@@ -83,8 +91,17 @@ impl Plan {
         self.0.plan.fingerprint
     }
 
+    fn require_current(&self) -> Result<()> {
+        let (ours, current) = (&self.0.plan, Job::read(self.0.root.clone())?.plan);
+        if (current.fingerprint, current.manifest.generation) == (ours.fingerprint, ours.manifest.generation) {
+            return Ok(());
+        }
+        Err(invalid!("{}: another build has been planned here since", self.0.root))
+    }
+
     fn check_part(&self, part: usize) -> Result<()> {
-        let (root, parts) = (self.0.root.display(), self.parts());
+        self.require_current()?;
+        let (root, parts) = (&self.0.root, self.parts());
         if part < parts {
             Ok(())
         } else {
@@ -98,7 +115,7 @@ impl Plan {
         let source = EmbeddingsSource::open_many(&plan.files, &plan.dataset)?;
         if source.fingerprint() != plan.files_fingerprint {
             return Err(invalid!(
-                "{}: the input has changed since the build was planned; run `ecp stage plan` again",
+                "{}: the input has changed since the build was planned; run `ecp stage plan --force`, and every stage again",
                 source.name()
             ));
         }
@@ -192,11 +209,12 @@ impl Plan {
     pub fn encode(&self, part: usize, resources: &Resources) -> Result<()> {
         self.check_part(part)?;
         if self.0.is_encoded(part) {
-            return Ok(());
+            // The tree may have been found damaged, and removed, since the part was coded.
+            return if self.0.find("model", 0).is_some() { Ok(()) } else { self.model().map(drop) };
         }
         self.with_feed(resources, |feed, allowance| {
             let (filer, meter) =
-                (Filer::new(self.model()?), resources.begin(Stage::Encode, self.0.plan.parts[part].len() as u64));
+                (Filer::new(self.model()?)?, resources.begin(Stage::Encode, self.0.plan.parts[part].len() as u64));
             self.0.encode(part, feed, &filer, (allowance, resources), &meter, true)
         })
     }
@@ -204,19 +222,13 @@ impl Plan {
     /// Joins the codes of all parts, for one share of the leaves.
     pub fn merge(&self, part: usize, resources: &Resources) -> Result<()> {
         self.check_part(part)?;
-        self.0.merge(part, self.parts(), resources, true)
+        self.0.merge(part, 0..self.parts(), resources, true)
     }
 
     /// Calibrates the index and publishes it. It refuses a part that is missing or foreign, and copies no vectors.
     pub fn commit(&self, resources: &Resources) -> Result<BuildSummary> {
-        let (mut folder, generation) = Folder::claim(&self.0.root, true)?;
-        let (ours, current) = (&self.0.plan, Job::read(&self.0.root)?.plan);
-        if (current.fingerprint, current.manifest.generation) != (ours.fingerprint, ours.manifest.generation) {
-            return Err(EcpError::InvalidInput(format!(
-                "{}: another build has been planned here since",
-                self.0.root.display()
-            )));
-        }
-        self.0.commit(&mut folder, generation, self.parts(), resources)
+        let mut folder = Folder::claim(self.0.root.clone(), true)?;
+        self.require_current()?;
+        self.0.commit(&mut folder, 0..self.parts(), resources)
     }
 }

@@ -1,5 +1,7 @@
 //! The steps of a planned build that follow training: encode, merge and commit.
 
+use std::ops::Range;
+
 use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
@@ -11,11 +13,10 @@ use super::merge::{Merge, Run};
 use super::plan::{Blueprint, Job};
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
-use crate::fs;
 use crate::model::Filer;
 use crate::progress::{Meter, Resources};
 use crate::quant::layout_of;
-use crate::store::{Folder, ModelEntry, PLAN_FILE, Span, read_dead, write_rows};
+use crate::store::{Folder, ModelEntry, Span, read_dead, write_rows};
 
 impl Job {
     /// Stores and codes one part. Its vectors appear last, as the receipt.
@@ -49,8 +50,8 @@ impl Job {
         vectors.finish_with(sync).map(drop)
     }
 
-    /// Joins the codes of every part, for share `task` of `tasks` of the leaves. One part's codes are joined already.
-    pub(super) fn merge(&self, task: usize, tasks: usize, resources: &Resources, sync: bool) -> Result<()> {
+    /// Joins the codes of every part, for the share of the leaves that `task` has among `tasks`. One part's codes are joined already.
+    pub(super) fn merge(&self, task: usize, tasks: Range<usize>, resources: &Resources, sync: bool) -> Result<()> {
         if self.plan.parts.len() == 1 || self.find("segment", task).is_some() {
             return Ok(());
         }
@@ -58,10 +59,11 @@ impl Job {
             (0..self.plan.parts.len()).map(|part| Run::stored(&self.root, &self.require("codes", part, "encode")?));
         let runs = runs.collect::<Result<Vec<_>>>()?;
         let leaves = self.stored_model()?.map_or(0, |model| model.leaves());
+        let first_leaf = |task: usize| (leaves * (task - tasks.start) / tasks.len()) as u32;
         let spare = resources.budget().require(40 * leaves + Merge::BYTES_PER_THREAD + 8 * MIB, "merge the codes")?;
         let merge = Merge {
             layout: layout_of(self.plan.manifest.dim),
-            leaves: (leaves * task / tasks) as u32..(leaves * (task + 1) / tasks) as u32,
+            leaves: first_leaf(task)..first_leaf(task + 1),
             leaf_size: self.plan.recipe.leaf_size,
             dead: &RoaringBitmap::new(),
             threads: resources.thread_count().min(1 + spare / 2 / Merge::BYTES_PER_THREAD),
@@ -73,12 +75,11 @@ impl Job {
         unit.finish_with(sync).map(drop)
     }
 
-    /// Calibrates and publishes. `merges` is the number of tasks that the merge was cut into.
+    /// Calibrates and publishes. `merges` are the tasks that the merge was cut into.
     pub(super) fn commit(
         &self,
         folder: &mut Folder,
-        generation: u64,
-        merges: usize,
+        merges: Range<usize>,
         resources: &Resources,
     ) -> Result<BuildSummary> {
         let (mut manifest, recipe) = (self.plan.manifest.clone(), &self.plan.recipe);
@@ -90,7 +91,7 @@ impl Job {
         let (rows, duplicates) = (0..manifest.stored_rows(), manifest.dead_rows());
         let segments = match self.plan.parts.len() {
             1 => vec![self.require("codes", 0, "encode")?],
-            _ => (0..merges).map(|task| self.require("segment", task, "merge")).collect::<Result<_>>()?,
+            _ => merges.map(|task| self.require("segment", task, "merge")).collect::<Result<_>>()?,
         };
         manifest.segments = segments.into_iter().map(|unit| Span { rows: rows.clone(), unit }).collect();
         let skipped = read_dead(&self.root, manifest.parts.iter().map(|part| &part.unit))?;
@@ -111,13 +112,13 @@ impl Job {
             rows_read: manifest.rows_read,
             skew: 1.0,
         });
-        manifest.generation = generation.max(manifest.generation);
+        manifest.generation = folder.next_generation().max(manifest.generation);
         let spare = resources.budget().require(model + 12 * MIB, "calibrate the index")?;
         calibrate(&self.root, &mut manifest, Some(recipe), spare / 2, resources)?;
         resources.check_cancelled()?;
         folder.publish(&manifest)?;
         // The index is safe, and a plan that lingers matches no later build.
-        let _ = fs::remove(&self.root.join(PLAN_FILE));
+        let _ = folder.remove_plan();
         folder.sweep(|_| false);
         Ok(BuildSummary { rows: live, skipped: skipped.len(), duplicates, resumed: 0 })
     }

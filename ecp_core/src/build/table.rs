@@ -1,7 +1,6 @@
 //! Writes the ids and attributes of a run of rows.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
@@ -9,12 +8,12 @@ use roaring::RoaringBitmap;
 use super::cells::{Sink, each_id, each_value, id_kind_of};
 use super::input::{Input, OnDuplicate};
 use super::sort::Sorter;
-use crate::error::{EcpError, Result, invalid};
-use crate::fs::Access;
+use crate::error::{Result, invalid};
 use crate::id::IdKind;
 use crate::kernel::AlignedBytes;
 use crate::progress::{Meter, Resources, Stage};
 use crate::source::{Column, SourceFile};
+use crate::storage::{Access, Root, Spill};
 use crate::store::{
     Attribute, ColumnNames, Manifest, Scalar, Snapshot, StoredColumn, TableEntry, UnitWriter, arrays, id_key, text_hash,
 };
@@ -23,7 +22,7 @@ use crate::value::{Cell, Time, ValueKind};
 type Stream<'a> = dyn Fn(&mut Sink<'_>) -> Result<()> + 'a;
 
 pub(crate) struct TableWriter<'a> {
-    pub(crate) root: &'a Path,
+    pub(crate) root: &'a Root,
     pub(crate) name: String,
     pub(crate) plan: u64,
     /// The rows, as the index numbers them.
@@ -104,7 +103,7 @@ impl TableWriter<'_> {
 
     /// Takes the next free ids, and returns the first.
     fn number_rows(&self, manifest: &mut Manifest) -> Result<u64> {
-        let root = self.root.display();
+        let root = self.root;
         if *manifest.id_kind.get_or_insert(IdKind::U64) == IdKind::Text {
             return Err(invalid!("{root}: the index has text ids, so new rows need ids too; pass --ids or --ids-file"));
         }
@@ -126,8 +125,8 @@ impl TableWriter<'_> {
         meter: Option<&Meter<'_>>,
     ) -> Result<RoaringBitmap> {
         let kind = if kind == IdKind::Text { ValueKind::Text } else { ValueKind::Int };
-        let sorter =
-            Sorter::new(self.resources.spill_dir(self.root), self.count() as usize, self.memory.min(256 << 20));
+        let spill = || Spill::create(self.root, self.resources);
+        let sorter = Sorter::new(&spill, self.count() as usize, self.memory.min(256 << 20));
         let sorter = std::cell::RefCell::new(sorter);
         let keyed = |sink: &mut Sink<'_>| {
             let mut rows = 0..;
@@ -138,8 +137,8 @@ impl TableWriter<'_> {
         let mut open = |array: &str| {
             written.has(array).then(|| written.open(root, array, &Access::Direct).map(Arc::new)).transpose()
         };
-        let column = StoredColumn::open(None, kind, &mut open)?
-            .ok_or_else(|| EcpError::corrupt(root, "the ids have vanished"))?;
+        let column =
+            StoredColumn::open(None, kind, &mut open)?.ok_or_else(|| root.corrupt("", "the ids have vanished"))?;
 
         let mut lookup = unit.appender(arrays::LOOKUP, Scalar::Uint64, Some(2))?;
         // Under the current key: the row kept so far for each distinct id. There is more than one only if hashes collide.

@@ -1,7 +1,5 @@
 //! Trains a model in steps that can run anywhere: the top, routing the sample, and each branch.
 
-use std::path::Path;
-
 use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
@@ -15,6 +13,7 @@ use crate::model::Model;
 use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::quant::Space;
+use crate::storage::Root;
 
 /// The rows from which the mean and the scale are taken.
 const SPACE_ROWS: usize = 2048;
@@ -99,9 +98,9 @@ pub(crate) fn train(
     metric: Metric,
     recipe: &Recipe,
     (allowance, resources): (&Allowance, &Resources),
-    root: &Path,
+    root: &Root,
 ) -> Result<(Model, Vec<u32>)> {
-    let (sample, slots) = HeldSample::of(feed, recipe, dead, (allowance, resources), resources.spill_dir(root))?;
+    let (sample, slots) = HeldSample::of(feed, recipe, dead, (allowance, resources), root)?;
     let training = Training { recipe, sample: &sample, threads: allowance.train_threads, resources };
     let (space, top) = training.top(metric, feed.dim(), &slots)?;
     let routes = training.route(&space, &top, &slots)?;

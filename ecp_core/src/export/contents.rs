@@ -82,8 +82,8 @@ impl Index {
         }
         // Rows are read once each, so mapping or caching them would only use up the memory cap. If a later commit has
         // swept the files, this index's own handles still reach them.
-        let (root, manifest) = (self.path(), &self.snapshot().manifest);
-        let uncached = Snapshot::open(root, manifest.clone(), &Accesses::all(crate::fs::Access::Direct), None);
+        let (root, manifest) = (&self.snapshot().root, &self.snapshot().manifest);
+        let uncached = Snapshot::open(root, manifest.clone(), &Accesses::all(crate::storage::Access::Direct), None);
         let snapshot = uncached.as_ref().unwrap_or(self.snapshot());
         let unit = snapshot
             .manifest
@@ -154,7 +154,8 @@ impl Table for Contents<'_> {
         };
         for (leaf, out) in (start..end).zip(out.chunks_exact_mut(4 * dim)) {
             let given = self.given.as_ref().and_then(|(centroids, _)| centroids.get(leaf * dim..(leaf + 1) * dim));
-            EmbeddingDtype::F32.narrow(&given.map_or_else(|| model.leaf_centroid(leaf), <[f32]>::to_vec), out);
+            EmbeddingDtype::F32
+                .narrow(&given.map_or_else(|| model.leaf_centroid(leaf), |given| Ok(given.to_vec()))?, out);
         }
         Ok(())
     }

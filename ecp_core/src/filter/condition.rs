@@ -9,8 +9,8 @@ use roaring::RoaringBitmap;
 use super::operand::{Key, Operand, round};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::fs::ReadFile;
 use crate::kernel::{AlignedBytes, Kernels};
+use crate::storage::ReadFile;
 use crate::store::{Attribute, Manifest, Snapshot, StoredColumn, text_hash};
 use crate::value::{Cell, ValueKind};
 

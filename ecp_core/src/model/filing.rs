@@ -16,14 +16,15 @@ pub(crate) struct Filer {
 }
 
 impl Filer {
-    pub(crate) fn new(model: Arc<Model>) -> Self {
+    pub(crate) fn new(model: Arc<Model>) -> crate::error::Result<Self> {
+        model.check()?;
         let pack = |branch| {
             let mut panels = Panels::default();
             let children = model.children(branch).map(|child| model.centroid(child));
             panels.pack(model.space.width(), children.map(|centroid| (centroid.offset, centroid.step)));
             panels
         };
-        Self { panels: (0..model.branches() as u32).map(pack).collect(), model }
+        Ok(Self { panels: (0..model.branches() as u32).map(pack).collect(), model })
     }
 
     /// Rows to file together: enough that each branch's centroids are loaded once for several rows.

@@ -4,16 +4,19 @@
 //! are a run of numbers. Every level has the same shape: children are coded against their parent just as rows are
 //! against their leaf.
 
+mod bytes;
 mod filing;
 mod probe;
 
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
+pub(crate) use bytes::TreeBytes;
 pub(crate) use filing::{Encoder, Filer};
 pub(crate) use probe::{EaseSpread, Probe, Probed};
 
 use crate::cluster::Node;
+use crate::error::Result;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Centroid};
 use crate::metric::Metric;
 use crate::quant::{Factors, Space, layout_of};
@@ -32,18 +35,15 @@ pub(crate) struct NodeFactors {
     spread: f32,
 }
 
-/// Bytes that may be mapped or held.
-pub(crate) type Bytes = Box<dyn AsRef<[u8]> + Send + Sync>;
-
 /// The arrays of a tree, as they are stored.
 pub(crate) struct TreeArrays {
     /// For each branch: its first child and its number of children.
     pub(crate) links: Vec<[u32; 2]>,
     pub(crate) factors: Vec<NodeFactors>,
     /// For each node: `width` signed bytes.
-    pub(crate) offsets: Bytes,
+    pub(crate) offsets: TreeBytes,
     /// For each branch: the blocks of its children's codes.
-    pub(crate) codes: Bytes,
+    pub(crate) codes: TreeBytes,
 }
 
 pub(crate) struct Model {
@@ -84,7 +84,12 @@ impl Model {
             out[..node.offset.len()].copy_from_slice(&node.offset);
             factors.push(NodeFactors { step: node.step, spread: node.spread, ..NodeFactors::default() });
         }
-        let arrays = TreeArrays { links, factors, offsets: Box::new(offsets), codes: Box::new([]) };
+        let arrays = TreeArrays {
+            links,
+            factors,
+            offsets: TreeBytes::Held(offsets),
+            codes: TreeBytes::Held(AlignedBytes::default()),
+        };
         let mut model = Self::link(space, arrays);
         model.code_nodes();
         (model, leaves().map(|leaf| leaf.label).collect())
@@ -99,9 +104,9 @@ impl Model {
             (u64::from(first) == *next && first > branch && count > 0).then_some(())?;
             *next += u64::from(count);
         }
-        let sized = (*arrays.offsets).as_ref().len() as u64 == nodes * space.width() as u64;
+        let sized = arrays.offsets.len() as u64 == nodes * space.width() as u64;
         let model = (branches > 0 && next == [branches, nodes] && sized).then(|| Self::link(space, arrays))?;
-        (model.codes().len() == model.first_blocks[model.branches()] * model.layout.bytes()).then_some(model)
+        (model.arrays.codes.len() == model.first_blocks[model.branches()] * model.layout.bytes()).then_some(model)
     }
 
     fn link(space: Space, arrays: TreeArrays) -> Self {
@@ -152,7 +157,7 @@ impl Model {
             let words = Factors::new(sums, promise).words(node as u32, false);
             layout.put(block, slot % BLOCK_ROWS, words, &code);
         }
-        self.arrays.codes = Box::new(codes);
+        self.arrays.codes = TreeBytes::Held(codes);
     }
 
     /// What is added to the squared distance of a node to rank it. A leaf's spread counts for `tilt` more than usual.
@@ -190,7 +195,7 @@ impl Model {
 
     /// The memory that the model takes when all of it is resident.
     pub(crate) fn bytes(&self) -> usize {
-        self.offsets().len() + self.codes().len() + self.positions.len() + 20 * self.parents.len()
+        self.arrays.offsets.len() + self.arrays.codes.len() + self.positions.len() + 20 * self.parents.len()
     }
 
     /// An upper bound on [`Self::bytes`] for a tree of `leaves` leaves and `levels` levels.
@@ -199,12 +204,22 @@ impl Model {
         (leaves + 8 * branches) * (width + layout_of(width).code_bytes() + 32)
     }
 
-    fn offsets(&self) -> &[u8] {
-        (*self.arrays.offsets).as_ref()
+    /// Fails if anything that has been read of the tree was damaged. Ask before a result of the tree's is used.
+    #[inline]
+    pub(crate) fn require_sound(&self) -> Result<()> {
+        self.arrays.offsets.require_sound().and_then(|()| self.arrays.codes.require_sound())
     }
 
-    fn codes(&self) -> &[u8] {
-        (*self.arrays.codes).as_ref()
+    /// Checks every byte of the tree now.
+    pub(crate) fn check(&self) -> Result<()> {
+        [&self.arrays.offsets, &self.arrays.codes].iter().for_each(|bytes| _ = bytes.get(0..bytes.len()));
+        self.require_sound()
+    }
+
+    /// Where a node's offset is in its array.
+    #[inline]
+    fn offset_range(&self, node: u32) -> Range<usize> {
+        node as usize * self.space.width()..(node as usize + 1) * self.space.width()
     }
 
     fn children(&self, branch: u32) -> Range<u32> {
@@ -222,9 +237,9 @@ impl Model {
 
     #[inline]
     fn centroid(&self, node: u32) -> Centroid<'_> {
-        let (node, width) = (node as usize, self.space.width());
-        let parent = self.branch_position(self.parents[node]);
-        Centroid { parent, offset: &self.offsets()[node * width..][..width], step: self.arrays.factors[node].step }
+        let (parent, step) =
+            (self.branch_position(self.parents[node as usize]), self.arrays.factors[node as usize].step);
+        Centroid { parent, offset: self.arrays.offsets.get(self.offset_range(node)), step }
     }
 
     fn write_position(&self, node: u32, out: &mut [f32]) {
@@ -235,11 +250,11 @@ impl Model {
     }
 
     /// A leaf's centroid, as a row.
-    pub(crate) fn leaf_centroid(&self, leaf: usize) -> Vec<f32> {
+    pub(crate) fn leaf_centroid(&self, leaf: usize) -> Result<Vec<f32>> {
         let mut values = vec![0.0; self.space.width()];
         self.write_position((self.branches() + leaf) as u32, &mut values);
         self.space.restore(&mut values);
         values.truncate(self.space.dim);
-        values
+        self.require_sound().map(|()| values)
     }
 }

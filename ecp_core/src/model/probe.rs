@@ -188,7 +188,10 @@ impl Probe {
                 else {
                     continue;
                 };
-                let ahead = level.measured.get(level.taken).map_or(&[][..], |next| model.child_codes(next.node));
+                let ahead = level
+                    .measured
+                    .get(level.taken)
+                    .map_or(&[][..], |next| &model.arrays.codes.peek()[model.code_range(next.node)]);
                 let params = ScanParams { base: square, margin: 0.0, limit: f32::MAX, masks: &[], ahead };
                 let (before, tilt) = (children.estimates.count(), self.scratch.tilt);
                 model.space.kernels.scan(&query.lut, model.child_codes(node), &params, &mut children.estimates);
@@ -211,22 +214,22 @@ impl Level {
         if total <= self.measured.len() || self.estimates.count() == 0 {
             return;
         }
-        let (kernels, width, offsets) = (model.space.kernels, model.space.width(), model.offsets());
+        let (kernels, offsets) = (model.space.kernels, &model.arrays.offsets);
         let count = (total - self.measured.len()).min(self.estimates.count());
         let cutoff = kernels.cutoff(&mut self.estimates, count);
         kernels.take_up_to(&mut self.estimates, cutoff, f32::MAX, &mut scratch.best);
         scratch.best.retain_from(0, |node| valid.contains(&(node as usize)));
-        let (nodes, offset_of) = (scratch.best.rows(), |node: u32| &offsets[node as usize * width..][..width]);
-        nodes.iter().take(AHEAD).for_each(|node| prefetch(offset_of(*node)));
+        let (nodes, unchecked) = (scratch.best.rows(), offsets.peek());
+        let load = |node: &u32| prefetch(&unchecked[model.offset_range(*node)]);
+        nodes.iter().take(AHEAD).for_each(load);
         scratch.unsorted.clear();
         scratch.unsorted.extend(self.measured.drain(self.taken..));
         for (place, &node) in nodes.iter().enumerate() {
-            if let Some(ahead) = nodes.get(place + AHEAD) {
-                prefetch(offset_of(*ahead));
-            }
-
+            nodes.get(place + AHEAD).into_iter().for_each(load);
             let factors = &model.arrays.factors[node as usize];
-            let along = factors.step * scratch.unit * kernels.dot_words(&scratch.words, offset_of(node)) as f32;
+            let along = factors.step
+                * scratch.unit
+                * kernels.dot_words(&scratch.words, offsets.get(model.offset_range(node))) as f32;
             let square = scratch.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
             scratch.unsorted.push(Probed { rank: square + model.promise(node, scratch.tilt), square, node });
         }
@@ -252,8 +255,13 @@ impl Model {
     }
 
     fn child_codes(&self, branch: u32) -> &[u8] {
+        self.arrays.codes.get(self.code_range(branch))
+    }
+
+    /// Where the codes of a branch's children are in their array.
+    fn code_range(&self, branch: u32) -> Range<usize> {
         let (branch, bytes) = (branch as usize, self.layout.bytes());
-        &self.codes()[self.first_blocks[branch] * bytes..self.first_blocks[branch + 1] * bytes]
+        self.first_blocks[branch] * bytes..self.first_blocks[branch + 1] * bytes
     }
 
     /// The number of a probed leaf.

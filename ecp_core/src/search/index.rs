@@ -14,13 +14,13 @@ use super::plan::Goal;
 use super::searcher::Searcher;
 use crate::budget::{Budget, MIB};
 use crate::dtype::EmbeddingDtype;
-use crate::error::{EcpError, IoContext, Result};
+use crate::error::{EcpError, Result};
 use crate::filter::Filter;
 use crate::filter::Selection;
-use crate::fs::{Access, ReadCache};
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
 use crate::metric::Metric;
+use crate::storage::{Access, Location, ReadCache, Root};
 use crate::store::{Accesses, Attribute, Manifest, Snapshot};
 
 /// How to open an index.
@@ -68,6 +68,8 @@ pub enum Warm {
 pub struct Index(Arc<Shared>);
 
 struct Shared {
+    /// Where a refresh looks.
+    location: Location,
     snapshot: Snapshot,
     manifest_text: Vec<u8>,
     /// The memory for a batch's queries and hits, if there is a cap.
@@ -99,38 +101,64 @@ impl Index {
 
     /// Opens the newest commit, as `options` say.
     pub fn open_with(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
-        let path = path.as_ref();
-        Manifest::read_text(path)?;
-        // A refresh must find the same index after a change of working directory.
-        let root = std::path::absolute(path).doing("open", path)?;
-        Self::open_within(options, |accesses| Snapshot::open_newest(&root, accesses, None))
+        let location = Location::new(path)?;
+        let root = location.open()?;
+        Self::open_at(location, &root, options)
+    }
+
+    /// Opens the newest commit in `root`, which was found at `location`.
+    pub(crate) fn open_at(location: Location, root: &Root, options: &OpenOptions) -> Result<Self> {
+        Self::open_within(location, options, |accesses| Snapshot::open_newest(root, accesses, None))
     }
 
     /// Opens what a writer has yet to commit.
-    pub(crate) fn open_pending(root: &Path, manifest: &Manifest, options: &OpenOptions) -> Result<Self> {
-        Self::open_within(options, |accesses| Ok((Snapshot::open(root, manifest.clone(), accesses, None)?, Vec::new())))
+    pub(crate) fn open_pending(
+        location: Location,
+        root: &Root,
+        manifest: &Manifest,
+        options: &OpenOptions,
+    ) -> Result<Self> {
+        Self::open_within(location, options, |accesses| {
+            Ok((Snapshot::open(root, manifest.clone(), accesses, None)?, Vec::new()))
+        })
     }
 
-    fn open_within(options: &OpenOptions, open: impl Fn(&Accesses) -> Result<(Snapshot, Vec<u8>)>) -> Result<Self> {
-        let Some(cap) = options.memory else { return Ok(Self::new(open(&Accesses::all(Access::Mapped))?, None)) };
+    fn open_within(
+        location: Location,
+        options: &OpenOptions,
+        open: impl Fn(&Accesses) -> Result<(Snapshot, Vec<u8>)>,
+    ) -> Result<Self> {
+        let Some(cap) = options.memory else {
+            return Ok(Self::new(location, open(&Accesses::all(Access::Mapped))?, None));
+        };
         let fixed = open(&Accesses::all(Access::Direct))?.0.resident_bytes();
         let spare = 4 * MIB + Budget::new(Some(cap), options.reserved).require(fixed + 6 * MIB, "search this index")?;
         // The allocator needs room too, as entries of every size come and go.
         let accesses = Accesses::all(Access::Cached(Arc::new(ReadCache::new(spare * 2 / 5))));
-        Ok(Self::new(open(&accesses)?, Some(spare / 4)))
+        Ok(Self::new(location, open(&accesses)?, Some(spare / 4)))
     }
 
-    fn new((snapshot, manifest_text): (Snapshot, Vec<u8>), batch_memory: Option<usize>) -> Self {
-        Self(Arc::new(Shared { snapshot, manifest_text, batch_memory, cold_for: AtomicU32::new(COLD_SEARCHES) }))
+    fn new(location: Location, (snapshot, manifest_text): (Snapshot, Vec<u8>), batch_memory: Option<usize>) -> Self {
+        Self(Arc::new(Shared {
+            location,
+            snapshot,
+            manifest_text,
+            batch_memory,
+            cold_for: AtomicU32::new(COLD_SEARCHES),
+        }))
     }
 
     /// The newest commit. It shares with this one every file that has not changed, and if none has it is this one.
     pub fn refresh(&self) -> Result<Self> {
-        let snapshot = self.snapshot();
-        if Manifest::read_text(&snapshot.root)? == self.0.manifest_text {
+        let (snapshot, root) = (self.snapshot(), self.0.location.open()?);
+        if Manifest::read_text(&root)? == self.0.manifest_text {
             return Ok(self.clone());
         }
-        Ok(Self::new(Snapshot::open_newest(&snapshot.root, &snapshot.accesses, Some(snapshot))?, self.0.batch_memory))
+        Ok(Self::new(
+            self.0.location.clone(),
+            Snapshot::open_newest(&root, &snapshot.accesses, Some(snapshot))?,
+            self.0.batch_memory,
+        ))
     }
 
     pub(crate) fn snapshot(&self) -> &Snapshot {
@@ -143,7 +171,7 @@ impl Index {
 
     /// The index's folder, as an absolute path.
     pub fn path(&self) -> &Path {
-        &self.snapshot().root
+        self.0.location.absolute()
     }
 
     /// Live rows.

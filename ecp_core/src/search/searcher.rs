@@ -99,7 +99,7 @@ impl Searcher {
     pub(crate) fn start_tilted(&mut self, snapshot: &Snapshot, query: &[f32], tilt: f32) -> Result<()> {
         let dim = snapshot.manifest.dim;
         if query.len() != dim {
-            let (root, found) = (snapshot.root.display(), query.len());
+            let (root, found) = (&snapshot.root, query.len());
             return Err(invalid!(
                 "the query has {found} dimensions but {root} has {dim}; embed it with the index's model"
             ));
@@ -234,6 +234,7 @@ impl Searcher {
     /// Reranking the likeliest few rows gives a limit that keeps most later ones out of the pool. Until there is one,
     /// stages are single lists.
     pub(super) fn next_stage(&mut self, goal: &Goal<'_>) -> Result<Range<usize>> {
+        goal.snapshot.model.iter().try_for_each(|model| model.require_sound())?;
         let (start, count) = (self.staged, self.visits.len());
         if start < count && self.pool.count() >= goal.k.saturating_mul(8) && self.best.spare.is_none() {
             self.rerank_best(goal, goal.k)?;

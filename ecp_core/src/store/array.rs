@@ -1,19 +1,16 @@
 //! An array as one zarr shard of uncompressed chunks in order, so that its file is one contiguous run.
 
-use std::path::Path;
-
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::layout::{METADATA, SHARD_FILES};
+use super::v1;
 use crate::dtype::EmbeddingDtype;
-use crate::error::{EcpError, IoContext, Result};
-use crate::fs::{Access, ReadFile};
+use crate::error::Result;
+use crate::storage::{Access, BlockSums, Checksums, ReadFile, Root};
 
-/// Bytes under one checksum. Writing such blocks whole also lets Linux cache, and later map, them as huge pages.
-pub(crate) const CHECKSUM_BLOCK: usize = 2 << 20;
-
-/// The name of the metadata file of a zarr node.
-pub(super) const METADATA: &str = "zarr.json";
+/// Bytes under one checksum in a new array: a page, so that checking a read fetches no more of the rows than reading does.
+pub(super) const BLOCK_BYTES: u32 = 4096;
 
 /// A zarr data type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -62,8 +59,11 @@ pub(crate) struct ArrayMeta {
     /// `None` for an array of one dimension.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) columns: Option<u64>,
-    /// Of the array's metadata file, which holds the checksums of its blocks.
+    /// Of the array's metadata file, which holds a digest of its rows.
     pub(crate) crc32: u32,
+    /// Bytes under each of the checksums that follow the rows. An array of format version 1 has none there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) block_bytes: Option<u32>,
 }
 
 impl ArrayMeta {
@@ -81,25 +81,33 @@ impl ArrayMeta {
         (self.rows.div_ceil(chunk_rows).max(1), chunk_rows)
     }
 
-    pub(crate) fn file_bytes(&self) -> u64 {
+    /// Where the rows end, with the zeros that fill the last chunk, and their checksums begin.
+    pub(super) fn sums_offset(&self) -> u64 {
         let (chunks, chunk_rows) = self.chunking();
-        chunks.saturating_mul(chunk_rows.saturating_mul(self.row_bytes()).saturating_add(16))
+        chunks.saturating_mul(chunk_rows.saturating_mul(self.row_bytes()))
     }
 
-    /// What follows the rows: zeros to fill the last chunk, then each chunk's offset and length.
-    pub(super) fn trailer(&self) -> Vec<u8> {
+    fn index_offset(&self) -> u64 {
+        let blocks = self.block_bytes.map_or(0, |block| self.data_bytes().div_ceil(u64::from(block)));
+        self.sums_offset().saturating_add(blocks.saturating_mul(4))
+    }
+
+    pub(crate) fn file_bytes(&self) -> u64 {
+        self.index_offset().saturating_add(self.chunking().0.saturating_mul(16))
+    }
+
+    /// What ends the file: each chunk's offset and length.
+    pub(super) fn shard_index(&self) -> impl Iterator<Item = u8> {
         let (chunks, chunk_rows) = self.chunking();
         let chunk_bytes = chunk_rows * self.row_bytes();
-        let mut trailer = vec![0; (chunks * chunk_bytes - self.data_bytes()) as usize];
-        trailer.extend((0..chunks).flat_map(|chunk| [chunk * chunk_bytes, chunk_bytes]).flat_map(u64::to_le_bytes));
-        trailer
+        (0..chunks).flat_map(move |chunk| [chunk * chunk_bytes, chunk_bytes]).flat_map(u64::to_le_bytes)
     }
 
     pub(super) fn file_name(columns: Option<u64>) -> &'static str {
-        if columns.is_some() { "c.0.0" } else { "c.0" }
+        SHARD_FILES[usize::from(columns.is_some())]
     }
 
-    pub(super) fn metadata(&self, checksums: &[u32]) -> Value {
+    pub(super) fn metadata(&self, digest: u64) -> Value {
         let (chunks, chunk_rows) = self.chunking();
         let shape = |rows: u64| [Some(rows), self.columns].into_iter().flatten().collect::<Vec<_>>();
         let plain = json!([{"name": "bytes", "configuration": {"endian": "little"}}]);
@@ -114,29 +122,44 @@ impl ArrayMeta {
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": 0,
             "codecs": [{"name": "sharding_indexed", "configuration": shard}],
-            "attributes": {"crc32_block_bytes": CHECKSUM_BLOCK, "crc32": checksums},
+            "attributes": {"digest": format!("{digest:016x}")},
         })
     }
 
     /// Opens the rows of the array in `folder`.
-    pub(crate) fn open(&self, folder: &Path, access: &Access) -> Result<ReadFile> {
-        ReadFile::open(&folder.join(Self::file_name(self.columns)), self.data_bytes(), self.file_bytes(), access)
+    pub(crate) fn open(&self, root: &Root, folder: &str, access: &Access) -> Result<ReadFile> {
+        let key = format!("{folder}/{}", Self::file_name(self.columns));
+        ReadFile::open(root, key, (self.data_bytes(), self.file_bytes()), access, || match self.block_bytes {
+            Some(block) => {
+                let sums = BlockSums::Within { offset: self.sums_offset(), key: self.crc32 };
+                Ok(Checksums::new(block.into(), self.data_bytes(), sums))
+            }
+            None => v1::checksums(root, &format!("{folder}/{METADATA}"), self.crc32, self.file_bytes()),
+        })
     }
 
-    /// Opens the whole file, trailer too, and returns it with the checksum that each block should have.
-    pub(crate) fn open_for_checking(&self, folder: &Path) -> Result<(ReadFile, Vec<u32>)> {
-        let (path, len) = (folder.join(METADATA), self.file_bytes());
-        if !path.exists() {
-            return Err(EcpError::corrupt(&path, "the file is missing"));
+    /// Checks the array's metadata file, which only zarr libraries need.
+    pub(crate) fn check_metadata(&self, root: &Root, folder: &str) -> Result<()> {
+        let key = format!("{folder}/{METADATA}");
+        match root.read(&key)? {
+            Some(text) if crc32fast::hash(&text) == self.crc32 => Ok(()),
+            Some(_) => Err(root.corrupt(&key, "the checksum does not match")),
+            None => Err(root.corrupt(&key, "the file is missing")),
         }
-        let text = std::fs::read(&path).doing("read", &path)?;
-        let checksums = (crc32fast::hash(&text) == self.crc32)
-            .then(|| {
-                serde_json::from_value(serde_json::from_slice::<Value>(&text).ok()?["attributes"]["crc32"].take()).ok()
+    }
+
+    /// Checks the padding and the shard's index, which only zarr libraries need.
+    pub(crate) fn check_trailer(&self, file: &ReadFile) -> Result<()> {
+        let holds = |bytes: std::ops::Range<u64>, expected: &mut dyn Iterator<Item = u8>| {
+            let mut window = [0; BLOCK_BYTES as usize];
+            bytes.clone().step_by(window.len()).try_for_each(|start| {
+                let window = &mut window[..(bytes.end - start).min(BLOCK_BYTES.into()) as usize];
+                file.read_unchecked(start, window)?;
+                let sound = window.iter().all(|byte| expected.next() == Some(*byte));
+                if sound { Ok(()) } else { Err(file.corrupt("the bytes after the rows are damaged")) }
             })
-            .flatten()
-            .filter(|checksums: &Vec<u32>| checksums.len() as u64 == len.div_ceil(CHECKSUM_BLOCK as u64))
-            .ok_or_else(|| EcpError::corrupt(&path, "the checksum does not match"))?;
-        Ok((ReadFile::open(&folder.join(Self::file_name(self.columns)), len, len, &Access::Reopened)?, checksums))
+        };
+        holds(self.data_bytes()..self.sums_offset(), &mut std::iter::repeat(0))?;
+        holds(self.index_offset()..self.file_bytes(), &mut self.shard_index())
     }
 }

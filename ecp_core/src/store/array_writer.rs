@@ -1,21 +1,26 @@
-//! Writes an array in whole checksummed blocks, from any number of threads and in any order.
+//! Writes an array in large aligned runs, from any number of threads and in any order.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-use super::array::{ArrayMeta, CHECKSUM_BLOCK, METADATA, Scalar};
+use super::array::{ArrayMeta, BLOCK_BYTES, Scalar};
+use super::layout::METADATA;
 use crate::error::{IoContext, Result};
-use crate::fs::{self, NewFile};
+use crate::storage::{NewFile, Root, Spill};
 
-/// Blocks written between one nudge of the flusher and the next.
-const BLOCKS_PER_FLUSH: usize = 8;
+/// Bytes in a *run*, which is written at once. Whole, aligned runs let Linux cache, and later map, them as huge pages.
+pub(crate) const WRITE_BYTES: usize = 2 << 20;
+const SUMS_PER_RUN: usize = WRITE_BYTES / BLOCK_BYTES as usize;
+/// Runs written between one nudge of the flusher and the next.
+const RUNS_PER_FLUSH: usize = 8;
+/// Runs whose checksums are held before they are spilled: 256 KiB of checksums, so that a small array needs no spill.
+const MOST_HELD_RUNS: usize = 128;
 
-/// A block that has arrived in part.
+/// A run that has arrived in part.
 #[derive(Default)]
 struct Partial {
     bytes: Vec<u8>,
@@ -26,7 +31,12 @@ struct Partial {
 struct State {
     partial: BTreeMap<u64, Arc<Mutex<Partial>>>,
     spare: Vec<Vec<u8>>,
-    checksums: BTreeMap<u64, u32>,
+    /// The checksums of each run's blocks, but for those that are in the spill.
+    sums: BTreeMap<u64, Vec<u32>>,
+    spill: Option<Spill>,
+    /// Of all the checksums. It does not depend on the order in which runs were written.
+    digest: u64,
+    runs_written: usize,
     flusher: Option<Flusher>,
 }
 
@@ -45,7 +55,8 @@ impl Flusher {
 
 pub(crate) struct ArrayWriter {
     pub(super) name: String,
-    folder: PathBuf,
+    root: Root,
+    folder: String,
     dtype: Scalar,
     columns: Option<u64>,
     flush_early: bool,
@@ -55,30 +66,39 @@ pub(crate) struct ArrayWriter {
 
 impl ArrayWriter {
     /// The memory that a writer holds for each thread that writes to it.
-    pub(crate) const BYTES_PER_THREAD: usize = 2 * CHECKSUM_BLOCK;
+    pub(crate) const BYTES_PER_THREAD: usize = 2 * WRITE_BYTES;
 
     pub(super) fn create(
-        unit: &Path,
+        (root, unit): (&Root, &str),
         name: &str,
         dtype: Scalar,
         columns: Option<usize>,
         flush_early: bool,
     ) -> Result<Self> {
-        let (folder, columns) = (unit.join(name), columns.map(|columns| columns as u64));
-        fs::create_dir(&folder)?;
-        let file = Arc::new(NewFile::create(&folder.join(ArrayMeta::file_name(columns)))?);
-        Ok(Self { name: name.to_owned(), folder, dtype, columns, flush_early, file, state: Mutex::default() })
+        let (folder, columns) = (format!("{unit}/{name}"), columns.map(|columns| columns as u64));
+        root.stage_folder(&folder)?;
+        let file = Arc::new(root.stage_file(&format!("{folder}/{}", ArrayMeta::file_name(columns)))?);
+        Ok(Self {
+            name: name.to_owned(),
+            root: root.clone(),
+            folder,
+            dtype,
+            columns,
+            flush_early,
+            file,
+            state: Mutex::default(),
+        })
     }
 
     /// Every byte of the array must be written exactly once.
     pub(crate) fn write_at(&self, mut offset: u64, mut bytes: &[u8]) -> Result<()> {
         while !bytes.is_empty() {
-            let (block, start) = (offset / CHECKSUM_BLOCK as u64, (offset % CHECKSUM_BLOCK as u64) as usize);
-            let (piece, rest) = bytes.split_at(bytes.len().min(CHECKSUM_BLOCK - start));
-            if piece.len() == CHECKSUM_BLOCK {
-                self.write_block(block, piece)?;
-            } else if let Some(whole) = self.stage(block, start, piece) {
-                self.write_block(block, &whole)?;
+            let (run, start) = (offset / WRITE_BYTES as u64, (offset % WRITE_BYTES as u64) as usize);
+            let (piece, rest) = bytes.split_at(bytes.len().min(WRITE_BYTES - start));
+            if piece.len() == WRITE_BYTES {
+                self.write_run(run, piece)?;
+            } else if let Some(whole) = self.stage(run, start, piece) {
+                self.write_run(run, &whole)?;
                 self.state.lock().spare.push(whole);
             }
             (offset, bytes) = (offset + piece.len() as u64, rest);
@@ -86,39 +106,49 @@ impl ArrayWriter {
         Ok(())
     }
 
-    /// Holds a piece of a block, and returns the block once it is whole.
-    fn stage(&self, block: u64, start: usize, piece: &[u8]) -> Option<Vec<u8>> {
+    /// Holds a piece of a run, and returns the run once it is whole.
+    fn stage(&self, run: u64, start: usize, piece: &[u8]) -> Option<Vec<u8>> {
         let partial = {
             let State { partial, spare, .. } = &mut *self.state.lock();
             let fresh = || Arc::new(Mutex::new(Partial { bytes: spare.pop().unwrap_or_default(), filled: 0 }));
-            partial.entry(block).or_insert_with(fresh).clone()
+            partial.entry(run).or_insert_with(fresh).clone()
         };
         let Partial { bytes, filled } = &mut *partial.lock();
         let end = start + piece.len();
         if bytes.len() < end {
-            bytes.reserve_exact(CHECKSUM_BLOCK - bytes.len());
+            bytes.reserve_exact(WRITE_BYTES - bytes.len());
             bytes.resize(end, 0);
         }
         bytes[start..end].copy_from_slice(piece);
         *filled += piece.len();
-        (*filled == CHECKSUM_BLOCK).then(|| {
-            self.state.lock().partial.remove(&block);
+        (*filled == WRITE_BYTES).then(|| {
+            self.state.lock().partial.remove(&run);
             std::mem::take(bytes)
         })
     }
 
-    fn write_block(&self, block: u64, bytes: &[u8]) -> Result<()> {
-        let checksum = crc32fast::hash(bytes);
-        self.file.write_at(block * CHECKSUM_BLOCK as u64, bytes)?;
+    fn write_run(&self, run: u64, bytes: &[u8]) -> Result<()> {
+        let sums: Vec<u32> = bytes.chunks(BLOCK_BYTES as usize).map(crc32fast::hash).collect();
+        self.file.write_at(run * WRITE_BYTES as u64, bytes)?;
         let mut state = self.state.lock();
-        state.checksums.insert(block, checksum);
-        if !self.flush_early || !state.checksums.len().is_multiple_of(BLOCKS_PER_FLUSH) {
+        state.digest =
+            state.digest.wrapping_add(xxhash_rust::xxh3::xxh3_64_with_seed(bytemuck::cast_slice(&sums), run));
+        state.runs_written += 1;
+        state.sums.insert(run, sums);
+        if state.sums.len() == MOST_HELD_RUNS {
+            let spill = state.spill.take().map_or_else(|| Spill::within(&self.root), Ok)?;
+            for (run, sums) in std::mem::take(&mut state.sums) {
+                spill.write_at(run * 4 * SUMS_PER_RUN as u64, bytemuck::cast_slice(&sums))?;
+            }
+            state.spill = Some(spill);
+        }
+        if !self.flush_early || !state.runs_written.is_multiple_of(RUNS_PER_FLUSH) {
             return Ok(());
         }
         if state.flusher.is_none() {
             let ((nudge, nudges), file) = (sync_channel(1), self.file.clone());
             let thread = std::thread::Builder::new().spawn(move || nudges.iter().try_for_each(|()| file.sync()));
-            state.flusher = Some(Flusher { nudge, thread: thread.doing("start a thread to sync", &self.folder)? });
+            state.flusher = Some(Flusher { nudge, thread: thread.doing("start a thread to sync", self.root.name())? });
         }
         // A full channel means that a sync is due already, and a closed one that `finish` has an error to report.
         let _ = state.flusher.as_ref().map(|flusher| flusher.nudge.try_send(()));
@@ -126,20 +156,41 @@ impl ArrayWriter {
     }
 
     pub(super) fn finish(self, rows: u64) -> Result<ArrayMeta> {
-        let mut meta = ArrayMeta { dtype: self.dtype, rows, columns: self.columns, crc32: 0 };
-        self.write_at(meta.data_bytes(), &meta.trailer())?;
+        let mut meta =
+            ArrayMeta { dtype: self.dtype, rows, columns: self.columns, crc32: 0, block_bytes: Some(BLOCK_BYTES) };
         let last = std::mem::take(&mut self.state.lock().partial);
         assert!(last.len() <= 1, "an array was left with a hole");
-        for (block, partial) in last {
+        for (run, partial) in last {
             let Partial { bytes, filled } = &*partial.lock();
-            self.write_block(block, &bytes[..*filled])?;
+            self.write_run(run, &bytes[..*filled])?;
         }
         let mut state = self.state.lock();
         state.flusher.take().map_or(Ok(()), Flusher::stop)?;
-        let text = meta.metadata(&state.checksums.values().copied().collect::<Vec<_>>()).to_string();
-        fs::write(&self.folder.join(METADATA), text.as_bytes())?;
+        let text = meta.metadata(state.digest).to_string();
+        self.root.write(&format!("{}/{METADATA}", self.folder), text.as_bytes())?;
         meta.crc32 = crc32fast::hash(text.as_bytes());
+        self.write_trailer(&meta, &mut state)?;
         Ok(meta)
+    }
+
+    /// Writes the checksums and the shard's index. The padding before them is a hole, which reads as zeros.
+    fn write_trailer(&self, meta: &ArrayMeta, state: &mut State) -> Result<()> {
+        let (blocks, mut offset, mut trailer) =
+            (meta.data_bytes().div_ceil(BLOCK_BYTES.into()), meta.sums_offset(), Vec::new());
+        for (run, first) in (0..).zip((0..blocks).step_by(SUMS_PER_RUN)) {
+            let mut sums = state.sums.remove(&run).unwrap_or_default();
+            if let Some(spill) = state.spill.as_ref().filter(|_| sums.is_empty()) {
+                sums.resize(SUMS_PER_RUN.min((blocks - first) as usize), 0);
+                spill.read_at(4 * first, bytemuck::cast_slice_mut(&mut sums))?;
+            }
+            trailer.extend(sums.iter().flat_map(|sum| (sum ^ meta.crc32).to_le_bytes()));
+            if trailer.len() >= WRITE_BYTES {
+                self.file.write_at(offset, &trailer)?;
+                offset += std::mem::take(&mut trailer).len() as u64;
+            }
+        }
+        trailer.extend(meta.shard_index());
+        self.file.write_at(offset, &trailer)
     }
 }
 

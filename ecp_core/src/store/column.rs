@@ -7,8 +7,8 @@ use bytemuck::Pod;
 
 use super::lookup::id_key;
 use crate::error::{EcpError, Result};
-use crate::fs::ReadFile;
 use crate::kernel::AlignedBytes;
+use crate::storage::ReadFile;
 use crate::value::{Cell, Time, ValueKind};
 
 /// What a text column stores for each row, so that an equality filter need not read the text.
@@ -68,6 +68,7 @@ impl StoredColumn {
 
     fn number(&self, bits: u64) -> Cell<'static> {
         match self.kind {
+            ValueKind::Float if f64::from_bits(bits).is_nan() => Cell::Null,
             ValueKind::Float => Cell::Float(f64::from_bits(bits)),
             _ if self.unsigned => Cell::Int(i128::from(bits)),
             _ => Cell::Int(i128::from(bits as i64)),
@@ -86,7 +87,7 @@ impl StoredColumn {
     }
 
     pub(super) fn damaged(&self) -> EcpError {
-        EcpError::corrupt(self.values.path(), "a value is damaged")
+        self.values.corrupt("a value is damaged")
     }
 
     /// Where the text of `row` begins.

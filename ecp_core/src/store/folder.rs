@@ -1,189 +1,217 @@
 //! The right to change an index, and the commit.
 //!
-//! Invariant: every unit that the manifest names is complete, synced and never written again. The rename in
+//! Invariant: every unit that the manifest names is complete, synced and never written again. The swap in
 //! [`Folder::publish`] is the only step a reader can see, so a crash leaves the old index or the new one, at worst
 //! beside stray files, which the next writer sweeps.
 
 use std::collections::HashSet;
-use std::path::{Path, PathBuf};
 
-use super::array::METADATA;
+use super::layout::{LOCK_FILE, METADATA, Maker, PLAN_FILE, is_our_file, origin_of};
 use super::manifest::Manifest;
-use super::unit::{UNFINISHED, Unit};
+use super::unit::Unit;
 use crate::error::{EcpError, Result, invalid};
-use crate::fs::{self, Lock};
 use crate::parallel;
-
-/// Also marks a folder as ours before it has a manifest.
-pub(super) const LOCK_FILE: &str = ".ecp-lock";
-/// Describes a build that has begun and not yet committed.
-pub(crate) const PLAN_FILE: &str = ".ecp-plan.json";
+use crate::storage::{Location, Lock, Root, is_staging_name, staging_name};
 
 /// Syncs made side by side share the file system's journal commits, so they finish far sooner than in turn.
 const SYNC_THREADS: usize = 4;
 
+/// What a writer must know of a build that has begun in a folder and not yet committed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Planned {
+    /// That in the names of its units.
+    pub(crate) generation: u64,
+    /// Whether it runs as tasks, which hold no lock.
+    pub(crate) staged: bool,
+}
+
+impl Planned {
+    pub(crate) fn read(root: &Root) -> Option<Self> {
+        let plan: serde_json::Value = serde_json::from_slice(&root.read(PLAN_FILE).ok()??).ok()?;
+        Some(Self { generation: plan["manifest"]["generation"].as_u64()?, staged: plan["staged"] == true })
+    }
+
+    pub(crate) fn made(&self, name: &str) -> bool {
+        origin_of(name) == Some((self.generation, Maker::Build))
+    }
+
+    /// Whether the build made this, or one of its tasks may be making it.
+    pub(crate) fn may_need(&self, name: &str) -> bool {
+        self.made(name) || (self.staged && is_staging_name(name))
+    }
+}
+
 /// An index folder, locked for writing.
 #[derive(Debug)]
 pub(crate) struct Folder {
-    root: PathBuf,
-    /// The units of the published manifest.
+    root: Root,
+    /// The text of the published manifest, if there is one.
+    published: Option<Vec<u8>>,
+    /// Its units and its generation.
     live: HashSet<String>,
+    generation: u64,
     /// Set while it is unknown which manifest would survive a power cut. Nothing may then be swept.
     in_doubt: bool,
-    lock: Lock,
+    lock: Box<dyn Lock>,
 }
 
 impl Folder {
     /// Locks an existing index, and returns its manifest.
-    pub(crate) fn open(root: &Path) -> Result<(Self, Manifest)> {
-        Manifest::read(root)?;
+    pub(crate) fn open(root: Root) -> Result<(Self, Manifest)> {
+        Manifest::read(&root)?.require_writable(&root)?;
         let mut folder = Self::lock(root)?;
-        let manifest = Manifest::read(root)?;
-        folder.live = names_of(&manifest);
-        // The last writer may have died between its rename and its sync.
-        fs::sync(root)?;
-        // A build may have died between its commit and the removal of its plan.
-        if folder.planned_units().is_some_and(|planned| folder.live.iter().any(|name| name.contains(&planned))) {
-            fs::remove(&root.join(PLAN_FILE))?;
-        }
+        let text = Manifest::read_text(&folder.root)?;
+        let manifest = Manifest::parse(&folder.root, &text)?;
+        manifest.require_writable(&folder.root)?;
+        folder.follow(&manifest, text);
+        folder.drop_committed_plan()?;
         Ok((folder, manifest))
     }
 
-    /// Locks a folder for a new index, creating it if need be. Returns the generation to commit.
-    pub(crate) fn claim(root: &Path, replace: bool) -> Result<(Self, u64)> {
-        Self::check_claim(root, replace)?;
-        for missing in root
-            .ancestors()
-            .filter(|path| !path.as_os_str().is_empty() && !path.exists())
-            .collect::<Vec<_>>()
-            .iter()
-            .rev()
-        {
-            fs::create_dir(missing).or_else(|error| if missing.is_dir() { Ok(()) } else { Err(error) })?;
-            fs::sync(fs::parent(missing))?;
-        }
+    /// Locks a folder for a new index. Without `replace`, it must hold none.
+    pub(crate) fn claim(root: Root, replace: bool) -> Result<Self> {
+        Self::check_contents(&root, replace)?;
         let mut folder = Self::lock(root)?;
-        Self::check_claim(root, replace)?;
-        fs::sync(root)?;
-        if !root.join(METADATA).exists() {
-            return Ok((folder, 1));
-        }
-        folder.live = match Manifest::read(root) {
-            Ok(manifest) => {
-                folder.live = names_of(&manifest);
-                return Ok((folder, manifest.generation + 1));
+        Self::check_contents(&folder.root, replace)?;
+        let Some(text) = folder.root.read(METADATA)? else { return Ok(folder) };
+        let known = Manifest::parse(&folder.root, &text).ok();
+        match known.filter(|manifest| manifest.require_writable(&folder.root).is_ok()) {
+            Some(manifest) => {
+                folder.follow(&manifest, text);
+                folder.drop_committed_plan()?;
             }
             // What a damaged or newer manifest names is unknown, so all stays until the new index has replaced it.
-            Err(_) => fs::list(root)?.into_iter().filter(|name| generation_of(name).is_some()).collect(),
-        };
-        let newest = folder.live.iter().filter_map(|name| generation_of(name)).max();
-        Ok((folder, newest.unwrap_or(0) + 1))
-    }
-
-    pub(crate) fn check_claim(root: &Path, replace: bool) -> Result<()> {
-        let shown = root.display();
-        if root.join(METADATA).exists() {
-            match Manifest::read(root) {
-                Err(EcpError::InvalidInput(_)) => {}
-                Err(error @ EcpError::Store { .. }) => return Err(error),
-                _ if replace => return Ok(()),
-                _ => {
-                    return Err(invalid!(
-                        "{shown}: an index exists here already; pass --force to replace it, or choose another --output"
-                    ));
-                }
+            None => {
+                folder.live = folder.root.list()?.into_iter().filter(|name| origin_of(name).is_some()).collect();
+                folder.generation = folder.live.iter().filter_map(|name| Some(origin_of(name)?.0)).max().unwrap_or(0);
+                folder.published = Some(text);
             }
-        } else if root.symlink_metadata().is_err()
-            || root.join(LOCK_FILE).exists()
-            || fs::list(root).is_ok_and(|names| names.is_empty())
-        {
-            return Ok(());
         }
-        Err(invalid!("{shown}: this exists and is not an ecp index, so it is never replaced; choose another --output"))
+        Ok(folder)
     }
 
-    fn lock(root: &Path) -> Result<Self> {
-        let locked = || {
-            EcpError::Locked(format!(
-                "{}: the index is locked by another writer; try again when it has finished",
-                root.display()
-            ))
-        };
-        let lock = Lock::try_take(&root.join(LOCK_FILE))?.ok_or_else(locked)?;
-        Ok(Self { root: root.to_owned(), live: HashSet::new(), in_doubt: false, lock })
+    /// The same for a folder that is made if need be.
+    pub(crate) fn claim_at(location: &Location, replace: bool) -> Result<Self> {
+        Self::check_claim(location, replace)?;
+        Self::claim(location.create()?, replace)
     }
 
-    pub(crate) fn root(&self) -> &Path {
+    /// Fails as [`Self::claim_at`] would for what is there, and changes nothing.
+    pub(crate) fn check_claim(location: &Location, replace: bool) -> Result<()> {
+        match location.open() {
+            Ok(root) => Self::check_contents(&root, replace),
+            Err(EcpError::NotFound(_)) => Ok(()),
+            Err(EcpError::InvalidInput(_)) => Err(never_replaced(location.name().display())),
+            Err(other) => Err(other),
+        }
+    }
+
+    fn check_contents(root: &Root, replace: bool) -> Result<()> {
+        if !root.has(METADATA) {
+            let vacant = root.has(LOCK_FILE) || root.list().is_ok_and(|names| names.is_empty());
+            return if vacant { Ok(()) } else { Err(never_replaced(root)) };
+        }
+        match Manifest::read(root) {
+            Err(EcpError::InvalidInput(_)) => Err(never_replaced(root)),
+            Err(error @ EcpError::Store { .. }) => Err(error),
+            _ if replace => Ok(()),
+            _ => Err(invalid!(
+                "{root}: an index exists here already; pass --force to replace it, or choose another --output"
+            )),
+        }
+    }
+
+    fn lock(root: Root) -> Result<Self> {
+        let lock = root.lock(LOCK_FILE)?;
+        // The last writer may have died between its swap and its sync.
+        root.sync("")?;
+        Ok(Self { root, published: None, live: HashSet::new(), generation: 0, in_doubt: false, lock })
+    }
+
+    fn follow(&mut self, manifest: &Manifest, text: Vec<u8>) {
+        (self.live, self.generation, self.published) = (names_of(manifest), manifest.generation, Some(text));
+    }
+
+    /// A build may have died between its commit and the removal of its plan.
+    fn drop_committed_plan(&self) -> Result<()> {
+        match Planned::read(&self.root) {
+            Some(planned) if self.live.iter().any(|name| planned.made(name)) => self.remove_plan(),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn root(&self) -> &Root {
         &self.root
     }
 
-    /// Whether the published manifest names this unit.
-    pub(crate) fn has_published(&self, unit: &Unit) -> bool {
-        self.live.contains(&unit.name)
-    }
-
-    /// What the names of an unfinished build's units contain, if one is planned.
-    fn planned_units(&self) -> Option<String> {
-        let plan: serde_json::Value = serde_json::from_slice(&std::fs::read(self.root.join(PLAN_FILE)).ok()?).ok()?;
-        Some(format!("-{}-b", plan["manifest"]["generation"].as_u64()?))
+    /// The least generation that the next commit may have.
+    pub(crate) fn next_generation(&self) -> u64 {
+        self.generation + 1
     }
 
     pub(crate) fn in_doubt(&self) -> bool {
         self.in_doubt
     }
 
-    /// Replaces a small file in one step, durably.
-    pub(crate) fn replace_file(&self, name: &str, text: &str) -> Result<()> {
-        let staged = self.stage_file(text)?;
-        fs::rename(&staged, &self.root.join(name))?;
-        fs::sync(&self.root)
+    /// Replaces the plan in one step, durably.
+    pub(crate) fn write_plan(&self, text: &str) -> Result<()> {
+        self.root.swap(&self.stage_file(text)?, PLAN_FILE, self.root.read(PLAN_FILE)?.as_deref())?;
+        self.root.sync("")
     }
 
-    fn stage_file(&self, text: &str) -> Result<PathBuf> {
-        let staged = self.root.join(format!("{UNFINISHED}file"));
-        fs::remove(&staged)?;
-        fs::write(&staged, text.as_bytes())?;
-        fs::sync(&staged)?;
+    pub(crate) fn remove_plan(&self) -> Result<()> {
+        self.root.remove(PLAN_FILE, |name| name == PLAN_FILE)
+    }
+
+    fn stage_file(&self, text: &str) -> Result<String> {
+        let staged = staging_name();
+        self.root.write(&staged, text.as_bytes())?;
+        self.root.sync(&staged)?;
         Ok(staged)
     }
 
     /// Makes `manifest` the index, durably. After an error the folder must not be written again.
     pub(crate) fn publish(&mut self, manifest: &Manifest) -> Result<()> {
         let fresh: Vec<&Unit> = manifest.units().filter(|unit| !self.live.contains(&unit.name)).collect();
-        parallel::map(SYNC_THREADS, fresh.len(), |unit| fresh[unit].sync(&self.root.join(&fresh[unit].name)))?;
-        let staged = self.stage_file(&manifest.to_json())?;
-        fs::sync(&self.root)?;
+        parallel::map(SYNC_THREADS, fresh.len(), |unit| fresh[unit].sync(&self.root, &fresh[unit].name))?;
+        let text = manifest.to_json();
+        let staged = self.stage_file(&text)?;
+        self.root.sync("")?;
         self.in_doubt = true;
-        fs::rename(&staged, &self.root.join(METADATA))?;
-        fs::sync(&self.root)?;
-        (self.live, self.in_doubt) = (names_of(manifest), false);
+        self.root.swap(&staged, METADATA, self.published.as_deref())?;
+        self.root.sync("")?;
+        self.follow(manifest, text.into_bytes());
+        self.in_doubt = false;
         Ok(())
     }
 
-    /// Removes the units and staging folders that are not published, but for those that `keep` picks.
+    /// Removes the units and staging files that are not published, but for those that `keep` picks.
     ///
     /// What cannot be removed only takes up room, and the next sweep tries again.
     pub(crate) fn sweep(&self, keep: impl Fn(&str) -> bool) {
-        let ours = |name: &str| name.starts_with(UNFINISHED) || generation_of(name).is_some();
-        for name in fs::list(&self.root).unwrap_or_default() {
-            if !self.in_doubt && self.lock.is_ours() && ours(&name) && !self.live.contains(&name) && !keep(&name) {
-                let _ = fs::remove(&self.root.join(name)).inspect_err(|error| log::warn!("{error}"));
+        let stray = |name: &String| {
+            (is_staging_name(name) || origin_of(name).is_some()) && !self.live.contains(name) && !keep(name)
+        };
+        let strays: Vec<String> = self.root.list().unwrap_or_default().into_iter().filter(stray).collect();
+        // If another index has been copied over this one, the strays are its units.
+        let unchanged = || self.root.read(METADATA).is_ok_and(|text| text == self.published);
+        if !strays.is_empty() && !self.in_doubt && self.lock.is_ours() && unchanged() {
+            for name in strays {
+                let _ = self.root.remove(&name, is_our_file).inspect_err(|error| log::warn!("{error}"));
             }
         }
     }
 
-    /// A writer's sweep. It spares `pending`, and whatever the tasks of an unfinished build may be writing.
+    /// A writer's sweep. It spares `pending`, and whatever an unfinished build may need.
     pub(crate) fn sweep_around(&self, pending: &Manifest) {
-        let (pending, planned) = (names_of(pending), self.planned_units());
-        let of_plan =
-            |name: &str| planned.as_ref().is_some_and(|own| name.starts_with(UNFINISHED) || name.contains(own));
-        self.sweep(|name| pending.contains(name) || of_plan(name));
+        let (pending, planned) = (names_of(pending), Planned::read(&self.root));
+        self.sweep(|name| pending.contains(name) || planned.is_some_and(|planned| planned.may_need(name)));
     }
 
     /// Removes the folder if it holds no index and nothing else.
     pub(crate) fn remove_if_bare(self) {
-        if fs::list(&self.root).is_ok_and(|names| names == [LOCK_FILE]) {
-            let _ = fs::remove(&self.root);
+        if self.root.list().is_ok_and(|names| names == [LOCK_FILE]) {
+            let _ = self.root.remove("", |name| name == LOCK_FILE);
         }
     }
 }
@@ -192,9 +220,6 @@ fn names_of(manifest: &Manifest) -> HashSet<String> {
     manifest.units().map(|unit| unit.name.clone()).collect()
 }
 
-/// Units are called `KIND-GENERATION-bN` if a build made them, and `KIND-GENERATION-wN` if a writer did.
-fn generation_of(name: &str) -> Option<u64> {
-    let [_, generation, serial] = name.split('-').collect::<Vec<_>>()[..] else { return None };
-    serial.strip_prefix(['b', 'w'])?.parse::<u64>().ok()?;
-    generation.parse::<u32>().ok().map(u64::from)
+fn never_replaced(name: impl std::fmt::Display) -> EcpError {
+    invalid!("{name}: this exists and is not an ecp index, so it is never replaced; choose another --output")
 }

@@ -1,8 +1,8 @@
 //! Searches a table's sorted pairs of an id's key and its row, in a few small reads.
 
 use crate::error::Result;
-use crate::fs::ReadFile;
 use crate::kernel::AlignedBytes;
+use crate::storage::ReadFile;
 use crate::value::Cell;
 
 /// The key under which an id is looked up. Keys are spread evenly, and those of different numbers differ.

@@ -1,25 +1,29 @@
 //! The root `zarr.json`: everything that one commit consists of.
 
-use std::io::ErrorKind;
 use std::ops::Range;
-use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::array::METADATA;
+use super::array::{ArrayMeta, BLOCK_BYTES};
 use super::curve::Calibration;
-use super::folder::LOCK_FILE;
+use super::layout::{LOCK_FILE, METADATA};
 use super::unit::Unit;
+use super::v1;
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, Result, invalid};
 use crate::id::IdKind;
 use crate::metric::Metric;
+use crate::storage::{Root, not_an_index};
 use crate::value::ValueKind;
 
 /// The version of the on-disk format that this library writes. It reads this and every earlier one.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
+
+/// The additions to the format that this library understands. A manifest lists those that it uses, so that an addition
+/// needs no new version.
+const FEATURES: [&str; 0] = [];
 
 /// The most rows that an index can store, counting deleted ones that no compaction has yet dropped.
 pub const MAX_ROWS: u64 = u32::MAX as u64;
@@ -78,7 +82,11 @@ pub(crate) struct TableEntry {
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Manifest {
+    /// The version in which it was stored.
     pub(crate) format_version: u32,
+    /// What a program must understand to read the index, and besides to change it.
+    pub(crate) reader_features: Vec<String>,
+    pub(crate) writer_features: Vec<String>,
     pub(crate) generation: u64,
     pub(crate) tag: Option<String>,
     pub(crate) metric: Metric,
@@ -87,6 +95,11 @@ pub(crate) struct Manifest {
     pub(crate) options: IndexOptions,
     /// `None` until the first rows arrive.
     pub(crate) id_kind: Option<IdKind>,
+    /// Whether the first rows came with ids. Later rows then need theirs.
+    pub(crate) given_ids: bool,
+    /// The column that those ids were read from, if it had a name.
+    #[serde(default)]
+    pub(crate) id_column: Option<String>,
     /// The highest numeric id ever used.
     pub(crate) highest_id: Option<u64>,
     /// Input rows ever read, which is where the next file's rows are numbered from.
@@ -107,6 +120,8 @@ impl Manifest {
     pub(crate) fn empty(metric: Metric, dim: usize, dtype: EmbeddingDtype, options: IndexOptions) -> Self {
         Self {
             format_version: FORMAT_VERSION,
+            reader_features: Vec::new(),
+            writer_features: Vec::new(),
             generation: 0,
             tag: None,
             metric,
@@ -114,6 +129,8 @@ impl Manifest {
             dtype,
             options,
             id_kind: None,
+            given_ids: false,
+            id_column: None,
             highest_id: None,
             rows_read: 0,
             attributes: Vec::new(),
@@ -172,39 +189,34 @@ impl Manifest {
     }
 
     pub(super) fn to_json(&self) -> String {
-        let body = json!(self);
+        let mut body = json!(self);
+        body["format_version"] = FORMAT_VERSION.into();
         let attributes = json!({"ecp_crc32": crc32fast::hash(body.to_string().as_bytes()), "ecp": body});
         json!({"zarr_format": 3, "node_type": "group", "attributes": attributes}).to_string()
     }
 
     /// The text of the newest manifest of the index at `root`.
-    pub(crate) fn read_text(root: &Path) -> Result<Vec<u8>> {
-        let (path, shown) = (root.join(METADATA), root.display());
-        std::fs::read(&path).map_err(|error| match error.kind() {
-            ErrorKind::NotFound if root.join(LOCK_FILE).exists() => EcpError::NotFound(format!(
-                "{shown}: the build of this index has not finished; run the same build again"
+    pub(crate) fn read_text(root: &Root) -> Result<Vec<u8>> {
+        root.read(METADATA)?.ok_or_else(|| match root.has(LOCK_FILE) {
+            true => EcpError::NotFound(format!(
+                "{root}: the build of this index has not finished; run the same build again"
             )),
-            ErrorKind::NotFound if !root.exists() => {
-                EcpError::NotFound(format!("{shown}: no such index; make one with `ecp build`"))
-            }
-            ErrorKind::NotFound | ErrorKind::NotADirectory => not_an_index(root),
-            _ => EcpError::io("read", &path, error),
+            false => not_an_index(root.name()),
         })
     }
 
-    pub(crate) fn parse(root: &Path, text: &[u8]) -> Result<Self> {
-        let path = root.join(METADATA);
+    pub(crate) fn parse(root: &Root, text: &[u8]) -> Result<Self> {
         let mut group = serde_json::from_slice::<Value>(text).unwrap_or_default();
-        let Some(body) = group.pointer_mut("/attributes/ecp").map(Value::take) else {
-            return Err(match root.join(LOCK_FILE).exists() {
-                true => EcpError::corrupt(&path, "the manifest is damaged"),
-                false => not_an_index(root),
+        let Some(mut body) = group.pointer_mut("/attributes/ecp").map(Value::take) else {
+            return Err(if root.has(LOCK_FILE) {
+                root.corrupt(METADATA, "the manifest is damaged")
+            } else {
+                not_an_index(root.name())
             });
         };
         if let Some(version) = body["format_version"].as_u64().filter(|version| *version > u64::from(FORMAT_VERSION)) {
             return Err(EcpError::Unsupported(format!(
-                "{}: the index has format version {version}, newer than the {FORMAT_VERSION} that this ecp reads; upgrade ecp",
-                root.display()
+                "{root}: the index has format version {version}, newer than the {FORMAT_VERSION} that this ecp reads; upgrade ecp"
             )));
         }
         let matches = |json: &[u8]| group["attributes"]["ecp_crc32"] == crc32fast::hash(json);
@@ -213,17 +225,30 @@ impl Manifest {
             || group["zarr_format"] != 3
             || group["node_type"] != "group"
         {
-            return Err(EcpError::corrupt(&path, "the checksum of the manifest does not match"));
+            return Err(root.corrupt(METADATA, "the checksum of the manifest does not match"));
         }
-        let manifest: Self = serde_json::from_value(body).map_err(|cause| EcpError::corrupt(&path, cause))?;
+        if body["format_version"] == 1 {
+            v1::upgrade(&mut body);
+        }
+        require_features(
+            root,
+            "read",
+            body["reader_features"].as_array().into_iter().flatten().filter_map(Value::as_str),
+        )?;
+        let manifest: Self = serde_json::from_value(body).map_err(|cause| root.corrupt(METADATA, cause))?;
         manifest
             .is_consistent()
             .then_some(manifest)
-            .ok_or_else(|| EcpError::corrupt(&path, "the manifest contradicts itself"))
+            .ok_or_else(|| root.corrupt(METADATA, "the manifest contradicts itself"))
     }
 
-    pub(crate) fn read(root: &Path) -> Result<Self> {
+    pub(crate) fn read(root: &Root) -> Result<Self> {
         Self::parse(root, &Self::read_text(root)?)
+    }
+
+    /// Refuses an index that holds something which this library would drop or spoil by committing.
+    pub(super) fn require_writable(&self, root: &Root) -> Result<()> {
+        require_features(root, "change", self.writer_features.iter().map(String::as_str))
     }
 
     fn is_consistent(&self) -> bool {
@@ -232,12 +257,15 @@ impl Manifest {
         }
         let stored = Some(self.stored_rows()).filter(|rows| *rows <= MAX_ROWS);
         let plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let sound_array = |(name, meta): (&String, &ArrayMeta)| {
+            plain(name) && meta.block_bytes.is_none_or(|block| block.is_power_of_two() && block >= BLOCK_BYTES)
+        };
         (1..=MAX_DIM).contains(&self.dim)
             && stored.is_some()
             && tiled(self.parts.iter().map(|part| &part.rows)) == stored
             && tiled(self.tables.iter().map(|table| &table.rows)) == stored
             && (self.model.is_some() || self.parts.is_empty())
-            && self.units().all(|unit| plain(&unit.name) && unit.arrays.keys().all(|name| plain(name)))
+            && self.units().all(|unit| plain(&unit.name) && unit.arrays.iter().all(sound_array))
     }
 }
 
@@ -246,8 +274,16 @@ fn stored_body(text: &[u8]) -> Option<&[u8]> {
     Some(str::from_utf8(text).ok()?.split_once(r#""ecp":"#)?.1.strip_suffix("}}")?.as_bytes())
 }
 
-pub(super) fn not_an_index(root: &Path) -> EcpError {
-    invalid!("{}: this is not an ecp index; make one with `ecp build`", root.display())
+fn require_features<'a>(root: &Root, verb: &str, needed: impl IntoIterator<Item = &'a str>) -> Result<()> {
+    let lacking: Vec<String> =
+        needed.into_iter().filter(|name| !FEATURES.contains(name)).map(|name| format!("{name:?}")).collect();
+    if lacking.is_empty() {
+        return Ok(());
+    }
+    Err(EcpError::Unsupported(format!(
+        "{root}: the index uses {}, which this ecp cannot {verb}; upgrade ecp",
+        lacking.join(" and ")
+    )))
 }
 
 #[cfg(test)]
@@ -263,9 +299,10 @@ mod tests {
             (r#"{"zarr_format":3,"node_type":"group","attributes":"#, crc32fast::hash(body.as_bytes()));
         let respelled = format!(r#"{start}{{"ecp_crc32":{checksum},"ecp":{body}}}}}"#);
         assert!(respelled.contains("0e0"));
+        let root = crate::storage::Location::new(".").and_then(|here| here.open()).unwrap();
         for text in [indented, respelled] {
-            assert_eq!(Manifest::parse(Path::new("x"), text.as_bytes()).unwrap(), manifest);
-            assert!(Manifest::parse(Path::new("x"), text.replace("l2", "ip").as_bytes()).is_err());
+            assert_eq!(Manifest::parse(&root, text.as_bytes()).unwrap(), manifest);
+            assert!(Manifest::parse(&root, text.replace("l2", "ip").as_bytes()).is_err());
         }
     }
 }

@@ -1,15 +1,13 @@
 //! Stores a model, and the pieces of one that training tasks hand to each other.
 
-use std::path::Path;
-
 use super::array::Scalar;
 use super::manifest::Manifest;
 use super::unit::{Unit, UnitWriter};
 use crate::cluster::{Node, TreeShape};
 use crate::error::{EcpError, Result};
-use crate::fs::{Access, ReadFile};
-use crate::model::{Model, TreeArrays};
+use crate::model::{Model, TreeArrays, TreeBytes};
 use crate::quant::Space;
+use crate::storage::{Access, Root};
 
 const SPACE: &str = "space";
 const LINKS: &str = "links";
@@ -17,23 +15,15 @@ const FACTORS: &str = "factors";
 const OFFSETS: &str = "offsets";
 const NODES: &str = "nodes";
 
-struct Mapped(ReadFile);
-
-impl AsRef<[u8]> for Mapped {
-    fn as_ref(&self) -> &[u8] {
-        self.0.peek(0, self.0.len() as usize)
-    }
-}
-
-fn damaged(root: &Path, unit: &Unit) -> EcpError {
-    EcpError::corrupt(&root.join(&unit.name), "the tree is damaged")
+fn damaged(root: &Root, unit: &Unit) -> EcpError {
+    root.corrupt(&unit.name, "the tree is damaged")
 }
 
 pub(crate) fn write_space(unit: &mut UnitWriter, space: &Space) -> Result<()> {
     unit.put(SPACE, Scalar::Float32, None, &space.to_floats())
 }
 
-pub(crate) fn read_space(root: &Path, unit: &Unit, manifest: &Manifest) -> Result<Space> {
+pub(crate) fn read_space(root: &Root, unit: &Unit, manifest: &Manifest) -> Result<Space> {
     Space::from_floats(manifest.metric, manifest.dim, &unit.read(root, SPACE)?).ok_or_else(|| damaged(root, unit))
 }
 
@@ -42,16 +32,17 @@ pub(crate) fn write_model(unit: &mut UnitWriter, model: &Model) -> Result<()> {
     write_space(unit, &model.space)?;
     unit.put(LINKS, Scalar::Uint32, Some(2), links)?;
     unit.put(FACTORS, Scalar::Float32, Some(4), factors)?;
-    unit.put(OFFSETS, Scalar::Int8, Some(model.space.width()), (**offsets).as_ref())?;
-    unit.put(super::arrays::CODES, Scalar::Uint8, Some(model.layout.bytes()), (**codes).as_ref())
+    unit.put(OFFSETS, Scalar::Int8, Some(model.space.width()), offsets.get(0..offsets.len()))?;
+    unit.put(super::arrays::CODES, Scalar::Uint8, Some(model.layout.bytes()), codes.get(0..codes.len()))
 }
 
 /// The large arrays are mapped, so this takes little time at any size.
-pub(crate) fn read_model(root: &Path, unit: &Unit, manifest: &Manifest) -> Result<Model> {
-    let map = |array| unit.open(root, array, &Access::Mapped).map(|file| Box::new(Mapped(file)));
+pub(crate) fn read_model(root: &Root, unit: &Unit, manifest: &Manifest) -> Result<Model> {
+    let map = |array| unit.open(root, array, &Access::Mapped).and_then(TreeBytes::stored);
     let (offsets, codes) = (map(OFFSETS)?, map(super::arrays::CODES)?);
     let arrays = TreeArrays { links: unit.read(root, LINKS)?, factors: unit.read(root, FACTORS)?, offsets, codes };
-    Model::from_arrays(read_space(root, unit, manifest)?, arrays).ok_or_else(|| damaged(root, unit))
+    let model = Model::from_arrays(read_space(root, unit, manifest)?, arrays).ok_or_else(|| damaged(root, unit))?;
+    model.require_sound().map(|()| model)
 }
 
 /// Writes trees depth first.
@@ -69,7 +60,7 @@ pub(crate) fn write_forest(unit: &mut UnitWriter, trees: &[Node], width: usize) 
     unit.close_appender(offsets)
 }
 
-pub(crate) fn read_forest(root: &Path, unit: &Unit, width: usize) -> Result<Vec<Node>> {
+pub(crate) fn read_forest(root: &Root, unit: &Unit, width: usize) -> Result<Vec<Node>> {
     fn tree<'a>(entries: &mut impl Iterator<Item = (&'a [u32; 4], &'a [u8])>, depth: usize) -> Option<Node> {
         let (&[children, step, spread, label], offset) = entries.next().filter(|_| depth <= TreeShape::MOST_LEVELS)?;
         let children = (0..children).map(|_| tree(entries, depth + 1)).collect::<Option<_>>()?;

@@ -1,15 +1,13 @@
 //! Stores sets of rows, such as the deleted ones.
 
-use std::path::Path;
-
 use roaring::RoaringBitmap;
 
 use super::array::Scalar;
 use super::arrays;
 use super::unit::{Unit, UnitWriter};
 use crate::error::Result;
-use crate::fs::Access;
 use crate::kernel::AlignedBytes;
+use crate::storage::{Access, Root};
 
 /// Writes a set of rows into a unit.
 pub(crate) fn write_rows(unit: &mut UnitWriter, rows: impl IntoIterator<Item = u32>) -> Result<()> {
@@ -19,7 +17,7 @@ pub(crate) fn write_rows(unit: &mut UnitWriter, rows: impl IntoIterator<Item = u
 }
 
 /// The union of the rows that `units` list.
-pub(crate) fn read_dead<'a>(root: &Path, units: impl IntoIterator<Item = &'a Unit>) -> Result<RoaringBitmap> {
+pub(crate) fn read_dead<'a>(root: &Root, units: impl IntoIterator<Item = &'a Unit>) -> Result<RoaringBitmap> {
     let (mut dead, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
     for unit in units.into_iter().filter(|unit| unit.has(arrays::ROWS)) {
         let file = unit.open(root, arrays::ROWS, &Access::Direct)?;

@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use roaring::RoaringBitmap;
 
-use super::array::{ArrayMeta, CHECKSUM_BLOCK};
+use super::array::ArrayMeta;
+use super::array_writer::WRITE_BYTES;
 use super::arrays;
 use super::manifest::Manifest;
 use super::model::read_model;
@@ -16,12 +16,12 @@ use super::row_set::read_dead;
 use super::segment::{Directory, List, ListRef};
 use super::table::Table;
 use super::unit::Unit;
-use crate::error::{EcpError, Result, invalid};
-use crate::fs::{Access, ReadFile};
+use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::model::Model;
 use crate::quant::{check_query, layout_of};
 use crate::source::{EmbeddingsSource, SourceFile};
+use crate::storage::{Access, ReadFile, Root};
 use crate::value::Cell;
 
 /// How the files of a snapshot are read. The model is always mapped.
@@ -50,7 +50,7 @@ pub(crate) struct Snapshot {
     /// Differs from that of every other snapshot in this process.
     pub(crate) serial: u64,
     pub(crate) live_rows: u64,
-    pub(crate) root: PathBuf,
+    pub(crate) root: Root,
     pub(crate) manifest: Manifest,
     pub(crate) accesses: Accesses,
     pub(crate) model: Option<Arc<Model>>,
@@ -67,7 +67,7 @@ pub(crate) struct Snapshot {
 
 impl Snapshot {
     /// Opens the newest commit, sharing what is unchanged with `previous`. Returns the manifest's text too.
-    pub(crate) fn open_newest(root: &Path, accesses: &Accesses, previous: Option<&Self>) -> Result<(Self, Vec<u8>)> {
+    pub(crate) fn open_newest(root: &Root, accesses: &Accesses, previous: Option<&Self>) -> Result<(Self, Vec<u8>)> {
         let mut text = Manifest::read_text(root)?;
         loop {
             let opened = Self::open(root, Manifest::parse(root, &text)?, accesses, previous);
@@ -82,7 +82,7 @@ impl Snapshot {
     }
 
     /// Opens what `manifest` names, whether or not it is published. `previous` must use the same `accesses`.
-    pub(crate) fn open(root: &Path, manifest: Manifest, accesses: &Accesses, previous: Option<&Self>) -> Result<Self> {
+    pub(crate) fn open(root: &Root, manifest: Manifest, accesses: &Accesses, previous: Option<&Self>) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let mut files = OpenFiles::new();
         let mut open = |unit: &Unit, array: &str, access: &Access| -> Result<Arc<ReadFile>> {
@@ -103,10 +103,7 @@ impl Snapshot {
         for part in &manifest.parts {
             let file = open(&part.unit, arrays::VECTORS, &accesses.rows)?;
             if file.len() != (part.rows.end - part.rows.start) * manifest.row_bytes() as u64 {
-                return Err(EcpError::corrupt(
-                    file.path(),
-                    "the array does not hold the rows that the manifest gives it",
-                ));
+                return Err(file.corrupt("the array does not hold the rows that the manifest gives it"));
             }
             parts.push((part.rows.clone(), file));
         }
@@ -121,10 +118,7 @@ impl Snapshot {
             if own.iter().try_fold(0, follows).and_then(|blocks| blocks.checked_mul(layout.bytes() as u64))
                 != Some(codes.len())
             {
-                return Err(EcpError::corrupt(
-                    &root.join(&span.unit.name).join(arrays::LISTS),
-                    "the lists are damaged",
-                ));
+                return Err(root.corrupt(&format!("{}/{}", span.unit.name, arrays::LISTS), "the lists are damaged"));
             }
             lists.extend(own.into_iter().map(|list| ListRef { list, segment }));
             segments.push(codes);
@@ -140,7 +134,7 @@ impl Snapshot {
                     .transpose()
             };
             let table = Table::open(entry, &manifest, &mut open_array)?;
-            tables.push(table.ok_or_else(|| EcpError::corrupt(root, "the manifest names a table with no ids"))?);
+            tables.push(table.ok_or_else(|| root.corrupt("", "the manifest names a table with no ids"))?);
         }
         let dead = match previous {
             Some(previous) if manifest.deleted.starts_with(&previous.manifest.deleted) => {
@@ -148,7 +142,7 @@ impl Snapshot {
             }
             _ => read_dead(root, &manifest.deleted)?,
         };
-        let (root, accesses, directory) = (root.to_owned(), accesses.clone(), Directory::new(leaves, lists));
+        let (root, accesses, directory) = (root.clone(), accesses.clone(), Directory::new(leaves, lists));
         let (serial, live_rows) = (SERIAL.fetch_add(1, Ordering::Relaxed), manifest.live_rows());
         Ok(Self {
             serial,
@@ -170,7 +164,8 @@ impl Snapshot {
     /// The memory that the snapshot holds, or will once its model is resident.
     pub(crate) fn resident_bytes(&self) -> usize {
         let model = self.model.as_ref().map_or(0, |model| model.bytes());
-        model + 2 * size_of_val(self.lists()) + 2 * self.dead.serialized_size()
+        let checks: usize = self.files.values().map(|file| file.resident_bytes()).sum();
+        model + checks + 2 * size_of_val(self.lists()) + 2 * self.dead.serialized_size()
     }
 
     pub(crate) fn leaves(&self) -> usize {
@@ -276,7 +271,7 @@ impl Snapshot {
 
     /// Refuses a source whose rows are not as long as the index's.
     pub(crate) fn require_dim(&self, name: &str, found: usize) -> Result<()> {
-        let (root, dim) = (self.root.display(), self.manifest.dim);
+        let (root, dim) = (&self.root, self.manifest.dim);
         if found == dim {
             return Ok(());
         }
@@ -304,21 +299,23 @@ impl Snapshot {
         if rows == 0 { Err(invalid!("{name}: it is empty, with 0 rows; give at least one query")) } else { Ok(queries) }
     }
 
-    /// Reads the model and the codes, or every array, so that the operating system caches them.
+    /// Reads the model and the codes, or every array, so that the operating system caches them and they are checked.
     pub(crate) fn warm(&self, all: bool) -> Result<()> {
-        let mut buffer = vec![0; CHECKSUM_BLOCK];
+        let mut buffer = vec![0; WRITE_BYTES];
         let wanted = |unit: &&Unit| all || unit.has(arrays::CODES);
         for (unit, array) in
             self.manifest.units().filter(wanted).flat_map(|unit| unit.arrays.keys().map(move |array| (unit, array)))
         {
             // A file that a later commit has swept can no longer be opened, and is left to load on demand.
-            let Ok(file) = unit.open(&self.root, array, &Access::Direct) else { continue };
+            let held = self.files.get(&(unit.name.clone(), array.clone(), unit.arrays[array]));
+            let file = held.map_or_else(|| unit.open(&self.root, array, &Access::Direct), |file| file.keep_open());
+            let Ok(file) = file else { continue };
             for start in (0..file.len()).step_by(buffer.len()) {
                 let len = (file.len() - start).min(buffer.len() as u64) as usize;
                 file.read_into(start, &mut buffer[..len])?;
             }
         }
-        Ok(())
+        self.model.iter().try_for_each(|model| model.check())
     }
 
     /// The files that the rows of `tables` were read from.
@@ -326,7 +323,7 @@ impl Snapshot {
         let (mut files, mut buffer) = (Vec::new(), AlignedBytes::default());
         for file in self.tables[tables].iter().filter_map(|table| table.files.as_ref()) {
             let listed = serde_json::from_slice::<Vec<SourceFile>>(file.read(0, file.len() as usize, &mut buffer)?);
-            files.extend(listed.map_err(|cause| EcpError::corrupt(file.path(), cause))?);
+            files.extend(listed.map_err(|cause| file.corrupt(cause))?);
         }
         Ok(files)
     }

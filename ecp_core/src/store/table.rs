@@ -1,17 +1,16 @@
 //! Reads the ids and attributes of a run of rows, without loading them.
 
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 
 use super::arrays;
 use super::column::{OpenArray, StoredColumn};
 use super::lookup::{LookupWindow, id_key};
 use super::manifest::{Manifest, TableEntry};
-use crate::error::{EcpError, Result};
-use crate::fs::{Access, ReadFile};
+use crate::error::Result;
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
+use crate::storage::{Access, ReadFile, Root};
 use crate::value::{Cell, Value, ValueKind};
 
 enum Ids {
@@ -47,11 +46,11 @@ impl Table {
     }
 
     /// Opens a table that no snapshot has yet.
-    pub(crate) fn open_alone(root: &Path, entry: &TableEntry, manifest: &Manifest) -> Result<Self> {
+    pub(crate) fn open_alone(root: &Root, entry: &TableEntry, manifest: &Manifest) -> Result<Self> {
         let unit = |array: &str| entry.unit.as_ref().filter(|unit| unit.has(array));
         let mut open =
             |array: &str| unit(array).map(|unit| unit.open(root, array, &Access::Reopened).map(Arc::new)).transpose();
-        Self::open(entry, manifest, &mut open)?.ok_or_else(|| EcpError::corrupt(root, "a table has no ids"))
+        Self::open(entry, manifest, &mut open)?.ok_or_else(|| root.corrupt("", "a table has no ids"))
     }
 
     /// Visits the stored ids' keys in order, each with its row.
@@ -63,7 +62,7 @@ impl Table {
             for entry in lookup.read(start, WINDOW.min(lookup.len() - start) as usize, &mut buffer)?.chunks_exact(16) {
                 let [key, row] = bytemuck::pod_read_unaligned::<[u64; 2]>(entry);
                 if row >= count || std::mem::replace(&mut last, key) > key {
-                    return Err(EcpError::corrupt(lookup.path(), "the lookup is out of order"));
+                    return Err(lookup.corrupt("the lookup is out of order"));
                 }
                 visit(key, (self.rows.start + row) as u32)?;
             }
@@ -91,7 +90,7 @@ impl Table {
             sum = sum.wrapping_sub(mix(key, u64::from(row)));
             Ok(())
         })?;
-        if sum == 0 { Ok(()) } else { Err(EcpError::corrupt(lookup.path(), "the lookup does not match the ids")) }
+        if sum == 0 { Ok(()) } else { Err(lookup.corrupt("the lookup does not match the ids")) }
     }
 
     pub(crate) fn attribute(&self, place: usize) -> Option<&StoredColumn> {

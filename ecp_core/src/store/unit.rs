@@ -1,19 +1,16 @@
 //! A unit: a folder of arrays that is written once, and appears under its name whole or not at all.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 
 use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::array::{ArrayMeta, METADATA, Scalar};
+use super::array::{ArrayMeta, Scalar};
 use super::array_writer::{Appender, ArrayWriter};
-use crate::error::{EcpError, Result};
-use crate::fs::{self, Access, ReadFile};
-
-/// Begins the name of a unit, or of a manifest, that is still being written.
-pub(super) const UNFINISHED: &str = "tmp-";
+use super::layout::{METADATA, is_our_file};
+use crate::error::Result;
+use crate::storage::{Access, ReadFile, Root, staging_name};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Unit {
@@ -25,18 +22,22 @@ pub(crate) struct Unit {
 
 impl Unit {
     /// The finished unit called `name`, as its own metadata describes it. That makes the metadata a receipt.
-    pub(crate) fn find(root: &Path, name: &str) -> Option<Self> {
-        let mut group: Value = serde_json::from_slice(&std::fs::read(root.join(name).join(METADATA)).ok()?).ok()?;
+    pub(crate) fn find(root: &Root, name: &str) -> Option<Self> {
+        let mut group: Value = serde_json::from_slice(&root.read(&format!("{name}/{METADATA}")).ok()??).ok()?;
         serde_json::from_value(group.get_mut("attributes")?.take()).ok()
     }
 
     /// The bytes of the unit's own metadata file.
-    pub(crate) fn receipt(&self) -> String {
+    fn receipt(&self) -> String {
         json!({"zarr_format": 3, "node_type": "group", "attributes": self}).to_string()
     }
 
-    pub(crate) fn receipt_path(&self, root: &Path) -> PathBuf {
-        root.join(&self.name).join(METADATA)
+    pub(crate) fn check_receipt(&self, root: &Root) -> Result<()> {
+        let key = format!("{}/{METADATA}", self.name);
+        match root.read(&key)? == Some(self.receipt().into_bytes()) {
+            true => Ok(()),
+            false => Err(root.corrupt(&key, "the file is missing, or differs from the manifest")),
+        }
     }
 
     pub(crate) fn has(&self, array: &str) -> bool {
@@ -52,16 +53,16 @@ impl Unit {
         self.arrays.values().map(ArrayMeta::file_bytes).sum()
     }
 
-    pub(crate) fn open(&self, root: &Path, array: &str, access: &Access) -> Result<ReadFile> {
-        let folder = root.join(&self.name).join(array);
+    pub(crate) fn open(&self, root: &Root, array: &str, access: &Access) -> Result<ReadFile> {
+        let folder = format!("{}/{array}", self.name);
         self.arrays
             .get(array)
-            .ok_or_else(|| EcpError::corrupt(&folder, "the manifest lacks this array"))?
-            .open(&folder, access)
+            .ok_or_else(|| root.corrupt(&folder, "the manifest lacks this array"))?
+            .open(root, &folder, access)
     }
 
     /// A whole array. Opening checks its size against the file's before anything is allocated.
-    pub(crate) fn read<T: Pod>(&self, root: &Path, array: &str) -> Result<Vec<T>> {
+    pub(crate) fn read<T: Pod>(&self, root: &Root, array: &str) -> Result<Vec<T>> {
         let file = self.open(root, array, &Access::Direct)?;
         let mut values = vec![T::zeroed(); file.len() as usize / size_of::<T>()];
         file.read_into(0, bytemuck::cast_slice_mut(&mut values))?;
@@ -69,43 +70,43 @@ impl Unit {
     }
 
     /// Makes the contents of the unit, which is now in `folder`, durable.
-    pub(super) fn sync(&self, folder: &Path) -> Result<()> {
+    pub(super) fn sync(&self, root: &Root, folder: &str) -> Result<()> {
         for (name, meta) in &self.arrays {
-            let array = folder.join(name);
-            fs::sync(&array.join(ArrayMeta::file_name(meta.columns)))?;
-            fs::sync(&array.join(METADATA))?;
-            fs::sync(&array)?;
+            let array = format!("{folder}/{name}");
+            root.sync(&format!("{array}/{}", ArrayMeta::file_name(meta.columns)))?;
+            root.sync(&format!("{array}/{METADATA}"))?;
+            root.sync(&array)?;
         }
-        fs::sync(&folder.join(METADATA))?;
-        fs::sync(folder)
+        root.sync(&format!("{folder}/{METADATA}"))?;
+        root.sync(folder)
     }
 }
 
 /// A unit being written, in a folder of its own that is removed if it is dropped unfinished.
 pub(crate) struct UnitWriter {
-    root: PathBuf,
-    staging: PathBuf,
+    root: Root,
+    staging: String,
     unit: Unit,
     durable: bool,
 }
 
 impl UnitWriter {
     /// A unit that a commit will name.
-    pub(crate) fn create(root: &Path, name: String, plan: u64) -> Result<Self> {
-        let staging = root.join(format!("{UNFINISHED}{}-{:016x}", std::process::id(), fastrand::u64(..)));
-        fs::create_dir(&staging)?;
-        Ok(Self { root: root.to_owned(), staging, unit: Unit { name, plan, arrays: BTreeMap::new() }, durable: true })
+    pub(crate) fn create(root: &Root, name: String, plan: u64) -> Result<Self> {
+        let staging = staging_name();
+        root.stage_folder(&staging)?;
+        Ok(Self { root: root.clone(), staging, unit: Unit { name, plan, arrays: BTreeMap::new() }, durable: true })
     }
 
-    /// A unit that only this job will read, and that so need never reach the device.
-    pub(crate) fn scratch(root: &Path, name: String) -> Result<Self> {
-        let mut writer = Self::create(root, name, 0)?;
+    /// A unit that only this job will read, through [`Self::so_far`]. It need never reach the device.
+    pub(crate) fn scratch(root: &Root) -> Result<Self> {
+        let mut writer = Self::create(root, String::new(), 0)?;
         writer.durable = false;
         Ok(writer)
     }
 
     pub(crate) fn array(&self, name: &str, dtype: Scalar, columns: Option<usize>) -> Result<ArrayWriter> {
-        ArrayWriter::create(&self.staging, name, dtype, columns, self.durable)
+        ArrayWriter::create((&self.root, &self.staging), name, dtype, columns, self.durable)
     }
 
     pub(crate) fn appender(&self, name: &str, dtype: Scalar, columns: Option<usize>) -> Result<Appender> {
@@ -137,9 +138,8 @@ impl UnitWriter {
     }
 
     /// The arrays closed so far, as a unit, and the folder to open it in.
-    pub(crate) fn so_far(&self) -> (Unit, &Path) {
-        let name = self.staging.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        (Unit { name, ..self.unit.clone() }, &self.root)
+    pub(crate) fn so_far(&self) -> (Unit, &Root) {
+        (Unit { name: self.staging.clone(), ..self.unit.clone() }, &self.root)
     }
 
     /// Puts the unit under its name. It is durable only once a commit names it.
@@ -149,11 +149,11 @@ impl UnitWriter {
 
     /// Puts the unit under its name, after making it durable if `sync` is set.
     pub(crate) fn finish_with(self, sync: bool) -> Result<Unit> {
-        fs::write(&self.staging.join(METADATA), self.unit.receipt().as_bytes())?;
+        self.root.write(&format!("{}/{METADATA}", self.staging), self.unit.receipt().as_bytes())?;
         if sync {
-            self.unit.sync(&self.staging)?;
+            self.unit.sync(&self.root, &self.staging)?;
         }
-        match fs::rename(&self.staging, &self.root.join(&self.unit.name)) {
+        match self.root.publish(&self.staging, &self.unit.name) {
             // The same task, run twice at once, wrote the same bytes.
             Err(_) if Unit::find(&self.root, &self.unit.name).as_ref() == Some(&self.unit) => Ok(()),
             other => other,
@@ -164,9 +164,9 @@ impl UnitWriter {
 
 impl Drop for UnitWriter {
     fn drop(&mut self) {
-        if self.staging.exists() {
+        if self.root.has(&self.staging) {
             // What cannot be removed now is swept by the next writer.
-            let _ = fs::remove(&self.staging);
+            let _ = self.root.remove(&self.staging, is_our_file);
         }
     }
 }

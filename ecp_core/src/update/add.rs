@@ -8,7 +8,6 @@ use super::rebuild::Coding;
 use super::writer::IndexWriter;
 use crate::build::{Allowance, Feed, Input, OnDuplicate, Recipe, TableWriter};
 use crate::error::{Result, invalid};
-use crate::fs;
 use crate::kernel::AlignedBytes;
 use crate::model::Filer;
 use crate::quant::layout_of;
@@ -69,10 +68,7 @@ impl IndexWriter {
             .transpose()?;
         let leaves = recipe.map_or(self.pending.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, feed, leaves, recipe.as_ref())?;
-        fs::require_space(
-            self.root(),
-            (count * (feed.row_bytes() + layout_of(manifest.dim).code_bytes() + 16)) as u64,
-        )?;
+        self.root().require_space((count * (feed.row_bytes() + layout_of(manifest.dim).code_bytes() + 16)) as u64)?;
 
         let (name, memory) = (self.next_name("table"), allowance.spare);
         let table =
@@ -86,8 +82,11 @@ impl IndexWriter {
             (Some(recipe), _) => self.train_into(&mut manifest, feed, &dead, recipe, &allowance)?,
             (None, model) => model.clone().ok_or_else(|| invalid!("the index has no model"))?,
         };
-        let filer =
-            self.filer.take().filter(|filer| Arc::ptr_eq(&filer.model, &model)).unwrap_or_else(|| Filer::new(model));
+        let filer = self
+            .filer
+            .take()
+            .filter(|filer| Arc::ptr_eq(&filer.model, &model))
+            .map_or_else(|| Filer::new(model), Ok)?;
         let coding = Coding {
             feed,
             filer: &filer,
@@ -130,7 +129,7 @@ impl IndexWriter {
                 ids.name(),
                 table.id(*new, &mut AlignedBytes::default())?.to_string(),
                 u64::from(*new) - entry.rows.start,
-                self.root().display()
+                self.root()
             )),
         }
     }

@@ -8,7 +8,6 @@ use super::writer::IndexWriter;
 use crate::build::{Allowance, Encoding, Feed, Recipe, StoredRows, TableWriter, calibrate, default_parts, train};
 use crate::cluster::Leaders;
 use crate::error::Result;
-use crate::fs;
 use crate::model::{Filer, Model};
 use crate::progress::Stage;
 use crate::quant::layout_of;
@@ -71,15 +70,11 @@ impl IndexWriter {
             retrain.then(|| Recipe::new(manifest.options, manifest.dim, feed.rows(), self.len(), None)).transpose()?;
         let leaves = recipe.map_or(model.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, &feed, leaves, recipe.as_ref())?;
-        fs::require_space(
-            self.root(),
+        self.root().require_space(
             (self.len() * (usize::from(drop_dead) * feed.row_bytes() + layout_of(manifest.dim).code_bytes() + 16))
                 as u64,
         )?;
         if drop_dead {
-            let Manifest { parts, tables, deleted, .. } = &pending.manifest;
-            let tables = tables.iter().flat_map(|table| &table.unit);
-            self.check_before_copying(parts.iter().map(|part| &part.unit).chain(tables).chain(deleted))?;
             let (name, rows) = (self.next_name("table"), 0..pending.live_rows);
             let table = TableWriter {
                 root: self.root(),
@@ -94,8 +89,14 @@ impl IndexWriter {
         let model = recipe
             .as_ref()
             .map_or(Ok(model), |recipe| self.train_into(&mut manifest, &feed, dead, recipe, &allowance))?;
-        let coding =
-            Coding { feed: &feed, filer: &Filer::new(model), first_row: 0, dead, skip_invalid: false, copy: drop_dead };
+        let coding = Coding {
+            feed: &feed,
+            filer: &Filer::new(model)?,
+            first_row: 0,
+            dead,
+            skip_invalid: false,
+            copy: drop_dead,
+        };
         self.encode_into(&mut manifest, &coding, &allowance)?;
         calibrate(self.root(), &mut manifest, recipe.as_ref(), allowance.spare / 2, &self.resources)?;
         Ok(manifest)

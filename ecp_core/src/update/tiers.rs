@@ -7,9 +7,9 @@ use roaring::RoaringBitmap;
 use super::writer::IndexWriter;
 use crate::build::{Merge, Run, TableWriter};
 use crate::error::Result;
-use crate::fs::Access;
 use crate::kernel::AlignedBytes;
-use crate::store::{CHECKSUM_BLOCK, Manifest, Snapshot, Span, arrays, read_dead};
+use crate::storage::Access;
+use crate::store::{Manifest, Snapshot, Span, WRITE_BYTES, arrays, read_dead};
 
 /// Merging vectors into a part larger than this would stall a commit for too little gain.
 const LARGEST_MERGED_PART: u64 = 256 << 20;
@@ -39,7 +39,6 @@ impl IndexWriter {
         let sizes: Vec<u64> = manifest.deleted.iter().map(|unit| unit.rows(arrays::ROWS)).collect();
         let first = first_to_merge(&sizes, RATIO, u64::MAX);
         if first + 1 < sizes.len() {
-            self.check_before_copying(&manifest.deleted[first..])?;
             let rows = read_dead(self.root(), &manifest.deleted.split_off(first))?;
             self.bury(&mut manifest, &rows)?;
         }
@@ -89,7 +88,6 @@ impl IndexWriter {
 
     fn merge_parts(&self, manifest: &mut Manifest, places: Range<usize>) -> Result<()> {
         let [first, .., last] = &manifest.parts[places.clone()] else { return Ok(()) };
-        self.check_before_copying(manifest.parts[places.clone()].iter().map(|part| &part.unit))?;
         let (rows, mut unit, mut buffer) =
             (first.rows.start..last.rows.end, self.create_unit("part")?, AlignedBytes::default());
         let vectors = unit.array(arrays::VECTORS, manifest.dtype.into(), Some(manifest.dim))?;
@@ -98,11 +96,11 @@ impl IndexWriter {
                 part.unit.open(self.root(), arrays::VECTORS, &Access::Direct)?,
                 (part.rows.start - rows.start) * manifest.row_bytes() as u64,
             );
-            for start in (0..file.len()).step_by(CHECKSUM_BLOCK) {
+            for start in (0..file.len()).step_by(WRITE_BYTES) {
                 self.resources.check_cancelled()?;
                 vectors.write_at(
                     base + start,
-                    file.read(start, CHECKSUM_BLOCK.min((file.len() - start) as usize), &mut buffer)?,
+                    file.read(start, WRITE_BYTES.min((file.len() - start) as usize), &mut buffer)?,
                 )?;
             }
         }
@@ -113,7 +111,6 @@ impl IndexWriter {
 
     fn merge_tables(&self, manifest: &mut Manifest, snapshot: &Snapshot, from: usize) -> Result<()> {
         let [first, .., last] = &manifest.tables[from..] else { return Ok(()) };
-        self.check_before_copying(manifest.tables[from..].iter().flat_map(|table| &table.unit))?;
         let (name, rows) = (self.next_name("table"), first.rows.start..last.rows.end);
         let table =
             TableWriter { root: self.root(), name, plan: 0, rows, memory: self.spare()?, resources: &self.resources };
@@ -131,7 +128,6 @@ impl IndexWriter {
         dead: &RoaringBitmap,
     ) -> Result<()> {
         let segments @ [first, .., last] = &manifest.segments[from..] else { return Ok(()) };
-        self.check_before_copying(segments.iter().map(|segment| &segment.unit))?;
         let rows = first.rows.start..last.rows.end;
         let merge = Merge {
             layout: self.pending.layout,

@@ -7,18 +7,20 @@ use std::path::Path;
 use roaring::RoaringBitmap;
 
 use crate::budget::MIB;
-use crate::build::{IndexBuilder, calibrate};
+use crate::build::{IndexBuilder, calibrate, refuse_if_staged};
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
-use crate::error::{EcpError, IoContext, Result, invalid};
+use crate::error::{EcpError, Result, invalid};
 use crate::filter::Filter;
 use crate::id::Id;
 use crate::model::Filer;
 use crate::progress::Resources;
 use crate::search::{Index, OpenOptions};
 use crate::source::EmbeddingsSource;
-use crate::store::{Accesses, Folder, Manifest, Scalar, Snapshot, Unit, UnitWriter, arrays, write_rows};
-use crate::verify::require_sound;
+use crate::storage::{Location, Root};
+use crate::store::{
+    Accesses, FORMAT_VERSION, Folder, Maker, Manifest, Scalar, Snapshot, UnitWriter, arrays, unit_name, write_rows,
+};
 
 /// The most queries that are stored for calibration.
 const MOST_STORED_QUERIES: usize = 2000;
@@ -45,6 +47,7 @@ const MOST_STORED_QUERIES: usize = 2000;
 /// # Ok::<(), ecp_core::EcpError>(())
 /// ```
 pub struct IndexWriter {
+    location: Location,
     folder: Folder,
     published: Manifest,
     /// The index as it would be if it were committed now.
@@ -53,16 +56,21 @@ pub struct IndexWriter {
     pub(super) resources: Resources,
     pub(super) auto_merge: bool,
     auto_retrain: bool,
-    serial: Cell<u64>,
+    serial: Cell<usize>,
     failed: bool,
 }
 
 impl IndexWriter {
     /// Opens an index for writing. If another writer has it, this fails at once with [`EcpError::Locked`].
+    ///
+    /// The writer stays with the folder that it locked, even if that is moved or another takes its name.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Manifest::read_text(path.as_ref())?;
-        let (folder, manifest) = Folder::open(&std::path::absolute(&path).doing("open", path.as_ref())?)?;
-        Self::over(folder, manifest)
+        Self::open_at(Location::new(path)?)
+    }
+
+    pub(crate) fn open_at(location: Location) -> Result<Self> {
+        let (folder, manifest) = Folder::open(location.open()?)?;
+        Self::over(location, folder, manifest)
     }
 
     /// Commits an empty index for rows of `dim` values, with the options and resources of `builder`, and opens it.
@@ -75,24 +83,26 @@ impl IndexWriter {
         if options.leaders == Leaders::Given {
             return Err(invalid!("an empty index cannot have centroids; build it from its first rows instead"));
         }
-        let root = std::path::absolute(&path).doing("create", path.as_ref())?;
-        let (mut folder, generation) = Folder::claim(&root, builder.force)?;
+        let location = Location::new(path)?;
+        let mut folder = Folder::claim_at(&location, builder.force)?;
+        refuse_if_staged(folder.root(), builder.force)?;
         let empty = Manifest::empty(
             builder.metric.unwrap_or_default(),
             dim,
             builder.store.unwrap_or(EmbeddingDtype::F32),
             options,
         );
-        let manifest = Manifest { generation, ..empty };
+        let manifest = Manifest { generation: folder.next_generation(), ..empty };
         folder.publish(&manifest)?;
-        Ok(Self::over(folder, manifest)?.resources(builder.resources.clone()))
+        Ok(Self::over(location, folder, manifest)?.resources(builder.resources.clone()))
     }
 
-    fn over(folder: Folder, published: Manifest) -> Result<Self> {
+    fn over(location: Location, folder: Folder, published: Manifest) -> Result<Self> {
         folder.sweep_around(&published);
         let pending = Snapshot::open(folder.root(), published.clone(), &Accesses::unmapped(&published), None)?;
         let (resources, serial) = (Resources::new(), Cell::new(0));
         Ok(Self {
+            location,
             folder,
             published,
             pending,
@@ -173,7 +183,7 @@ impl IndexWriter {
 
     /// The index as it would be if it were committed now. Use it before the writer's next call.
     pub fn preview(&self, options: &OpenOptions) -> Result<Index> {
-        Index::open_pending(self.root(), &self.pending.manifest, options)
+        Index::open_pending(self.location.clone(), self.root(), &self.pending.manifest, options)
     }
 
     /// Publishes every change so far, atomically, and returns the new generation once it is durable.
@@ -199,6 +209,7 @@ impl IndexWriter {
         }
         self.resources.check_cancelled()?;
         self.pending.manifest.generation += 1;
+        self.pending.manifest.format_version = FORMAT_VERSION;
         self.failed = true;
         self.folder.publish(&self.pending.manifest)?;
         (self.published, self.failed) = (self.pending.manifest.clone(), false);
@@ -209,7 +220,7 @@ impl IndexWriter {
 
     fn check_usable(&self) -> Result<()> {
         let cause = || std::io::Error::other("an earlier commit failed; open the writer again");
-        if self.failed { Err(EcpError::io("write", self.root(), cause())) } else { Ok(()) }
+        if self.failed { Err(EcpError::io("write", self.root().name(), cause())) } else { Ok(()) }
     }
 
     /// Moves to the manifest that `make` returns. Either way, files that are no longer needed are removed.
@@ -228,7 +239,7 @@ impl IndexWriter {
         Snapshot::open(self.root(), manifest, &accesses, Some(&self.pending))
     }
 
-    pub(super) fn root(&self) -> &Path {
+    pub(super) fn root(&self) -> &Root {
         self.folder.root()
     }
 
@@ -239,17 +250,11 @@ impl IndexWriter {
     }
 
     pub(super) fn next_name(&self, kind: &str) -> String {
-        format!("{kind}-{}-w{}", self.published.generation + 1, self.serial.replace(self.serial.get() + 1))
+        unit_name(kind, self.published.generation + 1, Maker::Writer, self.serial.replace(self.serial.get() + 1))
     }
 
     pub(super) fn create_unit(&self, kind: &str) -> Result<UnitWriter> {
         UnitWriter::create(self.root(), self.next_name(kind), 0)
-    }
-
-    /// Checks units that are about to be copied, since the copy would give any damage a checksum that matches.
-    pub(super) fn check_before_copying<'a>(&self, units: impl IntoIterator<Item = &'a Unit>) -> Result<()> {
-        let published: Vec<&Unit> = units.into_iter().filter(|unit| self.folder.has_published(unit)).collect();
-        require_sound(self.root(), &published, 1, &self.resources)
     }
 
     /// Records rows that were live as dead.

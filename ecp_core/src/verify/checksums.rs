@@ -1,61 +1,73 @@
 //! Compares the files of units with their checksums.
 
-use std::path::Path;
-
 use crate::error::{EcpError, Result};
 use crate::kernel::AlignedBytes;
 use crate::parallel;
 use crate::progress::{Resources, Stage};
-use crate::store::{CHECKSUM_BLOCK, Unit};
+use crate::storage::{Access, ReadFile, Root};
+use crate::store::{ArrayMeta, Unit, WRITE_BYTES};
 
-/// Blocks in one task: enough to read the device in long runs.
-const RUN: usize = 32;
+/// Bytes in one task: enough to read the device in long runs.
+const TASK_BYTES: usize = 64 << 20;
+/// Damaged files that an error names. More would bury the message.
+const MOST_NAMED: usize = 20;
 
-/// Fails if any file of `units` is damaged, with a line for each of the first few.
-pub(crate) fn require_sound(root: &Path, units: &[&Unit], threads: usize, resources: &Resources) -> Result<()> {
-    const SHOWN: usize = 20;
-    let mut damage = damage_in(root, units, threads, resources)?;
-    if damage.len() > SHOWN {
-        let more = damage.split_off(SHOWN).len();
-        damage.push(format!("and {more} more"));
-    }
-    if damage.is_empty() { Ok(()) } else { Err(EcpError::Corrupt(damage.join("\n"))) }
+/// Units whose small files have been checked, and whose arrays are open for checking.
+pub(crate) struct Inspection {
+    files: Vec<(ArrayMeta, ReadFile)>,
+    /// A message for each damaged file.
+    damage: Vec<String>,
 }
 
-/// A message for each damaged file of `units`.
-pub(crate) fn damage_in(root: &Path, units: &[&Unit], threads: usize, resources: &Resources) -> Result<Vec<String>> {
-    let (mut damage, mut files) = (Vec::new(), Vec::new());
-    for unit in units {
-        let receipt = unit.receipt_path(root);
-        if std::fs::read(&receipt).ok() != Some(unit.receipt().into_bytes()) {
-            damage.push(EcpError::corrupt(&receipt, "the file is missing, or differs from the manifest").to_string());
-        }
-        for (name, meta) in &unit.arrays {
-            match meta.open_for_checking(&root.join(&unit.name).join(name)) {
-                Ok(opened) => files.push(opened),
-                Err(EcpError::Corrupt(message)) => damage.push(message),
-                Err(other) => return Err(other),
-            }
-        }
+/// The message of damage. Any other error is passed on.
+fn damage_of<T>(result: Result<T>) -> Result<Option<String>> {
+    match result {
+        Err(EcpError::Corrupt(message)) => Ok(Some(message)),
+        other => other.map(|_| None),
     }
-    let meter = resources.begin(Stage::Verify, files.iter().map(|(file, _)| file.len()).sum());
-    let runs = files
-        .iter()
-        .flat_map(|(file, sums)| sums.chunks(RUN).enumerate().map(move |(run, sums)| (file, run * RUN, sums)));
-    let runs: Vec<_> = runs.collect();
-    let mismatches = parallel::map_with(threads, runs.len(), AlignedBytes::default, |buffer, run| {
-        let (file, first, checksums) = runs[run];
-        for (block, checksum) in (first as u64..).zip(checksums) {
-            let start = block * CHECKSUM_BLOCK as u64;
-            let len = (file.len() - start).min(CHECKSUM_BLOCK as u64);
-            meter.advance(len)?;
-            if crc32fast::hash(file.read(start, len as usize, buffer)?) != *checksum {
-                let cause = format!("bytes {start} to {} do not match their checksum", start + len);
-                return Ok(Some(EcpError::corrupt(file.path(), cause).to_string()));
+}
+
+impl Inspection {
+    pub(crate) fn begin<'a>(root: &Root, units: impl IntoIterator<Item = &'a Unit>, access: &Access) -> Result<Self> {
+        let (mut damage, mut files) = (Vec::new(), Vec::new());
+        for unit in units {
+            damage.extend(damage_of(unit.check_receipt(root))?);
+            for (name, meta) in &unit.arrays {
+                let folder = format!("{}/{name}", unit.name);
+                let file = meta.check_metadata(root, &folder).and_then(|()| meta.open(root, &folder, access));
+                damage.extend(damage_of(file.map(|file| files.push((*meta, file))))?);
             }
         }
-        Ok(None)
-    })?;
-    damage.extend(mismatches.into_iter().flatten());
-    Ok(damage)
+        Ok(Self { files, damage })
+    }
+
+    pub(super) fn is_sound_so_far(&self) -> bool {
+        self.damage.is_empty()
+    }
+
+    /// Reads every array. If any file is damaged, the error is [`EcpError::Corrupt`], with a line for each of the first few.
+    pub(crate) fn finish(self, threads: usize, resources: &Resources) -> Result<()> {
+        let Self { files, mut damage } = self;
+        let meter = resources.begin(Stage::Verify, files.iter().map(|(_, file)| file.len()).sum());
+        let tasks = files
+            .iter()
+            .flat_map(|(meta, file)| (0..file.len().max(1)).step_by(TASK_BYTES).map(move |start| (meta, file, start)));
+        let tasks: Vec<_> = tasks.collect();
+        let found = parallel::map_with(threads, tasks.len(), AlignedBytes::default, |buffer, task| {
+            let (meta, file, first) = tasks[task];
+            let end = file.len().min(first + TASK_BYTES as u64);
+            let rows = (first..end).step_by(WRITE_BYTES).try_for_each(|start| {
+                let len = (end - start).min(WRITE_BYTES as u64);
+                meter.advance(len)?;
+                file.read(start, len as usize, buffer).map(drop)
+            });
+            damage_of(rows.and_then(|()| if end == file.len() { meta.check_trailer(file) } else { Ok(()) }))
+        })?;
+        damage.extend(found.into_iter().flatten());
+        if damage.len() > MOST_NAMED {
+            let more = damage.split_off(MOST_NAMED).len();
+            damage.push(format!("and {more} more"));
+        }
+        if damage.is_empty() { Ok(()) } else { Err(EcpError::Corrupt(damage.join("\n"))) }
+    }
 }

@@ -1,6 +1,6 @@
 //! Checks that the arrays of a snapshot agree with each other.
 
-use crate::error::{EcpError, Result};
+use crate::error::Result;
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::progress::Resources;
 use crate::quant::Factors;
@@ -9,7 +9,7 @@ use crate::store::{List, Snapshot};
 pub(super) fn check(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
     let (manifest, dead) = (&snapshot.manifest, &snapshot.dead);
     if dead.len() != manifest.dead_rows() || dead.max().is_some_and(|row| u64::from(row) >= manifest.stored_rows()) {
-        return Err(EcpError::corrupt(&snapshot.root, "the deleted rows repeat, or were never stored"));
+        return Err(snapshot.root.corrupt("", "the deleted rows repeat, or were never stored"));
     }
     check_codes(snapshot, resources)?;
     for table in &snapshot.tables {
@@ -43,14 +43,11 @@ fn check_codes(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
         }
         if !sound || firsts != entry.list.rows {
             let cause = format!("a list of leaf {} does not hold the rows that it should", entry.list.leaf);
-            return Err(EcpError::corrupt(snapshot.locate_list(entry).0.path(), cause));
+            return Err(snapshot.locate_list(entry).0.corrupt(cause));
         }
     }
     if live != snapshot.live_rows {
-        return Err(EcpError::corrupt(
-            &snapshot.root,
-            format!("{live} of the {} live rows have a code", snapshot.live_rows),
-        ));
+        return Err(snapshot.root.corrupt("", format!("{live} of the {} live rows have a code", snapshot.live_rows)));
     }
     Ok(())
 }

@@ -5,12 +5,13 @@ mod invariants;
 
 use std::path::Path;
 
-pub(crate) use checksums::{damage_in, require_sound};
+pub(crate) use checksums::Inspection;
 use serde::Serialize;
 
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
 use crate::progress::Resources;
+use crate::storage::{Access, Location};
 use crate::store::{Accesses, Manifest, Snapshot, Unit};
 
 /// What [`verify`] checked.
@@ -27,30 +28,32 @@ pub struct Verified {
     pub bytes: u64,
 }
 
-/// Reads the whole index at `path`. If anything is damaged, the error is [`EcpError::Corrupt`] and names each file.
+/// Reads the whole of the newest commit of the index at `path`, whatever writers do meanwhile. If anything is damaged,
+/// the error is [`EcpError::Corrupt`] and names each file.
 pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified> {
-    let root = path.as_ref();
+    let root = Location::new(path)?.open()?;
     loop {
-        let text = Manifest::read_text(root)?;
-        match verify_commit(root, Manifest::parse(root, &text)?, resources) {
-            // A writer replaced the commit meanwhile, and swept its files.
-            Err(EcpError::Corrupt(_)) if Manifest::read_text(root)? != text => {}
-            result => return result,
+        let text = Manifest::read_text(&root)?;
+        let manifest = Manifest::parse(&root, &text)?;
+        let spare = resources.budget().require(manifest.stored_rows() as usize / 4 + 8 * MIB, "verify this index")?;
+        let verified = Verified {
+            generation: manifest.generation,
+            rows: manifest.live_rows(),
+            arrays: manifest.units().map(|unit| unit.arrays.len()).sum(),
+            bytes: manifest.units().map(Unit::bytes).sum(),
+        };
+        // Files that are held open stay readable when a writer sweeps them. Each is opened once for each check.
+        let access = Access::held_if_possible(2 * verified.arrays);
+        let inspection = Inspection::begin(&root, manifest.units(), &access)?;
+        let snapshot = Snapshot::open(&root, manifest, &Accesses::all(access.clone()), None);
+        let replaced = || Manifest::read_text(&root).is_ok_and(|newest| newest != text);
+        if !(inspection.is_sound_so_far() && snapshot.is_ok()) && replaced() {
+            continue;
+        }
+        let threads = resources.thread_count().min(1 + spare / (4 * MIB));
+        match inspection.finish(threads, resources).and_then(|()| invariants::check(&snapshot?, resources)) {
+            Err(EcpError::Corrupt(_)) if matches!(access, Access::Reopened) && replaced() => {}
+            result => return result.map(|()| verified),
         }
     }
-}
-
-fn verify_commit(root: &Path, manifest: Manifest, resources: &Resources) -> Result<Verified> {
-    let spare = resources.budget().require(manifest.stored_rows() as usize / 4 + 8 * MIB, "verify this index")?;
-    let units: Vec<&Unit> = manifest.units().collect();
-    require_sound(root, &units, resources.thread_count().min(1 + spare / (4 * MIB)), resources)?;
-    let verified = Verified {
-        generation: manifest.generation,
-        rows: manifest.live_rows(),
-        arrays: units.iter().map(|unit| unit.arrays.len()).sum(),
-        bytes: units.iter().map(|unit| unit.bytes()).sum(),
-    };
-    let accesses = Accesses::unmapped(&manifest);
-    invariants::check(&Snapshot::open(root, manifest, &accesses, None)?, resources)?;
-    Ok(verified)
 }

@@ -7,7 +7,9 @@ use std::path::{Path, PathBuf};
 
 use memmap2::MmapMut;
 
+use super::root::{Root, staging_name};
 use crate::error::{EcpError, IoContext, Result};
+use crate::progress::Resources;
 
 /// A file with no name.
 pub(crate) struct Spill {
@@ -16,10 +18,18 @@ pub(crate) struct Spill {
 }
 
 impl Spill {
-    pub(crate) fn create(folder: &Path) -> Result<Self> {
-        let file =
-            tempfile::tempfile_in(folder).doing("create a spill file (choose a folder with --temp-dir)", folder)?;
-        Ok(Self { folder: folder.to_owned(), file })
+    /// For a job on the index at `root`.
+    pub(crate) fn create(root: &Root, resources: &Resources) -> Result<Self> {
+        Self::within(&root.scratch(resources)?)
+    }
+
+    pub(crate) fn in_folder(folder: &Path) -> Result<Self> {
+        Self::within(&Root::temporary(folder)?)
+    }
+
+    pub(crate) fn within(root: &Root) -> Result<Self> {
+        let (file, folder) = (root.storage().spill(&staging_name()), root.name().to_owned());
+        Ok(Self { file: file.doing("create a spill file (choose a folder with --temp-dir)", &folder)?, folder })
     }
 
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {

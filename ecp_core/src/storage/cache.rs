@@ -1,0 +1,53 @@
+//! Keeps recent small reads, for a reader that maps nothing.
+
+use std::sync::Arc;
+
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
+
+use crate::error::Result;
+
+/// A file's serial number, an offset and a length.
+type Extent = (u64, u64, usize);
+
+#[derive(Clone)]
+struct BySize;
+
+impl Weighter<Extent, Arc<[u8]>> for BySize {
+    fn weight(&self, _: &Extent, bytes: &Arc<[u8]>) -> u64 {
+        /// What the cache and the allocator spend on an entry besides its bytes.
+        const BOOKKEEPING: u64 = 256;
+        bytes.len() as u64 + BOOKKEEPING
+    }
+}
+
+/// Recent reads, up to a number of bytes.
+pub(crate) struct ReadCache(Cache<Extent, Arc<[u8]>, BySize>);
+
+impl ReadCache {
+    /// Longer reads are scans, which would only push out what searches reuse.
+    const LONGEST: usize = 128 << 10;
+
+    pub(crate) fn new(bytes: usize) -> Self {
+        Self(Cache::with_weighter((bytes / 4096).clamp(16, 1 << 16), bytes as u64, BySize))
+    }
+
+    /// Fills `out` from the cache, or else by `read`.
+    pub(super) fn fill(
+        &self,
+        (file, offset): (u64, u64),
+        out: &mut [u8],
+        read: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let extent = (file, offset, out.len());
+        if out.len() > Self::LONGEST {
+            read(out)?;
+        } else if let Some(bytes) = self.0.get(&extent) {
+            out.copy_from_slice(&bytes);
+        } else {
+            read(out)?;
+            self.0.insert(extent, Arc::from(&*out));
+        }
+        Ok(())
+    }
+}
