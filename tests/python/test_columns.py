@@ -1,6 +1,7 @@
 """Ids and attributes keep their values and types, from text files, Parquet, exports and Python."""
 
 import datetime as dt
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -66,6 +67,7 @@ def test_text_is_read_as_the_values_that_it_spells(cells, spec, expected, build,
         ([LONG, "0.5", "1"], "x", "row 0 .* x:text"),
         ([1, 2**63, 2], "x", "row 1 .* x:text"),
         (["01/02/2024", "NA", "1/31/2024 9:30"], "x", "2024-01-31, or ask for x:text"),
+        (["5 Jan 2024", "January 31, 2024", "7-Feb-24"], "x", "2024-01-31, or ask for x:text"),
         (["1", "$9", "2"], "x:float", r"row 1 is \"\$9\""),
         (["1", "2.5", "2"], "x:int", "row 1 is 2.5"),
     ],
@@ -121,6 +123,25 @@ def test_integers_beside_floats_in_another_shard_keep_their_digits(build, tmp_pa
         build(tmp_path / "shards", attrs=["x"])
     index = build(tmp_path / "shards", attrs=["x:int"])
     assert stored(index, ids=range(6)) == ("int", [1, LONG, 3, 1, None, None])
+
+
+def test_wide_decimals_are_rounded_once_and_lose_no_integer(build, tmp_path):
+    prices = [Decimal(text) for text in ("19.99", "1234.57", "-0.07")]
+    columns = {"x": pa.array(prices, pa.decimal128(38, 18)), "n": pa.array([LONG, 1, None], pa.decimal128(38, 9))}
+    path = parquet(tmp_path / "a.parquet", columns)
+    assert build(path, attrs=["x", "n:int"]).get([0, 1, 2]).attrs == {
+        "x": [19.99, 1234.57, -0.07],
+        "n": [LONG, 1, None],
+    }
+    with pytest.raises(ValueError, match="n:text"):
+        build(path, attrs=["n"])
+
+
+def test_a_plain_list_beside_a_file_of_attributes_gives_the_ids(build, tmp_path):
+    (tmp_path / "names.txt").write_text("a\nb\nc\n")
+    np.save(tmp_path / "x.npy", [5, 6, 7])
+    index = build(ROWS, ids_file=[tmp_path / "names.txt", tmp_path / "x.npy"], attrs=["x"])
+    assert stored(index, ids="cab") == ("int", [7, 5, 6])
 
 
 def test_pandas_keeps_columns_in_the_footer_and_in_the_names_of_folders(build, tmp_path):

@@ -75,12 +75,12 @@ fn refuse_masked(object: &Bound<'_, PyAny>) -> PyResult<()> {
     let py = object.py();
     let is_masked = |array: &Bound<'_, PyAny>| {
         // A plain query is spared the look-up.
-        let is_subclass = !array.is_exact_instance_of::<PyFloat>()
-            && array.is_instance_of::<PyUntypedArray>()
-            && !array.get_type().is(py.get_type::<PyUntypedArray>());
+        let is_subclass =
+            array.is_instance_of::<PyUntypedArray>() && !array.get_type().is(py.get_type::<PyUntypedArray>());
         Ok::<_, PyErr>(is_subclass && py.import("numpy.ma")?.call_method1("is_masked", (array,))?.is_truthy()?)
     };
     let found = match object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
+        true if object.get_item(0).is_ok_and(|first| first.is_instance_of::<PyFloat>()) => false,
         true => object.try_iter()?.try_fold(false, |found, row| Ok::<_, PyErr>(found || is_masked(&row?)?))?,
         false => is_masked(object)?,
     };

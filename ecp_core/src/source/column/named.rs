@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use super::{Column, part, split_type};
+use super::part::{self, Part};
+use super::{Column, split_type};
 use crate::error::{EcpError, Result, invalid};
 use crate::id::IdKind;
 use crate::source::choose::listing;
@@ -42,7 +43,8 @@ impl Column {
 
     /// The ids in files that also hold `attributes`, if they have any. With `all`, every other column is one too.
     ///
-    /// A column that could be the ids is never passed over: it is taken if its name says so, and is otherwise an error.
+    /// A column that could be the ids is never passed over: it is taken if its name says so or it is a plain list, and
+    /// is otherwise an error.
     pub(crate) fn ids_beside(paths: &[&Path], attributes: &[&Self], all: bool, rows: usize) -> Result<Option<Self>> {
         for name in ["id", "ids"] {
             if let Some(ids) = Self::find(paths, name, None)? {
@@ -58,9 +60,13 @@ impl Column {
                 candidates.push((name, column, distinct));
             }
         }
+        let is_given_list =
+            |part: &Part| part.text().is_some() && part.own_name().is_empty() && paths.contains(&&*part.path);
         match &candidates[..] {
             [] => Ok(None),
-            [(name, column, true)] if names_ids(name) => Ok(Some(column.clone())),
+            [(name, column, true)] if names_ids(name) || column.parts().iter().all(is_given_list) => {
+                Ok(Some(column.clone()))
+            }
             _ => Err(invalid!(
                 "{}: has no column called id, but {} could be the ids; name them with --ids, or pass --no-ids to number the rows",
                 paths[0].display(),

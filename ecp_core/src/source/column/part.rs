@@ -17,6 +17,7 @@ use crate::source::paths::is_named;
 use crate::source::scalar::Scalar;
 use crate::source::select::Holding;
 use crate::source::shards::reopen_entry;
+use crate::source::stamp::Stamp;
 use crate::value::{Cell, ValueKind};
 
 /// In a format that has no nulls, an export marks those of `x` with the booleans `x_valid`.
@@ -28,6 +29,7 @@ pub(super) struct Part {
     /// The name that it has in the file, or else takes from the file's own name. It is empty if it has neither.
     pub(super) name: String,
     content: Content,
+    stamp: Stamp,
 }
 
 #[derive(Clone)]
@@ -48,6 +50,7 @@ enum Content {
 
 impl Part {
     pub(super) fn look(path: &Path, name: &str) -> Result<Choice<Holding<Self>>> {
+        let mut stamp = Stamp::of(path);
         let format = Format::of(path)?;
         let (own, content) = if format == Format::Text {
             match TextColumn::scan(&Input::open(path)?, name)? {
@@ -59,6 +62,7 @@ impl Part {
             match (choose(container.as_ref(), name, Role::Column)?, partitions(path).rfind(|(key, _)| key == name)) {
                 (Choice::Found(entry), _) => {
                     entry.checked_bytes(container.name())?;
+                    stamp = stamp.with(&container.data_paths(&entry));
                     let nulls = marked_nulls(path, format, container.as_ref(), &entry)?;
                     (entry.name.clone(), Content::Array { entry, format, nulls })
                 }
@@ -71,7 +75,8 @@ impl Part {
             }
         };
         let after_file = own.is_empty() && !name.is_empty() && is_named(path, |stem| is_meant(stem, name));
-        let part = Self { path: path.to_owned(), name: if after_file { name.into() } else { own.clone() }, content };
+        let name = if after_file { name.into() } else { own.clone() };
+        let part = Self { path: path.to_owned(), name, content, stamp };
         Ok(Choice::Found(Holding { format, name: own, value: part }))
     }
 
@@ -128,7 +133,7 @@ impl Part {
     pub(super) fn without_header(&self) -> Result<Self> {
         let Some(column) = self.text().filter(|column| column.doubtful_lines() > 0) else { return Ok(self.clone()) };
         let content = Content::Text(column.without_header(&Input::open(&self.path)?)?);
-        Ok(Self { path: self.path.clone(), name: String::new(), content })
+        Ok(Self { name: String::new(), content, ..self.clone() })
     }
 
     /// Streams exactly [`len`](Self::len) values. Untyped text comes as `wanted` where it spells that, and with `ticks`
@@ -140,7 +145,7 @@ impl Part {
             left = left.checked_sub(1).ok_or_else(miscount)?;
             sink(cell)
         };
-        guard(&file, || match &self.content {
+        let streamed = guard(&file, || match &self.content {
             _ if self.len() == 0 => Ok(()),
             Content::Text(column) => column.cells(&Input::open(&self.path)?, Some(wanted), &mut counted),
             Content::Partition { value, rows, .. } => {
@@ -161,7 +166,8 @@ impl Part {
                     _ => counted(cell),
                 })
             }
-        })?;
+        });
+        self.stamp.check().and(streamed)?;
         if left == 0 { Ok(()) } else { Err(miscount()) }
     }
 }
@@ -232,10 +238,11 @@ pub(super) fn names(path: &Path, known: &[&str]) -> Result<Vec<String>> {
     let after_file = || {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit() || "_-.".contains(c));
-        let names = [unnumbered.rsplit('.').next().unwrap_or_default(), unnumbered];
+        let names = [unnumbered.rsplit('.').next().unwrap_or_default(), unnumbered, &stem];
         let is_known = |name: &str| known.contains(&name) && is_named(path, |stem| stem == name);
         let name = known.iter().copied().find(|name| is_known(name));
-        name.or_else(|| names.into_iter().find(|name| is_named(path, |stem| stem == *name))).map(str::to_owned)
+        name.or_else(|| names.into_iter().find(|name| !name.is_empty() && is_named(path, |stem| stem == *name)))
+            .map(str::to_owned)
     };
     let format = Format::of(path)?;
     let mut names = Vec::new();

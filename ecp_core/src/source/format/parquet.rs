@@ -156,9 +156,15 @@ fn scalar_of(column: &ColumnDescriptor) -> Scalar {
 }
 
 fn number<'v>(column: &ColumnDescriptor, value: i128) -> Option<Cell<'v>> {
-    Some(match scale(column) {
-        0 => Cell::Int(value),
-        scale => Cell::Float(value as f64 / 10f64.powi(scale)),
+    const EXACT: u128 = 1 << f64::MANTISSA_DIGITS;
+    let scale = scale(column);
+    Some(match 10i128.checked_pow(scale as u32) {
+        Some(1) => Cell::Int(value),
+        Some(unit) if value.unsigned_abs().max(unit as u128) <= EXACT => Cell::Float(value as f64 / unit as f64),
+        // Warehouses keep long integers as decimals, and a float would merge them.
+        Some(unit) if value % unit == 0 && (value / unit).unsigned_abs() >= EXACT => Cell::Int(value / unit),
+        // Dividing would round twice.
+        _ => Cell::Float(format!("{value}e-{scale}").parse().ok()?),
     })
 }
 

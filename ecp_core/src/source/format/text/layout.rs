@@ -222,7 +222,9 @@ fn no_such_column(file: &str, name: &str, header: &[String]) -> EcpError {
         &header.iter().map(|cell| format!("{:?}", cell.chars().take(60).collect::<String>())).collect::<Vec<_>>(),
     );
     EcpError::NotFound(match name {
-        "" => format!("{file}: has several columns and none is called id; name one with --ids: {columns}"),
+        "" => format!(
+            "{file}: has several columns and none is called id; rename one, or in a build name it with --ids: {columns}"
+        ),
         _ => format!("{file}: has no column named {name:?}; its first row has {columns}"),
     })
 }

@@ -1,5 +1,7 @@
 //! The values that text spells, and the type that a column of it has.
 
+use chrono::NaiveDate;
+
 use crate::id::plain_u64;
 use crate::value::{Cell, Time, ValueKind};
 
@@ -119,6 +121,11 @@ impl Seen {
 
 /// Whether `text` is a date as spreadsheets save it, such as `31.01.2024` or `1/31/24 9:30`, which sorts wrongly.
 fn is_local_date(text: &str) -> bool {
+    const WITH_MONTH_NAMES: [&str; 3] = ["%d %B %Y", "%d-%B-%Y", "%B %d, %Y"];
+    let is_clock = |clock: &str| clock.starts_with(|c: char| c.is_ascii_digit()) && clock.contains(':');
+    let is_named = |form| {
+        NaiveDate::parse_and_remainder(text, form).is_ok_and(|(_, rest)| rest.is_empty() || is_clock(rest.trim_start()))
+    };
     let (date, clock) = text.split_once(' ').unwrap_or((text, "0:"));
     let with = |mark: char| {
         let fields: Option<Vec<(usize, u16)>> =
@@ -133,7 +140,7 @@ fn is_local_date(text: &str) -> bool {
             _ => false,
         }
     };
-    clock.starts_with(|c: char| c.is_ascii_digit()) && clock.contains(':') && ['/', '.', '-'].into_iter().any(with)
+    is_clock(clock) && ['/', '.', '-'].into_iter().any(with) || WITH_MONTH_NAMES.into_iter().any(is_named)
 }
 
 /// The integer that `text` spells plainly: `7` or `-7`, but not `007` or `+7`.
