@@ -1,7 +1,9 @@
-//! Runs the cases of `../shared/formats`, whose files were written by each format's own library.
+//! Runs a collection of files that each format's own library wrote, from the folder that `ECP_FORMAT_CASES` names.
+//!
+//! Its `cases.json` is a list of objects with a `file` and a `dataset`. If `expect` is `same`, the rows must have the
+//! `dtype`, and the values of the f32 npy file `expected`. If it is `error`, the message must hold one of the `words`.
 
-use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ecp_core::{EcpError, EmbeddingsSource, Result};
 use serde_json::Value as Json;
@@ -40,13 +42,10 @@ fn fault(root: &Path, case: &Json) -> Option<String> {
 }
 
 #[test]
+#[ignore = "needs the files in the folder ECP_FORMAT_CASES"]
 fn every_shared_case_is_read_or_refused_as_it_says() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../shared/formats");
-    let Ok(json) = std::fs::read(root.join("cases.json")) else {
-        // Not `eprintln!`, which the test harness would hide.
-        writeln!(std::io::stderr(), "SKIPPED: ../shared/formats/cases.json is not beside this checkout").unwrap();
-        return;
-    };
+    let root = PathBuf::from(std::env::var_os("ECP_FORMAT_CASES").expect("ECP_FORMAT_CASES names no folder"));
+    let json = std::fs::read(root.join("cases.json")).expect("the folder has no cases.json");
     let cases: Vec<Json> = serde_json::from_slice(&json).unwrap();
     let faults: Vec<_> =
         cases.iter().filter_map(|case| Some(format!("{}: {}", case["file"], fault(&root, case)?))).collect();
