@@ -114,3 +114,16 @@ def load(path: Path) -> tuple[Arrays, dict[str, Any]]:
                 datasets = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
                 arrays = {name: d.asstr()[...] if d.dtype == object else d[...] for name, d in datasets.items()}
                 return arrays, dict(file.attrs)
+
+
+def indexed(path: Path, *args: object) -> tuple[np.ndarray, dict[str, list[Any]]]:
+    """The vectors and the other columns of an index built from `path`."""
+    index, output = path.parent / "indexed.ecp", path.parent / "indexed.parquet"
+    ecp("build", "--input", path, *args, "--output", index, "--force")
+    ecp("export", index, "--output", output, "--force")
+    columns = pq.read_table(output).to_pydict()
+    return np.array(columns.pop("vectors"), "f4"), columns
+
+
+def build_refusal(path: Path, *args: object) -> str:
+    return ecp("build", "--input", path, *args, "--output", path.parent / "refused.ecp", code=2).stderr

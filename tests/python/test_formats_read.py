@@ -107,15 +107,9 @@ def test_zarr_in_a_folder_and_in_a_deflated_zip(tmp_path: Path, dtype: str, opti
 
 
 @pytest.mark.parametrize("compressors", ["auto", None])
-def test_absent_zarr_chunks_are_counted_and_cut_ones_refused(tmp_path: Path, compressors: Any) -> None:
+def test_a_cut_zarr_chunk_is_refused(tmp_path: Path, compressors: Any) -> None:
     rows, path = sample(1000, 16), tmp_path / "e.zarr"
-    zarr.create_array(path, data=rows, chunks=(100, 16), fill_value=2, compressors=compressors)
-    (path / "c/3/0").unlink()
-    rows[300:400] = 2
-    stderr = ecp("convert", "--input", path, "--output", tmp_path / "e.npy").stderr
-    assert stderr.count("1 of the 10 chunks") == 1
-    assert "row 300" in stderr
-    assert_same(np.load(tmp_path / "e.npy"), rows)
+    zarr.create_array(path, data=rows, chunks=(100, 16), compressors=compressors)
     (path / "c/4/0").write_bytes((path / "c/4/0").read_bytes()[:-9])
     assert "c/4/0" in refusal(path)
 

@@ -1,5 +1,12 @@
 //! What every format provides: a container of named arrays, each read by ranges of rows.
 
+#[cfg(any(feature = "hdf5", feature = "zarr"))]
+pub(crate) mod absent;
+#[cfg(any(feature = "hdf5", feature = "zarr"))]
+pub(crate) mod decoded;
+#[cfg(any(feature = "hdf5", feature = "zarr"))]
+pub(crate) mod encoding;
+
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -173,7 +180,8 @@ pub(crate) trait Array: Send + Sync {
     /// Fills `out` with `rows` in C order, little-endian. The caller has checked the range and the length.
     fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()>;
 
-    /// The runs of `rows`, in order, of which no value is stored. [`read`](Self::read) gives them the fill value.
+    /// The runs of `rows`, in order, of which no value is stored, and to which [`read`](Self::read) has just given the
+    /// fill value.
     fn absent(&self, _rows: Range<usize>) -> Result<Vec<Range<usize>>> {
         Ok(Vec::new())
     }
@@ -254,6 +262,13 @@ pub(crate) fn fixed_cells(file: &str, entry: &Entry, array: &dyn Array, sink: Ce
 
 pub(crate) fn not_unicode(file: &str, entry: &Entry, row: usize) -> crate::EcpError {
     invalid!("{file}: row {row} of {entry} is not Unicode text; save it as UTF-8")
+}
+
+/// The error for a file that goes on after its end, as when it was saved to twice. What follows would be lost.
+pub(crate) fn several_saves(file: &str) -> crate::EcpError {
+    crate::EcpError::Unsupported(format!(
+        "{file}: holds several arrays or saves, one after another; save each in its own file, or join them and save once"
+    ))
 }
 
 /// Fails on the first of `bad`.

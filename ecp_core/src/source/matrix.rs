@@ -38,8 +38,7 @@ impl Matrix<'_> {
         )
     }
 
-    /// Adds to `bad` those of `rows` that the file does not store, for a caller that must not take fill values for rows.
-    #[allow(dead_code)]
+    /// Adds to `bad` those of the `rows` just read that the file does not store, and that were given the fill value.
     pub(super) fn find_absent(&self, rows: Range<usize>, bad: &mut Vec<BadRow>) -> Result<()> {
         const REASON: &str = "is not in the file (it was never written, or its chunk was lost, or left out as empty)";
         let absent = guard(&self.file, || self.array.absent(rows))?;

@@ -68,6 +68,16 @@ impl Strided {
         Ok(Self { data, scalar: entry.scalar.clone(), big_endian, shape, strides })
     }
 
+    /// An array with no gaps that starts at byte `at`, in Fortran order or else in C order.
+    pub(crate) fn in_order(input: &Input, at: u64, entry: &Entry, fortran: bool, big_endian: bool) -> Result<Self> {
+        if !fortran {
+            return Self::packed(input, at, entry, big_endian);
+        }
+        let strides =
+            entry.shape.iter().scan(1u64, |next, axis| Some(std::mem::replace(next, next.saturating_mul(*axis))));
+        Self::new(input, at, entry, &strides.collect::<Vec<_>>(), big_endian)
+    }
+
     /// An array that starts at byte `at`, with a stride in values for each axis.
     pub(crate) fn new(input: &Input, at: u64, entry: &Entry, strides: &[u64], big_endian: bool) -> Result<Self> {
         if entry.checked_bytes(input.name())? == 0 {

@@ -1,18 +1,27 @@
 //! Zip archives, whose members any thread can read at any offset: the shell of npz, torch and zipped zarr.
 
+mod checked;
+
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use flate2::bufread::DeflateDecoder;
 use parking_lot::Mutex;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
+use self::checked::Checked;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
+use crate::source::array::several_saves;
 use crate::source::input::{Input, ReadAt, Stream, read_error};
 
 const MAX_DIRECTORY: u64 = 64 * MIB as u64;
+/// The signature and the size of the record that ends an archive.
+const END: &[u8] = b"PK\x05\x06";
+const END_LEN: usize = 22;
 
 struct Member {
     header_at: u64,
@@ -21,6 +30,7 @@ struct Member {
     crc: u32,
     method: CompressionMethod,
     encrypted: bool,
+    passed: Arc<AtomicBool>,
 }
 
 pub(super) struct Archive {
@@ -30,15 +40,7 @@ pub(super) struct Archive {
 
 impl Archive {
     pub(super) fn parse(input: Input) -> Result<Self> {
-        // The crate would search the whole of a cut file for its directory.
-        let tail_len = input.len().min(22 + 0xffff);
-        let tail = input.vec_at(input.len() - tail_len, tail_len)?;
-        let end = tail.windows(22).rfind(|record| record.starts_with(b"PK\x05\x06"));
-        let end = end.ok_or_else(|| input.cut_short("its zip directory is missing"))?;
-        match u32::from_le_bytes([end[12], end[13], end[14], end[15]]) {
-            u32::MAX => {}
-            len => input.limit("the zip directory", len.into(), MAX_DIRECTORY)?,
-        }
+        check_end(&input)?;
         let failed = |cause| match cause {
             ZipError::Io(cause) => read_error(input.name(), cause),
             other => input.damaged(other),
@@ -54,12 +56,14 @@ impl Archive {
                 crc: entry.crc32(),
                 method: entry.compression(),
                 encrypted: entry.encrypted(),
+                passed: Arc::default(),
             };
             let name = String::from_utf8_lossy(entry.name_raw()).into_owned();
             if !name.ends_with('/') && !name.starts_with("__MACOSX/") {
                 members.insert(name, member);
             }
         }
+        refuse_earlier_archive(&input, members.values().map(|member| member.header_at).min().unwrap_or(0))?;
         Ok(Self { input, members })
     }
 
@@ -73,8 +77,20 @@ impl Archive {
         (method != CompressionMethod::STORE).then(|| method.to_string().to_lowercase())
     }
 
-    /// The contents of the member `name`, if there is one.
+    /// The contents of the member `name`, if there is one. A read of its last byte fails if its checksum does.
     pub(super) fn member(&self, name: &str) -> Result<Option<Input>> {
+        let contents = self.unchecked(name)?;
+        Ok(contents.map(|contents| match &self.members[name] {
+            // torch writes 0 when it is told to compute no checksums.
+            Member { method: CompressionMethod::STORE, crc: crc @ 1.., len, passed, .. } => {
+                Input::new(self.input.name(), Checked::new(name, contents, *crc, passed.clone()), *len)
+            }
+            _ => contents,
+        }))
+    }
+
+    /// The contents of the member `name`, for a look at its header that should not cost a read of the rest.
+    pub(super) fn unchecked(&self, name: &str) -> Result<Option<Input>> {
         /// Deflate cannot shrink data by more than this.
         const MAX_RATIO: u64 = 1040;
         let Some(member) = self.members.get(name) else { return Ok(None) };
@@ -98,15 +114,54 @@ impl Archive {
             CompressionMethod::STORE => stored,
             _ => Input::new(
                 file,
-                Inflated { stored, len: member.len, crc: member.crc, state: Mutex::new(None) },
+                Inflated { name: name.into(), stored, len: member.len, crc: member.crc, state: Mutex::new(None) },
                 member.len,
             ),
         }))
     }
 }
 
+/// Has the checksum of a member checked, for a reader that may never reach its end.
+pub(super) fn verify(member: &Input) -> Result<()> {
+    member.len().checked_sub(1).map_or(Ok(()), |last| member.array_at::<1>(last).map(drop))
+}
+
+/// Checks the record that ends the archive. The crate would search the whole of a cut file for it, and would take one
+/// archive from a file that holds several.
+fn check_end(input: &Input) -> Result<()> {
+    /// The two records that zip64 puts before the last, of which the second has the offset of the first.
+    const ZIP64_RECORDS: [usize; 2] = [56, 20];
+    let tail_at = input.len().saturating_sub((ZIP64_RECORDS[1] + END_LEN + 0xffff) as u64);
+    let tail = input.vec_at(tail_at, input.len() - tail_at)?;
+    let end = tail.windows(END_LEN).rposition(|record| record.starts_with(END));
+    let end = end.ok_or_else(|| input.cut_short("its zip directory is missing"))?;
+    let number =
+        |at: usize, len: usize| tail[at..at + len].iter().rfold(0u64, |high, byte| high << 8 | u64::from(*byte));
+    let directory_len = number(end + 12, 4);
+    if directory_len != u64::from(u32::MAX) {
+        input.limit("the zip directory", directory_len, MAX_DIRECTORY)?;
+    }
+    if tail.iter().skip(end + END_LEN + number(end + 20, 2) as usize).any(|byte| *byte != 0) {
+        return Err(several_saves(input.name()));
+    }
+    let own_offset = match end.checked_sub(ZIP64_RECORDS[1]).filter(|at| tail[*at..].starts_with(b"PK\x06\x07")) {
+        Some(locator) => number(locator + 8, 8).saturating_add(ZIP64_RECORDS.iter().sum::<usize>() as u64),
+        None => number(end + 16, 4) + directory_len,
+    };
+    refuse_earlier_archive(input, (tail_at + end as u64).saturating_sub(own_offset))
+}
+
+/// Fails if another archive ends where this one starts.
+fn refuse_earlier_archive(input: &Input, start: u64) -> Result<()> {
+    match start.checked_sub(END_LEN as u64).map(|at| input.array_at::<4>(at)) {
+        Some(Ok(signature)) if signature == END => Err(several_saves(input.name())),
+        _ => Ok(()),
+    }
+}
+
 /// A deflated member. Reading forward continues the stream, and reading backward starts it again.
 struct Inflated {
+    name: String,
     stored: Input,
     len: u64,
     crc: u32,
@@ -145,10 +200,9 @@ impl ReadAt for Inflated {
         inflater.fill(out)?;
         if inflater.at < self.len {
             *state = Some(inflater);
-        } else if inflater.crc.finalize() != self.crc {
-            return Err(io::Error::other("a zip member fails its checksum"));
+            return Ok(());
         }
-        Ok(())
+        checked::compare(&self.name, inflater.crc, self.crc)
     }
 
     fn sequential(&self) -> bool {

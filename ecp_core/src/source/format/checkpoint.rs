@@ -1,13 +1,18 @@
-//! Finds the tensors among the objects of a torch pickle, and gives them dotted names.
+//! Finds the tensors and NumPy arrays among the objects of a torch pickle, and gives them dotted names.
+
+mod types;
 
 use std::collections::HashMap;
 use std::fmt::Write;
 
+use self::types::element_type;
+use super::pickle::numpy::Ndarray;
 use super::pickle::{Form, Kind, Literal, Literals, Pickle, Ref};
 use crate::error::Result;
 use crate::source::array::{Entry, MAX_ARRAYS, MAX_RANK};
 use crate::source::input::{Input, MAX_HEADER, past_limit};
 use crate::source::scalar::Scalar;
+use crate::value::ValueKind;
 
 const MAX_NESTING: usize = 256;
 /// Lists deeper than this are parts of records, and not columns.
@@ -27,6 +32,8 @@ pub(super) struct Storage {
 pub(super) enum Content {
     /// The offset and the strides count values.
     Tensor { storage: String, offset: u64, strides: Vec<u64> },
+    /// An array whose bytes are in the pickle.
+    Numpy(Ndarray),
     /// A Python list of text or numbers, which can serve as a column.
     List(Ref),
     /// Listed, but not read.
@@ -53,7 +60,7 @@ pub(super) struct Walker<'p> {
     input: &'p Input,
     pickle: &'p Pickle,
     literals: Literals,
-    globals: HashMap<Ref, String>,
+    globals: HashMap<Ref, [String; 2]>,
     path: Vec<Step>,
     /// For each node.
     marks: Vec<Mark>,
@@ -63,6 +70,10 @@ pub(super) struct Walker<'p> {
     found: Vec<(Entry, Content)>,
     /// Lists give way to tensors: beyond a few, they are records rather than columns.
     lists_left: usize,
+    /// Whether the walk is among the arguments of a call, whose lists are shapes and settings.
+    in_call: bool,
+    /// The largest matrix that is not read: a list of rows, or a sparse, quantised or masked one.
+    rival: Option<Entry>,
 }
 
 impl<'p> Walker<'p> {
@@ -80,21 +91,39 @@ impl<'p> Walker<'p> {
             name_bytes: 0,
             found,
             lists_left: 64,
+            in_call: false,
+            rival: None,
         }
     }
 
     pub(super) fn arrays(mut self) -> Result<Vec<(Entry, Content)>> {
-        self.visit(self.pickle.root).map(|()| self.found)
+        self.visit(self.pickle.root)?;
+        // Where no array is named, a dense matrix must not be taken for the vectors if a larger one of another kind,
+        // which cannot be read, is there too. So that one is listed as a matrix, and makes the choice a doubtful one.
+        let size = |entry: &Entry| entry.rows().saturating_mul(entry.width());
+        let is_dense = |entry: &&Entry| entry.shape.len() == 2 && entry.scalar.embedding().is_some();
+        let dense = self.found.iter().map(|(entry, _)| entry).filter(is_dense).map(size).max();
+        if let Some(rival) = self.rival.filter(|rival| dense.is_some_and(|dense| dense < size(rival))) {
+            let key = self.found.iter().position(|(entry, _)| entry.name == rival.name).unwrap_or(self.found.len());
+            self.found.splice(key..self.found.len().min(key + 1), [(Entry { key, ..rival }, Content::Unreadable)]);
+        }
+        Ok(self.found)
     }
 
-    /// The last part of the name of a class or function of torch, or "" if `value` is something else.
-    fn global(&mut self, value: Ref) -> &str {
-        let Some(&[module, name]) = self.pickle.items(value, Form::Global) else { return "" };
+    /// The package and the last part of the name of a class or function. They are empty if `value` is something else.
+    fn names(&mut self, value: Ref) -> &[String; 2] {
         self.globals.entry(value).or_insert_with(|| {
-            let known =
-                self.literals.text(module).is_some_and(|module| module.starts_with("torch") || module == "collections");
-            self.literals.text(name).filter(|name| known && name.len() < 64).unwrap_or_default()
+            let Some(&[module, name]) = self.pickle.items(value, Form::Global) else { return Default::default() };
+            let [module, name] =
+                [module, name].map(|part| self.literals.text(part).filter(|part| part.len() < 256).unwrap_or_default());
+            [module.split('.').next().unwrap_or_default().into(), name]
         })
+    }
+
+    /// The name of a class or function of torch, or "" if `value` is something else.
+    fn global(&mut self, value: Ref) -> &str {
+        let [package, name] = self.names(value);
+        if ["torch", "collections"].contains(&package.as_str()) { name } else { "" }
     }
 
     fn visit(&mut self, value: Ref) -> Result<()> {
@@ -111,7 +140,7 @@ impl<'p> Walker<'p> {
         match node.form {
             Form::Sequence => self.visit_sequence(value, &node.items)?,
             Form::Dict => self.visit_pairs(&node.items)?,
-            Form::Object => self.visit_object(&node.items)?,
+            Form::Object => self.visit_object(value, &node.items)?,
             Form::Global | Form::Persistent => {}
         }
         self.marks[at] = if self.found.len() == found { Mark::Barren } else { Mark::None };
@@ -137,6 +166,16 @@ impl<'p> Walker<'p> {
         items.as_chunks().0.iter().try_for_each(|[key, value]| self.visit_child(Step::Key(*key), *value))
     }
 
+    /// The type of a list of NumPy's scalars, such as `list(array)` gives.
+    fn numpy_scalars(&mut self, items: &[Ref]) -> Option<Scalar> {
+        let mut types = items.iter().map(|item| match self.pickle.scalar(*item, &mut self.literals)?.0 {
+            scalar if scalar.kind() == Some(ValueKind::Text) => Some(Scalar::Text),
+            scalar => Some(scalar),
+        });
+        let first = types.next()??;
+        types.all(|scalar| scalar.as_ref() == Some(&first)).then_some(first)
+    }
+
     fn visit_sequence(&mut self, list: Ref, items: &[Ref]) -> Result<()> {
         let kinds = items.iter().fold(0u8, |kinds, item| kinds | 1 << item.kind() as u8);
         let only = |allowed: &[Kind]| {
@@ -148,20 +187,77 @@ impl<'p> Walker<'p> {
             _ if only(&[Kind::Bool]) => Scalar::Bool,
             _ if only(&[Kind::SmallInt, Kind::Int]) => Scalar::Int(8),
             _ if only(&[Kind::SmallInt, Kind::Int, Kind::Float]) => Scalar::F64,
-            _ => {
-                return items.iter().enumerate().try_for_each(|(at, item)| self.visit_child(Step::Position(at), *item));
-            }
+            _ => match self.numpy_scalars(items) {
+                Some(scalar) => self.count_visits(items.len()).map(|()| scalar)?,
+                None => {
+                    return self.visit_items(items);
+                }
+            },
         };
         self.count_visits(items.len() / 16)?;
-        if self.path.len() > LIST_DEPTH || self.lists_left == 0 {
+        if self.path.len() > LIST_DEPTH || self.lists_left == 0 || self.in_call {
             return Ok(());
         }
         self.lists_left -= 1;
         self.record(vec![items.len() as u64], scalar, Content::List(list))
     }
 
-    fn visit_object(&mut self, items: &[Ref]) -> Result<()> {
+    fn visit_items(&mut self, items: &[Ref]) -> Result<()> {
+        let before = self.found.len();
+        items.iter().enumerate().try_for_each(|(at, item)| self.visit_child(Step::Position(at), *item))?;
+        let floats = |row: &&[Ref]| row.iter().any(|value| value.kind() == Kind::Float);
+        let width = match &self.found[before..] {
+            rows @ [(first, _), ..] if rows.len() == items.len() && first.scalar.embedding().is_some() => {
+                (first.shape.len() == 1 && rows.iter().all(|(row, _)| row.shape == first.shape)).then(|| first.rows())
+            }
+            _ => items.first().and_then(|row| self.pickle.items(*row, Form::Sequence)).filter(floats).map(<[_]>::len),
+        };
+        self.count_visits(width.unwrap_or(0) / 16)?;
+        width.map_or(Ok(()), |width| self.note_rival(&[items.len() as u64, width as u64]))
+    }
+
+    fn note_rival(&mut self, shape: &[u64]) -> Result<()> {
+        let size = |shape: &[u64]| shape[0].saturating_mul(shape[1]);
+        if shape.len() == 2 && self.rival.as_ref().is_none_or(|rival| size(&rival.shape) < size(shape)) {
+            self.rival = Some(Entry::new(self.name()?, shape.into(), Scalar::F32, 0));
+        }
+        Ok(())
+    }
+
+    /// The shape among the arguments of a sparse or quantised tensor.
+    fn shape_among(&mut self, args: &[Ref]) -> Option<Vec<u64>> {
         let pickle = self.pickle;
+        let nested = args.get(1).and_then(|parts| pickle.items(*parts, Form::Sequence)).unwrap_or(args);
+        nested.iter().take(4).find_map(|arg| {
+            let size = pickle.items(*arg, Form::Object).and_then(|call| pickle.items(call[1], Form::Sequence)?.first());
+            self.axes(*size.unwrap_or(arg))
+        })
+    }
+
+    fn visit_ndarray(&mut self, array: Ndarray) -> Result<()> {
+        match (self.pickle.node(array.values).map(|node| node.form), &array.shape[..]) {
+            (Some(Form::Sequence), [_]) => self.visit(array.values),
+            (Some(Form::Sequence), _) => self.record(array.shape, array.scalar, Content::Unreadable),
+            _ => self.record(array.shape.clone(), array.scalar.clone(), Content::Numpy(array)),
+        }
+    }
+
+    fn visit_object(&mut self, object: Ref, items: &[Ref]) -> Result<()> {
+        let (pickle, [package, class]) = (self.pickle, self.names(items[0]).clone());
+        if let Some(array) = (package == "numpy" && class != "scalar").then(|| pickle.ndarray(object)).flatten() {
+            return self.visit_ndarray(array);
+        }
+        match (package.as_str(), class.as_str()) {
+            // The arrays inside these are not the values that they show.
+            ("numpy", "_reconstruct" | "_frombuffer" | "_mareconstruct") | ("pandas" | "scipy", _) => {
+                let shape = pickle.items(items[2], Form::Sequence).and_then(|state| self.axes(*state.get(1)?));
+                let scalar = Scalar::Other(format!("object of {package}"));
+                self.note_rival(shape.as_deref().unwrap_or_default())?;
+                return self.record(shape.unwrap_or_default(), scalar, Content::Unreadable);
+            }
+            ("numpy", _) => return Ok(()),
+            _ => {}
+        }
         let sequence = |value| pickle.items(value, Form::Sequence).unwrap_or_default();
         let (mut callee, mut args) = (items[0], sequence(items[1]));
         // A subclass of Tensor, or a tensor with attributes, wraps the plain call.
@@ -182,6 +278,8 @@ impl<'p> Walker<'p> {
             (name, _) if name.starts_with("_rebuild_") => {
                 let kind =
                     name.trim_start_matches("_rebuild_").replace("qtensor", "quantised tensor").replace('_', " ");
+                let shape = self.shape_among(args).unwrap_or_default();
+                self.note_rival(&shape)?;
                 self.record(Vec::new(), Scalar::Other(kind), Content::Unreadable)
             }
             // Python 2 gave an OrderedDict its pairs as a list.
@@ -189,7 +287,14 @@ impl<'p> Walker<'p> {
                 .iter()
                 .try_for_each(|pair| self.count_visits(1).and_then(|()| self.visit_pairs(sequence(*pair)))),
             _ => {
-                self.visit_pairs(&items[3..])?;
+                self.visit_pairs(&items[4..])?;
+                self.visit(items[3])?;
+                if items[3] != items[1] {
+                    let outer = std::mem::replace(&mut self.in_call, true);
+                    // torch's own named tuples are made from a tuple and a dict.
+                    self.visit(if package == "torch" { args.first().copied().unwrap_or(items[1]) } else { items[1] })?;
+                    self.in_call = outer;
+                }
                 self.visit(items[2])
             }
         }
@@ -204,6 +309,11 @@ impl<'p> Walker<'p> {
         Some(Storage { key: self.literals.text(key).filter(|key| key.len() < 256)?, scalar, size })
     }
 
+    fn axes(&mut self, list: Ref) -> Option<Vec<u64>> {
+        let axes = self.pickle.items(list, Form::Sequence).filter(|axes| axes.len() <= MAX_RANK)?;
+        axes.iter().map(|axis| self.literals.uint(*axis)).collect()
+    }
+
     fn tensor(&mut self, args: &[Ref], typed: bool) -> Option<(Vec<u64>, Scalar, Content)> {
         let &[storage, offset, shape, strides, ..] = args else { return None };
         let Storage { key, mut scalar, .. } = self.storage(*self.pickle.items(storage, Form::Persistent)?.first()?)?;
@@ -215,15 +325,12 @@ impl<'p> Walker<'p> {
         if flags.is_some_and(|flags| !flags.is_empty()) {
             scalar = Scalar::Other("negated or conjugated view".into());
         }
-        let [shape, strides] = [shape, strides].map(|axes| {
-            let axes = self.pickle.items(axes, Form::Sequence).filter(|axes| axes.len() <= MAX_RANK)?;
-            axes.iter().map(|axis| self.literals.uint(*axis)).collect::<Option<Vec<_>>>()
-        });
-        let (shape, strides, offset) = (shape?, strides?, self.literals.uint(offset)?);
+        let (shape, strides, offset) = (self.axes(shape)?, self.axes(strides)?, self.literals.uint(offset)?);
         (shape.len() == strides.len()).then_some((shape, scalar, Content::Tensor { storage: key, offset, strides }))
     }
 
-    fn record(&mut self, shape: Vec<u64>, scalar: Scalar, content: Content) -> Result<()> {
+    /// The name of what is being visited.
+    fn name(&mut self) -> Result<String> {
         let mut name = String::new();
         for step in &self.path {
             let before = name.len();
@@ -244,6 +351,11 @@ impl<'p> Walker<'p> {
             self.input.limit("the list of names", self.name_bytes, MAX_HEADER)?;
         }
         name.pop();
+        Ok(name)
+    }
+
+    fn record(&mut self, shape: Vec<u64>, scalar: Scalar, content: Content) -> Result<()> {
+        let name = self.name()?;
         self.name_bytes += 16 * shape.len() as u64;
         if self.found.len() == MAX_ARRAYS {
             return Err(past_limit(self.input.name(), "it holds too many tensors", MAX_ARRAYS));
@@ -251,31 +363,4 @@ impl<'p> Walker<'p> {
         self.found.push((Entry::new(name, shape, scalar, self.found.len()), content));
         Ok(())
     }
-}
-
-/// The values of a storage class or a dtype, and their size.
-fn element_type(name: &str) -> (Scalar, u64) {
-    let other = |size| (Scalar::Other(name.trim_end_matches("Storage").to_lowercase()), size);
-    let scalar = match name.trim_end_matches("Storage") {
-        "Half" | "float16" => Scalar::F16,
-        "BFloat16" | "bfloat16" => Scalar::Bf16,
-        "Float" | "float32" => Scalar::F32,
-        "Double" | "float64" => Scalar::F64,
-        "Char" | "int8" => Scalar::Int(1),
-        "Short" | "int16" => Scalar::Int(2),
-        "Int" | "int32" => Scalar::Int(4),
-        "Long" | "int64" => Scalar::Int(8),
-        "Byte" | "Untyped" | "uint8" => Scalar::UInt(1),
-        "uint16" => Scalar::UInt(2),
-        "uint32" => Scalar::UInt(4),
-        "uint64" => Scalar::UInt(8),
-        "Bool" | "bool" => Scalar::Bool,
-        "QInt8" | "QUInt8" | "QUInt4x2" | "QUInt2x4" => return other(1),
-        "QInt32" => return other(4),
-        "ComplexFloat" => return other(8),
-        "ComplexDouble" => return other(16),
-        _ => return other(0),
-    };
-    let size = scalar.size() as u64;
-    (scalar, size)
 }

@@ -10,7 +10,7 @@ use crate::budget::MIB;
 use crate::error::{EcpError, Result};
 use crate::source::array::{
     Access, Array, BadRow, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, PIECE, fixed_cells,
-    not_unicode,
+    not_unicode, several_saves,
 };
 use crate::source::input::{Cursor, Input, MAX_HEADER, past_limit};
 use crate::source::scalar::Scalar;
@@ -90,6 +90,7 @@ impl Gguf {
         let (lists, table_start) = (file.arrays.len(), header.cursor.position());
         (0..tensors).try_for_each(|_| file.read_tensor(&mut header))?;
         file.table = table_start..header.cursor.position();
+        let mut end = file.table.end;
         for Stored { entry, at, kind } in &mut file.arrays[lists..] {
             *at = at.saturating_add(file.table.end.next_multiple_of(file.alignment));
             entry.checked_bytes(file.input.name())?;
@@ -97,7 +98,13 @@ impl Gguf {
             if !entry.shape.last().unwrap_or(&1).is_multiple_of(kind.values) {
                 return Err(file.input.damaged(format_args!("{entry} is not made of blocks of {}", kind.values)));
             }
-            file.input.require(*at, (entry.rows() * entry.width()) as u64 / kind.values * kind.bytes)?;
+            let len = (entry.rows() * entry.width()) as u64 / kind.values * kind.bytes;
+            file.input.require(*at, len)?;
+            end = end.max(*at + len);
+        }
+        let starts_again = |at| file.input.array_at(at).is_ok_and(|next| next == *b"GGUF");
+        if starts_again(end) || starts_again(end.next_multiple_of(file.alignment)) {
+            return Err(several_saves(file.input.name()));
         }
         file.arrays.rotate_left(lists);
         file.arrays.iter_mut().enumerate().for_each(|(key, stored)| stored.entry.key = key);

@@ -31,6 +31,24 @@ pub(super) fn check_counts(json: &Input, values: usize, texts: usize) -> Result<
     Ok(())
 }
 
+/// Puts quotes round the bare `NaN` and `Infinity` that Python writes into JSON.
+#[cfg(feature = "zarr")]
+pub(super) fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
+    let (mut out, mut quoted, mut escaped) = (Vec::with_capacity(json.len()), false, false);
+    while let [byte, rest @ ..] = json {
+        let words: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
+        if let Some(word) = words.into_iter().find(|word| !quoted && json.starts_with(word)) {
+            out.extend([b"\"", word, b"\""].concat());
+            json = &json[word.len()..];
+            continue;
+        }
+        (quoted, escaped) = (quoted != (*byte == b'"' && !escaped), quoted && !escaped && *byte == b'\\');
+        out.push(*byte);
+        json = rest;
+    }
+    out
+}
+
 pub(super) fn json_error(input: &Input, cause: serde_json::Error) -> EcpError {
     match cause.classify() {
         serde_json::error::Category::Io => read_error(input.name(), cause.into()),

@@ -1,7 +1,7 @@
 //! NumPy's `.npy`: a Python dict that gives the type, order and shape, and then the values.
 
 use crate::error::{EcpError, Result};
-use crate::source::array::{Array, Container, Details, Entry, MAX_RANK};
+use crate::source::array::{Array, Container, Details, Entry, MAX_RANK, several_saves};
 use crate::source::input::{Cursor, Input};
 use crate::source::scalar::Scalar;
 use crate::source::strided::Strided;
@@ -10,7 +10,7 @@ pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: u64 = 1 << 20;
 
 pub(super) struct Npy {
-    input: Input,
+    pub(super) input: Input,
     pub(super) entry: Entry,
     data: u64,
     big_endian: bool,
@@ -37,15 +37,8 @@ impl Npy {
         let (entry, data) = (Entry::new("", shape, scalar, 0), cursor.position());
         let len = entry.checked_bytes(input.name())?;
         input.require(data, len)?;
-        // `np.save` on an open file appends another array, whose rows would otherwise be lost in silence.
-        if !input.sequential()
-            && entry.scalar.size() > 0
-            && input.array_at::<6>(data + len).is_ok_and(|next| next == MAGIC)
-        {
-            let name = input.name();
-            return Err(EcpError::Unsupported(format!(
-                "{name}: holds several arrays, one after another; save each in its own file"
-            )));
+        if entry.scalar.size() > 0 && input.len() > data + len {
+            return Err(several_saves(input.name()));
         }
         Ok(Self { input, entry, data, big_endian, fortran })
     }
@@ -80,12 +73,7 @@ impl Container for Npy {
     }
 
     fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
-        if !self.fortran {
-            return Ok(Box::new(Strided::packed(&self.input, self.data, entry, self.big_endian)?));
-        }
-        let strides =
-            entry.shape.iter().scan(1u64, |next, axis| Some(std::mem::replace(next, next.saturating_mul(*axis))));
-        Ok(Box::new(Strided::new(&self.input, self.data, entry, &strides.collect::<Vec<_>>(), self.big_endian)?))
+        Ok(Box::new(Strided::in_order(&self.input, self.data, entry, self.fortran, self.big_endian)?))
     }
 
     fn details(&self, _: &Entry) -> Details {

@@ -10,7 +10,7 @@ pub(super) struct Npz(pub(super) Archive);
 
 impl Npz {
     fn array(&self, name: &str) -> Result<Npy> {
-        let member = self.0.member(&format!("{name}.npy"))?;
+        let member = self.0.unchecked(&format!("{name}.npy"))?;
         Npy::parse(member.ok_or_else(|| self.0.input.damaged(format_args!("{name}.npy is missing")))?)
     }
 
@@ -37,7 +37,11 @@ impl Container for Npz {
     }
 
     fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
-        self.array(&entry.name)?.open(entry)
+        let mut array = self.array(&entry.name)?;
+        if let Some(checked) = self.0.member(&format!("{}.npy", entry.name))? {
+            array.input = checked;
+        }
+        array.open(entry)
     }
 
     fn details(&self, entry: &Entry) -> Details {

@@ -3,6 +3,9 @@
 //! A call is recorded and never made, so unknown classes are no obstacle. A value is a four-byte [`Ref`]: the memo
 //! shares it instead of copying, and text and numbers stay in the file until someone asks for them.
 
+mod latin1;
+pub(super) mod numpy;
+
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
 use crate::source::array::MAX_TEXT;
@@ -16,7 +19,7 @@ const PAYLOAD_BITS: u32 = 29;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Anything whose value is never needed, such as bytes.
+    /// Anything that is no text or number, such as bytes.
     Opaque,
     None,
     Bool,
@@ -30,7 +33,7 @@ pub(super) enum Kind {
 
 /// A kind, and a value, the offset of an opcode or the position of a [`Node`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Ref(u32);
+pub(crate) struct Ref(u32);
 
 impl Ref {
     const OPAQUE: Self = Self(0);
@@ -57,7 +60,8 @@ pub(super) enum Form {
     Dict,
     /// A class or function. Its items are the module and the name.
     Global,
-    /// The result of a call. Its items are the callee, the arguments and the state, then keys and values in turn.
+    /// The result of a call. Its items are the callee, the arguments, the state and the list of what it holds as a
+    /// sequence, then keys and values in turn.
     Object,
     /// A reference to something outside the pickle. Its item is the id.
     Persistent,
@@ -129,7 +133,7 @@ impl Pickle {
 }
 
 /// Reads text and numbers back from the file.
-pub(super) struct Literals(Cursor);
+pub(crate) struct Literals(Cursor);
 
 impl Literals {
     pub(super) fn get(&mut self, value: Ref) -> Result<Literal> {
@@ -276,11 +280,13 @@ impl Machine {
             0x93 => self.take(2).map(|items| self.push(Form::Global, items))?,
             b'R' | 0x81 | 0x92 => {
                 let call = self.take(if opcode == 0x92 { 3 } else { 2 })?;
-                self.push(Form::Object, vec![call[0], call[1], Ref::OPAQUE]);
+                // What a class is created from, as a named tuple is, it holds.
+                let held = if opcode == b'R' { Ref::OPAQUE } else { call[1] };
+                self.push(Form::Object, vec![call[0], call[1], Ref::OPAQUE, held]);
             }
             b'i' | b'o' => {
                 (0..if opcode == b'i' { 2 } else { 0 }).try_for_each(|_| line(&mut self.cursor).map(drop))?;
-                self.take_marked().map(|_| self.push(Form::Object, vec![Ref::OPAQUE; 3]))?;
+                self.take_marked().map(|_| self.push(Form::Object, vec![Ref::OPAQUE; 4]))?;
             }
             b'b' => {
                 let state = self.pop()?;
@@ -366,6 +372,24 @@ impl Machine {
 
     /// Adds items, or keys and values, to the object on top of the stack, if it is of a form that keeps them.
     fn extend(&mut self, pairs: bool, items: Vec<Ref>) -> Result<()> {
+        // A deque, or a subclass of list, gets a list of its own.
+        if let Some(&[_, args, _, held, ..]) =
+            self.top_node()?.filter(|node| !pairs && node.form == Form::Object).map(|node| &node.items[..])
+        {
+            if held == Ref::OPAQUE || held == args {
+                self.push(Form::Sequence, Vec::new());
+            } else {
+                self.stack.push(held);
+            }
+            self.keep(false, items)?;
+            let list = self.pop()?;
+            self.top_node()?.into_iter().for_each(|object| object.items[3] = list);
+            return Ok(());
+        }
+        self.keep(pairs, items)
+    }
+
+    fn keep(&mut self, pairs: bool, items: Vec<Ref>) -> Result<()> {
         let keeps = |node: &&mut Node| {
             if pairs { matches!(node.form, Form::Dict | Form::Object) } else { node.form == Form::Sequence }
         };

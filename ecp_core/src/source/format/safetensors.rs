@@ -11,6 +11,7 @@ use super::json::{self, json_error};
 use crate::error::{EcpError, Result};
 use crate::source::array::{
     Array, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, fixed_cells, not_unicode,
+    several_saves,
 };
 use crate::source::input::{Cursor, Input, MAX_HEADER, past_limit};
 use crate::source::scalar::Scalar;
@@ -120,6 +121,9 @@ impl Safetensors {
         let data = input.window(8 + len, end)?;
         match input.len() - 8 - len - end {
             0 => Ok(Self { data, tensors, metadata, positions }),
+            _ if input.array_at(8 + len + end + 8).is_ok_and(|next| next == *b"{\"") => {
+                Err(several_saves(input.name()))
+            }
             extra => Err(input.damaged(format_args!("{extra} bytes follow its last tensor"))),
         }
     }

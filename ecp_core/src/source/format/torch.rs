@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 
 #[cfg(feature = "zip")]
-use super::archive::Archive;
+use super::archive::{Archive, verify};
 use super::checkpoint::{Content, Walker};
-use super::pickle::{Form, Literal, Pickle};
+use super::pickle::{Form, Pickle};
 use crate::error::{EcpError, Result};
-use crate::source::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells};
+use crate::source::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells, several_saves};
 use crate::source::input::{Input, past_limit};
 use crate::source::strided::Strided;
-use crate::value::Cell;
 
-/// Finds the bytes of the storage with a key.
-type Storages = Box<dyn Fn(&str) -> Result<Option<Input>>>;
+/// Finds the bytes of the storage with a key, for a reader that goes no further than an offset.
+type Storages = Box<dyn Fn(&str, u64) -> Result<Option<Input>>>;
 
 pub(super) struct Torch {
     input: Input,
@@ -35,10 +34,14 @@ impl Torch {
             input.limit("the deflated pickle", data.len(), crate::source::input::MAX_HEADER)?;
             data = Input::new(input.name(), data.vec_at(0, data.len())?, data.len());
         }
+        verify(&data)?;
         let order = archive.member(&format!("{root}byteorder"))?.map(|order| order.head(3)).transpose()?;
         let pickle = Pickle::parse(&data, 0)?;
         let arrays = Walker::new(&input, &pickle).arrays()?;
-        let storages = Box::new(move |key: &str| archive.member(&format!("{root}data/{key}")));
+        let storages = Box::new(move |key: &str, reach| {
+            let storage = archive.member(&format!("{root}data/{key}"))?;
+            storage.iter().filter(|storage| reach < storage.len()).try_for_each(verify).map(|()| storage)
+        });
         Ok(Self { input, pickle, arrays, storages, big_endian: order.is_some_and(|order| order == b"big") })
     }
 
@@ -67,7 +70,10 @@ impl Torch {
             at += 8 + storage.len();
             storages.insert(key, storage);
         }
-        let storages = Box::new(move |key: &str| Ok(storages.get(key).cloned()));
+        if at < input.len() {
+            return Err(several_saves(input.name()));
+        }
+        let storages = Box::new(move |key: &str, _| Ok(storages.get(key).cloned()));
         Ok(Self { input, pickle, arrays, storages, big_endian: false })
     }
 }
@@ -82,13 +88,20 @@ impl Container for Torch {
     }
 
     fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
+        if let Content::Numpy(array) = &self.arrays[entry.key].1 {
+            let bytes = self.pickle.bytes(array.values)?;
+            return Ok(Box::new(Strided::in_order(&bytes, 0, entry, array.fortran, array.big_endian)?));
+        }
         let Content::Tensor { storage, offset, strides } = &self.arrays[entry.key].1 else {
             return Err(EcpError::Unsupported(format!(
-                "{}: {entry} is not a dense tensor; save it as one",
+                "{}: {entry} is not a dense tensor; save it as one, with torch.stack, to_dense or dequantize",
                 self.name()
             )));
         };
-        let data = (self.storages)(storage)?
+        let steps = entry.shape.iter().zip(strides).map(|(len, stride)| len.saturating_sub(1).saturating_mul(*stride));
+        let reach =
+            steps.fold(offset.saturating_add(1), u64::saturating_add).saturating_mul(entry.scalar.size() as u64);
+        let data = (self.storages)(storage, reach)?
             .ok_or_else(|| self.input.damaged(format_args!("the values of {entry} are missing")))?;
         let at = offset.saturating_mul(entry.scalar.size() as u64);
         Ok(Box::new(Strided::new(&data, at, entry, strides, self.big_endian)?))
@@ -107,14 +120,7 @@ impl Container for Torch {
             return fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink);
         };
         let mut literals = self.pickle.literals();
-        self.pickle.items(list, Form::Sequence).unwrap_or_default().iter().try_for_each(|item| {
-            match literals.get(*item)? {
-                Literal::None => sink(Cell::Null),
-                Literal::Bool(value) => sink(Cell::Bool(value)),
-                Literal::Int(value) => sink(Cell::Int(value)),
-                Literal::Float(value) => sink(Cell::Float(value)),
-                Literal::Text(text) => sink(Cell::Text(&text)),
-            }
-        })
+        let items = self.pickle.items(list, Form::Sequence).unwrap_or_default();
+        items.iter().try_for_each(|item| self.pickle.cell(*item, &mut literals, &mut *sink))
     }
 }

@@ -1,15 +1,17 @@
 //! Reads the rows of a zarr array, one chunk at a time, through the zarrs crate.
 
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use zarrs::array::{ArrayBytes, ArrayCreateError, ArrayError, ArraySubset, CodecError, CodecOptions, FromArrayBytes};
-use zarrs::storage::{ReadableStorageTraits, StorageError};
+use zarrs::array::{ArrayBytes, ArrayError, ArrayMetadata, ArraySubset, CodecError, CodecOptions, FromArrayBytes};
+use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StorageError};
 
-use super::zarr::{Header, Zarr};
+use super::archive::verify;
+use super::zarr::header::Header;
 use super::zarr_store::Store;
 use crate::error::{EcpError, Result};
+use crate::source::array::absent::{FillWatch, in_absent_bands};
 use crate::source::array::{Access, Array, BadRow, CellSink, Chunking, Entry, PIECE};
 use crate::source::input::{damaged, past_limit};
 use crate::source::strided::Strided;
@@ -27,7 +29,7 @@ pub(super) struct Chunks {
     /// Whether chunks are the bare values, at offsets that can be read directly.
     plain: bool,
     unit_bytes: usize,
-    warned: AtomicBool,
+    watch: FillWatch,
 }
 
 /// Runs `work` in a pool of one thread. zarrs would otherwise start rayon's global pool, and a process that then forks
@@ -43,23 +45,31 @@ fn isolated<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 }
 
 impl Chunks {
-    pub(super) fn open(zarr: &Zarr, header: Header) -> Result<Self> {
-        let (name, entry) = (&zarr.name, &header.entry);
+    /// `local` is the same store as `storage`, unless that is the caller's.
+    pub(super) fn open(
+        name: &str,
+        storage: ReadableStorage,
+        local: Option<Arc<Store>>,
+        header: Header,
+    ) -> Result<Self> {
+        let entry = &header.entry;
         if !matches!(entry.shape.len(), 1 | 2) {
             return Err(EcpError::Unsupported(format!(
                 "{name}: {entry} is not read, as only 1-D and 2-D zarr arrays are"
             )));
         }
         let (array, options) = isolated(|| {
-            let array =
-                zarrs::array::Array::open(zarr.storage.clone(), &format!("/{}", entry.name)).map_err(|cause| {
-                    match cause {
-                        ArrayCreateError::StorageError(cause) => storage_failure(name, cause),
-                        _ => EcpError::Unsupported(format!(
-                            "{name}: {entry} cannot be read ({cause}); save it with zstd, blosc or gzip"
-                        )),
-                    }
-                })?;
+            let unknown = |cause: &dyn Display| {
+                EcpError::Unsupported(format!(
+                    "{name}: {entry} cannot be read ({cause}); save it with zstd, blosc or gzip"
+                ))
+            };
+            let metadata = match header.is_v2() {
+                true => serde_json::from_value(header.for_zarrs()).map(ArrayMetadata::V2),
+                false => serde_json::from_value(header.for_zarrs()).map(ArrayMetadata::V3),
+            };
+            let (metadata, path) = (metadata.map_err(|cause| unknown(&cause))?, format!("/{}", entry.name));
+            let array = zarrs::array::Array::new_with_metadata(storage, &path, metadata).map_err(|e| unknown(&e))?;
             Ok((array, CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1)))
         })?;
         Entry { shape: header.chunk.clone(), ..entry.clone() }.checked_bytes(name)?;
@@ -67,12 +77,12 @@ impl Chunks {
         let first_chunk = |store: &Store| store.value(array.chunk_key(&vec![0; entry.shape.len()]).as_str());
         let seekable =
             |store: &Arc<Store>| first_chunk(store).is_ok_and(|chunk| chunk.is_none_or(|chunk| !chunk.sequential()));
-        let plain = header.codecs.is_empty() && zarr.local.as_ref().is_some_and(seekable);
+        let plain = header.codecs.is_empty() && local.as_ref().is_some_and(seekable);
         if !plain && unit_bytes > MAX_CHUNK {
             return Err(past_limit(name, format_args!("a chunk of {entry} takes {unit_bytes} bytes"), "8 GiB"));
         }
-        let (name, local, unit_bytes) = (name.clone(), zarr.local.clone(), unit_bytes as usize);
-        Ok(Self { name, header, array, local, options, plain, unit_bytes, warned: AtomicBool::new(false) })
+        let (name, unit_bytes) = (name.into(), unit_bytes as usize);
+        Ok(Self { name, header, array, local, options, plain, unit_bytes, watch: FillWatch::default() })
     }
 
     /// Rows and columns, for the shape of a 1-D array too.
@@ -80,18 +90,19 @@ impl Chunks {
         [shape[0] as usize, shape.get(1).map_or(1, |columns| *columns as usize)]
     }
 
-    /// Chunks down and across.
-    fn grid(&self) -> [usize; 2] {
-        let (shape, chunk) = (Self::plane(&self.header.entry.shape), Self::plane(&self.header.chunk));
-        [0, 1].map(|axis| shape[axis].div_ceil(chunk[axis]))
-    }
-
     fn indices(&self, chunk: [usize; 2]) -> Vec<u64> {
         chunk.iter().take(self.header.chunk.len()).map(|index| *index as u64).collect()
     }
 
-    fn is_absent(&self, chunk: [usize; 2]) -> bool {
-        matches!(self.array.storage().size_key(&self.array.chunk_key(&self.indices(chunk))), Ok(None))
+    /// Whether the store holds the chunk, or the inner chunk of a shard, that has the value at `position`.
+    fn holds(&self, position: [usize; 2]) -> Result<bool> {
+        let indices = |shape: &[u64]| self.indices([0, 1].map(|axis| position[axis] / Self::plane(shape)[axis]));
+        let (storage, key) = (self.array.storage(), self.array.chunk_key(&indices(&self.header.chunk)));
+        let failed = |cause| storage_failure(&self.name, cause);
+        let Some(len) = storage.size_key(&key).map_err(failed)? else { return Ok(false) };
+        let Some(entry) = self.header.index_entry(&indices(&self.header.unit), len) else { return Ok(true) };
+        let entry = storage.get_partial(&key, entry).map_err(failed)?;
+        Ok(entry.is_some_and(|entry| entry.iter().any(|byte| *byte != 0xff)))
     }
 
     /// Decodes `rows` and the first `columns` of a chunk.
@@ -128,16 +139,9 @@ impl Chunks {
                     self.unit_bytes
                 )));
             }
+            verify(&stored)?;
             let whole = Entry { shape: self.header.chunk.clone(), ..entry.clone() };
             return Strided::packed(&stored, 0, &whole, *big_endian)?.read_block(rows, columns, out, entry.row_bytes());
-        }
-        // The caller's store cannot be listed, so its gaps are only found here.
-        if self.local.is_none()
-            && !self.warned.load(Ordering::Relaxed)
-            && self.is_absent(chunk)
-            && !self.warned.swap(true, Ordering::Relaxed)
-        {
-            log::warn!("{}", self.absence("some", chunk));
         }
         let values = self.decode::<ArrayBytes<'static>>(chunk, rows, columns)?.into_fixed();
         let values = values.map_err(|cause| damaged(&self.name, cause))?;
@@ -166,15 +170,6 @@ impl Chunks {
             self.decode::<Vec<String>>([band, 0], rows, 1)?.iter().try_for_each(|text| sink(Cell::Text(text)))
         })
     }
-
-    fn absence(&self, count: &str, first: [usize; 2]) -> String {
-        let (entry, row) = (&self.header.entry, first[0] as u64 * self.header.chunk[0]);
-        format!(
-            "{}: {count} chunks of {entry} are absent, the first at row {row}, and are read as the fill value; \
-             writers leave out chunks of zeros, but so does an unfinished copy",
-            self.name
-        )
-    }
 }
 
 impl Array for Chunks {
@@ -191,6 +186,7 @@ impl Array for Chunks {
                     &mut part[first * entry.scalar.size()..],
                 )?;
             }
+            self.watch.see(entry, part);
             out = rest;
         }
         Ok(())
@@ -214,14 +210,15 @@ impl Array for Chunks {
         if self.plain { Chunking::Plain(rows) } else { Chunking::Encoded(rows) }
     }
 
-    fn warning(&self) -> Option<String> {
-        let [down, across] = self.grid();
-        let all = (down * across) as u64;
-        let absent =
-            all.checked_sub(self.local.as_ref()?.count_chunks(&self.header.entry.name)).filter(|absent| *absent > 0)?;
-        let first =
-            (0..down * across).map(|chunk| [chunk / across, chunk % across]).find(|chunk| self.is_absent(*chunk))?;
-        Some(self.absence(&format!("{absent} of the {all}"), first))
+    fn absent(&self, rows: Range<usize>) -> Result<Vec<Range<usize>>> {
+        if !self.watch.has_seen_fill() {
+            return Ok(Vec::new());
+        }
+        let [height, width] = Self::plane(&self.header.unit);
+        in_absent_bands(rows, height, |band| {
+            let mut across = (0..self.header.entry.width()).step_by(width).map(|at| self.holds([band * height, at]));
+            across.find(|held| !matches!(held, Ok(false))).transpose().map(|held| held.is_none())
+        })
     }
 }
 

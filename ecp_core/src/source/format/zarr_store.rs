@@ -7,10 +7,9 @@ use std::sync::Arc;
 use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
 use zarrs::storage::{MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
 
-use super::archive::Archive;
+use super::archive::{Archive, verify};
 use crate::error::{EcpError, Result};
 use crate::source::array::MAX_ARRAYS;
-use crate::source::fingerprint::for_each_file;
 use crate::source::input::{Input, open_error, past_limit};
 
 pub(super) enum Store {
@@ -65,34 +64,10 @@ impl Store {
         Ok(nodes)
     }
 
-    /// How many chunks the array at `node` has stored.
-    pub(super) fn count_chunks(&self, node: &str) -> u64 {
-        let is_chunk =
-            |name: &str| name.trim_start_matches('c').bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
-        match self {
-            Self::Zip(archive, root) => {
-                let prefix = if node.is_empty() { root.clone() } else { format!("{root}{node}/") };
-                archive
-                    .names()
-                    .filter(|name| name.starts_with(&prefix) && name.rsplit('/').next().is_some_and(is_chunk))
-                    .count() as u64
-            }
-            Self::Folder(root) => {
-                let mut count = 0;
-                let mut visit = |path: &std::path::Path, _: &_| {
-                    count += u64::from(path.file_name().and_then(|name| name.to_str()).is_some_and(is_chunk))
-                };
-                // A folder that cannot be listed only makes the count low.
-                for_each_file(&root.join(node), 4, &mut visit).ok();
-                count
-            }
-        }
-    }
-
     /// Bytes held.
     pub(super) fn resident(&self) -> usize {
         match self {
-            Self::Zip(archive, _) => archive.names().map(|name| name.len() + 160).sum(),
+            Self::Zip(archive, _) => archive.names().map(|name| name.len() + 200).sum(),
             Self::Folder(_) => 0,
         }
     }
@@ -116,6 +91,8 @@ impl ReadableStorageTraits for Store {
         Ok(Some(Box::new(ranges.map(move |range| {
             if value.sequential() && range != ByteRange::FromStart(0, None) {
                 value = Input::new(value.name(), value.vec_at(0, value.len()).map_err(storage_error)?, value.len());
+            } else if range != ByteRange::FromStart(0, None) {
+                verify(&value).map_err(storage_error)?;
             }
             let (at, len) = match range {
                 ByteRange::FromStart(at, len) => (at, len.unwrap_or(value.len().saturating_sub(at))),

@@ -1,0 +1,138 @@
+//! Reads the rows of an array out of its dataset.
+
+use std::ops::Range;
+
+use rust_hdf5::{FillTime, FillValue, H5Type};
+
+use super::file::{File, failure};
+use super::stored::Stored;
+use super::view::{Field, Layout, View};
+use crate::error::Result;
+use crate::source::array::absent::FillWatch;
+use crate::source::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
+use crate::source::input::{damaged, zeroed};
+use crate::source::scalar::Scalar;
+use crate::source::strided::Grid;
+
+pub(super) struct Rows {
+    entry: Entry,
+    layout: Layout,
+    pub(super) stored: Stored,
+    /// Whether the crate leaves the buffer as it was where nothing was written.
+    unfilled: bool,
+    watch: FillWatch,
+}
+
+impl Rows {
+    pub(super) fn open(file: &File, view: View) -> Result<Self> {
+        let View { entry, dataset, layout, .. } = view;
+        entry.checked_bytes(&file.name)?;
+        let stored = Stored::open(file, &dataset, usize::from(layout == Layout::Transposed))?;
+        if matches!(layout, Layout::Field(Field { at, .. }) if at + entry.row_bytes() > stored.row_bytes()) {
+            return Err(damaged(&file.name, format_args!("{entry} does not fit in its records")));
+        }
+        let unfilled = matches!(stored.dataset.fill_time(), Ok(FillTime::Never))
+            || matches!(stored.dataset.fill_value(), Ok(FillValue::Undefined));
+        Ok(Self { entry, layout, stored, unfilled, watch: FillWatch::default() })
+    }
+
+    /// Rows that are read at once.
+    fn step(&self) -> usize {
+        PIECE / self.stored.row_bytes().max(1)
+    }
+
+    /// Fills `out` with the values of `rows` in the dataset's order.
+    fn read_values(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        if self.unfilled {
+            out.fill(0);
+        }
+        match self.entry.scalar.size() {
+            1 => self.read_as::<u8>(rows, out),
+            2 => self.read_as::<u16>(rows, out),
+            4 => self.read_as::<u32>(rows, out),
+            _ => self.read_as::<u64>(rows, out),
+        }
+    }
+
+    /// Reads through `T`, which only gives the crate the size of a value.
+    fn read_as<T: H5Type + bytemuck::Pod>(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        let (Stored { name, dataset, .. }, (starts, counts)) = (&self.stored, self.stored.slice(rows));
+        let read = |values: &mut [T]| {
+            match counts.is_empty() {
+                true => dataset.read_raw_into(values),
+                false => dataset.read_slice_into(values, &starts, &counts),
+            }
+            .map_err(|cause| failure(name, cause))
+        };
+        if let Ok(values) = bytemuck::try_cast_slice_mut(out) {
+            return read(values);
+        }
+        let mut values = zeroed::<T>(out.len() / size_of::<T>(), name)?;
+        read(&mut values).map(|()| out.copy_from_slice(bytemuck::cast_slice(&values)))
+    }
+
+    fn read_transposed(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        let (size, mut columns) = (self.entry.scalar.size(), zeroed(out.len(), &self.stored.name)?);
+        self.read_values(rows.clone(), &mut columns)?;
+        let strides = [size, rows.len() * size].map(|stride| stride as isize);
+        let grid = Grid { origin: 0, shape: [rows.len(), self.entry.width()], strides, size };
+        grid.gather(&columns, out, self.entry.row_bytes());
+        Ok(())
+    }
+
+    fn read_field(&self, field: Field, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
+        let records = self.stored.bytes(rows)?;
+        for (record, out) in records.chunks(self.stored.row_bytes()).zip(out.chunks_mut(self.entry.row_bytes())) {
+            out.copy_from_slice(&record[field.at..][..out.len()]);
+        }
+        if field.big_endian {
+            self.entry.scalar.swap_bytes(out);
+        }
+        if let (Scalar::PaddedUtf8(size), 0 | 2) = (&self.entry.scalar, field.padding) {
+            for text in out.chunks_mut(*size) {
+                let len = match field.padding {
+                    0 => text.iter().position(|byte| *byte == 0).unwrap_or(text.len()),
+                    _ => text.iter().rposition(|byte| *byte != b' ').map_or(0, |last| last + 1),
+                };
+                text[len..].fill(0);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Array for Rows {
+    fn read(&self, rows: Range<usize>, mut out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
+        if out.is_empty() {
+            return Ok(());
+        }
+        for piece in self.stored.chunking.split(rows, self.step()) {
+            let part;
+            (part, out) = out.split_at_mut(piece.len() * self.entry.row_bytes());
+            match self.layout {
+                Layout::Transposed => self.read_transposed(piece, part)?,
+                Layout::Field(field) => self.read_field(field, piece, part)?,
+                _ => self.read_values(piece, part)?,
+            }
+            self.watch.see(&self.entry, part);
+        }
+        Ok(())
+    }
+
+    fn absent(&self, rows: Range<usize>) -> Result<Vec<Range<usize>>> {
+        if self.watch.has_seen_fill() { self.stored.absent(rows) } else { Ok(Vec::new()) }
+    }
+
+    fn access(&self) -> Access {
+        let mut access = self.stored.access;
+        if self.layout != Layout::Whole {
+            let rows = self.stored.chunking.largest_piece(self.step()).min(self.entry.rows());
+            access.scratch = access.scratch.saturating_add(rows.saturating_mul(self.stored.row_bytes()));
+        }
+        access
+    }
+
+    fn chunking(&self) -> Chunking {
+        self.stored.chunking.clone()
+    }
+}
