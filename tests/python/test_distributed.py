@@ -1,6 +1,7 @@
 """Builds and searches on a real Dask scheduler with two worker processes, and on other executors."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -8,12 +9,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
+import psutil
 import pyarrow.parquet as pq
 import pytest
 from distributed import Client
 from package_support import assert_same_index, clustered, code_blocks, python
 
 import ecp
+from ecp._processes import Processes
 
 ROWS = clustered(24_000, 64)
 OPTIONS = {"metric": "cosine", "leaf_size": 512, "seed": 3}
@@ -102,8 +105,6 @@ def test_a_batch_search_is_spread_over_files(cluster, local, tmp_path):
     files = ecp.distributed.search(local.path, tmp_path / "given", **options)
     lines = [json.loads(line) for file in files for line in file.read_text().splitlines()]
     assert [(line["query"], line["ids"]) for line in lines] == list(enumerate(local.search(ROWS[:50]).ids.tolist()))
-    with pytest.raises(ValueError, match="not empty"):
-        ecp.distributed.search(local.path, tmp_path / "given", **options)
 
 
 def test_the_dask_example_in_the_docs_runs(cluster):
@@ -155,8 +156,102 @@ def test_a_worker_killed_in_mid_part_changes_nothing(cluster, shards, local, tmp
     assert_built(index, local)
 
 
-def test_with_no_client_a_local_cluster_is_started(shards, local, tmp_path):
-    assert_built(ecp.distributed.build(shards, tmp_path / "spread.ecp", parts=2, **OPTIONS), local)
+def test_with_no_client_a_script_needs_no_guard_and_no_dask(shards, local, tmp_path):
+    (tmp_path / "pickle.py").write_text("raise SystemExit('the current folder was imported')")
+    (tmp_path / "scripts").mkdir()
+    (tmp_path / "scripts/job.py").write_text(
+        f"""if True:
+        import sys, ecp
+        print("started")
+        ecp.distributed.build({str(shards)!r}, "spread.ecp", parts=2, **{OPTIONS})
+        print(len(ecp.distributed.search("spread.ecp", "hits", 1, effort=1, parts=2)), "distributed" in sys.modules)
+        """
+    )
+    printed = subprocess.run([sys.executable, "scripts/job.py"], cwd=tmp_path, capture_output=True, check=True).stdout
+    assert printed == b"started\n2 False\n"
+    assert_built(ecp.open(tmp_path / "spread.ecp"), local)
+    assert pq.read_table(tmp_path / "hits").num_rows == len(ROWS)
+
+
+def own_sockets():
+    return psutil.Process().net_connections("all")
+
+
+def test_local_workers_have_no_socket_and_outlive_each_other():
+    before = own_sockets()
+    with Processes(2) as pool:
+        assert isinstance(pool.submit(os._exit, 9).exception(), ChildProcessError)
+        assert isinstance(pool.submit(int, "x").exception(), ValueError)
+        assert pool.submit(eval, "__import__('psutil').Process().net_connections('all')").result() == []
+        assert len(own_sockets()) <= len(before)
+
+
+class Interfering(ThreadPoolExecutor):
+    """Runs one task at a time, and calls `act` once `after` of them have ended."""
+
+    def __init__(self, after, act):
+        super().__init__(1)
+        self.left, self.act = after, act
+
+    def submit(self, task, part):
+        future = super().submit(task, part)
+        future.exception()
+        self.left -= 1
+        if self.left == 0:
+            self.act()
+        return future
+
+
+@pytest.mark.parametrize("after", [1, 10])
+def test_a_build_never_carries_on_with_another_plan(shards, tmp_path, after):
+    path = tmp_path / "spread.ecp"
+
+    def replan():
+        script = "from ecp.__main__ import main; exit(main())"
+        python(script, "stage", "plan", "--input", shards / "e_0.npy", "--output", path, "--parts", 2, "--force")
+
+    with Interfering(after, replan) as executor, pytest.raises(ValueError, match="another build"):
+        ecp.distributed.build(shards, path, client=executor, parts=2, **OPTIONS)
+    with pytest.raises(FileNotFoundError):
+        ecp.open(path)
+
+
+def test_a_search_replaces_only_earlier_hits_and_only_if_it_succeeds(tmp_path, monkeypatch):
+    (tmp_path / "run[1]").mkdir()
+    monkeypatch.chdir(tmp_path / "run[1]")
+    np.save("q.npy", ROWS[:9])
+    index, folder = ecp.build(ROWS[:50], "i.ecp", attrs={"n": range(50)}), tmp_path / "deep/hits"
+
+    def contents():
+        return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+    def search(client=None, queries="q.n*", **options):
+        with client or ThreadPoolExecutor(1) as client:
+            return ecp.distributed.search("i.ecp", folder, queries=queries, client=client, **{"parts": 2} | options)
+
+    with pytest.raises(ValueError, match="attribute"):
+        search(where="absent=1")
+    assert not folder.parent.exists()
+    search(parts=3)[0].chmod(0o600)
+    files = search(fields="n")
+    assert (sorted(folder.iterdir()), files[0].stat().st_mode & 0o777) == (files, 0o600)
+
+    before = contents()
+    with pytest.raises(ValueError, match="force=True"):
+        search()
+    with pytest.raises(ValueError, match="changed during"):
+        search(Interfering(1, lambda: index.delete([1])), fields="n")
+    assert contents() == before
+
+    (folder / "notes.txt").write_text("mine")
+    with pytest.raises(ValueError, match="not empty"):
+        search(fields="n")
+    search(format="csv", force=True)
+    assert sorted(contents()) == ["notes.txt", "part-00000.csv", "part-00001.csv"]
+
+    index.export(folder / "part-00007.parquet")
+    with pytest.raises(ValueError, match="also the input"):
+        search(queries=folder / "*.parquet", force=True)
 
 
 class Flaky(ThreadPoolExecutor):

@@ -1,5 +1,6 @@
 """Each format's official library reads what ecp writes."""
 
+import csv
 import hashlib
 import json
 import resource
@@ -13,7 +14,8 @@ import numpy as np
 import pytest
 import safetensors
 import safetensors.numpy
-from formats_support import ecp, gguf_writer, load, need_torch, sample
+import xarray
+from formats_support import ecp, gguf_writer, info, load, need_torch, sample
 
 FORMATS = ["npy", "npz", "safetensors", "gguf", "zarr", "h5", "parquet"]
 NOTE = '=007, "é"\n{}'
@@ -147,3 +149,93 @@ def test_a_torch_state_dict_becomes_safetensors(tmp_path: Path) -> None:
     assert found.keys() == state.keys()
     for name, tensor in state.items():
         np.testing.assert_array_equal(found[name], tensor.numpy(), strict=True)
+
+
+COLUMNS = {
+    "far": np.array(["9999-12-31T23:59:59.999999", "NaT", "0001-01-01"], "M8[us]"),
+    "fine": np.array(["1969-12-31T23:59:59.999999999", "2024-01-05", "NaT"], "M8[ns]"),
+    "single": np.array([0.1, np.inf, -np.inf], "f4"),
+    "half": np.array([0.1, 2, 3], "f2"),
+}
+ISO = ["1969-12-31T23:59:59.999999999Z", "2024-01-05T00:00:00Z", None]
+
+
+@pytest.fixture
+def typed(tmp_path: Path) -> Path:
+    np.savez(tmp_path / "in.npz", v=np.arange(6, dtype="f4").reshape(3, 2), **COLUMNS)
+    ecp("build", "--input", tmp_path / "in.npz", "--attrs", ",".join(COLUMNS), "--output", tmp_path / "e.ecp")
+    return tmp_path / "e.ecp"
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_an_export_keeps_times_and_the_precision_of_floats(typed: Path, extension: str) -> None:
+    output = typed.with_name(f"out.{extension}")
+    ecp("export", typed, "--output", output)
+    arrays, metadata = load(output)
+    expected = dict(COLUMNS)
+    if extension == "h5":
+        with h5py.File(output) as file:
+            for name, unit in (("far", "microseconds"), ("fine", "nanoseconds")):
+                assert file[name].attrs["units"] == f"{unit} since 1970-01-01 00:00:00"
+                expected[name] = COLUMNS[name].view("i8")
+    if extension in ("gguf", "safetensors"):
+        text = "".join(metadata["fine"]) if extension == "gguf" else bytes(arrays["fine.utf8"]).decode()
+        assert text == "".join(filter(None, ISO))
+        del expected["far"], expected["fine"]
+    for name, values in expected.items():
+        np.testing.assert_array_equal(arrays[name], values, strict=True)
+
+
+@pytest.mark.parametrize("extension", FORMATS)
+def test_an_export_builds_the_same_index_again(typed: Path, extension: str) -> None:
+    folder, copy = typed.with_name("export"), typed.with_name("copy.ecp")
+    folder.mkdir()
+    ecp("export", typed, "--output", folder / f"out.{extension}")
+    as_text = ("far", "fine") if extension in ("gguf", "safetensors") else ()
+    attrs = ",".join(f"{name}:time" if name in as_text else name for name in COLUMNS)
+    ecp("build", "--input", folder, "--ids", "ids", "--attrs", attrs, "--output", copy)
+    assert info(copy)["attributes"] == info(typed)["attributes"]
+    assert ecp("get", copy, "--id", 0, 1, 2).stdout == ecp("get", typed, "--id", 0, 1, 2).stdout
+
+
+def test_floats_that_outgrow_their_first_type_are_written_whole(typed: Path) -> None:
+    more, output = typed.with_name("more.npz"), typed.with_name("out.npz")
+    np.savez(more, v=sample(3, 2), **COLUMNS | {"single": np.array([0.1, 0.2, 0.3])})
+    ecp("add", typed, "--input", more, "--attrs", ",".join(COLUMNS))
+    ecp("export", typed, "--output", output)
+    stored = [json.loads(line)["attributes"]["single"] for line in ecp("get", typed, "--id", 3, 4).stdout.splitlines()]
+    assert np.load(output)["single"][3:5].tolist() == stored
+
+
+def test_times_that_no_timestamp_holds_are_refused(typed: Path) -> None:
+    more = typed.with_name("more.npz")
+    np.savez(more, v=sample(3, 2), **COLUMNS | {"far": COLUMNS["fine"]})
+    ecp("add", typed, "--input", more, "--attrs", ",".join(COLUMNS))
+    assert "9999-12-31" in ecp("export", typed, "--output", typed.with_name("out.parquet"), code=2).stderr
+    ecp("export", typed, "--output", typed.with_name("out.safetensors"))
+
+
+def test_hits_carry_times_and_infinities(typed: Path) -> None:
+    search = ["search", typed, "--vector", "0,0", "--fields", "far,fine,single"]
+    line = ecp(*search, "--format", "jsonl").stdout
+    assert "1e999,-1e999]" in line
+    assert json.loads(line)["fields"]["fine"] == ISO
+    assert [row["fine"] or None for row in csv.DictReader(ecp(*search, "--format", "csv").stdout.splitlines())] == ISO
+    ecp(*search, "--output", typed.with_name("hits.parquet"))
+    arrays, _ = load(typed.with_name("hits.parquet"))
+    for name in ("far", "fine"):
+        np.testing.assert_array_equal(arrays[name], COLUMNS[name], strict=True)
+
+
+def test_zarr_outputs_open_in_xarray(typed: Path) -> None:
+    ecp("export", typed, "--output", typed.with_name("out.zarr"))
+    found = xarray.open_zarr(typed.with_name("out.zarr"), consolidated=False)
+    assert (found["vectors"].dims, found["ids"].dims) == (("row", "dim"), ("row",))
+    np.testing.assert_array_equal(found["fine"], COLUMNS["fine"])
+
+    arrays = {"a": sample(4, 4), "dim": sample(4, 2), "row": np.arange(3), "step": np.array(7), "at": COLUMNS["fine"]}
+    np.savez(typed.with_name("all.npz"), **arrays)
+    ecp("convert", "--input", typed.with_name("all.npz"), "--all", "--output", typed.with_name("all.zarr"))
+    found = xarray.open_zarr(typed.with_name("all.zarr"), consolidated=False)
+    for name, array in arrays.items():
+        np.testing.assert_array_equal(found.data_vars[name], array)

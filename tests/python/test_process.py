@@ -150,6 +150,35 @@ def test_the_command_runs_without_numpy_and_keeps_its_exit_codes(build):
     assert "absent" in python(script, "info", index.path / "absent", code=2).stderr
 
 
+def test_the_command_logs_into_no_file_when_its_streams_are_closed(tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS)
+    for args in ("build --input rows.npy", "export rows.ecp --output out.npz", "search rows.ecp --id 1 -o hits.csv"):
+        launcher = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh"]
+        python("from ecp.__main__ import main; exit(main())", *args.split(), "-v", launcher=launcher, cwd=tmp_path)
+    assert ecp.verify(tmp_path / "rows.ecp")["rows"] == len(ROWS)
+    np.testing.assert_array_equal(np.load(tmp_path / "out.npz")["vectors"], ROWS)
+    assert len((tmp_path / "hits.csv").read_text().splitlines()) == 11
+
+
+@pytest.mark.parametrize("name", ["out.npy", "out.h5"])
+def test_what_a_daemon_prints_reaches_no_output(build, tmp_path, name):
+    script = """
+        import contextlib, os, sys, threading, ecp
+        index = ecp.open(sys.argv[1])
+        os.closerange(0, 3)
+        def chatter():
+            while True:
+                for stream in range(3):
+                    with contextlib.suppress(OSError):
+                        os.write(stream, b"chatter")
+        threading.Thread(target=chatter, daemon=True).start()
+        for _ in range(5):
+            index.export(sys.argv[2])
+    """
+    python(script, build(ROWS).path, tmp_path / name)
+    assert b"chatter" not in (tmp_path / name).read_bytes()
+
+
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates an older x86 CPU")
 def test_the_package_runs_on_a_cpu_without_avx(tmp_path):
     if not shutil.which("qemu-x86_64") and not os.environ.get("ECP_REQUIRE_QEMU"):

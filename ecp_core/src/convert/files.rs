@@ -173,8 +173,7 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     stored.checked_bytes(file)?;
     let (kind, cells_only) =
         (stored.scalar.kind().map_or(ColumnType::Text, ColumnType::from), container.has_cells_only(&stored));
-    let is_time = matches!(kind, ColumnType::Time(_));
-    let only_as_column = is_time || kind == ColumnType::Text;
+    let only_as_column = matches!(kind, ColumnType::Text | ColumnType::Time(_));
     if matches!(stored.scalar, Scalar::Other(_)) || only_as_column && stored.shape.len() != 1 {
         return Err(EcpError::Unsupported(format!(
             "{file}: {stored} cannot be converted; name one array with --dataset"
@@ -187,7 +186,7 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
         }
         // Only Parquet's writer asks for part of a column, and it is given none of these.
         let read = Rc::new(move |_, sink: CellSink<'_>| container.cells(&stored, sink));
-        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only || is_time } });
+        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only } });
     }
     if let Scalar::Quantised(_) = entry.scalar {
         entry.scalar = Scalar::F32;

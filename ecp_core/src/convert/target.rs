@@ -128,7 +128,9 @@ impl Target {
 fn check_names(output: &str, items: &[Item<'_>]) -> Result<()> {
     let mut names = HashSet::new();
     match items.iter().find(|item| !names.insert(&item.entry.name)) {
-        Some(item) => Err(invalid!("{output}: two arrays would be named {:?}; rename one", item.entry.name)),
+        Some(item) => {
+            Err(invalid!("{output}: two arrays would be named {:?}; rename one, or write .parquet", item.entry.name))
+        }
         None if items.is_empty() => Err(invalid!("{output}: there is nothing to write")),
         None => Ok(()),
     }

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ecp_core::half::{bf16, f16};
 use ecp_core::{
-    EcpError, EmbeddingDtype, EmbeddingsSource, Metric, Resources, Result, WriteOptions, convert, convert_all,
-    describe_file, parse_size,
+    EcpError, EmbeddingDtype, EmbeddingsSource, Metric, OutputFile, Resources, Result, WriteOptions, convert,
+    convert_all, describe_file, parse_size,
 };
 
 use crate::files::{Folder, WRITTEN, matrix, read, refusal};
@@ -101,14 +101,14 @@ fn metadata_is_written_as_text_and_survives_a_change_of_format() -> Result<()> {
 
 #[test]
 fn an_output_never_replaces_its_input_or_a_folder_of_other_things() -> Result<()> {
-    let (folder, options) = (Folder::new(), WriteOptions::new());
+    let (folder, options) = (Folder::new(), WriteOptions::new().force(true));
     let source = EmbeddingsSource::open(folder.save("e.zarr", &matrix(2, 2, 0)), "")?;
     folder.put("photos.zarr/cat.jpg", "");
     folder.put("index.zarr/zarr.json", r#"{"attributes": {"ecp": {}}}"#);
     for (output, words) in [
         ("e.zarr", "also the input"),
         ("photos.zarr", "not a plain zarr store"),
-        ("index.zarr", "not a plain zarr store"),
+        ("index.zarr", "files of the index"),
         ("e.csv", "extension"),
         ("missing/e.npy", "folder does not exist"),
     ] {
@@ -116,5 +116,31 @@ fn an_output_never_replaces_its_input_or_a_folder_of_other_things() -> Result<()
         assert!(message.contains(words), "{message}");
     }
     assert_eq!(folder.names().len(), 3);
+    Ok(())
+}
+
+#[test]
+fn an_output_is_taken_back_if_the_change_after_it_fails() -> Result<()> {
+    let folder = Folder::new();
+    let path = folder.path("note.txt");
+    let write = |text: &str, last: Result<()>| {
+        let mut file = OutputFile::create(&path, "note", &WriteOptions::new())?;
+        file.put(text.as_bytes())?;
+        file.commit_then(|| last.inspect_err(|_| assert_eq!(std::fs::read_to_string(&path).unwrap(), text)))
+    };
+    assert!(write("note 1", Err(EcpError::Cancelled)).is_err() && folder.names().is_empty());
+    write("note 2", Ok(()))?;
+    assert!(write("note 3", Err(EcpError::Cancelled)).is_err());
+    assert_eq!((std::fs::read_to_string(&path).unwrap().as_str(), folder.names().len()), ("note 2", 1));
+    Ok(())
+}
+
+#[test]
+fn a_file_that_appears_during_the_work_is_not_replaced() -> Result<()> {
+    let folder = Folder::new();
+    let file = OutputFile::create(folder.path("note.txt"), "note", &WriteOptions::new())?;
+    folder.put("note.txt", "mine");
+    assert!(refusal(file.commit()).contains("--force"));
+    assert_eq!((std::fs::read(folder.path("note.txt")).unwrap(), folder.names().len()), (b"mine".to_vec(), 1));
     Ok(())
 }
