@@ -194,6 +194,8 @@ def test_an_export_builds_the_same_index_again(typed: Path, extension: str) -> N
     as_text = ("far", "fine") if extension in ("gguf", "safetensors") else ()
     attrs = ",".join(f"{name}:time" if name in as_text else name for name in COLUMNS)
     ecp("build", "--input", folder, "--ids", "ids", "--attrs", attrs, "--output", copy)
+    if extension != "npy":
+        ecp("convert", "--input", folder / f"out.{extension}", "--all", "--output", typed.with_name("all.npz"))
     assert info(copy)["attributes"] == info(typed)["attributes"]
     assert ecp("get", copy, "--id", 0, 1, 2).stdout == ecp("get", typed, "--id", 0, 1, 2).stdout
 

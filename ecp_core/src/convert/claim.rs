@@ -13,6 +13,7 @@ use std::sync::Arc;
 use super::options::WriteOptions;
 use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::source::format::is_zarr_folder;
+use crate::source::stamp::Stamp;
 
 /// The manifest of an index, and the file that marks its folder before it has one.
 const MANIFEST: &str = "zarr.json";
@@ -31,6 +32,7 @@ pub(crate) struct Claim {
     is_store: bool,
     /// `None` under `force`.
     objection: Option<Arc<Objection>>,
+    stamp: Option<Arc<Stamp>>,
 }
 
 impl Claim {
@@ -53,7 +55,8 @@ impl Claim {
 
     fn new(path: &Path, is_store: bool, options: &WriteOptions, objection: Arc<Objection>) -> Result<Self> {
         let objection = (!options.force).then_some(objection);
-        let claim = Self { path: path.into(), target: resolved(path), is_store, objection };
+        let claim =
+            Self { path: path.into(), target: resolved(path), is_store, objection, stamp: options.stamp.clone() };
         if !claim.folder().is_dir() {
             return Err(EcpError::NotFound(format!("{}: its folder does not exist; make it first", path.display())));
         }
@@ -92,8 +95,9 @@ impl Claim {
             || same_file(&input, &self.target)
     }
 
-    /// Fails if what is at the path now may not be replaced.
+    /// Fails if what is at the path now may not be replaced, or if the input has changed.
     pub(super) fn check(&self) -> Result<()> {
+        self.stamp.iter().try_for_each(|stamp| stamp.check())?;
         let (shown, given) = (self.path.display(), std::path::absolute(&self.path).doing("find", &self.path)?);
         let of_index = |index: &Path| {
             invalid!(

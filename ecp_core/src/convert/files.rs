@@ -1,6 +1,6 @@
 //! Converts one input, or every array of one file.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,6 +20,7 @@ use crate::source::format::{self, Format};
 use crate::source::guard::guard;
 use crate::source::input::Input;
 use crate::source::scalar::Scalar;
+use crate::source::stamp::Stamp;
 use crate::source::{Access, EmbeddingsSource, one_file};
 
 /// What an array with no name is called in formats that need one.
@@ -91,10 +92,14 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
     let (input, output) = (one_file(input.as_ref())?, output.as_ref());
     let (target, name) = (Target::of(output)?, input.to_string_lossy());
     guard(&name, || {
+        let stamp = Stamp::of(&input);
         let (format, container) = format::open(&input)?;
         let entries: Vec<_> = container.entries()?.into_iter().filter(|entry| !entry.alias).collect();
+        let data =
+            Vec::from_iter(entries.iter().flat_map(|entry| container.data_paths(entry)).collect::<BTreeSet<_>>());
         let options = &mut options.clone().input(&input);
-        options.inputs.extend(entries.iter().flat_map(|entry| container.data_paths(entry)).collect::<HashSet<_>>());
+        options.stamp = Some(stamp.with(&data).into());
+        options.inputs.extend(data);
         let rows = entries.iter().map(|entry| entry.rows() as u64).max().unwrap_or(0);
         let rewrite = match (format, target.0, options.store) {
             (Format::Gguf, Format::Gguf, None) => super::gguf::rewrite,
@@ -173,7 +178,8 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     stored.checked_bytes(file)?;
     let (kind, cells_only) =
         (stored.scalar.kind().map_or(ColumnType::Text, ColumnType::from), container.has_cells_only(&stored));
-    let only_as_column = matches!(kind, ColumnType::Text | ColumnType::Time(_));
+    let is_time = matches!(kind, ColumnType::Time(_));
+    let only_as_column = is_time || kind == ColumnType::Text;
     if matches!(stored.scalar, Scalar::Other(_)) || only_as_column && stored.shape.len() != 1 {
         return Err(EcpError::Unsupported(format!(
             "{file}: {stored} cannot be converted; name one array with --dataset"
@@ -186,7 +192,8 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
         }
         // Only Parquet's writer asks for part of a column, and it is given none of these.
         let read = Rc::new(move |_, sink: CellSink<'_>| container.cells(&stored, sink));
-        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only } });
+        // A missing time shows as one, so it needs no companion.
+        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only && !is_time } });
     }
     if let Scalar::Quantised(_) = entry.scalar {
         entry.scalar = Scalar::F32;

@@ -1,12 +1,14 @@
 //! What the caller asks of an output, and what it is told afterwards.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use serde::Serialize;
 
 use crate::dtype::EmbeddingDtype;
 use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
+use crate::source::stamp::Stamp;
 
 /// How [`convert`](crate::convert()) and its kin write a file.
 #[derive(Debug, Clone, Default)]
@@ -15,6 +17,8 @@ pub struct WriteOptions {
     pub(super) metadata: Vec<(String, String)>,
     pub(crate) force: bool,
     pub(super) inputs: Vec<PathBuf>,
+    /// The input as it was when it was opened, if its reader does not check that itself.
+    pub(super) stamp: Option<Arc<Stamp>>,
     pub(crate) resources: Resources,
 }
 

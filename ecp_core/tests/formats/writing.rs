@@ -136,6 +136,18 @@ fn an_output_is_taken_back_if_the_change_after_it_fails() -> Result<()> {
 }
 
 #[test]
+fn a_file_that_is_saved_again_while_all_of_it_is_converted_is_refused() {
+    for output in ["copy.npz", "copy.safetensors"] {
+        let folder = Folder::new();
+        let input = folder.save("e.safetensors", &matrix(3000, 400, 0));
+        let file = std::fs::File::options().write(true).open(&input).unwrap();
+        let touch = Resources::new().on_progress(move |_| file.set_modified(std::time::UNIX_EPOCH).unwrap());
+        let message = refusal(convert_all(&input, folder.path(output), &WriteOptions::new().resources(touch)));
+        assert!(message.contains("changed") && folder.names().len() == 1, "{message}");
+    }
+}
+
+#[test]
 fn a_file_that_appears_during_the_work_is_not_replaced() -> Result<()> {
     let folder = Folder::new();
     let file = OutputFile::create(folder.path("note.txt"), "note", &WriteOptions::new())?;
