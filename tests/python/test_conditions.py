@@ -8,6 +8,7 @@ import re
 import sqlite3
 from fractions import Fraction
 
+import ml_dtypes
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -158,6 +159,7 @@ def test_integers_and_floats_compare_exactly(table):
         lambda values: np.array(values, "f4"),
         lambda values: np.array(values, ">f2"),
         lambda values: list(np.array(values, "f4")),
+        lambda values: np.array(values, ml_dtypes.bfloat16),
         lambda values: np.ma.array(values, "f4", mask=np.isnan(values)),
         lambda values: pa.chunked_array([values], pa.float32()),
         lambda values: pa.array(values, pa.float32()).dictionary_encode(),

@@ -135,7 +135,8 @@ impl Condition {
         for table in &snapshot.tables {
             let mut pass = |row: u64, cell: Cell<'_>| {
                 if self.passes(cell, &keys) {
-                    let _ = rows.try_push((table.rows.start + row) as u32);
+                    // Pushing would search a dense bitmap for its highest row each time.
+                    rows.insert((table.rows.start + row) as u32);
                 }
             };
             let mut check = |column: &StoredColumn, row: u64| column.cell(row, &mut buffer).map(|cell| pass(row, cell));

@@ -49,7 +49,7 @@ impl Filter {
                 let (mut rows, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
                 for row in within {
                     if accept(&snapshot.table_of(row).id(row, &mut buffer)?) {
-                        let _ = rows.try_push(row);
+                        rows.insert(row);
                     }
                 }
                 rows

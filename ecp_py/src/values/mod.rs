@@ -4,7 +4,7 @@ mod time;
 
 use std::str::FromStr;
 
-use ecp_core::half::f16;
+use ecp_core::half::{bf16, f16};
 use ecp_core::{Column, EcpError, EmbeddingDtype, Id, Value, parse_size};
 use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
@@ -207,6 +207,7 @@ impl From<Values> for Column {
         }
         let narrowed = match precision {
             Some(EmbeddingDtype::F16) => narrow(&values, f16::from_f64).map(Self::from),
+            Some(EmbeddingDtype::Bf16) => narrow(&values, bf16::from_f64).map(Self::from),
             Some(_) => narrow(&values, |float| float as f32).map(Self::from),
             None => None,
         };
