@@ -78,3 +78,14 @@ def test_verify_names_a_damaged_file(build):
     with pytest.raises(ecp.CorruptError, match=victim.relative_to(path).parts[0]) as raised:
         ecp.verify(path)
     assert isinstance(raised.value, OSError)
+
+
+def test_a_refresh_that_fails_after_a_commit_says_that_the_commit_stands(build, monkeypatch):
+    def fail(_):
+        raise OSError("too many open files")
+
+    index = build(ROWS)
+    monkeypatch.setattr(ecp.Index, "refresh", fail)
+    with pytest.raises(OSError, match="Generation 2 is committed"):
+        index.delete(0)
+    assert len(ecp.open(index.path)) == 399

@@ -44,7 +44,11 @@ class IndexWriter:
     def commit(self, *, tag: str | None = None) -> int:
         """Publishes every change so far with `tag`, refreshes the index, and returns the new generation."""
         generation = self._writer.commit(self._job, tag)
-        self._index.refresh()
+        try:
+            self._index.refresh()
+        except Exception as error:
+            error.add_note(f"Generation {generation} is committed. Do not repeat the change; open the index again.")
+            raise
         return generation
 
     def close(self) -> None:
