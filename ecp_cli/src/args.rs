@@ -37,8 +37,8 @@ pub(crate) struct InputArgs {
     /// The array or column of ids, in the input or in --ids-file [default: those of --ids-file, or row numbers]
     #[arg(long, value_name = "NAME")]
     ids: Option<String>,
-    /// Number the rows, and take only attributes from --ids-file
-    #[arg(long, conflicts_with = "ids", requires_all = ["ids_file", "attrs"])]
+    /// Number the rows, even if --ids-file or the index has ids
+    #[arg(long, conflicts_with = "ids")]
     no_ids: bool,
     /// Arrays or columns to store as attributes, from the input or from --ids-file; '*' is all of them.
     /// TYPE is bool, int, float, text or time
@@ -60,9 +60,9 @@ impl InputArgs {
     /// The vectors of `source`, with the columns that the flags name.
     pub(crate) fn with_columns<'a>(&self, source: &'a EmbeddingsSource<'a>) -> Outcome<Input<'a>> {
         let (input, ids) = (Input::from(source).skip_invalid(self.skip_invalid), self.ids.as_deref());
+        let input = if self.no_ids { input.numbered() } else { input };
         let input = match &self.ids_file[..] {
             [] => input.columns(&self.input, ids, &self.attrs),
-            files if self.no_ids => input.columns(files, None, &self.attrs),
             files => input.ids_file(files, ids, &self.attrs),
         }?;
         Ok(match self.on_duplicate {

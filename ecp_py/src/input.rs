@@ -38,17 +38,27 @@ pub(crate) struct Input {
     ids: Option<Column>,
     attributes: Vec<(String, Column)>,
     names: Option<Names>,
+    numbered: bool,
     skip_invalid: bool,
     on_duplicate: Option<OnDuplicate>,
 }
 
 impl Input {
     fn of(vectors: Vectors) -> Self {
-        Self { vectors, ids: None, attributes: Vec::new(), names: None, skip_invalid: false, on_duplicate: None }
+        Self {
+            vectors,
+            ids: None,
+            attributes: Vec::new(),
+            names: None,
+            numbered: false,
+            skip_invalid: false,
+            on_duplicate: None,
+        }
     }
 
     pub(crate) fn read<T>(&self, work: impl FnOnce(ecp_core::Input<'_>) -> ecp_core::Result<T>) -> ecp_core::Result<T> {
         let work = |input: ecp_core::Input<'_>| {
+            let input = if self.numbered { input.numbered() } else { input };
             let input = self.ids.iter().cloned().fold(input.skip_invalid(self.skip_invalid), ecp_core::Input::ids);
             let input =
                 self.attributes.iter().fold(input, |input, (name, values)| input.attribute(name, values.clone()));
@@ -171,9 +181,9 @@ impl Input {
         Ok(())
     }
 
-    /// Says what to do with invalid rows and repeated ids.
-    fn set_rules(&mut self, skip_invalid: bool, on_duplicate: Option<&str>) -> PyResult<()> {
-        (self.skip_invalid, self.on_duplicate) = (skip_invalid, named(on_duplicate)?);
+    /// Says whether to number the rows whatever the index holds, and what to do with invalid rows and repeated ids.
+    fn set_rules(&mut self, numbered: bool, skip_invalid: bool, on_duplicate: Option<&str>) -> PyResult<()> {
+        (self.numbered, self.skip_invalid, self.on_duplicate) = (numbered, skip_invalid, named(on_duplicate)?);
         Ok(())
     }
 }

@@ -1,8 +1,8 @@
 //! Indexes that were stored in each released format version open whole, and take changes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ecp_core::{FORMAT_VERSION, Filter, Id, Index, IndexWriter, Input, Metric, SearchOptions};
+use ecp_core::{FORMAT_VERSION, Filter, Id, Index, IndexWriter, Input, Metric, OpenOptions, SearchOptions};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -62,13 +62,36 @@ fn an_index_of_every_version_opens_whole_and_can_be_changed() -> Outcome {
         writer.delete([expected.remove(0).id])?;
         let vectors = Rows { values: moved.vector.clone(), dim: index.dim() };
         writer.upsert(Input::from(&vectors.source()).ids(vec![moved.id.clone()]))?;
-        let attributes = index.attributes().iter().map(|column| (&column.name, Value::Null)).collect();
-        expected.push(Expected { attributes, ..moved });
+        expected.push(moved);
         writer.commit()?;
+        assert_eq!(Index::open(&copy)?.info()?.format_version, FORMAT_VERSION);
+        let rows_kept =
+            |(path, bytes): (PathBuf, Vec<u8>)| std::fs::read(copy.join(path)).is_ok_and(|now| now == bytes);
+        assert!(files(&stored).into_iter().filter(|(path, _)| path.ends_with("vectors/c.0.0")).any(rows_kept));
         check(&verified(&copy), metric, &expected)?;
         writer.compact()?;
         writer.commit()?;
         check(&verified(&copy), metric, &expected)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn damage_to_an_index_of_any_version_is_an_error() -> Outcome {
+    let scratch = Scratch::new();
+    for version in 1..=FORMAT_VERSION {
+        let (stored, copy) =
+            (Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/v{version}/ip.ecp")), scratch.fresh());
+        for (path, mut bytes) in files(&stored) {
+            if path.ends_with("vectors/c.0.0") {
+                bytes[5] ^= 4;
+            }
+            std::fs::create_dir_all(copy.join(&path).parent().ok_or("no folder")?)?;
+            std::fs::write(copy.join(path), bytes)?;
+        }
+        for open in [OpenOptions::new(), OpenOptions::new().memory(32 << 20)] {
+            assert_mentions(Index::open_with(&copy, &open)?.get(u64::MAX).unwrap_err(), &["vectors/c.0.0", "checksum"]);
+        }
     }
     Ok(())
 }

@@ -45,7 +45,7 @@ impl Sequence {
 
     fn write(&mut self, writer: &mut IndexWriter, replace: bool) {
         let count = if self.rng.u8(..10) == 0 { self.rng.usize(..400) } else { self.rng.usize(..12) };
-        let (numbered, noted) = (!self.text && self.rng.bool(), self.rng.bool());
+        let (numbered, noted) = (!self.text && !replace && self.rng.bool(), self.rng.bool());
         let entry = |place: usize| Entry {
             id: if numbered { (self.pending.next_id + place as u64).into() } else { self.id() },
             vector: self.vector(),
@@ -59,13 +59,15 @@ impl Sequence {
         if noted {
             input = input.attribute("note", column(|entry| entry.note.clone()));
         }
-        if !numbered {
-            input = input.ids(batch.iter().map(|entry| entry.id.clone()).collect::<Vec<_>>());
-        }
+        let ids = batch.iter().map(|entry| entry.id.clone()).collect::<Vec<_>>();
+        input = if numbered { input.numbered() } else { input.ids(ids) };
         let result = if replace { writer.upsert(input) } else { writer.add(input) };
 
         let mut model = self.pending.clone();
-        for entry in batch {
+        for mut entry in batch {
+            if let Some(old) = self.pending.entries.iter().find(|old| old.id == entry.id && !noted) {
+                entry.note = old.note.clone();
+            }
             model.next_id = entry.id.as_u64().map_or(model.next_id + 1, |id| model.next_id.max(id + 1));
             model.entries.retain(|other| other.id != entry.id);
             model.entries.push(entry);

@@ -58,7 +58,7 @@ pub struct BuildSummary {
 }
 
 impl IndexBuilder {
-    /// The defaults: `l2`, rows stored in their own type, and a tree whose size follows the row count.
+    /// The defaults: the metric that the files name or else `l2`, rows stored in their own type, and a tree whose size follows the row count.
     pub fn new() -> Self {
         Self::default()
     }

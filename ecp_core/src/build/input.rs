@@ -1,5 +1,7 @@
 //! The rows to store, with their ids and attributes.
 
+use std::path::PathBuf;
+
 use super::feed::{Feed, SourceRows};
 use super::spool::Spool;
 use crate::dtype::EmbeddingDtype;
@@ -45,14 +47,37 @@ pub struct Input<'a> {
     pub(crate) attributes: Vec<(String, Column)>,
     pub(crate) skip_invalid: bool,
     pub(crate) on_duplicate: Option<OnDuplicate>,
+    /// Whether the caller asked for the rows to be numbered.
+    pub(crate) numbered: bool,
+    /// The files that were named for their columns.
+    pub(super) column_paths: Vec<PathBuf>,
+    /// Set while the ids in those have yet to be found, to the attributes that are to be taken with them.
+    pub(super) beside_unnamed_ids: Option<Vec<String>>,
 }
 
 impl<'a> Input<'a> {
     fn of(vectors: Vectors<'a>) -> Self {
-        Self { vectors, ids: None, attributes: Vec::new(), skip_invalid: false, on_duplicate: None }
+        Self {
+            vectors,
+            ids: None,
+            attributes: Vec::new(),
+            skip_invalid: false,
+            on_duplicate: None,
+            numbered: false,
+            column_paths: Vec::new(),
+            beside_unnamed_ids: None,
+        }
     }
 
-    /// One id for each row. Without them, rows are numbered on from the highest id that the index has ever used.
+    /// Numbers the rows on from the highest id that the index has ever used, even if it holds ids of the caller's. In any
+    /// other index, that is the default.
+    #[must_use]
+    pub fn numbered(mut self) -> Self {
+        (self.ids, self.numbered) = (None, true);
+        self
+    }
+
+    /// One id for each row.
     #[must_use]
     pub fn ids(mut self, ids: impl Into<Column>) -> Self {
         self.ids = Some(ids.into());
@@ -97,7 +122,6 @@ impl<'a> Input<'a> {
     }
 
     /// The metric that the files name. It is an error if they disagree, or name one that ecp does not have.
-    #[allow(dead_code)]
     pub(crate) fn named_metric(&self) -> Result<Option<Metric>> {
         match self.vectors {
             Vectors::Source(source) => source.named_metric(),
@@ -106,7 +130,6 @@ impl<'a> Input<'a> {
     }
 
     /// A hash of the vectors of each file that has rows, by which an index knows the files that it holds.
-    #[allow(dead_code)]
     pub(crate) fn contents(&self) -> Result<Vec<FileContent>> {
         match self.vectors {
             Vectors::Source(source) => source.contents(),

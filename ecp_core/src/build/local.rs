@@ -15,6 +15,7 @@ use crate::storage::{Location, Root};
 
 /// Also returns the folder that it built in.
 pub(super) fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
+    let input = &input.clone().with_ids_found(&[])?;
     let (feed, resources) = (input.feed(builder.store)?, &builder.resources);
     let (job, mut folder, allowance) = Job::begin(builder, input, &*feed, location, None)?;
     let summary = encode_parts(&job, &*feed, &allowance, resources).and_then(|resumed| {

@@ -66,7 +66,8 @@ impl Job {
         let recipe =
             Recipe::new(options, dim, rows, rows, builder.centroids.as_ref().map(|centroids| centroids.nrows()))?;
         let allowance = Allowance::new(resources, feed, recipe.shape.leaves, Some(&recipe))?;
-        let manifest = Manifest::empty(builder.metric.unwrap_or_default(), dim, feed.dtype(), options);
+        let metric = if builder.metric.is_some() { builder.metric } else { input.named_metric()? };
+        let manifest = Manifest::empty(metric.unwrap_or_default(), dim, feed.dtype(), options);
         let staged = parts.is_some();
         let parts = parts.map_or_else(|| default_parts(feed), |parts| cut(feed, parts.min(rows)));
         let fingerprint = input.fingerprint().map_or(0, |input| {
@@ -206,7 +207,7 @@ impl Job {
         let rows = 0..self.plan.parts.last().map_or(0, |part| part.end as u64);
         let (name, plan) = (self.name("table", 0), self.plan.fingerprint);
         let writer = TableWriter { root: &self.root, name, plan, rows, memory: allowance.spare, resources };
-        let (table, losers) = writer.store(input, &mut self.plan.manifest)?;
+        let (table, losers) = writer.begin(input, &mut self.plan.manifest)?.finish(&mut self.plan.manifest, None)?;
         self.plan.manifest.tables.push(table);
         if !losers.is_empty() {
             let mut unit = self.create("deleted", 0)?;
@@ -340,13 +341,6 @@ fn check_rows(builder: &IndexBuilder, input: &Input<'_>, feed: &dyn Feed) -> Res
     }
     if let Some(found) = builder.centroids.as_ref().map(|centroids| centroids.ncols()).filter(|found| *found != dim) {
         return Err(invalid!("the centroids have {found} dimensions, but {name} has {dim}"));
-    }
-    if let (Vectors::Source(source), None) = (input.vectors, builder.metric)
-        && let Some(hint) = source.metric_hint().filter(|hint| *hint != Default::default())
-    {
-        log::warn!(
-            "{name}: the file names the metric {hint}, but the default l2 is in use; pass --metric {hint} to follow it"
-        );
     }
     input.check_columns(feed)
 }

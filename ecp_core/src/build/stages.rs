@@ -61,6 +61,7 @@ pub struct Plan(Job);
 
 impl Plan {
     pub(super) fn create(builder: &IndexBuilder, input: &Input<'_>, location: &Location, parts: usize) -> Result<Self> {
+        let input = &input.clone().with_ids_found(&[])?;
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }

@@ -15,7 +15,8 @@ use crate::progress::{Meter, Resources, Stage};
 use crate::source::{Column, SourceFile};
 use crate::storage::{Access, Root, Spill};
 use crate::store::{
-    Attribute, ColumnNames, Manifest, Scalar, Snapshot, StoredColumn, TableEntry, UnitWriter, arrays, id_key, text_hash,
+    Attribute, ColumnNames, Manifest, Numbered, Scalar, Snapshot, StoredColumn, StoredFile, Table, TableEntry,
+    UnitWriter, arrays, id_key, text_hash,
 };
 use crate::value::{Cell, Time, ValueKind};
 
@@ -37,38 +38,49 @@ impl TableWriter<'_> {
         self.rows.end - self.rows.start
     }
 
-    /// Stores the columns of `input`, and records their types and the highest id in `manifest`. Returns the table, and
-    /// the rows that lost to another with the same id.
-    pub(crate) fn store(self, input: &Input<'_>, manifest: &mut Manifest) -> Result<(TableEntry, RoaringBitmap)> {
-        let files =
-            input.files().into_iter().map(|file| SourceFile { first_row: manifest.rows_read + file.first_row, ..file });
-        let files: Vec<SourceFile> = files.collect();
-        let columns = (input.attributes.len() + usize::from(input.ids.is_some())) as u64;
-        let first_id = if input.ids.is_none() { Some(self.number_rows(manifest)?) } else { None };
-        manifest.rows_read += self.count();
-        let (mut entry, mut losers) =
-            (TableEntry { rows: self.rows.clone(), first_id, unit: None }, RoaringBitmap::new());
-        if columns == 0 && files.is_empty() {
-            return Ok((entry, losers));
+    /// Stores the ids of `input`, and records their kind and the highest in `manifest`.
+    pub(crate) fn begin<'w>(&'w self, input: &'w Input<'w>, manifest: &mut Manifest) -> Result<Draft<'w>> {
+        if manifest.id_kind.is_none() {
+            let name = input.ids.as_ref().and_then(Column::name_in_file).filter(|name| !name.is_empty());
+            (manifest.given_ids, manifest.id_columns) =
+                (input.ids.is_some(), name.into_iter().map(str::to_owned).collect());
         }
-        let mut unit = UnitWriter::create(self.root, self.name.clone(), self.plan)?;
+        let first_id = if input.ids.is_none() { Some(self.number_rows(manifest)?) } else { None };
+        let contents = if first_id.is_some() { input.contents()? } else { Vec::new() };
+        let stored = |file: SourceFile| {
+            let content = contents
+                .binary_search_by_key(&file.first_row, |content| content.first_row)
+                .ok()
+                .filter(|_| file.rows > 0);
+            let numbered = content
+                .zip(first_id)
+                .map(|(place, first)| Numbered { hash: contents[place].hash, first_id: first + file.first_row });
+            StoredFile { file: SourceFile { first_row: manifest.rows_read + file.first_row, ..file }, numbered }
+        };
+        let files: Vec<StoredFile> = input.files().into_iter().map(stored).collect();
+        manifest.rows_read += self.count();
+        let columns = (input.attributes.len() + usize::from(input.ids.is_some())) as u64;
+        let mut unit = (columns > 0 || !files.is_empty())
+            .then(|| UnitWriter::create(self.root, self.name.clone(), self.plan))
+            .transpose()?;
         let meter = (columns > 0).then(|| self.resources.begin(Stage::Ids, columns * self.count()));
-        if let Some(ids) = &input.ids {
+        let mut losers = RoaringBitmap::new();
+        if let Some((ids, unit)) = input.ids.as_ref().zip(unit.as_mut()) {
             let kind = manifest.id_kind.map_or_else(|| id_kind_of(ids), Ok)?;
             let highest = std::cell::Cell::new(manifest.highest_id);
             let stream = |sink: &mut Sink<'_>| each_id(ids, kind, &highest, sink);
             let rule = input.on_duplicate.unwrap_or(OnDuplicate::Error);
-            losers = self.write_ids(&mut unit, kind, &stream, Some((rule, ids.name())), meter.as_ref())?;
+            losers = self.write_ids(unit, kind, &stream, Some((rule, ids.name())), meter.as_ref())?;
             (manifest.id_kind, manifest.highest_id) = (Some(kind), highest.get());
         }
-        for (name, column) in &input.attributes {
-            if let (place, Some(kind)) = register(manifest, name, column)? {
-                write_column(&mut unit, Some(place), kind, &|sink| each_value(column, kind, sink), meter.as_ref())?;
-            }
-        }
-        write_files(&mut unit, &files)?;
-        entry.unit = Some(unit.finish()?);
-        Ok((entry, losers))
+        Ok(Draft {
+            input,
+            entry: TableEntry { rows: self.rows.clone(), first_id, unit: None },
+            unit,
+            files,
+            losers,
+            meter,
+        })
     }
 
     /// Copies `tables` of a snapshot into one: all their rows, or with `live` only the live rows of all tables.
@@ -96,7 +108,7 @@ impl TableWriter<'_> {
             self.resources.check_cancelled()?;
             write_column(&mut unit, Some(place), kind, &|sink| stream(Some(place), sink), None)?;
         }
-        write_files(&mut unit, &snapshot.source_files(tables.clone())?)?;
+        write_files(&mut unit, &snapshot.stored_files(tables.clone())?)?;
         entry.unit = Some(unit.finish()?);
         Ok(entry)
     }
@@ -175,7 +187,72 @@ impl TableWriter<'_> {
     }
 }
 
-fn write_files(unit: &mut UnitWriter, files: &[SourceFile]) -> Result<()> {
+/// A table whose ids are written, and whose attributes are still to come.
+pub(crate) struct Draft<'a> {
+    input: &'a Input<'a>,
+    entry: TableEntry,
+    unit: Option<UnitWriter>,
+    pub(crate) files: Vec<StoredFile>,
+    losers: RoaringBitmap,
+    meter: Option<Meter<'a>>,
+}
+
+impl Draft<'_> {
+    /// The ids, open for reading.
+    pub(crate) fn open(&self, root: &Root, manifest: &Manifest) -> Result<Table> {
+        let unit = self.unit.as_ref().map(|unit| unit.so_far().0);
+        Table::open_alone(root, &TableEntry { unit, ..self.entry.clone() }, manifest)
+    }
+
+    /// Stores the attributes, and records their types in `manifest`. Returns the table, and the rows that lost to
+    /// another with the same id.
+    ///
+    /// `replaced` pairs new rows, in order, with the rows of a snapshot from which they take any attribute not given.
+    pub(crate) fn finish(
+        self,
+        manifest: &mut Manifest,
+        replaced: Option<(&Snapshot, &[(u32, u32)])>,
+    ) -> Result<(TableEntry, RoaringBitmap)> {
+        let Self { input, mut entry, unit, files, losers, meter } = self;
+        let Some(mut unit) = unit else { return Ok((entry, losers)) };
+        let mut given = Vec::new();
+        for (name, column) in &input.attributes {
+            let (place, kind) = register(manifest, name, column)?;
+            if let Some(kind) = kind {
+                write_column(&mut unit, Some(place), kind, &|sink| each_value(column, kind, sink), meter.as_ref())?;
+            }
+            given.push(place);
+        }
+        if let Some((snapshot, pairs)) = replaced.filter(|(_, pairs)| !pairs.is_empty()) {
+            for (place, attribute) in snapshot.manifest.attributes.iter().enumerate() {
+                if let Some(kind) = attribute.kind.filter(|_| !given.contains(&place)) {
+                    let cells = |sink: &mut Sink<'_>| each_kept(snapshot, place, entry.rows.clone(), pairs, sink);
+                    write_column(&mut unit, Some(place), kind, &cells, None)?;
+                }
+            }
+        }
+        write_files(&mut unit, &files)?;
+        entry.unit = Some(unit.finish()?);
+        Ok((entry, losers))
+    }
+}
+
+/// Streams, for each of `rows`, an attribute of the row that it replaces, or null if it replaces none.
+fn each_kept(
+    snapshot: &Snapshot,
+    attribute: usize,
+    mut rows: Range<u64>,
+    pairs: &[(u32, u32)],
+    sink: &mut Sink<'_>,
+) -> Result<()> {
+    let (mut pairs, mut buffer) = (pairs.iter().peekable(), AlignedBytes::default());
+    rows.try_for_each(|row| match pairs.next_if(|(new, _)| u64::from(*new) == row) {
+        Some(&(_, old)) => sink(snapshot.table_of(old).cell(attribute, old, &mut buffer)?),
+        None => sink(Cell::Null),
+    })
+}
+
+fn write_files(unit: &mut UnitWriter, files: &[StoredFile]) -> Result<()> {
     if files.is_empty() {
         Ok(())
     } else {
@@ -186,7 +263,15 @@ fn write_files(unit: &mut UnitWriter, files: &[SourceFile]) -> Result<()> {
 /// Finds or adds the attribute. Returns its place, and the type to store it as unless every value is null.
 fn register(manifest: &mut Manifest, name: &str, column: &Column) -> Result<(usize, Option<ValueKind>)> {
     let place = manifest.attribute(name).unwrap_or_else(|_| {
-        manifest.attributes.push(Attribute { name: name.to_owned(), kind: None, precision: None });
+        let in_file = column.name_in_file().filter(|in_file| ![name, ""].contains(in_file)).map(str::to_owned);
+        let read_as = column.given_kind();
+        manifest.attributes.push(Attribute {
+            name: name.to_owned(),
+            kind: None,
+            precision: None,
+            column: in_file,
+            read_as,
+        });
         manifest.attributes.len() - 1
     });
     let Attribute { kind, precision, .. } = &mut manifest.attributes[place];

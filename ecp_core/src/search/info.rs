@@ -231,7 +231,7 @@ impl Index {
                     [0.8, 0.9, 0.95, 0.99].map(point).to_vec()
                 },
             },
-            sources: snapshot.source_files(0..snapshot.tables.len())?,
+            sources: snapshot.stored_files(0..snapshot.tables.len())?.into_iter().map(|stored| stored.file).collect(),
         })
     }
 }

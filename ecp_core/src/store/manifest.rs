@@ -49,6 +49,12 @@ pub struct Attribute {
     /// The narrowest type in which any of its floats arrived, unless that is f64.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) precision: Option<EmbeddingDtype>,
+    /// The column that it was first read from, if that had another name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) column: Option<String>,
+    /// The type that the column was then asked to be read as.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) read_as: Option<ValueKind>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -97,9 +103,8 @@ pub(crate) struct Manifest {
     pub(crate) id_kind: Option<IdKind>,
     /// Whether the first rows came with ids. Later rows then need theirs.
     pub(crate) given_ids: bool,
-    /// The column that those ids were read from, if it had a name.
-    #[serde(default)]
-    pub(crate) id_column: Option<String>,
+    /// The columns in which to look for those, in turn.
+    pub(crate) id_columns: Vec<String>,
     /// The highest numeric id ever used.
     pub(crate) highest_id: Option<u64>,
     /// Input rows ever read, which is where the next file's rows are numbered from.
@@ -130,7 +135,7 @@ impl Manifest {
             options,
             id_kind: None,
             given_ids: false,
-            id_column: None,
+            id_columns: Vec::new(),
             highest_id: None,
             rows_read: 0,
             attributes: Vec::new(),

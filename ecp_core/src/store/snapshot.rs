@@ -12,6 +12,7 @@ use super::array_writer::WRITE_BYTES;
 use super::arrays;
 use super::manifest::Manifest;
 use super::model::read_model;
+use super::origins::StoredFile;
 use super::row_set::read_dead;
 use super::segment::{Directory, List, ListRef};
 use super::table::Table;
@@ -20,7 +21,7 @@ use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::model::Model;
 use crate::quant::{check_query, layout_of};
-use crate::source::{EmbeddingsSource, SourceFile};
+use crate::source::EmbeddingsSource;
 use crate::storage::{Access, ReadFile, Root};
 use crate::value::Cell;
 
@@ -319,10 +320,10 @@ impl Snapshot {
     }
 
     /// The files that the rows of `tables` were read from.
-    pub(crate) fn source_files(&self, tables: Range<usize>) -> Result<Vec<SourceFile>> {
+    pub(crate) fn stored_files(&self, tables: Range<usize>) -> Result<Vec<StoredFile>> {
         let (mut files, mut buffer) = (Vec::new(), AlignedBytes::default());
         for file in self.tables[tables].iter().filter_map(|table| table.files.as_ref()) {
-            let listed = serde_json::from_slice::<Vec<SourceFile>>(file.read(0, file.len() as usize, &mut buffer)?);
+            let listed = serde_json::from_slice::<Vec<StoredFile>>(file.read(0, file.len() as usize, &mut buffer)?);
             files.extend(listed.map_err(|cause| file.corrupt(cause))?);
         }
         Ok(files)

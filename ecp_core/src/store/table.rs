@@ -110,9 +110,12 @@ impl Table {
         })
     }
 
+    pub(crate) fn cell<'a>(&'a self, attribute: usize, row: u32, buffer: &'a mut AlignedBytes) -> Result<Cell<'a>> {
+        self.attribute(attribute).map_or(Ok(Cell::Null), |column| column.cell(u64::from(row) - self.rows.start, buffer))
+    }
+
     pub(crate) fn value(&self, attribute: usize, row: u32, buffer: &mut AlignedBytes) -> Result<Value> {
-        let Some(column) = self.attribute(attribute) else { return Ok(Value::Null) };
-        Ok(match column.cell(u64::from(row) - self.rows.start, buffer)? {
+        Ok(match self.cell(attribute, row, buffer)? {
             Cell::Null => Value::Null,
             Cell::Bool(value) => Value::Bool(value),
             Cell::Int(value) => Value::Int(value as i64),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+use super::continuation::{refuse_held_files, with_known_columns};
 use super::rebuild::Coding;
 use super::writer::IndexWriter;
 use crate::build::{Allowance, Feed, Input, OnDuplicate, Recipe, TableWriter};
@@ -11,7 +12,7 @@ use crate::error::{Result, invalid};
 use crate::kernel::AlignedBytes;
 use crate::model::Filer;
 use crate::quant::layout_of;
-use crate::store::{MAX_ROWS, Manifest, Table, TableEntry};
+use crate::store::{MAX_ROWS, Manifest, Table};
 
 /// What [`IndexWriter::add`] or [`IndexWriter::upsert`] did.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -31,23 +32,34 @@ pub struct AddSummary {
 
 impl IndexWriter {
     /// Appends rows. It is an error if the index has any of their ids.
+    ///
+    /// Ids and attributes that the input does not give are read from its files, if they have the columns that the index
+    /// was built from. Rows are numbered only in an index whose first rows were, and there a file is not taken twice.
     pub fn add<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<AddSummary> {
-        self.append(&input.into(), false)
+        self.append(input.into(), false)
     }
 
-    /// Appends rows, each replacing the row that has its id, attributes and all. The last write to an id wins.
+    /// Appends rows, each replacing the row that has its id and keeping those of its attributes that the input
+    /// does not give. The last write to an id wins. Columns are found as for [`add`](Self::add), and ids are needed.
     pub fn upsert<'a>(&mut self, input: impl Into<Input<'a>>) -> Result<AddSummary> {
         let mut input = input.into();
         input.on_duplicate.get_or_insert(OnDuplicate::Last);
-        self.append(&input, true)
+        self.append(input, true)
     }
 
-    fn append(&mut self, input: &Input<'_>, replace: bool) -> Result<AddSummary> {
+    fn append(&mut self, input: Input<'_>, replace: bool) -> Result<AddSummary> {
         let feed = input.feed(Some(self.pending.manifest.dtype))?;
         self.pending.require_dim(feed.name(), feed.dim())?;
-        input.check_columns(&*feed)?;
         if feed.rows() == 0 {
-            return Ok(AddSummary::default());
+            return input.check_columns(&*feed).map(|()| AddSummary::default());
+        }
+        let input = with_known_columns(input, &self.pending.manifest, (feed.name(), feed.rows()))?;
+        input.check_columns(&*feed)?;
+        if replace && input.ids.is_none() {
+            return Err(invalid!(
+                "{}: rows with no ids can replace none; say which rows they are with --ids or --ids-file",
+                feed.name()
+            ));
         }
         if self.pending.manifest.stored_rows().saturating_add(feed.rows() as u64) > MAX_ROWS {
             return Err(invalid!(
@@ -55,7 +67,7 @@ impl IndexWriter {
                 feed.name()
             ));
         }
-        self.change(|writer| writer.appended(input, &*feed, replace))
+        self.change(|writer| writer.appended(&input, &*feed, replace))
     }
 
     fn appended(&mut self, input: &Input<'_>, feed: &dyn Feed, replace: bool) -> Result<(Manifest, AddSummary)> {
@@ -73,8 +85,10 @@ impl IndexWriter {
         let (name, memory) = (self.next_name("table"), allowance.spare);
         let table =
             TableWriter { root: self.root(), name, plan: 0, rows: rows.clone(), memory, resources: &self.resources };
-        let (table, mut dead) = table.store(input, &mut manifest)?;
-        let mut clashes = self.clashes(&manifest, &table, replace, input)?;
+        let draft = table.begin(input, &mut manifest)?;
+        refuse_held_files(&self.pending, &draft.files)?;
+        let mut clashes = self.clashes(&draft.open(self.root(), &manifest)?, replace, input)?;
+        let (table, mut dead) = draft.finish(&mut manifest, Some((&self.pending, &clashes)))?;
         let mut summary = AddSummary { duplicates: dead.len(), first_id: table.first_id, ..AddSummary::default() };
         manifest.tables.push(table);
 
@@ -108,27 +122,22 @@ impl IndexWriter {
         Ok((self.tidied(manifest)?, summary))
     }
 
-    /// Each new row whose id a live row has, with that row. Without `replace`, any such row is an error.
-    fn clashes(
-        &self,
-        manifest: &Manifest,
-        entry: &TableEntry,
-        replace: bool,
-        input: &Input<'_>,
-    ) -> Result<Vec<(u32, u32)>> {
+    /// Each new row whose id a live row has, in order, with that row. Without `replace`, any such row is an error.
+    fn clashes(&self, table: &Table, replace: bool, input: &Input<'_>) -> Result<Vec<(u32, u32)>> {
         let Some(ids) = input.ids.as_ref().filter(|_| !self.pending.tables.is_empty()) else { return Ok(Vec::new()) };
-        let (table, mut clashes) = (Table::open_alone(self.root(), entry, manifest)?, Vec::new());
-        self.pending.finder().each_shared(&table, |new, old| {
+        let mut clashes = Vec::new();
+        self.pending.finder().each_shared(table, |new, old| {
             clashes.push((new, old));
             self.resources.check_cancelled()
         })?;
-        match clashes.iter().min().filter(|_| !replace) {
+        clashes.sort_unstable();
+        match clashes.first().filter(|_| !replace) {
             None => Ok(clashes),
             Some((new, _)) => Err(invalid!(
                 "{}: the id {:?} (row {}) exists already in {}; pass --replace to replace such rows",
                 ids.name(),
                 table.id(*new, &mut AlignedBytes::default())?.to_string(),
-                u64::from(*new) - entry.rows.start,
+                u64::from(*new) - table.rows.start,
                 self.root()
             )),
         }

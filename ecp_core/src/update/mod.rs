@@ -1,6 +1,7 @@
 //! Changes an index: add, replace, delete and compact, in atomic commits.
 
 mod add;
+mod continuation;
 mod rebuild;
 mod tiers;
 mod writer;

@@ -17,7 +17,7 @@ pub(super) fn check(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
         table.check_lookup()?;
         (0..manifest.attributes.len()).try_for_each(|place| table.for_each(Some(place), &mut |_| Ok(())))?;
     }
-    snapshot.source_files(0..snapshot.tables.len()).map(drop)
+    snapshot.stored_files(0..snapshot.tables.len()).map(drop)
 }
 
 /// Every live row has exactly one first code, in a segment that covers it, and every list is as its entry says.

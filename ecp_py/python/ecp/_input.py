@@ -156,12 +156,10 @@ def gather(
         rows = _native.Input.whole(vectors, dataset)
     else:
         rows = _native.Input.spooled(resources.get("temp_dir") or _spool_folder(index))
-    rows.set_rules(skip_invalid, on_duplicate)
+    rows.set_rules(ids is False, skip_invalid, on_duplicate)
 
     files = _native.paths_of(vectors if ids_file is None else ids_file)
     columns, names = _columns(attrs)
-    if ids is None and ids_file is not None and attrs is None:
-        ids = ""
     for attribute, values in columns:
         if not isinstance(values, str):
             rows.set_values(attribute, values)
@@ -173,7 +171,7 @@ def gather(
     if ids_name is None and ids is not None and ids is not False:
         rows.set_values(None, _in_row_order(ids, "ids"))
     if files:
-        rows.set_names(files, ids_name, names, ids_file is not None and ids is not False)
+        rows.set_names(files, ids_name, names, ids_file is not None)
     elif ids_name is not None or names:
         raise _no_file(ids_name or "".join(names[:1]))
     if batches is not None:

@@ -1,10 +1,10 @@
 //! Gives an input the columns that a command's flags, or a call's keywords, name.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::build::input::{Input, Vectors};
 use crate::error::{Result, invalid};
-use crate::source::Column;
+use crate::source::{Column, SourceFile};
 
 /// Among the names of attributes, every column that is not otherwise named.
 const ALL: &str = "*";
@@ -22,10 +22,41 @@ impl Input<'_> {
     /// As [`columns`](Self::columns), for files that are given for their ids, which then need no name.
     ///
     /// The ids are the column `id` or `ids`, or else the only one. Beside attributes, they are the one other column that
-    /// could hold ids, if it has a name such as `doc_id`. Rows are numbered only if no column could hold ids.
-    pub fn ids_file(self, paths: &[impl AsRef<Path>], ids: Option<&str>, attrs: &[impl AsRef<str>]) -> Result<Self> {
-        let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-        self.take_columns(&paths, ids, &attrs.iter().map(AsRef::as_ref).collect::<Vec<_>>(), true)
+    /// could hold ids, if it has a name such as `doc_id`. Rows are numbered only if no column could hold ids. An add
+    /// first looks for the column that the index was built from.
+    pub fn ids_file(
+        mut self,
+        paths: &[impl AsRef<Path>],
+        ids: Option<&str>,
+        attrs: &[impl AsRef<str>],
+    ) -> Result<Self> {
+        if ids.is_some() {
+            return self.columns(paths, ids, attrs);
+        }
+        self.column_paths = paths.iter().map(|path| path.as_ref().to_owned()).collect();
+        self.beside_unnamed_ids = Some(attrs.iter().map(|name| name.as_ref().to_owned()).collect());
+        Ok(self)
+    }
+
+    /// Finds the ids that [`Self::ids_file`] left unnamed: in the first of the `known` columns that is there, or by its rule.
+    pub(crate) fn with_ids_found(mut self, known: &[String]) -> Result<Self> {
+        let Some(attrs) = self.beside_unnamed_ids.take() else { return Ok(self) };
+        let paths = self.column_paths.clone();
+        if self.ids.is_none() && !self.numbered {
+            self.ids = known.iter().find_map(|name| Column::find(&paths, name, None).transpose()).transpose()?;
+        }
+        let (attrs, seek_ids): (Vec<&str>, _) = (attrs.iter().map(String::as_str).collect(), !self.numbered);
+        self.take_columns(&paths.iter().map(PathBuf::as_path).collect::<Vec<_>>(), None, &attrs, seek_ids)
+    }
+
+    /// The sets of files in which a column of these rows may be, the likeliest first.
+    pub(crate) fn column_places(&self) -> Vec<Vec<PathBuf>> {
+        let paths = |files: Vec<SourceFile>| files.into_iter().map(|file| PathBuf::from(file.path)).collect();
+        let of_ids = self.ids.as_ref().filter(|_| self.column_paths.is_empty()).map(Column::files).unwrap_or_default();
+        let mut places = vec![self.column_paths.clone(), paths(of_ids), paths(self.files())];
+        places.retain(|paths| !paths.is_empty());
+        places.dedup();
+        places
     }
 
     fn take_columns(mut self, paths: &[&Path], ids: Option<&str>, attrs: &[&str], seek_ids: bool) -> Result<Self> {
@@ -33,6 +64,7 @@ impl Input<'_> {
             Vectors::Source(source) => (source.rows(), source.dataset()),
             Vectors::Spool(spool) => (spool.rows(), ""),
         };
+        self.column_paths = paths.iter().copied().map(PathBuf::from).collect();
         if let Some(name) = ids {
             self.ids = Some(Column::open(paths, name)?);
         }

@@ -1,0 +1,22 @@
+//! The record of the files that a table's rows were read from.
+
+use serde::{Deserialize, Serialize};
+
+use crate::source::SourceFile;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct StoredFile {
+    #[serde(flatten)]
+    pub(crate) file: SourceFile,
+    /// Set if its rows came with no ids, so that nothing else would show them to be there already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) numbered: Option<Numbered>,
+}
+
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Numbered {
+    /// Of the file's vectors.
+    pub(crate) hash: u64,
+    /// The id that its first row got.
+    pub(crate) first_id: u64,
+}
