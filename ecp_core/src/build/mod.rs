@@ -5,7 +5,7 @@
 
 mod allowance;
 mod builder;
-mod calibration;
+
 mod cells;
 mod encode;
 mod feed;
@@ -20,11 +20,11 @@ mod spool;
 mod stages;
 mod steps;
 mod table;
+mod tasks;
 mod train;
 
 pub(crate) use allowance::Allowance;
 pub use builder::{BuildSummary, IndexBuilder};
-pub(crate) use calibration::calibrate;
 pub(crate) use encode::Encoding;
 pub(crate) use feed::{Feed, StoredRows, default_parts};
 pub use input::{Input, OnDuplicate};
@@ -33,5 +33,6 @@ pub(crate) use plan::refuse_if_staged;
 pub(crate) use recipe::Recipe;
 pub use spool::Spool;
 pub use stages::{Plan, TrainStep};
+pub(crate) use steps::calibrate;
 pub(crate) use table::TableWriter;
 pub(crate) use train::train;
