@@ -122,7 +122,7 @@ fn an_array_of_the_wrong_length_is_refused_on_opening() -> Outcome {
 fn upkeep_never_gives_damaged_bytes_a_fresh_checksum() -> Outcome {
     let (scratch, rows) = (Scratch::in_memory(), Rows::noise(2, 700, 8));
     let ids: Vec<String> = (0..700).map(|row| format!("e{row}")).collect();
-    for array in ["part-", "table-", "segment-", "deleted-"] {
+    for array in ["part-", "table-", "codes-", "deleted-"] {
         for compact in [false, true] {
             let path = furnished(&scratch)?;
             let wanted =
@@ -138,7 +138,7 @@ fn upkeep_never_gives_damaged_bytes_a_fresh_checksum() -> Outcome {
                 }
                 writer.commit()
             });
-            if compact && array == "segment-" {
+            if compact && array == "codes-" {
                 // Codes are made afresh from the vectors, so this repairs them.
                 result?;
                 assert_eq!(verified(&path).len(), 798);

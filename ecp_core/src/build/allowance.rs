@@ -1,8 +1,7 @@
 //! Fits a job into its memory cap, or refuses it before it starts. Nothing decided here changes the index.
 
-use super::encode::record_bytes;
 use super::feed::{Feed, batches};
-use super::merge::Merge;
+use super::merge::{Merge, record_bytes};
 use super::recipe::Recipe;
 use crate::budget::MIB;
 use crate::error::Result;

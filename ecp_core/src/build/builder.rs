@@ -1,23 +1,16 @@
 //! The options of a new index.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use ndarray::Array2;
-use serde::Serialize;
 
-use super::input::Input;
-use super::local;
-use super::plan::refuse_if_staged;
-use super::stages::Plan;
 use crate::cluster::{Leaders, TreeShape};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
-use crate::search::{Index, OpenOptions};
-use crate::storage::Location;
-use crate::store::{Folder, IndexOptions};
+use crate::store::IndexOptions;
 
 /// Builds an index. The result depends on the rows, the index options and the seed, and never on the resources.
 ///
@@ -41,20 +34,6 @@ pub struct IndexBuilder {
     pub(crate) centroids: Option<Arc<Array2<f32>>>,
     pub(crate) force: bool,
     pub(crate) resources: Resources,
-}
-
-/// What a build did.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct BuildSummary {
-    /// Rows in the index.
-    pub rows: u64,
-    /// Invalid rows that were skipped.
-    pub skipped: u64,
-    /// Rows left out because another had the same id.
-    pub duplicates: u64,
-    /// Rows that an earlier, interrupted run had already stored.
-    pub resumed: u64,
 }
 
 impl IndexBuilder {
@@ -163,39 +142,6 @@ impl IndexBuilder {
     #[must_use]
     pub fn cancel_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { resources: self.resources.cancel_when(stop), ..self }
-    }
-
-    /// Builds an index of `input` in the folder `path`, makes it durable, and opens it.
-    ///
-    /// If a run with the same files and options was cut short, this one carries on from its finished parts.
-    pub fn build<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<Index> {
-        let location = Location::new(path)?;
-        let (_, root) = local::build(self, &input.into(), &location)?;
-        Index::open_at(location, &root, &OpenOptions::new())
-    }
-
-    /// Does what [`build`](Self::build) does, but returns a summary instead of opening the index.
-    pub fn write<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<BuildSummary> {
-        self.write_at(&input.into(), &Location::new(path)?)
-    }
-
-    pub(crate) fn write_at(&self, input: &Input<'_>, location: &Location) -> Result<BuildSummary> {
-        Ok(local::build(self, input, location)?.0)
-    }
-
-    /// Plans a build in about `parts` parts, whose tasks can then run on any machines that share the folder and the
-    /// input files. It checks and stores the ids and attributes.
-    pub fn plan<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>, parts: usize) -> Result<Plan> {
-        Plan::create(self, &input.into(), &Location::new(path)?, parts)
-    }
-
-    /// Fails as a build at `path` would for a wrong option or for what is there, so that a caller who must first
-    /// produce the rows can find out early. Any staged build there counts as one of other rows.
-    pub fn check(&self, path: impl AsRef<Path>) -> Result<()> {
-        self.checked_options()?;
-        let location = Location::new(path)?;
-        Folder::check_claim(&location, self.force)?;
-        location.open().map_or(Ok(()), |root| refuse_if_staged(&root, self.force))
     }
 
     /// The options to store, once they are checked.

@@ -7,21 +7,16 @@ use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
 use super::feed::{Feed, batches, each_batch};
-use super::merge::{Merge, Run};
+use super::merge::{Merge, Run, record_bytes};
 use crate::error::{EcpError, Result, invalid};
 use crate::model::{Encoder, Filer};
 use crate::progress::{Meter, Resources};
-use crate::quant::layout_of;
 use crate::source::BadRow;
 use crate::storage::{Arena, Root};
 use crate::store::{ArrayWriter, UnitWriter, arrays};
 
-/// Bytes in a code on its way to a segment: its leaf, its three words, and its bits.
-pub(super) fn record_bytes(width: usize) -> usize {
-    16 + layout_of(width).code_bytes()
-}
-
-pub(crate) struct Encoding<'a> {
+/// Rows to give codes.
+pub(crate) struct Coding<'a> {
     pub(crate) feed: &'a dyn Feed,
     pub(crate) filer: &'a Filer,
     pub(crate) leaf_size: usize,
@@ -31,8 +26,6 @@ pub(crate) struct Encoding<'a> {
     pub(crate) dead: &'a RoaringBitmap,
     pub(crate) skip_invalid: bool,
     pub(crate) allowance: &'a Allowance,
-    pub(crate) resources: &'a Resources,
-    pub(crate) root: &'a Root,
 }
 
 struct Worker<'a> {
@@ -41,11 +34,12 @@ struct Worker<'a> {
     order: Vec<u64>,
 }
 
-impl Encoding<'_> {
+impl Coding<'_> {
     /// Codes `rows` of the feed into `segment`, and copies them into `part` if there is one. Returns the rows that
     /// were skipped, as the index numbers them.
-    pub(crate) fn run(
+    pub(super) fn run(
         &self,
+        (root, resources): (&Root, &Resources),
         rows: Range<usize>,
         part: Option<&mut UnitWriter>,
         segment: &mut UnitWriter,
@@ -61,10 +55,10 @@ impl Encoding<'_> {
             leaf_size: self.leaf_size,
             dead: &RoaringBitmap::new(),
             threads: self.allowance.threads,
-            resources: self.resources,
+            resources,
             reports: false,
         };
-        let (scratch, mut opened) = (|| self.root.scratch(self.resources), None);
+        let (scratch, mut opened) = (|| root.scratch(resources), None);
         let (mut skipped, mut rounds, mut rest) = (Vec::new(), Vec::new(), &batches[..]);
         while let Some(first) = rest.first() {
             let round;

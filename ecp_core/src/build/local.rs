@@ -1,50 +1,75 @@
-//! Runs every step of a build in this process.
+//! Runs every task of a build in this process.
 
-use std::sync::Arc;
+use std::path::Path;
 
 use super::allowance::Allowance;
-use super::builder::{BuildSummary, IndexBuilder};
+use super::builder::IndexBuilder;
 use super::feed::Feed;
 use super::input::Input;
-use super::plan::Job;
-use super::train::train;
+use super::plan::{Job, refuse_if_staged};
+use super::steps::Steps;
+use super::tasks::BuildSummary;
 use crate::error::Result;
 use crate::model::Filer;
-use crate::progress::{Resources, Stage};
+use crate::search::{Index, OpenOptions};
 use crate::storage::{Location, Root};
+use crate::store::Folder;
+
+impl IndexBuilder {
+    /// Builds an index of `input` in the folder `path`, makes it durable, and opens it.
+    ///
+    /// If a run with the same files and options was cut short, this one carries on from its finished parts.
+    pub fn build<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<Index> {
+        let location = Location::new(path)?;
+        let (_, root) = build(self, &input.into(), &location)?;
+        Index::open_at(location, &root, &OpenOptions::new())
+    }
+
+    /// Does what [`build`](Self::build) does, but returns a summary instead of opening the index.
+    pub fn write<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<BuildSummary> {
+        self.write_at(&input.into(), &Location::new(path)?)
+    }
+
+    pub(crate) fn write_at(&self, input: &Input<'_>, location: &Location) -> Result<BuildSummary> {
+        Ok(build(self, input, location)?.0)
+    }
+
+    /// Fails as a build at `path` would for a wrong option or for what is there, so that a caller who must first
+    /// produce the rows can find out early. Any staged build there counts as one of other rows.
+    pub fn check(&self, path: impl AsRef<Path>) -> Result<()> {
+        self.checked_options()?;
+        let location = Location::new(path)?;
+        Folder::check_claim(&location, self.force)?;
+        location.open().map_or(Ok(()), |root| refuse_if_staged(&root, self.force))
+    }
+}
 
 /// Also returns the folder that it built in.
-pub(super) fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
+fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
     let input = &input.clone().with_ids_found(&[])?;
     let (feed, resources) = (input.feed(builder.store)?, &builder.resources);
     let (job, mut folder, allowance) = Job::begin(builder, input, &*feed, location, None)?;
-    let summary = encode_parts(&job, &*feed, &allowance, resources).and_then(|resumed| {
+    let steps = job.steps(resources, false);
+    let summary = encode_parts(&job, &steps, &*feed, &allowance).and_then(|resumed| {
         // The segments with lower numbers are those of a staged build's tasks, which each hold some of the leaves.
         let whole = job.plan.parts.len()..job.plan.parts.len() + 1;
-        job.merge(whole.start, whole.clone(), resources, false)?;
+        job.merge(&steps, whole.start, whole.clone())?;
         Ok((BuildSummary { resumed, ..job.commit(&mut folder, whole, resources)? }, job.root.clone()))
     });
     summary.map_err(|error| job.abandon(folder, error))
 }
 
 /// Trains if need be, and encodes the parts that are not finished. Returns the rows of those that were.
-fn encode_parts(job: &Job, feed: &dyn Feed, allowance: &Allowance, resources: &Resources) -> Result<u64> {
-    let (plan, means) = (&job.plan, (allowance, resources));
-    let model = match job.stored_model()? {
-        Some(model) => model,
-        None => {
-            let (model, _) = train(feed, &job.dead()?, plan.manifest.metric, &plan.recipe, means, &job.root)?;
-            job.store_model(&model, false)?;
-            Arc::new(model)
-        }
+fn encode_parts(job: &Job, steps: &Steps<'_>, feed: &dyn Feed, allowance: &Allowance) -> Result<u64> {
+    let plan = &job.plan;
+    let model = match job.find("model", 0) {
+        Some(unit) => job.read_model(&unit)?,
+        None => steps.train(&plan.manifest, (feed, &job.dead()?), &plan.recipe, allowance)?.0,
     };
-    let missing: Vec<usize> = (0..plan.parts.len()).filter(|part| !job.is_encoded(*part)).collect();
-    let rows: usize = missing.iter().map(|part| plan.parts[*part].len()).sum();
-    let resumed = (feed.rows() - rows) as u64;
+    let (done, missing): (Vec<usize>, Vec<usize>) = (0..plan.parts.len()).partition(|part| job.is_encoded(*part));
+    let resumed = done.iter().map(|part| plan.parts[*part].len() as u64).sum();
     if resumed > 0 {
         log::info!("{}: resuming, with {resumed} rows already stored", job.root);
     }
-    let (filer, meter) = (Filer::new(model)?, resources.begin(Stage::Encode, rows as u64));
-    missing.into_iter().try_for_each(|part| job.encode(part, feed, &filer, means, &meter, false))?;
-    Ok(resumed)
+    job.encode(steps, &missing, feed, &Filer::new(model)?, allowance).map(|()| resumed)
 }

@@ -11,9 +11,14 @@ use crate::error::Result;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout};
 use crate::parallel;
 use crate::progress::{Resources, Stage};
-use crate::quant::Factors;
+use crate::quant::{Factors, layout_of};
 use crate::storage::{Access, ReadFile, Root};
 use crate::store::{ArrayWriter, List, Scalar, Unit, UnitWriter, arrays};
+
+/// Bytes in a code on its way to a segment: its leaf, its three words, and its bits.
+pub(super) fn record_bytes(width: usize) -> usize {
+    16 + layout_of(width).code_bytes()
+}
 
 /// Codes sorted by leaf, and within a leaf by row.
 pub(crate) enum Run<'a> {

@@ -12,17 +12,16 @@ use super::builder::IndexBuilder;
 use super::feed::{Feed, SourceRows, cut, default_parts};
 use super::input::{Input, Vectors};
 use super::recipe::Recipe;
-use super::table::TableWriter;
+use super::steps::{Naming, Steps};
 use super::train::train;
 use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::model::Model;
 use crate::progress::Resources;
-use crate::quant::layout_of;
 use crate::source::EmbeddingsSource;
 use crate::storage::{Access, Location, Root};
 use crate::store::{
     Folder, MAX_ROWS, Maker, Manifest, PLAN_FILE, Planned, Scalar, Unit, UnitWriter, arrays, read_dead, read_model,
-    unit_name, write_model, write_rows,
+    unit_name, write_model,
 };
 use crate::verify::Inspection;
 
@@ -189,14 +188,9 @@ impl Job {
 
     /// Checks that there is room for the parts that are missing, and stores the caller's centroids.
     fn prepare(&self, builder: &IndexBuilder) -> Result<()> {
-        let Manifest { dim, .. } = self.plan.manifest;
-        let missing: usize = (0..self.plan.parts.len())
-            .filter(|part| self.find("part", *part).is_none())
-            .map(|part| self.plan.parts[part].len())
-            .sum();
-        self.root.require_space(
-            missing as u64 * (self.plan.manifest.row_bytes() + layout_of(dim).code_bytes() + 12) as u64,
-        )?;
+        let missing = (0..self.plan.parts.len()).filter(|part| self.find("part", *part).is_none());
+        let rows = missing.map(|part| self.plan.parts[part].len()).sum();
+        self.steps(&builder.resources, false).require_space(&self.plan.manifest, rows, true)?;
         match &builder.centroids {
             Some(centroids) if self.find("model", 0).is_none() => self.adopt_centroids(centroids, &builder.resources),
             _ => Ok(()),
@@ -205,15 +199,12 @@ impl Job {
 
     fn write_table(&mut self, input: &Input<'_>, allowance: &Allowance, resources: &Resources) -> Result<()> {
         let rows = 0..self.plan.parts.last().map_or(0, |part| part.end as u64);
-        let (name, plan) = (self.name("table", 0), self.plan.fingerprint);
-        let writer = TableWriter { root: &self.root, name, plan, rows, memory: allowance.spare, resources };
-        let (table, losers) = writer.begin(input, &mut self.plan.manifest)?.finish(&mut self.plan.manifest, None)?;
-        self.plan.manifest.tables.push(table);
-        if !losers.is_empty() {
-            let mut unit = self.create("deleted", 0)?;
-            write_rows(&mut unit, losers)?;
-            self.plan.manifest.deleted.push(unit.finish()?);
-        }
+        let (steps, mut manifest) = (self.steps(resources, false), self.plan.manifest.clone());
+        let (table, losers) =
+            steps.table(rows, allowance.spare).begin(input, &mut manifest)?.finish(&mut manifest, None)?;
+        manifest.tables.push(table);
+        steps.bury(&mut manifest, 0, &losers)?;
+        self.plan.manifest = manifest;
         Ok(())
     }
 
@@ -230,11 +221,12 @@ impl Job {
             (&allowance, resources),
             &self.root,
         )?;
-        let mut unit = self.create("model", 0)?;
-        write_model(&mut unit, &model)?;
-        unit.put(arrays::LABELS, Scalar::Uint32, None, &labels)?;
-        unit.put(arrays::GIVEN, Scalar::Float32, Some(feed.dim()), centroids.as_slice().unwrap_or_default())?;
-        unit.finish_with(true).map(drop)
+        let fill = |unit: &mut UnitWriter| {
+            write_model(unit, &model)?;
+            unit.put(arrays::LABELS, Scalar::Uint32, None, &labels)?;
+            unit.put(arrays::GIVEN, Scalar::Float32, Some(feed.dim()), centroids.as_slice().unwrap_or_default())
+        };
+        self.steps(resources, true).unit("model", 0, fill).map(drop)
     }
 
     pub(super) fn read(root: Root) -> Result<Self> {
@@ -270,12 +262,14 @@ impl Job {
         error
     }
 
-    pub(super) fn name(&self, kind: &str, number: usize) -> String {
+    fn name(&self, kind: &str, number: usize) -> String {
         unit_name(kind, self.plan.manifest.generation, Maker::Build, number)
     }
 
-    pub(super) fn create(&self, kind: &str, number: usize) -> Result<UnitWriter> {
-        UnitWriter::create(&self.root, self.name(kind, number), self.plan.fingerprint)
+    /// With `sync`, each unit is made durable as it is finished.
+    pub(super) fn steps<'a>(&'a self, resources: &'a Resources, sync: bool) -> Steps<'a> {
+        let naming = Naming::Planned { generation: self.plan.manifest.generation, plan: self.plan.fingerprint };
+        Steps { root: &self.root, resources, naming, sync }
     }
 
     /// A finished unit of this plan.
@@ -304,14 +298,8 @@ impl Job {
         read_dead(&self.root, &self.plan.manifest.deleted)
     }
 
-    pub(super) fn store_model(&self, model: &Model, sync: bool) -> Result<()> {
-        let mut unit = self.create("model", 0)?;
-        write_model(&mut unit, model)?;
-        unit.finish_with(sync).map(drop)
-    }
-
-    pub(super) fn stored_model(&self) -> Result<Option<Arc<Model>>> {
-        self.find("model", 0).map(|unit| read_model(&self.root, &unit, &self.plan.manifest).map(Arc::new)).transpose()
+    pub(super) fn read_model(&self, unit: &Unit) -> Result<Arc<Model>> {
+        read_model(&self.root, unit, &self.plan.manifest).map(Arc::new)
     }
 
     pub(super) fn is_encoded(&self, part: usize) -> bool {

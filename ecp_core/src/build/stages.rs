@@ -4,20 +4,24 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::allowance::Allowance;
-use super::builder::{BuildSummary, IndexBuilder};
+use super::builder::IndexBuilder;
 use super::feed::{Feed, SourceRows};
 use super::input::Input;
 use super::plan::Job;
 use super::sample::{HeldSample, Holding, draw};
+use super::tasks::BuildSummary;
 use super::train::{Training, assemble};
 use crate::error::{EcpError, Result, invalid};
 use crate::model::{Filer, Model};
 use crate::names::named_enum;
-use crate::progress::{Resources, Stage};
+use crate::progress::Resources;
 use crate::quant::width_of;
 use crate::source::EmbeddingsSource;
 use crate::storage::{Access, Location};
-use crate::store::{Folder, PLAN_FILE, Scalar, Unit, arrays, read_forest, read_space, write_forest, write_space};
+use crate::store::{
+    Folder, PLAN_FILE, Scalar, Unit, UnitWriter, arrays, read_forest, read_space, write_forest, write_model,
+    write_space,
+};
 
 /// A round of training. Every task of one round must end before the next begins.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,15 +63,19 @@ const ROUTES: &str = "routes";
 #[derive(Debug)]
 pub struct Plan(Job);
 
-impl Plan {
-    pub(super) fn create(builder: &IndexBuilder, input: &Input<'_>, location: &Location, parts: usize) -> Result<Self> {
-        let input = &input.clone().with_ids_found(&[])?;
+impl IndexBuilder {
+    /// Plans a build in about `parts` parts, whose tasks can then run on any machines that share the folder and the
+    /// input files. It checks and stores the ids and attributes.
+    pub fn plan<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>, parts: usize) -> Result<Plan> {
+        let input = input.into().with_ids_found(&[])?;
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }
-        Ok(Self(Job::begin(builder, input, &*input.feed(builder.store)?, location, Some(parts))?.0))
+        Ok(Plan(Job::begin(self, &input, &*input.feed(self.store)?, &Location::new(path)?, Some(parts))?.0))
     }
+}
 
+impl Plan {
     /// Opens the plan of the index folder `path`.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
@@ -131,78 +139,87 @@ impl Plan {
     /// One task of one round of training.
     pub fn train(&self, step: TrainStep, part: usize, resources: &Resources) -> Result<()> {
         self.check_part(part)?;
-        let (job, Job { root, plan }) = (&self.0, &self.0);
-        if job.find("model", 0).is_some() || job.find(step.kind(), part).is_some() {
+        if self.0.find("model", 0).is_some() || self.0.find(step.kind(), part).is_some() {
             return Ok(());
         }
         self.with_feed(resources, |feed, allowance| {
-            let (mut unit, recipe, row_bytes) = (job.create(step.kind(), part)?, &plan.recipe, feed.row_bytes());
-            if step == TrainStep::Sample {
-                let rows = plan.parts[part].clone();
-                let (first, end) = (recipe.first_slot(rows.start), recipe.first_slot(rows.end));
-                let vectors = unit.array(arrays::VECTORS, feed.dtype().into(), Some(feed.dim()))?;
-                let usable = draw(feed, rows, recipe, &job.dead()?, (allowance, resources), |slot, picked| {
-                    vectors.write_at(((slot - first) * row_bytes) as u64, &picked.collect::<Vec<_>>().concat())
-                })?;
-                unit.close(vectors, (end - first) as u64)?;
-                unit.put(SLOTS, Scalar::Uint32, None, &usable)?;
-                return unit.finish_with(true).map(drop);
-            }
-            let samples = self.outputs(TrainStep::Sample)?;
-            let access = if samples.len() <= 32 { Access::Direct } else { Access::Reopened };
-            let open = |(rows, unit): (&std::ops::Range<usize>, &Unit)| {
-                Ok((recipe.first_slot(rows.start) as u32, unit.open(root, arrays::VECTORS, &access)?))
+            let fill = |unit: &mut UnitWriter| match step {
+                TrainStep::Sample => self.sample(unit, part, feed, (allowance, resources)),
+                TrainStep::Route | TrainStep::Branch => self.grow(unit, (step, part), feed, (allowance, resources)),
             };
-            let holding = Holding::Parts(plan.parts.iter().zip(&samples).map(open).collect::<Result<_>>()?);
-            let sample = HeldSample { holding, dtype: feed.dtype(), row_bytes };
-            let training = Training { recipe, sample: &sample, threads: allowance.train_threads, resources };
-            let joined = |units: &[Unit], array: &str| {
-                units
-                    .iter()
-                    .map(|unit| unit.read::<u32>(root, array))
-                    .collect::<Result<Vec<_>>>()
-                    .map(|parts| parts.concat())
-            };
-            let slots = joined(&samples, SLOTS)?;
-            if step == TrainStep::Route {
-                // The top is cheap and the same everywhere, so each task trains it rather than wait for one that does.
-                let (space, top) = training.top(plan.manifest.metric, feed.dim(), &slots)?;
-                unit.put(
-                    ROUTES,
-                    Scalar::Uint32,
-                    None,
-                    &training.route(&space, &top, &samples[part].read::<u32>(root, SLOTS)?)?,
-                )?;
-                if part == 0 {
-                    write_space(&mut unit, &space)?;
-                    write_forest(&mut unit, &top, space.width())?;
-                }
-            } else {
-                let routes = self.outputs(TrainStep::Route)?;
-                let space = read_space(root, &routes[0], &plan.manifest)?;
-                let (top, routed) =
-                    (read_forest(root, &routes[0], space.width())?, slots.into_iter().zip(joined(&routes, ROUTES)?));
-                write_forest(
-                    &mut unit,
-                    &training.branches(&space, &top, routed, |branch| branch % self.parts() == part)?,
-                    space.width(),
-                )?;
-            }
-            unit.finish_with(true).map(drop)
+            self.0.steps(resources, true).unit(step.kind(), part, fill).map(drop)
         })
     }
 
+    fn sample(
+        &self,
+        unit: &mut UnitWriter,
+        part: usize,
+        feed: &dyn Feed,
+        means: (&Allowance, &Resources),
+    ) -> Result<()> {
+        let (recipe, rows) = (&self.0.plan.recipe, self.0.plan.parts[part].clone());
+        let (first, end) = (recipe.first_slot(rows.start), recipe.first_slot(rows.end));
+        let vectors = unit.array(arrays::VECTORS, feed.dtype().into(), Some(feed.dim()))?;
+        let usable = draw(feed, rows, recipe, &self.0.dead()?, means, |slot, picked| {
+            vectors.write_at(((slot - first) * feed.row_bytes()) as u64, &picked.collect::<Vec<_>>().concat())
+        })?;
+        unit.close(vectors, (end - first) as u64)?;
+        unit.put(SLOTS, Scalar::Uint32, None, &usable)
+    }
+
+    /// A round that trains on the samples of every part.
+    fn grow(
+        &self,
+        unit: &mut UnitWriter,
+        (step, part): (TrainStep, usize),
+        feed: &dyn Feed,
+        (allowance, resources): (&Allowance, &Resources),
+    ) -> Result<()> {
+        let (Job { root, plan }, samples) = (&self.0, self.outputs(TrainStep::Sample)?);
+        let (recipe, access) = (&plan.recipe, Access::held_if_possible(samples.len()));
+        let open = |(rows, unit): (&std::ops::Range<usize>, &Unit)| {
+            Ok((recipe.first_slot(rows.start) as u32, unit.open(root, arrays::VECTORS, &access)?))
+        };
+        let holding = Holding::Parts(plan.parts.iter().zip(&samples).map(open).collect::<Result<_>>()?);
+        let sample = HeldSample { holding, dtype: feed.dtype(), row_bytes: feed.row_bytes() };
+        let training = Training { recipe, sample: &sample, threads: allowance.train_threads, resources };
+        let joined = |units: &[Unit], array: &str| {
+            units.iter().map(|unit| unit.read::<u32>(root, array)).collect::<Result<Vec<_>>>().map(|all| all.concat())
+        };
+        let slots = joined(&samples, SLOTS)?;
+        if step == TrainStep::Route {
+            // The top is cheap and the same everywhere, so each task trains it rather than wait for one that does.
+            let (space, top) = training.top(plan.manifest.metric, feed.dim(), &slots)?;
+            let routes = training.route(&space, &top, &samples[part].read::<u32>(root, SLOTS)?)?;
+            if part == 0 {
+                write_space(unit, &space)?;
+                write_forest(unit, &top, space.width())?;
+            }
+            return unit.put(ROUTES, Scalar::Uint32, None, &routes);
+        }
+        let routes = self.outputs(TrainStep::Route)?;
+        let space = read_space(root, &routes[0], &plan.manifest)?;
+        let (top, routed) =
+            (read_forest(root, &routes[0], space.width())?, slots.into_iter().zip(joined(&routes, ROUTES)?));
+        write_forest(
+            unit,
+            &training.branches(&space, &top, routed, |branch| branch % self.parts() == part)?,
+            space.width(),
+        )
+    }
+
     /// The model, which the first tasks to need it put together from the branches.
-    fn model(&self) -> Result<Arc<Model>> {
+    fn model(&self, resources: &Resources) -> Result<Arc<Model>> {
         let Job { root, plan } = &self.0;
-        if let Some(model) = self.0.stored_model()? {
-            return Ok(model);
+        if let Some(unit) = self.0.find("model", 0) {
+            return self.0.read_model(&unit);
         }
         let forest = |unit: &Unit| read_forest(root, unit, width_of(plan.manifest.dim)).map(Vec::into_iter);
         let mut forests = self.outputs(TrainStep::Branch)?.iter().map(forest).collect::<Result<Vec<_>>>()?;
         let children = (0..self.parts()).cycle().map_while(|part| forests[part].next()).collect();
         let (model, _) = assemble(read_space(root, &self.outputs(TrainStep::Route)?[0], &plan.manifest)?, children);
-        self.0.store_model(&model, true)?;
+        self.0.steps(resources, true).unit("model", 0, |unit| write_model(unit, &model))?;
         Ok(Arc::new(model))
     }
 
@@ -211,19 +228,18 @@ impl Plan {
         self.check_part(part)?;
         if self.0.is_encoded(part) {
             // The tree may have been found damaged, and removed, since the part was coded.
-            return if self.0.find("model", 0).is_some() { Ok(()) } else { self.model().map(drop) };
+            return if self.0.find("model", 0).is_some() { Ok(()) } else { self.model(resources).map(drop) };
         }
         self.with_feed(resources, |feed, allowance| {
-            let (filer, meter) =
-                (Filer::new(self.model()?)?, resources.begin(Stage::Encode, self.0.plan.parts[part].len() as u64));
-            self.0.encode(part, feed, &filer, (allowance, resources), &meter, true)
+            let filer = Filer::new(self.model(resources)?)?;
+            self.0.encode(&self.0.steps(resources, true), &[part], feed, &filer, allowance)
         })
     }
 
     /// Joins the codes of all parts, for one share of the leaves.
     pub fn merge(&self, part: usize, resources: &Resources) -> Result<()> {
         self.check_part(part)?;
-        self.0.merge(part, 0..self.parts(), resources, true)
+        self.0.merge(&self.0.steps(resources, true), part, 0..self.parts())
     }
 
     /// Calibrates the index and publishes it. It refuses a part that is missing or foreign, and copies no vectors.

@@ -1,41 +1,202 @@
-//! Calibrates a manifest that is about to be committed, within the memory cap.
+//! The steps that make an index's units: tables, the tree, parts and codes, segments, and the calibration.
+//!
+//! A local build, a staged build and a writer all run these, and differ only in the rows and in how units are named.
 
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+use roaring::RoaringBitmap;
+
+use super::allowance::Allowance;
+use super::encode::Coding;
+use super::feed::Feed;
+use super::merge::{Merge, Run};
 use super::recipe::Recipe;
+use super::table::TableWriter;
+use super::train::train;
 use crate::budget::MIB;
 use crate::error::Result;
 use crate::eval::{Calibrator, stored_queries};
-use crate::progress::Resources;
+use crate::model::Model;
+use crate::progress::{Meter, Resources};
+use crate::quant::layout_of;
 use crate::search::Fit;
 use crate::storage::{Access, Root};
-use crate::store::{Accesses, Manifest, Snapshot, Unit};
+use crate::store::{
+    Accesses, Maker, Manifest, ModelEntry, Snapshot, Unit, UnitWriter, unit_name, write_model, write_rows,
+};
 
-/// Fits the manifest's curve to its rows, or to its stored queries. `recipe` is that of a tree trained just now.
-pub(crate) fn calibrate(
-    root: &Root,
-    manifest: &mut Manifest,
-    recipe: Option<&Recipe>,
-    spare: usize,
-    resources: &Resources,
-) -> Result<()> {
-    let mut accesses = Accesses::unmapped(manifest);
-    if manifest.segments.iter().map(|segment| segment.unit.bytes()).sum::<u64>() < spare as u64 * 3 / 4 {
-        accesses.codes = Access::Mapped;
+/// What a code takes on disk besides its bits: its three words, and its share of the empty ends of lists.
+const CODE_OVERHEAD: usize = 16;
+/// What a merge holds for each leaf: its count, its cursor and its list.
+const MERGE_BYTES_PER_LEAF: usize = 40;
+/// What a calibrating thread holds, and besides for each leaf.
+const CALIBRATION_BYTES_PER_THREAD: usize = 4 * MIB;
+const CALIBRATION_BYTES_PER_LEAF: usize = 128;
+/// The skew that a tree counts as having until it is calibrated. Trained trees measure about this.
+const USUAL_SKEW: f64 = 1.5;
+
+/// How new units get their names.
+#[derive(Clone, Copy)]
+pub(crate) enum Naming<'a> {
+    /// By their task, so that a retry finds its work. `plan` is the fingerprint that they carry.
+    Planned { generation: u64, plan: u64 },
+    /// In turn.
+    Counted { generation: u64, next: &'a Cell<usize> },
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Steps<'a> {
+    pub(crate) root: &'a Root,
+    pub(crate) resources: &'a Resources,
+    pub(crate) naming: Naming<'a>,
+    /// Whether each unit is made durable as it is finished, as a task's must be. Otherwise the commit does that.
+    pub(crate) sync: bool,
+}
+
+/// The units made of a run of rows.
+pub(crate) struct Encoded {
+    pub(crate) part: Option<Unit>,
+    pub(crate) codes: Unit,
+    pub(crate) skipped: RoaringBitmap,
+}
+
+impl<'a> Steps<'a> {
+    fn name(&self, kind: &str, task: usize) -> (String, u64) {
+        match self.naming {
+            Naming::Planned { generation, plan } => (unit_name(kind, generation, Maker::Build, task), plan),
+            Naming::Counted { generation, next } => {
+                (unit_name(kind, generation, Maker::Writer, next.replace(next.get() + 1)), 0)
+            }
+        }
     }
-    if Calibrator::maps_rows(manifest) && manifest.units().map(Unit::bytes).sum::<u64>() < spare as u64 * 3 / 4 {
-        accesses.rows = Access::Mapped;
+
+    /// Makes a unit of whatever `fill` writes into it.
+    pub(crate) fn unit(
+        &self,
+        kind: &str,
+        task: usize,
+        fill: impl FnOnce(&mut UnitWriter) -> Result<()>,
+    ) -> Result<Unit> {
+        let mut unit = self.create(kind, task)?;
+        fill(&mut unit)?;
+        unit.finish_with(self.sync)
     }
-    let snapshot = Snapshot::open(root, manifest.clone(), &accesses, None)?;
-    let queries = manifest.calibration.queries.as_ref().map(|unit| stored_queries(&snapshot, unit)).transpose()?;
-    let calibrator = Calibrator {
-        snapshot: &snapshot,
-        queries: queries.as_deref().unwrap_or_default(),
-        trained_on: &|row| recipe.is_some_and(|recipe| recipe.samples(row)),
-        threads: resources.thread_count().min(1 + spare / 4 / (4 * MIB + 128 * snapshot.leaves())),
-        resources,
-    };
-    manifest.calibration = calibrator.run()?;
-    if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
-        model.skew = Fit::of(&snapshot).skew();
+
+    fn create(&self, kind: &str, task: usize) -> Result<UnitWriter> {
+        let (name, plan) = self.name(kind, task);
+        UnitWriter::create(self.root, name, plan)
     }
-    Ok(())
+
+    /// Refuses to code `rows` rows, and with `copy` to store them, if the disk has no room.
+    pub(crate) fn require_space(&self, manifest: &Manifest, rows: usize, copy: bool) -> Result<()> {
+        let each = usize::from(copy) * manifest.row_bytes() + layout_of(manifest.dim).code_bytes() + CODE_OVERHEAD;
+        self.root.require_space(rows as u64 * each as u64)
+    }
+
+    /// A writer of the ids and attributes of `rows`, which may use `memory` to sort ids.
+    pub(crate) fn table(&self, rows: Range<u64>, memory: usize) -> TableWriter<'a> {
+        let (name, plan) = self.name("table", 0);
+        TableWriter { root: self.root, name, plan, rows, memory, resources: self.resources }
+    }
+
+    /// Records rows that were live as dead.
+    pub(crate) fn bury(&self, manifest: &mut Manifest, task: usize, rows: &RoaringBitmap) -> Result<()> {
+        if !rows.is_empty() {
+            manifest.deleted.push(self.unit("deleted", task, |unit| write_rows(unit, rows))?);
+        }
+        Ok(())
+    }
+
+    /// Trains a tree on the rows that are not `dead`, and stores it.
+    pub(crate) fn train(
+        &self,
+        manifest: &Manifest,
+        (feed, dead): (&dyn Feed, &RoaringBitmap),
+        recipe: &Recipe,
+        allowance: &Allowance,
+    ) -> Result<(Arc<Model>, Unit)> {
+        let (model, _) = train(feed, dead, manifest.metric, recipe, (allowance, self.resources), self.root)?;
+        let unit = self.unit("model", 0, |unit| write_model(unit, &model))?;
+        Ok((Arc::new(model), unit))
+    }
+
+    /// Codes `rows`, and with `copy` stores them. The part appears last, as the receipt of both.
+    pub(crate) fn encode(
+        &self,
+        coding: &Coding<'_>,
+        rows: Range<usize>,
+        task: usize,
+        copy: bool,
+        meter: &Meter<'_>,
+    ) -> Result<Encoded> {
+        let (mut part, mut codes) = (copy.then(|| self.create("part", task)).transpose()?, self.create("codes", task)?);
+        let skipped: RoaringBitmap =
+            coding.run((self.root, self.resources), rows, part.as_mut(), &mut codes, meter)?.into_iter().collect();
+        part.iter_mut().filter(|_| !skipped.is_empty()).try_for_each(|part| write_rows(part, &skipped))?;
+        let codes = codes.finish_with(self.sync)?;
+        Ok(Encoded { part: part.map(|part| part.finish_with(self.sync)).transpose()?, codes, skipped })
+    }
+
+    /// Joins the codes that `units` hold under `leaves` into one segment, without those of `dead` rows. `held` is the
+    /// memory that the caller is using.
+    pub(crate) fn merge(
+        &self,
+        units: &[Unit],
+        (dim, leaf_size, leaves): (usize, usize, Range<u32>),
+        dead: &RoaringBitmap,
+        task: usize,
+        held: usize,
+    ) -> Result<Unit> {
+        let least = held + MERGE_BYTES_PER_LEAF * leaves.len() + Merge::BYTES_PER_THREAD + 8 * MIB;
+        let spare = self.resources.budget().require(least, "merge the codes")?;
+        let threads = self.resources.thread_count().min(1 + spare / 2 / Merge::BYTES_PER_THREAD);
+        let merge = Merge {
+            layout: layout_of(dim),
+            leaves,
+            leaf_size,
+            dead,
+            threads,
+            resources: self.resources,
+            reports: true,
+        };
+        let runs = units.iter().map(|unit| Run::stored(self.root, unit)).collect::<Result<Vec<_>>>()?;
+        self.unit("segment", task, |unit| merge.write(&runs, unit))
+    }
+
+    /// Fits the manifest's curve to its rows, or to its stored queries, in `spare` bytes. `recipe` is that of a tree
+    /// trained just now.
+    pub(crate) fn calibrate(&self, manifest: &mut Manifest, recipe: Option<&Recipe>, spare: usize) -> Result<()> {
+        // Mapped pages count as resident, and the threads need the last quarter.
+        let (mut accesses, mappable) = (Accesses::unmapped(manifest), spare as u64 * 3 / 4);
+        if manifest.segments.iter().map(|segment| segment.unit.bytes()).sum::<u64>() < mappable {
+            accesses.codes = Access::Mapped;
+        }
+        if Calibrator::maps_rows(manifest) && manifest.units().map(Unit::bytes).sum::<u64>() < mappable {
+            accesses.rows = Access::Mapped;
+        }
+        let snapshot = Snapshot::open(self.root, manifest.clone(), &accesses, None)?;
+        let queries = manifest.calibration.queries.as_ref().map(|unit| stored_queries(&snapshot, unit)).transpose()?;
+        let each_thread = CALIBRATION_BYTES_PER_THREAD + CALIBRATION_BYTES_PER_LEAF * snapshot.leaves();
+        let calibrator = Calibrator {
+            snapshot: &snapshot,
+            queries: queries.as_deref().unwrap_or_default(),
+            trained_on: &|row| recipe.is_some_and(|recipe| recipe.samples(row)),
+            threads: self.resources.thread_count().min(1 + spare / 4 / each_thread),
+            resources: self.resources,
+        };
+        manifest.calibration = calibrator.run()?;
+        if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
+            model.skew = Fit::of(&snapshot).skew();
+        }
+        Ok(())
+    }
+}
+
+/// Makes the tree in `unit`, which was trained just now on `trained_rows` live rows, the manifest's.
+pub(crate) fn adopt_model(manifest: &mut Manifest, unit: Unit, recipe: &Recipe, trained_rows: u64) {
+    let (leaf_size, rows_read) = (recipe.leaf_size, manifest.rows_read);
+    manifest.model =
+        Some(ModelEntry { unit, leaf_size, trained_rows: trained_rows.max(1), rows_read, skew: USUAL_SKEW });
 }

@@ -152,6 +152,11 @@ impl Manifest {
         self.dim * self.dtype.size()
     }
 
+    /// The rows that a leaf was meant to get.
+    pub(crate) fn leaf_size(&self) -> usize {
+        self.model.as_ref().map_or(0, |model| model.leaf_size)
+    }
+
     /// Rows stored, dead or alive. They are numbered from 0 in the order of insertion.
     pub(crate) fn stored_rows(&self) -> u64 {
         self.parts.last().map_or(0, |part| part.rows.end)

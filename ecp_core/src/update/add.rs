@@ -5,13 +5,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use super::continuation::{refuse_held_files, with_known_columns};
-use super::rebuild::Coding;
 use super::writer::IndexWriter;
-use crate::build::{Allowance, Feed, Input, OnDuplicate, Recipe, TableWriter};
+use crate::build::{Allowance, Coding, Feed, Input, OnDuplicate, Recipe, adopt_model};
 use crate::error::{Result, invalid};
 use crate::kernel::AlignedBytes;
 use crate::model::Filer;
-use crate::quant::layout_of;
 use crate::store::{MAX_ROWS, Manifest, Table};
 
 /// What [`IndexWriter::add`] or [`IndexWriter::upsert`] did.
@@ -80,11 +78,10 @@ impl IndexWriter {
             .transpose()?;
         let leaves = recipe.map_or(self.pending.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, feed, leaves, recipe.as_ref())?;
-        self.root().require_space((count * (feed.row_bytes() + layout_of(manifest.dim).code_bytes() + 16)) as u64)?;
+        let steps = self.steps();
+        steps.require_space(&manifest, count, true)?;
 
-        let (name, memory) = (self.next_name("table"), allowance.spare);
-        let table =
-            TableWriter { root: self.root(), name, plan: 0, rows: rows.clone(), memory, resources: &self.resources };
+        let table = steps.table(rows.clone(), allowance.spare);
         let draft = table.begin(input, &mut manifest)?;
         refuse_held_files(&self.pending, &draft.files)?;
         let mut clashes = self.clashes(&draft.open(self.root(), &manifest)?, replace, input)?;
@@ -92,24 +89,23 @@ impl IndexWriter {
         let mut summary = AddSummary { duplicates: dead.len(), first_id: table.first_id, ..AddSummary::default() };
         manifest.tables.push(table);
 
-        let model = match (&recipe, &self.pending.model) {
-            (Some(recipe), _) => self.train_into(&mut manifest, feed, &dead, recipe, &allowance)?,
-            (None, model) => model.clone().ok_or_else(|| invalid!("the index has no model"))?,
+        let model = match &recipe {
+            Some(recipe) => {
+                let (model, unit) = steps.train(&manifest, (feed, &dead), recipe, &allowance)?;
+                adopt_model(&mut manifest, unit, recipe, count as u64 - dead.len());
+                model
+            }
+            None => self.pending.model.clone().ok_or_else(|| invalid!("the index has no model"))?,
         };
         let filer = self
             .filer
             .take()
             .filter(|filer| Arc::ptr_eq(&filer.model, &model))
             .map_or_else(|| Filer::new(model), Ok)?;
-        let coding = Coding {
-            feed,
-            filer: &filer,
-            first_row: rows.start,
-            dead: &dead,
-            skip_invalid: input.skip_invalid,
-            copy: true,
-        };
-        let skipped = self.encode_into(&mut manifest, &coding, &allowance)?;
+        let (leaf_size, first_row, skip_invalid) = (manifest.leaf_size(), rows.start, input.skip_invalid);
+        let coding =
+            Coding { feed, filer: &filer, leaf_size, first_row, dead: &dead, skip_invalid, allowance: &allowance };
+        let skipped = self.encode_into(&mut manifest, &coding, true)?;
         self.filer = Some(filer);
 
         summary.skipped = skipped.len();
@@ -118,7 +114,7 @@ impl IndexWriter {
         clashes.retain(|(new, _)| !dead.contains(*new));
         (summary.added, summary.replaced) = (count as u64 - dead.len(), clashes.len() as u64);
         dead.extend(clashes.into_iter().map(|(_, old)| old));
-        self.bury(&mut manifest, &dead)?;
+        self.steps().bury(&mut manifest, 0, &dead)?;
         Ok((self.tidied(manifest)?, summary))
     }
 

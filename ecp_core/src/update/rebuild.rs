@@ -1,29 +1,15 @@
 //! Runs the build pipeline for a writer: on new rows, or on the index's own to compact or retrain it.
 
-use std::sync::Arc;
-
 use roaring::RoaringBitmap;
 
 use super::writer::IndexWriter;
-use crate::build::{Allowance, Encoding, Feed, Recipe, StoredRows, TableWriter, calibrate, default_parts, train};
+use crate::build::{Allowance, Coding, Feed, Recipe, StoredRows, adopt_model, default_parts};
 use crate::cluster::Leaders;
 use crate::error::Result;
-use crate::model::{Filer, Model};
+use crate::model::Filer;
 use crate::progress::Stage;
-use crate::quant::layout_of;
 use crate::search::Fit;
-use crate::store::{Manifest, ModelEntry, Span, write_model};
-
-/// Rows to give codes.
-pub(super) struct Coding<'a> {
-    pub(super) feed: &'a dyn Feed,
-    pub(super) filer: &'a Filer,
-    pub(super) first_row: u64,
-    pub(super) dead: &'a RoaringBitmap,
-    pub(super) skip_invalid: bool,
-    /// Whether the rows are to be stored too.
-    pub(super) copy: bool,
-}
+use crate::store::{Manifest, Span};
 
 impl IndexWriter {
     /// Drops dead rows and merges files; and trains a new tree if [`Health::retrain_due`](crate::Health) says so.
@@ -59,7 +45,7 @@ impl IndexWriter {
         if drop_dead {
             (manifest.parts, manifest.tables, manifest.deleted) = Default::default();
         }
-        let Some(model) = pending.model.clone().filter(|_| feed.rows() > 0) else {
+        let Some(mut model) = pending.model.clone().filter(|_| feed.rows() > 0) else {
             manifest.model.take_if(|_| manifest.options.leaders != Leaders::Given);
             return Ok(manifest);
         };
@@ -70,54 +56,26 @@ impl IndexWriter {
             retrain.then(|| Recipe::new(manifest.options, manifest.dim, feed.rows(), self.len(), None)).transpose()?;
         let leaves = recipe.map_or(model.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, &feed, leaves, recipe.as_ref())?;
-        self.root().require_space(
-            (self.len() * (usize::from(drop_dead) * feed.row_bytes() + layout_of(manifest.dim).code_bytes() + 16))
-                as u64,
-        )?;
+        let steps = self.steps();
+        steps.require_space(&manifest, self.len(), drop_dead)?;
         if drop_dead {
-            let (name, rows) = (self.next_name("table"), 0..pending.live_rows);
-            let table = TableWriter {
-                root: self.root(),
-                name,
-                plan: 0,
-                rows,
-                memory: allowance.spare,
-                resources: &self.resources,
-            };
-            manifest.tables.push(table.copy(pending, 0..pending.tables.len(), true)?);
+            manifest.tables.push(steps.table(0..pending.live_rows, allowance.spare).copy(
+                pending,
+                0..pending.tables.len(),
+                true,
+            )?);
         }
-        let model = recipe
-            .as_ref()
-            .map_or(Ok(model), |recipe| self.train_into(&mut manifest, &feed, dead, recipe, &allowance))?;
-        let coding = Coding {
-            feed: &feed,
-            filer: &Filer::new(model)?,
-            first_row: 0,
-            dead,
-            skip_invalid: false,
-            copy: drop_dead,
-        };
-        self.encode_into(&mut manifest, &coding, &allowance)?;
-        calibrate(self.root(), &mut manifest, recipe.as_ref(), allowance.spare / 2, &self.resources)?;
+        if let Some(recipe) = &recipe {
+            let unit;
+            (model, unit) = steps.train(&manifest, (&feed, dead), recipe, &allowance)?;
+            adopt_model(&mut manifest, unit, recipe, pending.live_rows);
+        }
+        let (filer, leaf_size) = (&Filer::new(model)?, manifest.leaf_size());
+        let coding =
+            Coding { feed: &feed, filer, leaf_size, first_row: 0, dead, skip_invalid: false, allowance: &allowance };
+        self.encode_into(&mut manifest, &coding, drop_dead)?;
+        steps.calibrate(&mut manifest, recipe.as_ref(), allowance.spare / 2)?;
         Ok(manifest)
-    }
-
-    /// Trains a model on `feed`, and makes it the manifest's.
-    pub(super) fn train_into(
-        &self,
-        manifest: &mut Manifest,
-        feed: &dyn Feed,
-        dead: &RoaringBitmap,
-        recipe: &Recipe,
-        allowance: &Allowance,
-    ) -> Result<Arc<Model>> {
-        let (model, _) = train(feed, dead, manifest.metric, recipe, (allowance, &self.resources), self.root())?;
-        let mut unit = self.create_unit("model")?;
-        write_model(&mut unit, &model)?;
-        let (trained_rows, rows_read) = ((feed.rows() as u64 - dead.len()).max(1), manifest.rows_read);
-        manifest.model =
-            Some(ModelEntry { unit: unit.finish()?, leaf_size: recipe.leaf_size, trained_rows, rows_read, skew: 1.5 });
-        Ok(Arc::new(model))
     }
 
     /// Adds one segment to the manifest, and with `copy` the parts that it covers. Returns the rows skipped.
@@ -125,25 +83,18 @@ impl IndexWriter {
         &self,
         manifest: &mut Manifest,
         coding: &Coding<'_>,
-        allowance: &Allowance,
+        copy: bool,
     ) -> Result<RoaringBitmap> {
-        let Coding { feed, filer, first_row, dead, skip_invalid, copy } = *coding;
-        let (resources, root, leaf_size) =
-            (&self.resources, self.root(), manifest.model.as_ref().map_or(1, |model| model.leaf_size));
-        let encoding = Encoding { feed, filer, leaf_size, first_row, dead, skip_invalid, allowance, resources, root };
-        let (meter, first_segment, mut skipped) =
-            (resources.begin(Stage::Encode, feed.rows() as u64), manifest.segments.len(), RoaringBitmap::new());
-        for range in default_parts(feed) {
-            let (mut part, mut segment) =
-                (copy.then(|| self.create_unit("part")).transpose()?, self.create_unit("segment")?);
-            let rows = first_row + range.start as u64..first_row + range.end as u64;
-            skipped.extend(encoding.run(range, part.as_mut(), &mut segment, &meter)?);
-            manifest
-                .parts
-                .extend(part.map(|part| part.finish()).transpose()?.map(|unit| Span { rows: rows.clone(), unit }));
-            manifest.segments.push(Span { rows, unit: segment.finish()? });
+        let meter = self.resources.begin(Stage::Encode, coding.feed.rows() as u64);
+        let (first_segment, mut skipped) = (manifest.segments.len(), RoaringBitmap::new());
+        for range in default_parts(coding.feed) {
+            let rows = coding.first_row + range.start as u64..coding.first_row + range.end as u64;
+            let encoded = self.steps().encode(coding, range, 0, copy, &meter)?;
+            manifest.parts.extend(encoded.part.map(|unit| Span { rows: rows.clone(), unit }));
+            manifest.segments.push(Span { rows, unit: encoded.codes });
+            skipped |= encoded.skipped;
         }
-        self.merge_segments(manifest, first_segment, filer.model.leaves(), &RoaringBitmap::new())?;
+        self.merge_segments(manifest, first_segment, coding.filer.model.leaves(), &RoaringBitmap::new())?;
         Ok(skipped)
     }
 }

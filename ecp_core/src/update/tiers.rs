@@ -5,7 +5,6 @@ use std::ops::Range;
 use roaring::RoaringBitmap;
 
 use super::writer::IndexWriter;
-use crate::build::{Merge, Run, TableWriter};
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
 use crate::storage::Access;
@@ -40,7 +39,7 @@ impl IndexWriter {
         let first = first_to_merge(&sizes, RATIO, u64::MAX);
         if first + 1 < sizes.len() {
             let rows = read_dead(self.root(), &manifest.deleted.split_off(first))?;
-            self.bury(&mut manifest, &rows)?;
+            self.steps().bury(&mut manifest, 0, &rows)?;
         }
         if manifest.stored_rows() == self.pending.manifest.stored_rows() {
             return Ok(manifest);
@@ -88,32 +87,29 @@ impl IndexWriter {
 
     fn merge_parts(&self, manifest: &mut Manifest, places: Range<usize>) -> Result<()> {
         let [first, .., last] = &manifest.parts[places.clone()] else { return Ok(()) };
-        let (rows, mut unit, mut buffer) =
-            (first.rows.start..last.rows.end, self.create_unit("part")?, AlignedBytes::default());
-        let vectors = unit.array(arrays::VECTORS, manifest.dtype.into(), Some(manifest.dim))?;
-        for part in &manifest.parts[places.clone()] {
-            let (file, base) = (
-                part.unit.open(self.root(), arrays::VECTORS, &Access::Direct)?,
-                (part.rows.start - rows.start) * manifest.row_bytes() as u64,
-            );
-            for start in (0..file.len()).step_by(WRITE_BYTES) {
-                self.resources.check_cancelled()?;
-                vectors.write_at(
-                    base + start,
-                    file.read(start, WRITE_BYTES.min((file.len() - start) as usize), &mut buffer)?,
-                )?;
+        let (rows, mut buffer) = (first.rows.start..last.rows.end, AlignedBytes::default());
+        let unit = self.steps().unit("part", 0, |unit| {
+            let vectors = unit.array(arrays::VECTORS, manifest.dtype.into(), Some(manifest.dim))?;
+            for part in &manifest.parts[places.clone()] {
+                let file = part.unit.open(self.root(), arrays::VECTORS, &Access::Direct)?;
+                let base = (part.rows.start - rows.start) * manifest.row_bytes() as u64;
+                for start in (0..file.len()).step_by(WRITE_BYTES) {
+                    self.resources.check_cancelled()?;
+                    vectors.write_at(
+                        base + start,
+                        file.read(start, WRITE_BYTES.min((file.len() - start) as usize), &mut buffer)?,
+                    )?;
+                }
             }
-        }
-        unit.close(vectors, len(&rows))?;
-        manifest.parts.splice(places, [Span { rows, unit: unit.finish()? }]);
+            unit.close(vectors, len(&rows))
+        })?;
+        manifest.parts.splice(places, [Span { rows, unit }]);
         Ok(())
     }
 
     fn merge_tables(&self, manifest: &mut Manifest, snapshot: &Snapshot, from: usize) -> Result<()> {
         let [first, .., last] = &manifest.tables[from..] else { return Ok(()) };
-        let (name, rows) = (self.next_name("table"), first.rows.start..last.rows.end);
-        let table =
-            TableWriter { root: self.root(), name, plan: 0, rows, memory: self.spare()?, resources: &self.resources };
+        let table = self.steps().table(first.rows.start..last.rows.end, self.spare()?);
         let merged = table.copy(snapshot, from..manifest.tables.len(), false)?;
         manifest.tables.splice(from.., [merged]);
         Ok(())
@@ -129,20 +125,10 @@ impl IndexWriter {
     ) -> Result<()> {
         let segments @ [first, .., last] = &manifest.segments[from..] else { return Ok(()) };
         let rows = first.rows.start..last.rows.end;
-        let merge = Merge {
-            layout: self.pending.layout,
-            leaves: 0..leaves as u32,
-            leaf_size: manifest.model.as_ref().map_or(1, |model| model.leaf_size),
-            dead,
-            threads: self.resources.thread_count().min(1 + self.spare()? / 2 / Merge::BYTES_PER_THREAD),
-            resources: &self.resources,
-            reports: true,
-        };
-        let runs =
-            segments.iter().map(|segment| Run::stored(self.root(), &segment.unit)).collect::<Result<Vec<_>>>()?;
-        let mut unit = self.create_unit("segment")?;
-        merge.write(&runs, &mut unit)?;
-        manifest.segments.splice(from.., [Span { rows, unit: unit.finish()? }]);
+        let units: Vec<_> = segments.iter().map(|segment| segment.unit.clone()).collect();
+        let all = (manifest.dim, manifest.leaf_size(), 0..leaves as u32);
+        let unit = self.steps().merge(&units, all, dead, 0, 2 * self.pending.resident_bytes())?;
+        manifest.segments.splice(from.., [Span { rows, unit }]);
         Ok(())
     }
 }

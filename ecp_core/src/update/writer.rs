@@ -4,10 +4,8 @@ use std::cell::Cell;
 use std::fmt;
 use std::path::Path;
 
-use roaring::RoaringBitmap;
-
 use crate::budget::MIB;
-use crate::build::{IndexBuilder, calibrate, refuse_if_staged};
+use crate::build::{IndexBuilder, Naming, Steps, refuse_if_staged};
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, Result, invalid};
@@ -18,9 +16,7 @@ use crate::progress::Resources;
 use crate::search::{Index, OpenOptions};
 use crate::source::EmbeddingsSource;
 use crate::storage::{Location, Root};
-use crate::store::{
-    Accesses, FORMAT_VERSION, Folder, Maker, Manifest, Scalar, Snapshot, UnitWriter, arrays, unit_name, write_rows,
-};
+use crate::store::{Accesses, FORMAT_VERSION, Folder, Manifest, Scalar, Snapshot, arrays};
 
 /// The most queries that are stored for calibration.
 const MOST_STORED_QUERIES: usize = 2000;
@@ -156,7 +152,7 @@ impl IndexWriter {
         self.change(|writer| {
             writer.spare()?;
             let (rows, mut manifest) = (filter.rows(&writer.pending)?, writer.pending.manifest.clone());
-            writer.bury(&mut manifest, &rows)?;
+            writer.steps().bury(&mut manifest, 0, &rows)?;
             Ok((writer.tidied(manifest)?, rows.len()))
         })
     }
@@ -173,10 +169,11 @@ impl IndexWriter {
         self.change(|writer| {
             let (values, mut manifest) =
                 (writer.pending.read_queries(queries, MOST_STORED_QUERIES)?, writer.pending.manifest.clone());
-            let mut unit = writer.create_unit("queries")?;
-            unit.put(arrays::VECTORS, Scalar::Float32, Some(manifest.dim), &values)?;
-            manifest.calibration.queries = Some(unit.finish()?);
-            calibrate(writer.root(), &mut manifest, None, writer.spare()?, &writer.resources)?;
+            let unit = writer
+                .steps()
+                .unit("queries", 0, |unit| unit.put(arrays::VECTORS, Scalar::Float32, Some(manifest.dim), &values))?;
+            manifest.calibration.queries = Some(unit);
+            writer.steps().calibrate(&mut manifest, None, writer.spare()?)?;
             Ok((manifest, ()))
         })
     }
@@ -203,7 +200,7 @@ impl IndexWriter {
         } else if live > calibration.rows + calibration.rows / 4 || live < calibration.rows / 2 {
             self.change(|writer| {
                 let mut manifest = writer.pending.manifest.clone();
-                calibrate(writer.root(), &mut manifest, None, writer.spare()?, &writer.resources)?;
+                writer.steps().calibrate(&mut manifest, None, writer.spare()?)?;
                 Ok((manifest, ()))
             })?;
         }
@@ -249,22 +246,9 @@ impl IndexWriter {
             + 4 * MIB)
     }
 
-    pub(super) fn next_name(&self, kind: &str) -> String {
-        unit_name(kind, self.published.generation + 1, Maker::Writer, self.serial.replace(self.serial.get() + 1))
-    }
-
-    pub(super) fn create_unit(&self, kind: &str) -> Result<UnitWriter> {
-        UnitWriter::create(self.root(), self.next_name(kind), 0)
-    }
-
-    /// Records rows that were live as dead.
-    pub(super) fn bury(&self, manifest: &mut Manifest, rows: &RoaringBitmap) -> Result<()> {
-        if !rows.is_empty() {
-            let mut unit = self.create_unit("deleted")?;
-            write_rows(&mut unit, rows)?;
-            manifest.deleted.push(unit.finish()?);
-        }
-        Ok(())
+    pub(super) fn steps(&self) -> Steps<'_> {
+        let naming = Naming::Counted { generation: self.published.generation + 1, next: &self.serial };
+        Steps { root: self.root(), resources: &self.resources, naming, sync: false }
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) fn check(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
 /// Every live row has exactly one first code, in a segment that covers it, and every list is as its entry says.
 fn check_codes(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
     let manifest = &snapshot.manifest;
-    let capacity = manifest.model.as_ref().map_or(0, |model| List::capacity(model.leaf_size));
+    let capacity = List::capacity(manifest.leaf_size());
     let (mut coded, mut live, mut buffer) =
         (vec![0u64; manifest.stored_rows().div_ceil(64) as usize], 0, AlignedBytes::default());
     for entry in snapshot.lists() {
