@@ -49,7 +49,7 @@ fn page(latest: &Latest, tenant: &str, body: &[u8]) -> Result<Value, EcpError> {
         *latest = latest.refresh()?;
         latest.clone()
     };
-    // A saved cursor holds no filter, so a client cannot use one to reach another tenant's rows.
+    // The filter comes from the path on every page, and a cursor that was made under another is refused.
     let options = SearchOptions::default().filter(Filter::eq("tenant", tenant));
     let mut cursor = match (request.vector, request.cursor) {
         (Some(vector), None) => index.cursor(&vector, &options),

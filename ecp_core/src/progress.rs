@@ -118,6 +118,7 @@ impl Resources {
     }
 
     /// Where to spill: the caller's folder, or else `beside_output`.
+    #[cfg(feature = "zip")]
     pub(crate) fn spill_dir<'a>(&'a self, beside_output: &'a Path) -> &'a Path {
         self.chosen_spill_dir().unwrap_or(beside_output)
     }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{BuildSummary, IndexBuilder, IndexWriter, Plan};
+use ecp_core::{BuildSummary, IndexBuilder, IndexWriter};
 use pyo3::prelude::*;
 
 use crate::error::{OrRaise, value_error};
@@ -21,7 +21,7 @@ pub(crate) fn warn_of_skipped(rows: u64) {
     }
 }
 
-fn report(summary: BuildSummary) {
+pub(crate) fn report(summary: BuildSummary) {
     warn_of_skipped(summary.skipped);
     log::info!("built an index of {} rows, with {} duplicates dropped", summary.rows, summary.duplicates);
 }
@@ -72,24 +72,12 @@ impl Builder {
         py.detach(|| IndexWriter::create(path, dim, &self.0).map(drop)).or_raise()
     }
 
-    /// Plans a build in stages, and returns the number of tasks in each.
-    fn plan(&self, py: Python<'_>, job: &Job, input: &Input, path: PathBuf, parts: usize) -> PyResult<usize> {
+    /// Plans a build in stages, and returns the number of tasks in each and the plan's id.
+    fn plan(&self, py: Python<'_>, job: &Job, input: &Input, path: PathBuf, parts: usize) -> PyResult<(usize, u64)> {
         job.run(py, |resources| {
-            input.read(|input| Ok(self.0.clone().resources(resources).plan(input, path, parts)?.parts()))
+            input
+                .read(|input| self.0.clone().resources(resources).plan(input, path, parts))
+                .map(|plan| (plan.parts(), plan.id()))
         })
     }
-}
-
-/// Runs one task of the build planned at `path`: a step of training, `encode`, `merge` or `commit`.
-#[pyfunction]
-pub(crate) fn run_stage(py: Python<'_>, job: &Job, path: PathBuf, stage: &str, part: usize) -> PyResult<()> {
-    job.run(py, |resources| {
-        let plan = Plan::open(path)?;
-        match stage {
-            "encode" => plan.encode(part, &resources),
-            "merge" => plan.merge(part, &resources),
-            "commit" => plan.commit(&resources).map(report),
-            step => plan.train(step.parse()?, part, &resources),
-        }
-    })
 }

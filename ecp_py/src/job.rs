@@ -12,6 +12,7 @@ use std::thread::{self, ThreadId};
 use std::time::{Duration, Instant};
 
 use ecp_core::{Progress, Resources};
+use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 
 use crate::error::OrRaise;
@@ -138,7 +139,8 @@ impl Job {
         py: Python<'_>,
         work: impl FnOnce(Resources) -> ecp_core::Result<T> + Send,
     ) -> PyResult<T> {
-        self.watch(py, |watch, resources| watch.supervise(|| work(resources)))
+        ecp_core::OutputFile::fill_closed_streams();
+        self.watch(py, true, |watch, resources| watch.supervise(|| work(resources)))
     }
 
     /// Runs a search of `queries` queries. One that needs no other thread is spared the cost of starting any.
@@ -149,12 +151,12 @@ impl Job {
         work: impl FnOnce(Resources) -> ecp_core::Result<T> + Send,
     ) -> PyResult<T> {
         if queries > 1 && !self.one_thread {
-            return self.run(py, work);
+            return self.watch(py, false, |watch, resources| watch.supervise(|| work(resources)));
         }
         if queries == 1 && self.report.is_none() {
             return Self::search_one(py, work);
         }
-        self.watch(py, |_, resources| Ok(work(resources.threads(1))))
+        self.watch(py, false, |_, resources| Ok(work(resources.threads(1))))
     }
 
     /// Runs one query on this thread, with no [`Watch`] to set up.
@@ -180,6 +182,7 @@ impl Job {
     fn watch<T: Send>(
         &self,
         py: Python<'_>,
+        commits: bool,
         run: impl FnOnce(&Watch, Resources) -> PyResult<ecp_core::Result<T>> + Send,
     ) -> PyResult<T> {
         let report = self.report.as_ref().map(|report| report.clone_ref(py));
@@ -194,7 +197,13 @@ impl Job {
         }
         let result = py.detach(|| run(&watch, resources))?;
         let raised = lock(&watch.news).raised.take();
-        raised.map_or_else(|| watch.deliver(py), Err)?;
+        match raised.map_or_else(|| watch.deliver(py), Err) {
+            // The work may have committed, so a callback that raised too late to stop it must not say otherwise.
+            Err(error) if result.is_ok() && commits && error.is_instance_of::<PyException>(py) => {
+                error.write_unraisable(py, None)
+            }
+            other => other?,
+        }
         result.or_raise()
     }
 }

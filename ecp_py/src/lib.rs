@@ -33,7 +33,7 @@ mod native {
 
     #[pymodule_export]
     use crate::{
-        builder::{Builder, run_stage},
+        builder::Builder,
         cursor::Cursor,
         error::{CorruptError, LockedError},
         filter::Filter,
@@ -42,7 +42,7 @@ mod native {
         job::Job,
         reader::{Reader, verify},
         source::paths_of,
-        tasks::{check_hits_files, plan_id, run_task},
+        tasks::{check_hits_files, run_task},
         writer::Writer,
     };
 

@@ -5,16 +5,10 @@ use std::path::PathBuf;
 use ecp_core::{EcpError, HitsWriter, IdKind, Index, Plan, SearchOptions, WriteOptions};
 use pyo3::prelude::*;
 
-use crate::builder::warn_of_skipped;
+use crate::builder::report;
 use crate::error::OrRaise;
 use crate::job::Job;
 use crate::source::Source;
-
-/// The id of the build that is planned at `path`.
-#[pyfunction]
-pub(crate) fn plan_id(py: Python<'_>, path: PathBuf) -> PyResult<u64> {
-    py.detach(|| Plan::open(path)).map(|plan| plan.id()).or_raise()
-}
 
 /// Runs one task of the plan `id` at `path`: a step of training, `encode`, `merge` or `commit`.
 #[pyfunction]
@@ -30,10 +24,7 @@ pub(crate) fn run_task(py: Python<'_>, job: &Job, path: PathBuf, id: u64, stage:
         match stage {
             "encode" => plan.encode(part, &resources),
             "merge" => plan.merge(part, &resources),
-            "commit" => plan.commit(&resources).map(|summary| {
-                warn_of_skipped(summary.skipped);
-                log::info!("built an index of {} rows, with {} duplicates dropped", summary.rows, summary.duplicates);
-            }),
+            "commit" => plan.commit(&resources).map(report),
             step => plan.train(step.parse()?, part, &resources),
         }
     })

@@ -17,7 +17,7 @@ fn top(k: usize) -> SearchOptions {
 /// The rows that an export writes.
 fn exported(index: &Index, what: Export) -> Outcome<Rows> {
     let path = index.path().with_extension("safetensors");
-    index.export(what, &path, &WriteOptions::new())?;
+    index.export(what, &path, &WriteOptions::new().force(true))?;
     let source = EmbeddingsSource::open(&path, "")?;
     Ok(Rows { values: source.read_vecs(0, source.shape()?.0)?.into_iter().collect(), dim: index.dim() })
 }

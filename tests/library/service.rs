@@ -44,8 +44,8 @@ fn the_service_pages_through_one_tenants_rows() -> Outcome {
     assert!(ids.into_iter().eq(rows.nearest(Metric::L2, rows.row(1), 300, |row| row % 3 == 1).iter().map(|hit| hit.1)));
 
     let (_, page) = post(address, "/tenants/b/search", &json!({"vector": rows.row(1), "k": 1}))?;
-    let (_, other) = post(address, "/tenants/a/search", &json!({"cursor": page["cursor"]}))?;
-    assert!(serde_json::from_value::<Vec<u64>>(other["ids"].clone())?.iter().all(|id| id % 3 == 0));
+    let (status, other) = post(address, "/tenants/a/search", &json!({"cursor": page["cursor"]}))?;
+    assert!(status == 400 && other["error"].as_str().is_some_and(|error| error.contains("another filter")), "{other}");
 
     let mut writer = IndexWriter::open(index.path())?;
     writer.add(Input::from(&rows.pick([1]).source()).attribute("tenant", vec!["new"]))?;

@@ -95,3 +95,18 @@ def test_zeros_and_small_values_within_a_row_are_ordinary(build: Build) -> None:
     rows = np.array([[0, 0, 0], [1e-30, 0, 1], [2e-5, 1e-9, -3e-5]], "f4")
     index = build(rows, metric="cosine", store="f16")
     assert index.search(rows[2], k=3, exact=True).ids.tolist() == [2, 0, 1]
+
+
+def test_f64_rows_and_queries_that_vanish_in_f32_are_refused(build: Build) -> None:
+    rows = ROWS[:50].astype("f8")
+    rows[7] *= 1e-60
+    with pytest.raises(ValueError, match="row 7 has only values too small"):
+        build(rows)
+    with pytest.raises(ValueError, match="row 7 has only values too small"):
+        build(ROWS[:50], metric="cosine").search(rows)
+
+
+def test_a_very_short_centroid_is_kept(build: Build) -> None:
+    centroids = np.array([[1e-20, 0], [5, 5]], "f4")
+    index = build(np.array([[0, 1], [5, 6]], "f4"), centroids=centroids)
+    assert index.info()["leaves"] == 2

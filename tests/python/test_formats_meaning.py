@@ -102,6 +102,7 @@ def test_the_calendar_of_times_counts(tmp_path: Path) -> None:
     _, found = indexed(tmp_path / "e.h5", "--attrs", "standard,proleptic_gregorian")
     assert found["standard"] == [datetime(2000, 1, 1, tzinfo=UTC)]
     assert found["proleptic_gregorian"] == [datetime(2000, 1, 3, tzinfo=UTC)]
+    assert indexed(tmp_path / "e.h5", "--attrs", "standard:int")[1]["standard"] == [730_121]
     assert "calendar" in build_refusal(tmp_path / "e.h5", "--attrs", "360_day")
 
 

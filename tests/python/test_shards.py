@@ -268,3 +268,8 @@ def test_rows_that_were_never_written_are_invalid_in_any_shard() -> None:
     with pytest.raises(ValueError, match="row 10 is not in the file"):
         index.add("s/e_1.zarr", ids=range(100, 120))
     assert_reads(np.vstack([ROWS[:30], np.full((10, 8), np.nan)]), "s")
+
+
+def test_a_conversion_refuses_rows_that_vanish_in_f16() -> None:
+    put("e.npy", ROWS * np.float32(1e-9))
+    assert "too small" in run("convert", "--input", "e.npy", "--store", "f16", "--output", "h.npy", code=2).stderr

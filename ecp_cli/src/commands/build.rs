@@ -29,12 +29,16 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
 }
 
 pub(super) fn report(path: &Path, summary: &BuildSummary, session: &Session) -> Outcome {
-    let info = ecp_core::Index::open(path)?.info()?;
-    let (sizes, extras) =
-        (&info.leaf_size, super::extras(&[(summary.duplicates, "duplicates dropped"), (summary.resumed, "resumed")]));
+    let extras = super::extras(&[(summary.duplicates, "duplicates dropped"), (summary.resumed, "resumed")]);
     if summary.skipped > 0 {
         log::warn!("skipped {} invalid rows", summary.skipped);
     }
+    // The index is committed, so the command has succeeded even if it cannot be opened from here.
+    let Ok(info) = session.open(path, 0).and_then(|index| Ok(index.info()?)) else {
+        session.summary(&format!("built {}: {} rows{extras}", path.display(), summary.rows));
+        return Ok(());
+    };
+    let sizes = &info.leaf_size;
     session.summary(&format!(
         "built {}: {} rows of {} {} values{extras}, {}, {} leaves of {} to {} rows (median {}), {}",
         path.display(),

@@ -16,7 +16,7 @@ Examples:
   ecp convert --input 'shards/*.parquet' --output emb.safetensors --store f16
   ecp convert --input model.gguf --all --output copy.gguf --meta general.name=copy")]
 pub(crate) struct Args {
-    /// Files, folders or globs, stacked in natural order
+    /// Files, folders or globs, stacked in order
     #[arg(long, short, required = true, num_args = 1.., value_name = "PATH")]
     input: Vec<PathBuf>,
     /// The array, tensor or column to write [default: the only 2-D numeric one]

@@ -41,7 +41,11 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let conditions = all_of(&args.conditions)?;
     let mut writer = (!args.dry_run).then(|| session.writer(&args.index)).transpose()?;
     let ids = match &args.ids_file {
-        Some(path) => read_ids(path, &session.open(&args.index, 0)?)?,
+        Some(path) => {
+            let index =
+                writer.as_ref().map_or_else(|| session.open(&args.index, 0), |writer| session.preview(writer, 0));
+            read_ids(path, &index?)?
+        }
         None => args.id.iter().map(|id| id.as_str().into()).collect(),
     };
     let named = ids.len() as u64;

@@ -79,7 +79,11 @@ impl IndexBuilder {
 
     /// Uses these rows as the leaves, instead of training any. They are held in memory.
     pub fn centroids(mut self, centroids: &crate::source::EmbeddingsSource<'_>) -> Result<Self> {
-        let values = centroids.read_vecs(0, centroids.shape()?.0)?;
+        let mut values = centroids.read_vecs(0, centroids.shape()?.0)?;
+        // Training would drop a centroid that is too short to be a row.
+        let is_short =
+            |row: &ndarray::ArrayViewMut1<'_, f32>| row.iter().all(|value| value.abs() < crate::quant::SMALLEST_VALUE);
+        values.rows_mut().into_iter().filter(is_short).for_each(|mut row| row.fill(0.0));
         let unusable =
             |row: ndarray::ArrayView1<'_, f32>| !(0.0..=crate::quant::LARGEST_SQUARE).contains(&row.dot(&row));
         if let Some(row) = values.rows().into_iter().position(unusable) {

@@ -202,7 +202,6 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     let open = move || {
         let array: Arc<dyn Array> = container.open(&stored)?.into();
         let (chunking, name) = (array.chunking(), format!("{stored} of {file}"));
-        array.warning().inspect(|warning| log::warn!("{warning}"));
         Ok(Rows {
             name: name.clone(),
             scalar: scalar.clone(),

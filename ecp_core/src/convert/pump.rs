@@ -82,22 +82,18 @@ impl Rows<'_> {
     }
 
     fn convert(&self, rows: Range<usize>, stored: &[u8], dtype: EmbeddingDtype, out: &mut Vec<u8>) -> Result<()> {
-        // The least magnitude that rounds to infinity.
-        let limit = match dtype {
-            EmbeddingDtype::F16 => 65520.0,
-            EmbeddingDtype::Bf16 => f32::from_bits(0x7f7f_8000),
-            _ => f32::INFINITY,
-        };
-        let mut floats = vec![0f32; self.width];
+        let (mut floats, mut kept) = (vec![0f32; self.width], vec![0f32; self.width]);
         out.resize(rows.len() * self.width * dtype.size(), 0);
         let pairs =
             stored.chunks_exact(self.width * self.scalar.size()).zip(out.chunks_exact_mut(self.width * dtype.size()));
         for (row, (stored, out)) in rows.zip(pairs) {
             self.scalar.widen(stored, &mut floats);
-            if floats.iter().fold(false, |over, value| over | (limit..f32::INFINITY).contains(&value.abs())) {
-                return Err(invalid!("{}: row {row} holds a value too large for {dtype}; use --store f32", self.name));
-            }
             dtype.narrow(&floats, out);
+            dtype.widen(out, &mut kept);
+            if let Some(value) = dtype.lost_value(&floats, &kept) {
+                let size = if value.abs() > 1.0 { "large" } else { "small" };
+                return Err(invalid!("{}: row {row} holds a value too {size} for {dtype}; use --store f32", self.name));
+            }
         }
         Ok(())
     }

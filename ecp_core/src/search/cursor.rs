@@ -1,8 +1,5 @@
 //! Pages through the results of one query.
 
-#[path = "count.rs"]
-mod count;
-
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::fmt;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod best;
+mod count;
 mod cursor;
 mod exact;
 mod group;

@@ -191,11 +191,6 @@ pub(crate) trait Array: Send + Sync {
     fn chunking(&self) -> Chunking {
         Chunking::None
     }
-
-    /// Something that the user should hear once.
-    fn warning(&self) -> Option<String> {
-        None
-    }
 }
 
 /// An open file.

@@ -54,9 +54,15 @@ impl Matrix<'_> {
         let mut out = out.chunks_exact_mut(4 * floats.len());
         for piece in chunking.split(rows, step) {
             let stored = &mut buffer[..piece.len() * row_bytes];
-            self.array.read(piece, stored, bad)?;
-            for (row, out) in stored.chunks_exact(row_bytes).zip(&mut out) {
-                self.entry.scalar.widen(row, &mut floats);
+            self.array.read(piece.clone(), stored, bad)?;
+            for ((row, stored), out) in piece.zip(stored.chunks_exact(row_bytes)).zip(&mut out) {
+                self.entry.scalar.widen(stored, &mut floats);
+                let vanishes = self.entry.scalar == Scalar::F64
+                    && floats.iter().all(|value| *value == 0.0)
+                    && stored.as_chunks().0.iter().any(|bytes| f64::from_le_bytes(*bytes) != 0.0);
+                if vanishes {
+                    bad.push(BadRow { row, reason: "has only values too small for f32".into() });
+                }
                 out.copy_from_slice(bytemuck::cast_slice(&floats));
             }
         }

@@ -94,12 +94,8 @@ def _shared_files(files: Paths) -> list[str]:
     return [os.path.join(here if os.path.exists(path) else glob.escape(here), path) for path in paths]
 
 
-def _run_task(job: _native.Job, path: str, plan: int, stage: str, part: int) -> None:
-    _native.run_task(job, path, plan, stage, part)  # type: ignore[attr-defined]
-
-
 def _build_task(path: str, plan: int, stage: str, resources: dict[str, Any], part: int) -> None:
-    _run_task(_native.Job(**resources), path, plan, stage, part)
+    _native.run_task(_native.Job(**resources), path, plan, stage, part)
 
 
 def build(
@@ -124,12 +120,11 @@ def build(
     rows = gather(_shared_files(files), root, resources, **columns)
     progress, for_tasks = resources.pop("progress", "auto"), {"threads": 1, **resources}
     with _pool(client, parts, retries, progress) as pool:
-        parts = builder.plan(job, rows, root, parts or 2 * pool.slots)
-        plan = _native.plan_id(root)  # type: ignore[attr-defined]
+        parts, plan = builder.plan(job, rows, root, parts or 2 * pool.slots)
         for stage in _ROUNDS:
             pool.run(stage, partial(_build_task, root, plan, stage, for_tasks), parts)
     # A commit cannot be repeated, so it is not left to an engine that may run a task twice.
-    _run_task(job, root, plan, "commit", 0)
+    _native.run_task(job, root, plan, "commit", 0)
     return Index(root)
 
 
@@ -186,7 +181,7 @@ def search(
         raise ValueError(f"unknown format {format!r}; use parquet, csv or jsonl")
     fields = for_tasks.get("fields") or []
     fields = [fields] if isinstance(fields, str) else list(fields)
-    check = _native.check_hits_files  # type: ignore[attr-defined]
+    check = _native.check_hits_files
     results = _results.Folder(folder, force, lambda paths: check(paths, opened.path, files, dataset, fields, force))
     with results.draft() as draft, _pool(client, parts, retries, options.get("progress", "auto")) as pool:
         names = [_results.part_name(part, format) for part in range(parts or 2 * pool.slots)]

@@ -155,8 +155,8 @@ impl Part {
             Content::Array { entry, format, nulls } => {
                 let (container, mut entry) = reopen_entry(&self.path, entry, Role::Column)?;
                 let tick = if let (Scalar::Time(tick), true) = (&entry.scalar, ticks) { Some(*tick) } else { None };
-                // Parquet has counts that are too large to be times.
-                if tick.is_some() && *format == Format::Parquet {
+                // These formats give the counts that they store, which need not be since 1970, or in range.
+                if tick.is_some() && matches!(format, Format::Parquet | Format::Hdf5 | Format::Zarr) {
                     entry.scalar = Scalar::Int(8);
                 }
                 let (mut nulls, mut rows) = (nulls.iter().peekable(), 0u64..);

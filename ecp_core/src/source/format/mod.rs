@@ -247,6 +247,8 @@ fn foreign(head: &[u8]) -> Option<(&'static str, &'static str)> {
         _ if head.get(257..262) == Some(b"ustar") => ("a tar archive", UNPACK),
         [0x80, 2..=5, ..] => ("a Python pickle, which only Python can load", "save the array with numpy.save"),
         [b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xff, 0xff, 0xff, 0xff, ..] => ("Arrow data", "save it as Parquet"),
+        [b'C', b'D', b'F', 1 | 2 | 5, ..] => ("netCDF-3", "save it as netCDF-4"),
+        _ if head.starts_with(b"MATLAB 5.0") => ("an older MATLAB file", "save it with -v7.3"),
         _ if head.starts_with(b"SQLite format") => ("an SQLite database", "export it as Parquet"),
         _ if head.len() >= 8 && head.iter().all(|byte| *byte == 0) => {
             ("blank at its start", "download or save it again")
