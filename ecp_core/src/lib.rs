@@ -31,11 +31,14 @@ mod progress;
 mod value;
 
 mod kernel;
+
 mod storage;
+
+mod formats;
 
 mod source;
 
-mod convert;
+mod output;
 
 mod cluster;
 mod quant;
@@ -46,32 +49,39 @@ mod store;
 
 mod filter;
 
+mod stopping;
+
 mod search;
 
-mod eval;
+mod index;
+
+mod calibrate;
+mod evaluate;
 mod verify;
 
 mod build;
 
-mod export;
 mod update;
+
+mod export;
 
 pub use budget::{format_size, parse_size};
 pub use build::{BuildSummary, IndexBuilder, Input, OnDuplicate, Plan, Spool, TrainStep};
 pub use cluster::Leaders;
-pub use convert::{OutputFile, WriteOptions, WriteSummary, convert, convert_all};
 pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
-pub use eval::{EvalOptions, EvalPoint, Evaluation};
+pub use evaluate::{EvalOptions, EvalPoint, Evaluation};
 pub use export::{Export, HitsFormat, HitsWriter, printable, printable_json};
 pub use filter::Filter;
 pub use id::{Id, IdKind};
-pub use metric::Metric;
-pub use progress::{Progress, Resources, Stage};
-pub use search::{
-    CalibrationInfo, CalibrationPoint, Cursor, Health, Hits, Index, IndexInfo, LeafSizes, OpenOptions, Row,
-    SearchOptions, SearchStats, SizeBucket, Warm,
+pub use index::{
+    CalibrationInfo, CalibrationPoint, Cursor, Health, Index, IndexInfo, LeafSizes, OpenOptions, SearchOptions,
+    SizeBucket, Warm,
 };
+pub use metric::Metric;
+pub use output::{OutputFile, WriteOptions, WriteSummary, convert, convert_all};
+pub use progress::{Progress, Resources, Stage};
+pub use search::{Hits, Row, SearchStats};
 pub use source::{
     ArrayInfo, Column, Element, ElementType, EmbeddingsSource, FileInfo, OpenMatrix, SourceFile, StridedLayout,
     describe_file,

@@ -1,8 +1,8 @@
 //! Fits a job into its memory cap, or refuses it before it starts. Nothing decided here changes the index.
 
-use super::feed::{Feed, batches};
 use super::merge::{Merge, record_bytes};
 use super::recipe::Recipe;
+use super::row_source::{RowSource, batches};
 use crate::budget::MIB;
 use crate::error::Result;
 use crate::model::{Filer, Model};
@@ -30,7 +30,12 @@ pub(crate) struct Allowance {
 
 impl Allowance {
     /// For encoding `feed` under a tree of `leaves` leaves, after training it by `recipe` if there is one.
-    pub(crate) fn new(resources: &Resources, feed: &dyn Feed, leaves: usize, recipe: Option<&Recipe>) -> Result<Self> {
+    pub(crate) fn new(
+        resources: &Resources,
+        feed: &dyn RowSource,
+        leaves: usize,
+        recipe: Option<&Recipe>,
+    ) -> Result<Self> {
         let (width, row_bytes) = (width_of(feed.dim()), feed.row_bytes());
         let record = 2 * record_bytes(width);
         let batch_rows = (2 * MIB / row_bytes.max(record)).max(Filer::rows_at_once(leaves));

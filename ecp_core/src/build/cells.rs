@@ -1,8 +1,5 @@
 //! Brings the caller's ids and attributes to an index: finds their columns, and streams them as the types it holds.
 
-mod id_list;
-mod named;
-
 use crate::error::Result;
 use crate::id::IdKind;
 use crate::source::Column;

@@ -6,18 +6,18 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
-use super::feed::{Feed, batches, each_batch};
 use super::merge::{Merge, Run, record_bytes};
+use super::row_source::{RowSource, batches, each_batch};
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::BadRow;
 use crate::model::{Encoder, Filer};
 use crate::progress::{Meter, Resources};
-use crate::source::BadRow;
 use crate::storage::{Arena, Root};
 use crate::store::{ArrayWriter, UnitWriter, arrays};
 
 /// Rows to give codes.
 pub(crate) struct Coding<'a> {
-    pub(crate) feed: &'a dyn Feed,
+    pub(crate) feed: &'a dyn RowSource,
     pub(crate) filer: &'a Filer,
     pub(crate) leaf_size: usize,
     /// The number that the feed's first row has in the index.

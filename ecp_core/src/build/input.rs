@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::feed::{Feed, SourceRows};
+use super::row_source::{RowSource, SourceRows};
 use super::spool::Spool;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
@@ -107,7 +107,7 @@ impl<'a> Input<'a> {
     }
 
     /// The rows, converted to `store` if that is given.
-    pub(crate) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn Feed + 'a>> {
+    pub(crate) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + 'a>> {
         Ok(match self.vectors {
             Vectors::Source(source) => Box::new(SourceRows::new(source, store)?),
             Vectors::Spool(spool) => spool.feed(store)?,
@@ -138,7 +138,7 @@ impl<'a> Input<'a> {
     }
 
     /// Checks that each column has a value for each row, file by file where the files pair up.
-    pub(crate) fn check_columns(&self, feed: &dyn Feed) -> Result<()> {
+    pub(crate) fn check_columns(&self, feed: &dyn RowSource) -> Result<()> {
         let shards = self.files();
         for column in self.ids.iter().chain(self.attributes.iter().map(|(_, column)| column)) {
             let files = column.files();

@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use super::allowance::Allowance;
-use super::builder::IndexBuilder;
-use super::feed::Feed;
 use super::input::Input;
-use super::plan::{Job, refuse_if_staged};
+use super::options::IndexBuilder;
+use super::plan::{PlannedBuild, refuse_if_staged};
+use super::row_source::RowSource;
 use super::steps::Steps;
 use super::tasks::BuildSummary;
 use crate::error::Result;
+use crate::index::{Index, OpenOptions};
 use crate::model::Filer;
-use crate::search::{Index, OpenOptions};
 use crate::storage::{Location, Root};
 use crate::store::Folder;
 
@@ -48,7 +48,7 @@ impl IndexBuilder {
 fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
     let input = &input.clone().with_ids_found(&[])?;
     let (feed, resources) = (input.feed(builder.store)?, &builder.resources);
-    let (job, mut folder, allowance) = Job::begin(builder, input, &*feed, location, None)?;
+    let (job, mut folder, allowance) = PlannedBuild::begin(builder, input, &*feed, location, None)?;
     let steps = job.steps(resources, false);
     let summary = encode_parts(&job, &steps, &*feed, &allowance).and_then(|resumed| {
         // The segments with lower numbers are those of a staged build's tasks, which each hold some of the leaves.
@@ -60,7 +60,7 @@ fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Resu
 }
 
 /// Trains if need be, and encodes the parts that are not finished. Returns the rows of those that were.
-fn encode_parts(job: &Job, steps: &Steps<'_>, feed: &dyn Feed, allowance: &Allowance) -> Result<u64> {
+fn encode_parts(job: &PlannedBuild, steps: &Steps<'_>, feed: &dyn RowSource, allowance: &Allowance) -> Result<u64> {
     let plan = &job.plan;
     let model = match job.find("model", 0) {
         Some(unit) => job.read_model(&unit)?,

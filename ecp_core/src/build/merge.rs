@@ -13,7 +13,7 @@ use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::quant::{Factors, layout_of};
 use crate::storage::{Access, ReadFile, Root};
-use crate::store::{ArrayWriter, List, Scalar, Unit, UnitWriter, arrays};
+use crate::store::{ArrayWriter, List, Unit, UnitWriter, ZarrType, arrays};
 
 /// Bytes in a code on its way to a segment: its leaf, its three words, and its bits.
 pub(super) fn record_bytes(width: usize) -> usize {
@@ -175,7 +175,7 @@ impl Merge<'_> {
             }
         }
         let meter = self.reports.then(|| self.resources.begin(Stage::Merge, counts.iter().sum()));
-        let codes = unit.array(arrays::CODES, Scalar::Uint8, Some(self.layout.bytes()))?;
+        let codes = unit.array(arrays::CODES, ZarrType::Uint8, Some(self.layout.bytes()))?;
         let lists = parallel::map_with(self.threads, tasks.len(), <[AlignedBytes; 2]>::default, |buffers, task| {
             self.resources.check_cancelled()?;
             let lists = self.fill(runs, &tasks[task], window, buffers, &codes)?;
@@ -183,7 +183,7 @@ impl Merge<'_> {
             Ok(lists)
         })?;
         unit.close(codes, blocks as u64)?;
-        unit.put(arrays::LISTS, Scalar::Uint32, Some(4), &lists.concat())
+        unit.put(arrays::LISTS, ZarrType::Uint32, Some(4), &lists.concat())
     }
 
     /// The codes that each leaf will have.

@@ -4,33 +4,33 @@
 //! step on which rows.
 
 mod allowance;
-mod builder;
+pub(crate) mod named_columns;
+pub(crate) mod options;
+pub(crate) mod row_source;
+pub(crate) mod staged;
 
 mod cells;
 mod encode;
-mod feed;
 mod input;
 mod local;
 mod merge;
 mod plan;
 mod recipe;
 mod sample;
-mod sort;
 mod spool;
-mod stages;
 mod steps;
 mod table;
 mod tasks;
 mod train;
 
 pub(crate) use allowance::Allowance;
-pub use builder::IndexBuilder;
 pub(crate) use encode::Coding;
-pub(crate) use feed::{Feed, StoredRows, default_parts};
 pub use input::{Input, OnDuplicate};
+pub use options::IndexBuilder;
 pub(crate) use plan::refuse_if_staged;
 pub(crate) use recipe::Recipe;
+pub(crate) use row_source::{RowSource, StoredRows, default_parts};
 pub use spool::Spool;
-pub use stages::{Plan, TrainStep};
+pub use staged::{Plan, TrainStep};
 pub(crate) use steps::{Naming, Steps, adopt_model};
 pub use tasks::BuildSummary;

@@ -8,10 +8,10 @@ use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
 use super::allowance::Allowance;
-use super::builder::IndexBuilder;
-use super::feed::{Feed, SourceRows, cut, default_parts};
 use super::input::{Input, Vectors};
+use super::options::IndexBuilder;
 use super::recipe::Recipe;
+use super::row_source::{RowSource, SourceRows, cut, default_parts};
 use super::steps::{Naming, Steps};
 use super::train::train;
 use crate::error::{EcpError, IoContext, Result, invalid};
@@ -20,7 +20,7 @@ use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
 use crate::storage::{Access, Location, Root};
 use crate::store::{
-    Folder, MAX_ROWS, Maker, Manifest, PLAN_FILE, Planned, Scalar, Unit, UnitWriter, arrays, read_dead, read_model,
+    Folder, MAX_ROWS, Maker, Manifest, PLAN_FILE, Planned, Unit, UnitWriter, ZarrType, arrays, read_dead, read_model,
     unit_name, write_model,
 };
 use crate::verify::Inspection;
@@ -45,18 +45,18 @@ pub(super) struct Blueprint {
 
 /// A build that has been planned.
 #[derive(Debug)]
-pub(super) struct Job {
+pub(super) struct PlannedBuild {
     pub(super) root: Root,
     pub(super) plan: Blueprint,
 }
 
-impl Job {
+impl PlannedBuild {
     /// Checks everything that can be checked before work begins, then claims the folder and plans the build, or takes
     /// up the same plan if it is there.
     pub(super) fn begin(
         builder: &IndexBuilder,
         input: &Input<'_>,
-        feed: &dyn Feed,
+        feed: &dyn RowSource,
         location: &Location,
         parts: Option<usize>,
     ) -> Result<(Self, Folder, Allowance)> {
@@ -223,8 +223,8 @@ impl Job {
         )?;
         let fill = |unit: &mut UnitWriter| {
             write_model(unit, &model)?;
-            unit.put(arrays::LABELS, Scalar::Uint32, None, &labels)?;
-            unit.put(arrays::GIVEN, Scalar::Float32, Some(feed.dim()), centroids.as_slice().unwrap_or_default())
+            unit.put(arrays::LABELS, ZarrType::Uint32, None, &labels)?;
+            unit.put(arrays::GIVEN, ZarrType::Float32, Some(feed.dim()), centroids.as_slice().unwrap_or_default())
         };
         self.steps(resources, true).unit("model", 0, fill).map(drop)
     }
@@ -317,7 +317,7 @@ pub(crate) fn refuse_if_staged(root: &Root, force: bool) -> Result<()> {
     ))
 }
 
-fn check_rows(builder: &IndexBuilder, input: &Input<'_>, feed: &dyn Feed) -> Result<()> {
+fn check_rows(builder: &IndexBuilder, input: &Input<'_>, feed: &dyn RowSource) -> Result<()> {
     let (name, rows, dim) = (feed.name(), feed.rows(), feed.dim());
     if rows == 0 {
         return Err(invalid!("{name}: it is empty, with 0 rows; an index needs at least one"));

@@ -8,13 +8,14 @@ use roaring::RoaringBitmap;
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
+use crate::formats::array::{BadRow, ReadCost};
 use crate::kernel::AlignedBytes;
 use crate::parallel;
 use crate::quant::SMALLEST_VALUE;
-use crate::source::{Access, BadRow, EmbeddingsSource};
+use crate::source::EmbeddingsSource;
 use crate::store::Snapshot;
 
-pub(crate) trait Feed: Sync {
+pub(crate) trait RowSource: Sync {
     /// For messages.
     fn name(&self) -> &str;
     fn rows(&self) -> usize;
@@ -27,8 +28,8 @@ pub(crate) trait Feed: Sync {
     }
 
     /// What reading costs, if the longest batch has `rows` rows.
-    fn access(&self, _rows: usize) -> Access {
-        Access::default()
+    fn access(&self, _rows: usize) -> ReadCost {
+        ReadCost::default()
     }
 
     /// The end of a batch of about `rows` rows.
@@ -48,7 +49,7 @@ pub(crate) trait Feed: Sync {
 }
 
 /// Cuts `rows` into batches of about `size`.
-pub(super) fn batches(feed: &dyn Feed, rows: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn batches(feed: &dyn RowSource, rows: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
     let from =
         move |start: usize| (start < rows.end).then(|| start..feed.batch_end(start, size).clamp(start + 1, rows.end));
     std::iter::successors(from(rows.start), move |batch| from(batch.end))
@@ -60,7 +61,7 @@ const PART_BYTES: u64 = 1 << 30;
 const MOST_PARTS: u64 = 16;
 
 /// Cuts the rows into about `parts` runs that split no chunk.
-pub(super) fn cut(feed: &dyn Feed, parts: usize) -> Vec<Range<usize>> {
+pub(super) fn cut(feed: &dyn RowSource, parts: usize) -> Vec<Range<usize>> {
     let (rows, mut cuts) = (feed.rows(), vec![0]);
     let size = (2 * MIB / feed.row_bytes()).min(rows / parts / 16).max(1);
     for batch in batches(feed, 0..rows, size) {
@@ -71,13 +72,13 @@ pub(super) fn cut(feed: &dyn Feed, parts: usize) -> Vec<Range<usize>> {
     cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }
 
-pub(crate) fn default_parts(feed: &dyn Feed) -> Vec<Range<usize>> {
+pub(crate) fn default_parts(feed: &dyn RowSource) -> Vec<Range<usize>> {
     cut(feed, (feed.rows() as u64 * feed.row_bytes() as u64).div_ceil(PART_BYTES).clamp(1, MOST_PARTS) as usize)
 }
 
 /// Reads each batch on one of `threads` threads, and passes it to `work` with its unreadable rows.
 pub(super) fn each_batch<S, T: Send>(
-    feed: &dyn Feed,
+    feed: &dyn RowSource,
     batches: &[Range<usize>],
     threads: usize,
     init: impl Fn() -> S + Sync,
@@ -158,7 +159,7 @@ impl<'a> SourceRows<'a> {
     }
 }
 
-impl Feed for SourceRows<'_> {
+impl RowSource for SourceRows<'_> {
     fn name(&self) -> &str {
         self.source.name()
     }
@@ -188,10 +189,10 @@ impl Feed for SourceRows<'_> {
         })
     }
 
-    fn access(&self, rows: usize) -> Access {
+    fn access(&self, rows: usize) -> ReadCost {
         let (access, native) = (self.source.access(), self.source.dtype());
         let conversion = if native == self.store { 0 } else { rows.saturating_mul(self.dim() * native.size()) };
-        Access { scratch: access.scratch.saturating_add(conversion), ..access }
+        ReadCost { scratch: access.scratch.saturating_add(conversion), ..access }
     }
 
     fn batch_end(&self, start: usize, rows: usize) -> usize {
@@ -227,7 +228,7 @@ impl<'a> StoredRows<'a> {
     }
 }
 
-impl Feed for StoredRows<'_> {
+impl RowSource for StoredRows<'_> {
     fn name(&self) -> &str {
         self.snapshot.root.name().to_str().unwrap_or("the index")
     }
@@ -259,7 +260,7 @@ impl Feed for StoredRows<'_> {
         Ok(())
     }
 
-    fn access(&self, _: usize) -> Access {
-        Access { resident: self.snapshot.resident_bytes(), ..Access::default() }
+    fn access(&self, _: usize) -> ReadCost {
+        ReadCost { resident: self.snapshot.resident_bytes(), ..ReadCost::default() }
     }
 }

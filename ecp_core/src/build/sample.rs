@@ -6,8 +6,8 @@ use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
-use super::feed::{Feed, batches, each_batch};
 use super::recipe::Recipe;
+use super::row_source::{RowSource, batches, each_batch};
 use crate::cluster::Sample;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
@@ -19,7 +19,7 @@ use crate::storage::{Arena, ReadFile, Root, Spill};
 /// Reads `rows`, and passes each batch's sample rows to `keep` with the slot of the first. Returns the slots whose
 /// rows can be trained on; encoding is what reports the others, in order.
 pub(super) fn draw(
-    feed: &dyn Feed,
+    feed: &dyn RowSource,
     rows: Range<usize>,
     recipe: &Recipe,
     dead: &RoaringBitmap,
@@ -68,7 +68,7 @@ pub(super) struct HeldSample {
 impl HeldSample {
     /// Samples all of `feed`. Returns the usable slots too.
     pub(super) fn of(
-        feed: &dyn Feed,
+        feed: &dyn RowSource,
         recipe: &Recipe,
         dead: &RoaringBitmap,
         (allowance, resources): (&Allowance, &Resources),

@@ -4,11 +4,12 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
-use super::feed::{Feed, SourceRows, batches, read_converted};
+use super::row_source::{RowSource, SourceRows, batches, read_converted};
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::source::{BadRow, EmbeddingsSource};
+use crate::formats::array::BadRow;
+use crate::source::EmbeddingsSource;
 use crate::storage::Spill;
 
 /// Holds rows on disk as they are produced, so that a model's output can be indexed without a file of the caller's.
@@ -55,7 +56,7 @@ impl Spool {
         self.rows
     }
 
-    pub(super) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn Feed + '_>> {
+    pub(super) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + '_>> {
         let (dim, native) = self.format.ok_or_else(|| invalid!("there were no batches, and so no rows to index"))?;
         Ok(Box::new(Spooled { spool: self, dim, native, store: store.unwrap_or(native) }))
     }
@@ -74,7 +75,7 @@ struct Spooled<'a> {
     store: EmbeddingDtype,
 }
 
-impl Feed for Spooled<'_> {
+impl RowSource for Spooled<'_> {
     fn name(&self) -> &str {
         "the batches"
     }
@@ -99,7 +100,7 @@ impl Feed for Spooled<'_> {
         })
     }
 
-    fn access(&self, rows: usize) -> crate::source::Access {
-        crate::source::Access { scratch: rows * self.dim * self.native.size(), ..Default::default() }
+    fn access(&self, rows: usize) -> crate::formats::array::ReadCost {
+        crate::formats::array::ReadCost { scratch: rows * self.dim * self.native.size(), ..Default::default() }
     }
 }

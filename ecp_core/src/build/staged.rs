@@ -4,10 +4,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::allowance::Allowance;
-use super::builder::IndexBuilder;
-use super::feed::{Feed, SourceRows};
 use super::input::Input;
-use super::plan::Job;
+use super::options::IndexBuilder;
+use super::plan::PlannedBuild;
+use super::row_source::{RowSource, SourceRows};
 use super::sample::{HeldSample, Holding, draw};
 use super::tasks::BuildSummary;
 use super::train::{Training, assemble};
@@ -19,7 +19,7 @@ use crate::quant::width_of;
 use crate::source::EmbeddingsSource;
 use crate::storage::{Access, Location};
 use crate::store::{
-    Folder, PLAN_FILE, Scalar, Unit, UnitWriter, arrays, read_forest, read_space, write_forest, write_model,
+    Folder, PLAN_FILE, Unit, UnitWriter, ZarrType, arrays, read_forest, read_space, write_forest, write_model,
     write_space,
 };
 
@@ -61,7 +61,7 @@ const ROUTES: &str = "routes";
 /// every part, and at last [`commit`](Self::commit). A task that is retried, or run twice at once, does no harm. The
 /// index answers exactly as a local build with the same options does.
 #[derive(Debug)]
-pub struct Plan(Job);
+pub struct Plan(PlannedBuild);
 
 impl IndexBuilder {
     /// Plans a build in about `parts` parts, whose tasks can then run on any machines that share the folder and the
@@ -71,7 +71,7 @@ impl IndexBuilder {
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }
-        Ok(Plan(Job::begin(self, &input, &*input.feed(self.store)?, &Location::new(path)?, Some(parts))?.0))
+        Ok(Plan(PlannedBuild::begin(self, &input, &*input.feed(self.store)?, &Location::new(path)?, Some(parts))?.0))
     }
 }
 
@@ -87,7 +87,7 @@ impl Plan {
             )),
             other => other,
         })?;
-        Job::read(root).map(Self)
+        PlannedBuild::read(root).map(Self)
     }
 
     /// The tasks in each stage. It is below the number asked for if the input has fewer chunks.
@@ -101,7 +101,7 @@ impl Plan {
     }
 
     fn require_current(&self) -> Result<()> {
-        let (ours, current) = (&self.0.plan, Job::read(self.0.root.clone())?.plan);
+        let (ours, current) = (&self.0.plan, PlannedBuild::read(self.0.root.clone())?.plan);
         if (current.fingerprint, current.manifest.generation) == (ours.fingerprint, ours.manifest.generation) {
             return Ok(());
         }
@@ -119,7 +119,11 @@ impl Plan {
     }
 
     /// Runs `work` on the input, unless that has changed since it was planned.
-    fn with_feed(&self, resources: &Resources, work: impl FnOnce(&dyn Feed, &Allowance) -> Result<()>) -> Result<()> {
+    fn with_feed(
+        &self,
+        resources: &Resources,
+        work: impl FnOnce(&dyn RowSource, &Allowance) -> Result<()>,
+    ) -> Result<()> {
         let plan = &self.0.plan;
         let source = EmbeddingsSource::open_many(&plan.files, &plan.dataset)?;
         if source.fingerprint() != plan.files_fingerprint {
@@ -155,7 +159,7 @@ impl Plan {
         &self,
         unit: &mut UnitWriter,
         part: usize,
-        feed: &dyn Feed,
+        feed: &dyn RowSource,
         means: (&Allowance, &Resources),
     ) -> Result<()> {
         let (recipe, rows) = (&self.0.plan.recipe, self.0.plan.parts[part].clone());
@@ -165,7 +169,7 @@ impl Plan {
             vectors.write_at(((slot - first) * feed.row_bytes()) as u64, &picked.collect::<Vec<_>>().concat())
         })?;
         unit.close(vectors, (end - first) as u64)?;
-        unit.put(SLOTS, Scalar::Uint32, None, &usable)
+        unit.put(SLOTS, ZarrType::Uint32, None, &usable)
     }
 
     /// A round that trains on the samples of every part.
@@ -173,10 +177,10 @@ impl Plan {
         &self,
         unit: &mut UnitWriter,
         (step, part): (TrainStep, usize),
-        feed: &dyn Feed,
+        feed: &dyn RowSource,
         (allowance, resources): (&Allowance, &Resources),
     ) -> Result<()> {
-        let (Job { root, plan }, samples) = (&self.0, self.outputs(TrainStep::Sample)?);
+        let (PlannedBuild { root, plan }, samples) = (&self.0, self.outputs(TrainStep::Sample)?);
         let (recipe, access) = (&plan.recipe, Access::held_if_possible(samples.len()));
         let open = |(rows, unit): (&std::ops::Range<usize>, &Unit)| {
             Ok((recipe.first_slot(rows.start) as u32, unit.open(root, arrays::VECTORS, &access)?))
@@ -196,7 +200,7 @@ impl Plan {
                 write_space(unit, &space)?;
                 write_forest(unit, &top, space.width())?;
             }
-            return unit.put(ROUTES, Scalar::Uint32, None, &routes);
+            return unit.put(ROUTES, ZarrType::Uint32, None, &routes);
         }
         let routes = self.outputs(TrainStep::Route)?;
         let space = read_space(root, &routes[0], &plan.manifest)?;
@@ -211,7 +215,7 @@ impl Plan {
 
     /// The model, which the first tasks to need it put together from the branches.
     fn model(&self, resources: &Resources) -> Result<Arc<Model>> {
-        let Job { root, plan } = &self.0;
+        let PlannedBuild { root, plan } = &self.0;
         if let Some(unit) = self.0.find("model", 0) {
             return self.0.read_model(&unit);
         }

@@ -10,18 +10,18 @@ use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
 use super::encode::Coding;
-use super::feed::Feed;
 use super::merge::{Merge, Run};
 use super::recipe::Recipe;
+use super::row_source::RowSource;
 use super::table::TableWriter;
 use super::train::train;
 use crate::budget::MIB;
+use crate::calibrate::{Calibrator, stored_queries};
 use crate::error::Result;
-use crate::eval::{Calibrator, stored_queries};
+use crate::index::Fit;
 use crate::model::Model;
 use crate::progress::{Meter, Resources};
 use crate::quant::layout_of;
-use crate::search::Fit;
 use crate::storage::{Access, Root};
 use crate::store::{
     Accesses, Maker, Manifest, ModelEntry, Snapshot, Unit, UnitWriter, unit_name, write_model, write_rows,
@@ -113,7 +113,7 @@ impl<'a> Steps<'a> {
     pub(crate) fn train(
         &self,
         manifest: &Manifest,
-        (feed, dead): (&dyn Feed, &RoaringBitmap),
+        (feed, dead): (&dyn RowSource, &RoaringBitmap),
         recipe: &Recipe,
         allowance: &Allowance,
     ) -> Result<(Arc<Model>, Unit)> {

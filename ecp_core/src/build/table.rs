@@ -7,16 +7,16 @@ use roaring::RoaringBitmap;
 
 use super::cells::{Sink, each_id, each_value, id_kind_of};
 use super::input::{Input, OnDuplicate};
-use super::sort::Sorter;
 use crate::error::{Result, invalid};
 use crate::id::IdKind;
 use crate::kernel::AlignedBytes;
 use crate::progress::{Meter, Resources, Stage};
 use crate::source::{Column, SourceFile};
 use crate::storage::{Access, Root, Spill};
+use crate::store::table::sort::Sorter;
 use crate::store::{
-    Attribute, ColumnNames, Manifest, Numbered, Scalar, Snapshot, StoredColumn, StoredFile, Table, TableEntry,
-    UnitWriter, arrays, id_key, text_hash,
+    Attribute, ColumnNames, Manifest, Numbered, Snapshot, StoredColumn, StoredFile, Table, TableEntry, UnitWriter,
+    ZarrType, arrays, id_key, text_hash,
 };
 use crate::value::{Cell, Time, ValueKind};
 
@@ -152,7 +152,7 @@ impl TableWriter<'_> {
         let column =
             StoredColumn::open(None, kind, &mut open)?.ok_or_else(|| root.corrupt("", "the ids have vanished"))?;
 
-        let mut lookup = unit.appender(arrays::LOOKUP, Scalar::Uint64, Some(2))?;
+        let mut lookup = unit.appender(arrays::LOOKUP, ZarrType::Uint64, Some(2))?;
         // Under the current key: the row kept so far for each distinct id. There is more than one only if hashes collide.
         let (mut current, mut kept, mut losers) = (None, Vec::<u64>::new(), RoaringBitmap::new());
         let (mut repeat, [mut ours, mut theirs]) = (None::<(u64, u64)>, <[AlignedBytes; 2]>::default());
@@ -256,7 +256,7 @@ fn write_files(unit: &mut UnitWriter, files: &[StoredFile]) -> Result<()> {
     if files.is_empty() {
         Ok(())
     } else {
-        unit.put(arrays::FILES, Scalar::Uint8, None, serde_json::json!(files).to_string().as_bytes())
+        unit.put(arrays::FILES, ZarrType::Uint8, None, serde_json::json!(files).to_string().as_bytes())
     }
 }
 
@@ -290,21 +290,21 @@ fn write_column(
     const REPORT: u64 = 1 << 14;
     let names = ColumnNames::new(attribute);
     let scalar = match kind {
-        ValueKind::Bool => Scalar::Uint8,
-        ValueKind::Float => Scalar::Float64,
-        ValueKind::Int if attribute.is_some() => Scalar::Int64,
-        ValueKind::Int | ValueKind::Text => Scalar::Uint64,
-        ValueKind::Time => Scalar::Int64,
+        ValueKind::Bool => ZarrType::Uint8,
+        ValueKind::Float => ZarrType::Float64,
+        ValueKind::Int if attribute.is_some() => ZarrType::Int64,
+        ValueKind::Int | ValueKind::Text => ZarrType::Uint64,
+        ValueKind::Time => ZarrType::Int64,
     };
     let optional =
-        |wanted: bool, name: &str, scalar: Scalar| wanted.then(|| unit.appender(name, scalar, None)).transpose();
+        |wanted: bool, name: &str, scalar: ZarrType| wanted.then(|| unit.appender(name, scalar, None)).transpose();
     let mut values = unit.appender(&names.values, scalar, (kind == ValueKind::Time).then_some(2))?;
-    let mut text = optional(kind == ValueKind::Text, &names.text, Scalar::Uint8)?;
-    let mut hashes = optional(kind == ValueKind::Text && attribute.is_some(), &names.hashes, Scalar::Uint32)?;
+    let mut text = optional(kind == ValueKind::Text, &names.text, ZarrType::Uint8)?;
+    let mut hashes = optional(kind == ValueKind::Text && attribute.is_some(), &names.hashes, ZarrType::Uint32)?;
     let (mut valid, mut rows) = (None, 0u64);
     cells(&mut |cell| {
         if cell == Cell::Null && valid.is_none() {
-            let flags = valid.insert(unit.appender(&names.valid, Scalar::Uint8, None)?);
+            let flags = valid.insert(unit.appender(&names.valid, ZarrType::Uint8, None)?);
             (0..rows).try_for_each(|_| flags.push(&[1]))?;
         }
         valid.iter_mut().try_for_each(|flags| flags.push(&[u8::from(cell != Cell::Null)]))?;

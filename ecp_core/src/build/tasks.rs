@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::allowance::Allowance;
 use super::encode::Coding;
-use super::feed::Feed;
-use super::plan::Job;
+use super::plan::PlannedBuild;
+use super::row_source::RowSource;
 use super::steps::{Steps, adopt_model};
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
@@ -33,13 +33,13 @@ pub struct BuildSummary {
     pub resumed: u64,
 }
 
-impl Job {
+impl PlannedBuild {
     /// Stores and codes `parts`.
     pub(super) fn encode(
         &self,
         steps: &Steps<'_>,
         parts: &[usize],
-        feed: &dyn Feed,
+        feed: &dyn RowSource,
         filer: &Filer,
         allowance: &Allowance,
     ) -> Result<()> {

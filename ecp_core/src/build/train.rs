@@ -3,8 +3,8 @@
 use roaring::RoaringBitmap;
 
 use super::allowance::Allowance;
-use super::feed::Feed;
 use super::recipe::Recipe;
+use super::row_source::RowSource;
 use super::sample::HeldSample;
 use crate::cluster::{Grower, Node, Sample, apportion, group_by_child};
 use crate::error::Result;
@@ -93,7 +93,7 @@ pub(super) fn assemble(space: Space, mut children: Vec<Node>) -> (Model, Vec<u32
 
 /// Runs every step here, on the rows of `feed` that are not `dead`.
 pub(crate) fn train(
-    feed: &dyn Feed,
+    feed: &dyn RowSource,
     dead: &RoaringBitmap,
     metric: Metric,
     recipe: &Recipe,

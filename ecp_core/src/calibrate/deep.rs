@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use crate::error::Result;
+use crate::index::Depth;
 use crate::kernel::AlignedBytes;
 use crate::model::Model;
 use crate::progress::Resources;
-use crate::search::{Depth, Goal, Searcher};
+use crate::search::{Goal, Searcher};
 use crate::store::Snapshot;
 
 /// The caution of the deep search, and the most that a curve can ask for.

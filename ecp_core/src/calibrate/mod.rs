@@ -3,15 +3,18 @@
 //! The leaves and the estimates of a true neighbour are enough to tell, for any effort and any caution, whether a
 //! search would have found it.
 
+pub(crate) mod deep;
+pub(crate) mod spread_weight;
+
 use std::ops::Range;
 
-use super::deep::{Deep, Trace, Trials, Truth};
-use super::tilt::choose_tilt;
 use crate::error::Result;
 use crate::model::EaseSpread;
 use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::store::{Calibration, Curve, Manifest, Rung, Snapshot, Unit, arrays};
+use deep::{Deep, Trace, Trials, Truth};
+use spread_weight::choose_tilt;
 
 /// The curves to fit. That of two neighbours also serves one, whose own would rest on too few to be trusted.
 const KS: [usize; 3] = [2, 10, 100];

@@ -1,5 +1,6 @@
 //! Recall, speed and latency at several efforts, against exact neighbours.
 
+pub(crate) mod plot;
 mod truth;
 
 use std::path::PathBuf;
@@ -9,9 +10,10 @@ use serde::Serialize;
 
 use crate::error::{Result, invalid};
 use crate::id::Id;
+use crate::index::{Index, SearchOptions};
 use crate::kernel::Kernels;
 use crate::progress::Resources;
-use crate::search::{Hits, Index, SearchOptions};
+use crate::search::Hits;
 use crate::source::EmbeddingsSource;
 
 /// What [`Index::evaluate`] measures.

@@ -1,6 +1,6 @@
 //! Draws recall against speed.
 
-use super::evaluate::{EvalPoint, Evaluation};
+use super::{EvalPoint, Evaluation};
 
 /// The size that [`Evaluation::SVG_START`] declares.
 const WIDTH: f64 = 720.0;

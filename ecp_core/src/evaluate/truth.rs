@@ -5,9 +5,10 @@ use std::path::Path;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
+use crate::index::{Index, SearchOptions};
 use crate::metric::Metric;
 use crate::progress::Resources;
-use crate::search::{Hits, Index, SearchOptions};
+use crate::search::Hits;
 use crate::source::read_truth;
 
 /// The recall of the search that tries to beat a truth. An exact one would cost what the truth was given to save.

@@ -5,16 +5,16 @@ use std::path::Path;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
-use crate::build::{Feed, StoredRows};
-use crate::convert::{ColumnSpec, ColumnType, MatrixSpec, Table, WriteOptions, WriteSummary, same_file, write_table};
+use crate::build::{RowSource, StoredRows};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::formats::array::ReadCost;
 use crate::id::IdKind;
+use crate::index::Index;
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::names::named_enum;
+use crate::output::{ColumnSpec, ColumnType, MatrixSpec, Table, WriteOptions, WriteSummary, same_file, write_table};
 use crate::quant::Factors;
-use crate::search::Index;
-use crate::source::Access;
 use crate::store::{Accesses, Snapshot, arrays};
 use crate::value::{Cell, ValueKind};
 
@@ -211,12 +211,12 @@ impl Table for Contents<'_> {
         vec![("metric".to_owned(), self.snapshot.manifest.metric.to_string())]
     }
 
-    fn access(&self) -> Access {
+    fn access(&self) -> ReadCost {
         let leaves = if self.what == Export::Assignments {
             4 * self.snapshot.manifest.stored_rows().min(u64::from(LEAF_WINDOW))
         } else {
             0
         };
-        Access { resident: self.snapshot.resident_bytes() + leaves as usize, ..Access::default() }
+        ReadCost { resident: self.snapshot.resident_bytes() + leaves as usize, ..ReadCost::default() }
     }
 }

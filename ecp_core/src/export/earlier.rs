@@ -8,7 +8,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use crate::convert::would_lose;
+use crate::output::would_lose;
 
 /// The most of a file that is read for its header, as it may have no line break at all.
 const HEADER_BYTES: u64 = 1 << 20;

@@ -6,11 +6,12 @@ use std::path::Path;
 
 use super::earlier::{self, COLUMNS};
 use super::text::{csv_field, defused, json, json_float, printable, printable_json};
-use crate::convert::{Claim, OutputFile, WriteOptions};
 use crate::error::{EcpError, Result, invalid};
 use crate::id::{Id, IdKind};
+use crate::index::{Index, SearchOptions};
 use crate::names::named_enum;
-use crate::search::{Hits, Index, SearchOptions};
+use crate::output::{Claim, OutputFile, WriteOptions};
+use crate::search::Hits;
 use crate::value::{Cell, Value};
 
 /// A form of text for hits.
@@ -32,9 +33,9 @@ enum Sink {
     Stream(BufWriter<Box<dyn Write + Send>>, bool),
     File(OutputFile),
     #[cfg(feature = "parquet")]
-    Parquet(Box<crate::convert::ParquetRows>),
+    Parquet(Box<crate::output::ParquetRows>),
     #[cfg(feature = "zip")]
-    Npz(Box<crate::convert::HitsNpz>),
+    Npz(Box<crate::output::HitsNpz>),
 }
 
 /// Writes the hits of one query after another, in bounded memory.
@@ -99,7 +100,7 @@ impl HitsWriter {
             #[cfg(feature = "zip")]
             ("npz", _) if options.fields.is_empty() => {
                 let width = options.limit().filter(|k| *k <= index.len().max(1 << 16)).unwrap_or(0);
-                let npz = crate::convert::HitsNpz::create(path, index.id_kind(), width, write)?;
+                let npz = crate::output::HitsNpz::create(path, index.id_kind(), width, write)?;
                 return Self::new(Sink::Npz(Box::new(npz)), HitsFormat::Table, options);
             }
             ("npz", _) if !options.fields.is_empty() => {
@@ -129,7 +130,7 @@ impl HitsWriter {
         options: &SearchOptions,
         write: &WriteOptions,
     ) -> Result<Self> {
-        use crate::convert::{ColumnSpec, ColumnType, ParquetRows, TimeRange};
+        use crate::output::{ColumnSpec, ColumnType, ParquetRows, TimeRange};
         let manifest = &index.snapshot().manifest;
         let mut kinds = vec![queries.into(), ColumnType::I64, index.id_kind().into(), ColumnType::F64];
         for name in &options.fields {

@@ -4,44 +4,44 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
+use super::array::ReadCost;
+use super::array::split;
+use super::scalar::Scalar;
 use crate::budget::{Budget, MIB};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::parallel;
 use crate::progress::{Meter, Resources};
-use crate::source::Access;
-use crate::source::array::split;
-use crate::source::scalar::Scalar;
 
 const BATCH: usize = 2 * MIB;
 /// The most that a format's writer holds, with a column on its way through.
 const WRITER: usize = 14 * MIB;
 
-pub(super) type ByteSink<'s> = &'s mut dyn FnMut(&[u8]) -> Result<()>;
+pub(crate) type ByteSink<'s> = &'s mut dyn FnMut(&[u8]) -> Result<()>;
 type ReadRows<'a> = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync + 'a;
 
 /// One call's limits and progress.
-pub(super) struct Job<'a> {
-    pub(super) resources: &'a Resources,
-    pub(super) budget: Budget,
-    pub(super) meter: Meter<'a>,
+pub(crate) struct Job<'a> {
+    pub(crate) resources: &'a Resources,
+    pub(crate) budget: Budget,
+    pub(crate) meter: Meter<'a>,
 }
 
 /// An open array of fixed-size values.
-pub(super) struct Rows<'a> {
+pub(crate) struct Rows<'a> {
     /// For messages.
-    pub(super) name: String,
-    pub(super) scalar: Scalar,
-    pub(super) width: usize,
-    pub(super) access: Access,
-    pub(super) read: Box<ReadRows<'a>>,
+    pub(crate) name: String,
+    pub(crate) scalar: Scalar,
+    pub(crate) width: usize,
+    pub(crate) access: ReadCost,
+    pub(crate) read: Box<ReadRows<'a>>,
     /// The end of a batch, from its start and the rows wanted.
-    pub(super) batch_end: Box<dyn Fn(usize, usize) -> usize + Sync + 'a>,
+    pub(crate) batch_end: Box<dyn Fn(usize, usize) -> usize + Sync + 'a>,
 }
 
 impl Rows<'_> {
     /// Streams `rows` as `scalar`, which is the stored type or a float type.
-    pub(super) fn pump(&self, job: &Job<'_>, rows: Range<usize>, scalar: &Scalar, sink: ByteSink<'_>) -> Result<()> {
+    pub(crate) fn pump(&self, job: &Job<'_>, rows: Range<usize>, scalar: &Scalar, sink: ByteSink<'_>) -> Result<()> {
         let (stored_row, written_row) = (self.width * self.scalar.size(), self.width * scalar.size());
         if stored_row == 0 || rows.is_empty() {
             return job.meter.advance(rows.len() as u64);

@@ -37,14 +37,14 @@ impl ReadAt for Vec<u8> {
 
 /// A file, or a window on one.
 #[derive(Clone)]
-pub(crate) struct Input {
+pub(crate) struct InputFile {
     name: Arc<str>,
     data: Arc<dyn ReadAt>,
     start: u64,
     len: u64,
 }
 
-impl Input {
+impl InputFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         // Opening a pipe would wait for its writer, so look first.
         let metadata = std::fs::metadata(path).map_err(|cause| open_error(path, cause))?;
@@ -132,9 +132,9 @@ impl Input {
     }
 }
 
-/// An [`Input`] as an unbuffered reader with its own position.
+/// An [`InputFile`] as an unbuffered reader with its own position.
 pub(crate) struct Stream {
-    input: Input,
+    input: InputFile,
     at: u64,
 }
 
@@ -163,17 +163,17 @@ impl Seek for Stream {
 
 /// Reads the fields of a header in order, checking each length against the file before it is used.
 pub(crate) struct Cursor {
-    input: Input,
+    input: InputFile,
     reader: BufReader<Stream>,
     at: u64,
 }
 
 impl Cursor {
-    pub(crate) fn new(input: &Input, at: u64) -> Self {
+    pub(crate) fn new(input: &InputFile, at: u64) -> Self {
         Self { input: input.clone(), reader: BufReader::new(input.stream(at)), at }
     }
 
-    pub(crate) fn input(&self) -> &Input {
+    pub(crate) fn input(&self) -> &InputFile {
         &self.input
     }
 

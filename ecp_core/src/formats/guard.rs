@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-use super::input::damaged;
+use super::file::damaged;
 use crate::error::Result;
 
 thread_local! {

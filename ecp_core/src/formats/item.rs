@@ -5,53 +5,53 @@ use std::rc::Rc;
 
 use half::{bf16, f16};
 
-use super::layout::VALID_SUFFIX;
-use super::pump::{ByteSink, Job, Rows};
+use super::array::{CellSink, Entry};
+use super::batches::{ByteSink, Job, Rows};
+use super::scalar::Scalar;
 use super::times::{TimeRange, ticks};
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::{CellSink, Entry};
-use crate::source::scalar::Scalar;
+use crate::output::layout::VALID_SUFFIX;
 use crate::value::Cell;
 
 type ReadCells<'a> = dyn Fn(Range<usize>, CellSink<'_>) -> Result<()> + 'a;
 
-pub(super) enum Values<'a> {
+pub(crate) enum Values<'a> {
     /// Opened only while it is written, so that a file of many arrays needs the memory of one.
     Rows(Box<dyn Fn() -> Result<Rows<'a>> + 'a>),
     /// A column of text, booleans, numbers or times.
     Cells { read: Rc<ReadCells<'a>>, nullable: bool },
 }
 
-pub(super) struct Item<'a> {
+pub(crate) struct Item<'a> {
     /// The name, the shape, and the type to write.
-    pub(super) entry: Entry,
-    pub(super) values: Values<'a>,
+    pub(crate) entry: Entry,
+    pub(crate) values: Values<'a>,
 }
 
 /// What one pass over a column of text found.
 #[derive(Default)]
-pub(super) struct Survey {
-    pub(super) text_bytes: u64,
+pub(crate) struct Survey {
+    pub(crate) text_bytes: u64,
     /// Characters in the longest text.
-    pub(super) longest: usize,
+    pub(crate) longest: usize,
 }
 
 impl<'a> Item<'a> {
-    pub(super) fn all_rows(&self) -> Range<usize> {
+    pub(crate) fn all_rows(&self) -> Range<usize> {
         0..self.entry.rows()
     }
 
-    pub(super) fn is_text(&self) -> bool {
+    pub(crate) fn is_text(&self) -> bool {
         self.entry.scalar == Scalar::Text
     }
 
     /// Bytes in the values, unless they are text.
-    pub(super) fn len(&self) -> u64 {
+    pub(crate) fn len(&self) -> u64 {
         (self.entry.rows() as u64).saturating_mul(self.entry.row_bytes() as u64)
     }
 
     /// Streams whole rows of little-endian values. A null is written as zero, false, NaN or NaT.
-    pub(super) fn bytes(&self, job: &Job<'_>, sink: ByteSink<'_>) -> Result<()> {
+    pub(crate) fn bytes(&self, job: &Job<'_>, sink: ByteSink<'_>) -> Result<()> {
         if let Values::Rows(open) = &self.values {
             return open()?.pump(job, self.all_rows(), &self.entry.scalar, sink);
         }
@@ -65,7 +65,7 @@ impl<'a> Item<'a> {
     }
 
     /// Streams a column as text. A null is written as empty text, and a time as ISO 8601.
-    pub(super) fn texts(&self, job: &Job<'_>, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+    pub(crate) fn texts(&self, job: &Job<'_>, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         self.cells(job, self.all_rows(), &mut |cell| match cell {
             Cell::Text(text) => sink(text),
             Cell::Time(time) => sink(&time.to_string()),
@@ -75,7 +75,7 @@ impl<'a> Item<'a> {
     }
 
     /// Streams exactly `rows` of a column.
-    pub(super) fn cells(&self, job: &Job<'_>, rows: Range<usize>, sink: CellSink<'_>) -> Result<()> {
+    pub(crate) fn cells(&self, job: &Job<'_>, rows: Range<usize>, sink: CellSink<'_>) -> Result<()> {
         let Values::Cells { read, .. } = &self.values else { return Err(invalid!("{} is not a column", self.entry)) };
         let mut count = 0usize;
         read(rows.clone(), &mut |cell| {
@@ -92,7 +92,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    pub(super) fn survey(&self, job: &Job<'_>) -> Result<Survey> {
+    pub(crate) fn survey(&self, job: &Job<'_>) -> Result<Survey> {
         let mut survey = Survey::default();
         self.texts(job, &mut |text| {
             survey.text_bytes += text.len() as u64;
@@ -103,7 +103,7 @@ impl<'a> Item<'a> {
     }
 
     /// The type that holds every value of a column of times or of narrow floats. Any other item keeps its own.
-    pub(super) fn exact_scalar(&self, job: &Job<'_>) -> Result<Scalar> {
+    pub(crate) fn exact_scalar(&self, job: &Job<'_>) -> Result<Scalar> {
         let scalar = &self.entry.scalar;
         match (&self.values, scalar) {
             (Values::Cells { .. }, Scalar::Time(_)) => {
@@ -128,7 +128,7 @@ impl<'a> Item<'a> {
     }
 
     /// The column that tells which rows of this one have a value, if any has none.
-    pub(super) fn validity(&self, job: &Job<'_>) -> Result<Option<Self>> {
+    pub(crate) fn validity(&self, job: &Job<'_>) -> Result<Option<Self>> {
         let Values::Cells { read, nullable: true } = &self.values else { return Ok(None) };
         let source = read.clone();
         let read =
@@ -140,13 +140,13 @@ impl<'a> Item<'a> {
         Ok(nulls.then_some(Self { entry, values: Values::Cells { read, nullable: false } }))
     }
 
-    pub(super) fn misfit(&self, cell: Cell<'_>) -> EcpError {
+    pub(crate) fn misfit(&self, cell: Cell<'_>) -> EcpError {
         invalid!("{} cannot hold the value {cell:?}", self.entry)
     }
 }
 
 /// The bits of `cell` as a `scalar` of fixed size, if that holds it exactly.
-pub(super) fn number_bits(cell: Cell<'_>, scalar: &Scalar) -> Option<u64> {
+pub(crate) fn number_bits(cell: Cell<'_>, scalar: &Scalar) -> Option<u64> {
     let exact = |value: f64, rounded: f64, bits: u32| (rounded == value || value.is_nan()).then_some(u64::from(bits));
     match (cell, scalar) {
         (Cell::Null, Scalar::F16 | Scalar::Bf16 | Scalar::F32 | Scalar::F64) => {

@@ -1,14 +1,14 @@
 //! Guards for the JSON in headers, whose values take far more memory parsed than written.
 
+use super::array::PIECE;
+use super::file::{InputFile, past_limit, read_error};
 use crate::error::{EcpError, Result};
-use crate::source::array::PIECE;
-use crate::source::input::{Input, past_limit, read_error};
 
 /// The most values in JSON that is parsed with no fixed shape.
-pub(super) const MAX_VALUES: usize = 300_000;
+pub(crate) const MAX_VALUES: usize = 300_000;
 
 /// Fails, without parsing it, if `json` holds more than `values` values, or more than `texts` keys whose value is text.
-pub(super) fn check_counts(json: &Input, values: usize, texts: usize) -> Result<()> {
+pub(crate) fn check_counts(json: &InputFile, values: usize, texts: usize) -> Result<()> {
     if json.len() <= values.min(texts) as u64 {
         return Ok(());
     }
@@ -33,7 +33,7 @@ pub(super) fn check_counts(json: &Input, values: usize, texts: usize) -> Result<
 
 /// Puts quotes round the bare `NaN` and `Infinity` that Python writes into JSON.
 #[cfg(feature = "zarr")]
-pub(super) fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
+pub(crate) fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
     let (mut out, mut quoted, mut escaped) = (Vec::with_capacity(json.len()), false, false);
     while let [byte, rest @ ..] = json {
         let words: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
@@ -49,7 +49,7 @@ pub(super) fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
     out
 }
 
-pub(super) fn json_error(input: &Input, cause: serde_json::Error) -> EcpError {
+pub(crate) fn json_error(input: &InputFile, cause: serde_json::Error) -> EcpError {
     match cause.classify() {
         serde_json::error::Category::Io => read_error(input.name(), cause.into()),
         serde_json::error::Category::Eof => input.cut_short("its JSON ends early"),

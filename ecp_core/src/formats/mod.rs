@@ -1,48 +1,35 @@
 //! Finds a file's format from its content, and opens it with that format's reader.
 
 #[cfg(feature = "zip")]
-mod archive;
-mod checkpoint;
-pub(crate) mod ggml;
+pub(crate) mod archive;
+pub(crate) mod array;
+pub(crate) mod batches;
+pub(crate) mod file;
 pub(crate) mod gguf;
+pub(crate) mod guard;
 #[cfg(feature = "hdf5")]
-mod hdf5;
-mod json;
+pub(crate) mod hdf5;
+pub(crate) mod item;
+pub(crate) mod json;
 pub(crate) mod npy;
-#[cfg(feature = "zip")]
-mod npz;
 #[cfg(feature = "parquet")]
-mod parquet;
-#[cfg(feature = "parquet")]
-mod parquet_claims;
-#[cfg(feature = "parquet")]
-mod parquet_lists;
-#[cfg(feature = "parquet")]
-mod parquet_page;
-#[cfg(feature = "parquet")]
-mod parquet_pandas;
-#[cfg(feature = "parquet")]
-mod parquet_source;
-mod pickle;
-mod raw;
-#[cfg(feature = "parquet")]
-mod rle;
+pub(crate) mod parquet;
+pub(crate) mod raw;
 pub(crate) mod safetensors;
-pub(super) mod text;
-mod torch;
+pub(crate) mod scalar;
+pub(crate) mod strided;
+pub(crate) mod text;
+pub(crate) mod times;
+pub(crate) mod torch;
 #[cfg(feature = "zarr")]
-pub(super) mod zarr;
-#[cfg(feature = "zarr")]
-mod zarr_chunks;
-#[cfg(feature = "zarr")]
-mod zarr_store;
+pub(crate) mod zarr;
 
 use std::path::Path;
 
-use super::array::Container;
-use super::input::Input;
-use super::scalar::Scalar;
 use crate::error::{EcpError, Result, invalid};
+use array::Container;
+use file::InputFile;
+use scalar::Scalar;
 
 const ZARR_METADATA: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 const HDF5_MAGIC: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
@@ -89,11 +76,11 @@ impl Format {
     }
 
     /// The format of the file or zarr folder at `path`.
-    pub(super) fn of(path: &Path) -> Result<Self> {
+    pub(crate) fn of(path: &Path) -> Result<Self> {
         if is_zarr_folder(path) {
             return Ok(Self::Zarr);
         }
-        let input = Input::open(path)?;
+        let input = InputFile::open(path)?;
         match signature(&input, path)? {
             Signature::Of(format) => Ok(format),
             Signature::Zip => open_zip(input).map(|(format, _)| format),
@@ -112,11 +99,11 @@ pub(crate) fn open(path: &Path) -> Result<Opened> {
         #[cfg(not(feature = "zarr"))]
         return Err(disabled(&path.to_string_lossy(), "zarr"));
     }
-    open_input(Input::open(path)?, path)
+    open_input(InputFile::open(path)?, path)
 }
 
 /// Opens `input`, which holds the bytes of the file at `path`.
-pub(crate) fn open_input(input: Input, path: &Path) -> Result<Opened> {
+pub(crate) fn open_input(input: InputFile, path: &Path) -> Result<Opened> {
     let format = match signature(&input, path)? {
         Signature::Of(format) => format,
         Signature::Zip => return open_zip(input),
@@ -144,7 +131,7 @@ pub(crate) fn open_input(input: Input, path: &Path) -> Result<Opened> {
 }
 
 #[cfg(feature = "zip")]
-fn open_zip(input: Input) -> Result<Opened> {
+fn open_zip(input: InputFile) -> Result<Opened> {
     let name = input.name().to_owned();
     let archive = archive::Archive::parse(input)?;
     let outermost = |folder_of: fn(&str) -> Option<&str>| {
@@ -155,14 +142,14 @@ fn open_zip(input: Input) -> Result<Opened> {
     }
     match outermost(|name| folder_holding(name, &ZARR_METADATA)) {
         #[cfg(feature = "zarr")]
-        Some(root) => Ok((Format::Zarr, Box::new(zarr::Zarr::local(&name, zarr_store::Store::Zip(archive, root))))),
+        Some(root) => Ok((Format::Zarr, Box::new(zarr::Zarr::local(&name, zarr::store::Store::Zip(archive, root))))),
         #[cfg(not(feature = "zarr"))]
         Some(_) => Err(disabled(&name, "zarr")),
         None if archive.names().next().is_none() || archive.names().any(|name| name.ends_with(".npy")) => {
-            Ok((Format::Npz, Box::new(npz::Npz(archive))))
+            Ok((Format::Npz, Box::new(npy::npz::Npz(archive))))
         }
         None => {
-            let members = super::choose::listing(&archive.names().take(5).collect::<Vec<_>>());
+            let members = crate::source::choose::listing(&archive.names().take(5).collect::<Vec<_>>());
             Err(invalid!("{name}: is a zip archive of other files ({members}); unpack it, or save a sheet as CSV"))
         }
     }
@@ -176,13 +163,13 @@ fn folder_holding<'p>(path: &'p str, names: &[&str]) -> Option<&'p str> {
 }
 
 #[cfg(not(feature = "zip"))]
-fn open_zip(input: Input) -> Result<Opened> {
+fn open_zip(input: InputFile) -> Result<Opened> {
     Err(disabled(input.name(), "zip"))
 }
 
 const FORMATS: &str = "save them as npy, npz, HDF5, zarr, Parquet, safetensors, GGUF, torch, fvecs or fbin";
 
-fn signature(input: &Input, path: &Path) -> Result<Signature> {
+fn signature(input: &InputFile, path: &Path) -> Result<Signature> {
     let head = input.head(1024)?;
     let pickled_torch = head.starts_with(b"\x80") && head.windows(TORCH_MAGIC.len()).take(12).any(|w| w == TORCH_MAGIC);
     // A user block of 512 bytes, or a power of two above that, may come first.
@@ -213,7 +200,7 @@ fn signature(input: &Input, path: &Path) -> Result<Signature> {
     }))
 }
 
-fn text_signature(input: &Input, path: &Path, head: &[u8]) -> Result<Signature> {
+fn text_signature(input: &InputFile, path: &Path, head: &[u8]) -> Result<Signature> {
     let (name, lower) = (input.name(), String::from_utf8_lossy(head).to_ascii_lowercase());
     let start = lower.trim_start_matches('\u{feff}').trim_start();
     if start.starts_with("version https://git-lfs") {
@@ -257,7 +244,7 @@ fn foreign(head: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-fn unknown(input: &Input, head: &[u8]) -> EcpError {
+fn unknown(input: &InputFile, head: &[u8]) -> EcpError {
     let name = input.name();
     match foreign(head) {
         Some((what, fix)) => invalid!("{name}: is {what}; {fix}"),
@@ -272,7 +259,7 @@ fn unknown(input: &Input, head: &[u8]) -> EcpError {
     }
 }
 
-fn empty(input: &Input) -> EcpError {
+fn empty(input: &InputFile) -> EcpError {
     invalid!("{}: the file is empty (0 bytes); download or save it again", input.name())
 }
 
@@ -294,13 +281,13 @@ pub(crate) fn extension(path: &Path) -> String {
 }
 
 /// Whether `path` is named like a file of arrays, so that it is an error if it is not one.
-pub(super) fn has_array_extension(path: &Path) -> bool {
+pub(crate) fn has_array_extension(path: &Path) -> bool {
     const KNOWN: [&str; 13] =
         ["npy", "npz", "h5", "hdf5", "hdf", "he5", "pt", "pth", "ckpt", "safetensors", "gguf", "parquet", "pq"];
     let extension = extension(path);
     KNOWN.iter().chain(&raw::NAMES).any(|known| *known == extension)
 }
 
-pub(super) fn has_text_extension(path: &Path) -> bool {
+pub(crate) fn has_text_extension(path: &Path) -> bool {
     ["csv", "tsv", "txt"].contains(&extension(path).as_str())
 }

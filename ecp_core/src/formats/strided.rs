@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
-use super::input::Input;
+use super::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
+use super::file::InputFile;
 use super::scalar::Scalar;
 use crate::error::{EcpError, Result};
 
@@ -53,7 +53,7 @@ impl Grid {
 /// An array in a file.
 pub(crate) struct Strided {
     /// From the first value to the last.
-    data: Input,
+    data: InputFile,
     scalar: Scalar,
     big_endian: bool,
     shape: [usize; 2],
@@ -62,14 +62,14 @@ pub(crate) struct Strided {
 
 impl Strided {
     /// An array in C order that starts at byte `at`.
-    pub(crate) fn packed(input: &Input, at: u64, entry: &Entry, big_endian: bool) -> Result<Self> {
+    pub(crate) fn packed(input: &InputFile, at: u64, entry: &Entry, big_endian: bool) -> Result<Self> {
         let data = input.window(at, entry.checked_bytes(input.name())?)?;
         let (shape, strides) = ([entry.rows(), entry.width()], [entry.row_bytes(), entry.scalar.size()]);
         Ok(Self { data, scalar: entry.scalar.clone(), big_endian, shape, strides })
     }
 
     /// An array with no gaps that starts at byte `at`, in Fortran order or else in C order.
-    pub(crate) fn in_order(input: &Input, at: u64, entry: &Entry, fortran: bool, big_endian: bool) -> Result<Self> {
+    pub(crate) fn in_order(input: &InputFile, at: u64, entry: &Entry, fortran: bool, big_endian: bool) -> Result<Self> {
         if !fortran {
             return Self::packed(input, at, entry, big_endian);
         }
@@ -79,7 +79,7 @@ impl Strided {
     }
 
     /// An array that starts at byte `at`, with a stride in values for each axis.
-    pub(crate) fn new(input: &Input, at: u64, entry: &Entry, strides: &[u64], big_endian: bool) -> Result<Self> {
+    pub(crate) fn new(input: &InputFile, at: u64, entry: &Entry, strides: &[u64], big_endian: bool) -> Result<Self> {
         if entry.checked_bytes(input.name())? == 0 {
             return Self::packed(input, 0, entry, big_endian);
         }
@@ -157,11 +157,11 @@ impl Array for Strided {
         self.read_block(rows, self.shape[1], out, self.shape[1] * self.scalar.size())
     }
 
-    fn access(&self) -> Access {
+    fn access(&self) -> ReadCost {
         const INFLATER: usize = 256 << 10;
         let (size, sequential) = (self.scalar.size(), self.data.sequential());
         let packed = self.strides == [self.shape[1] * size, size];
-        Access {
+        ReadCost {
             sequential,
             resident: usize::from(sequential) * INFLATER,
             scratch: if packed { 0 } else { PIECE + size },

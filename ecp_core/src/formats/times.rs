@@ -4,7 +4,7 @@ use crate::error::{Result, invalid};
 use crate::value::{Cell, Time};
 
 /// Nanoseconds in a microsecond. Every format counts in those, and in 64 bits they reach any date.
-pub(super) const MICROSECOND: u64 = 1000;
+pub(crate) const MICROSECOND: u64 = 1000;
 
 /// What the times of a column need.
 #[derive(Default)]
@@ -37,12 +37,12 @@ impl TimeRange {
 }
 
 /// `time` in units of `tick` nanoseconds since 1970, if that is exact. The lowest count stands for null.
-pub(super) fn ticks(time: Time, tick: u64) -> Option<i64> {
+pub(crate) fn ticks(time: Time, tick: u64) -> Option<i64> {
     let (nanos, tick) = (time.unix_nanos(), i128::from(tick));
     i64::try_from(nanos / tick).ok().filter(|count| nanos % tick == 0 && *count != i64::MIN)
 }
 
 /// The unit of a tick that [`TimeRange`] chose, as NumPy names it.
-pub(super) fn numpy_unit(tick: u64) -> &'static str {
+pub(crate) fn numpy_unit(tick: u64) -> &'static str {
     if tick == MICROSECOND { "us" } else { "ns" }
 }

@@ -2,16 +2,16 @@
 
 use std::ops::Range;
 
-use super::hits::Hits;
-use super::index::{Index, Request};
 use super::options::{Depth, SearchOptions};
-use super::task::{HIT_BYTES, Method, Queries};
+use super::{Index, Request};
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
 use crate::parallel::{self, InOrder};
 use crate::progress::Stage;
+use crate::search::hits::Hits;
+use crate::search::task::{HIT_BYTES, Method, Queries};
 use crate::source::EmbeddingsSource;
 
 type Sink<'a> = dyn FnMut(u64, Hits) -> Result<()> + Send + 'a;

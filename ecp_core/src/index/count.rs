@@ -1,8 +1,8 @@
 //! Counts rows without searching them.
 
+use super::Index;
 use crate::error::Result;
 use crate::filter::Filter;
-use crate::search::index::Index;
 
 impl Index {
     /// How many live rows pass `filter`. They are the ones that a delete with it would remove from this commit.

@@ -8,15 +8,15 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use super::hits::{Hits, SearchStats};
-use super::index::Index;
+use super::Index;
 use super::options::SearchOptions;
-use super::plan::Goal;
-use super::searcher::Searcher;
 use crate::error::{Result, invalid};
 use crate::filter::{Binding, Selection};
 use crate::id::Id;
 use crate::kernel::split_key;
+use crate::search::hits::{Hits, SearchStats};
+use crate::search::searcher::Searcher;
+use crate::stopping::plan::Goal;
 
 /// Gives a query's results a page at a time, carrying on from the work that earlier pages did.
 ///

@@ -2,9 +2,9 @@
 
 use std::path::Path;
 
+use super::Index;
 use crate::error::{EcpError, Result, invalid};
 use crate::id::{Id, IdKind, whole_u64};
-use crate::search::Index;
 use crate::source::Column;
 use crate::value::Cell;
 

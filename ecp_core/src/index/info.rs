@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::index::Index;
+use super::Index;
 use crate::cluster::Leaders;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;

@@ -1,5 +1,12 @@
 //! An open index.
 
+pub(crate) mod batch;
+pub(crate) mod count;
+pub(crate) mod cursor;
+pub(crate) mod id_list;
+pub(crate) mod info;
+pub(crate) mod options;
+
 use std::cell::Cell;
 use std::fmt;
 use std::ops::Range;
@@ -8,10 +15,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Instant;
 
-use super::hits::{Hits, Row, SearchStats};
-use super::options::SearchOptions;
-use super::plan::Goal;
-use super::searcher::Searcher;
 use crate::budget::{Budget, MIB};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result};
@@ -20,8 +23,16 @@ use crate::filter::Selection;
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
 use crate::metric::Metric;
+use crate::search::hits::{Hits, Row, SearchStats};
+use crate::search::searcher::Searcher;
+use crate::stopping::plan::Goal;
 use crate::storage::{Access, Location, ReadCache, Root};
 use crate::store::{Accesses, Attribute, Manifest, Snapshot};
+pub use cursor::Cursor;
+pub(crate) use info::Fit;
+pub use info::{CalibrationInfo, CalibrationPoint, Health, IndexInfo, LeafSizes, SizeBucket};
+pub(crate) use options::Depth;
+pub use options::SearchOptions;
 
 /// How to open an index.
 #[derive(Debug, Clone, Default)]
@@ -86,10 +97,10 @@ thread_local! {
 }
 
 /// Options, resolved against one snapshot.
-pub(super) struct Request<'a> {
-    pub(super) index: &'a Index,
-    pub(super) options: &'a SearchOptions,
-    pub(super) selection: Option<Arc<Selection>>,
+pub(crate) struct Request<'a> {
+    pub(crate) index: &'a Index,
+    pub(crate) options: &'a SearchOptions,
+    pub(crate) selection: Option<Arc<Selection>>,
     fields: Vec<usize>,
 }
 
@@ -165,7 +176,7 @@ impl Index {
         &self.0.snapshot
     }
 
-    pub(super) fn batch_memory(&self) -> Option<usize> {
+    pub(crate) fn batch_memory(&self) -> Option<usize> {
         self.0.batch_memory
     }
 
@@ -230,7 +241,7 @@ impl Index {
         self.request(options, false)?.answer(&self.snapshot().vector(row)?, row..row + 1)
     }
 
-    pub(super) fn row_of(&self, id: &Id) -> Result<u32> {
+    pub(crate) fn row_of(&self, id: &Id) -> Result<u32> {
         let missing =
             || EcpError::NotFound(format!("{}: no row has the id {:?}", self.path().display(), id.to_string()));
         self.snapshot().finder().row_of(id)?.ok_or_else(missing)
@@ -261,7 +272,7 @@ impl Index {
     }
 
     /// With `many`, spends longer on the filter to make each search faster.
-    pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
+    pub(crate) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
         options.check()?;
         let fields =
             options.fields.iter().map(|name| self.snapshot().manifest.attribute(name)).collect::<Result<_>>()?;
@@ -271,12 +282,12 @@ impl Index {
 
     /// Whether searches should assume that their bytes are on the device, and ask for each step's together. That makes
     /// a cold search many times faster, and a warm one slower.
-    pub(super) fn is_cold(&self) -> bool {
+    pub(crate) fn is_cold(&self) -> bool {
         self.0.cold_for.load(Ordering::Relaxed) > 0
     }
 
     /// Runs a search, and learns from its speed whether the index is in memory.
-    pub(super) fn timed<T>(&self, searcher: &mut Searcher, search: impl FnOnce(&mut Searcher) -> T) -> T {
+    pub(crate) fn timed<T>(&self, searcher: &mut Searcher, search: impl FnOnce(&mut Searcher) -> T) -> T {
         searcher.cold = self.is_cold();
         let start = Instant::now();
         let result = search(searcher);
@@ -284,7 +295,7 @@ impl Index {
         result
     }
 
-    pub(super) fn learn(&self, start: Instant, SearchStats { leaves, rows_scanned, rows_reranked }: SearchStats) {
+    pub(crate) fn learn(&self, start: Instant, SearchStats { leaves, rows_scanned, rows_reranked }: SearchStats) {
         let (code_bytes, row_bytes) = (self.snapshot().layout.code_bytes(), self.snapshot().manifest.row_bytes());
         let bytes = rows_scanned * code_bytes as u64 + rows_reranked * row_bytes as u64;
         let fetches = if leaves == 0 { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };
@@ -301,7 +312,7 @@ impl Index {
 }
 
 impl Request<'_> {
-    pub(super) fn goal(&self, skip: Range<u32>) -> Goal<'_> {
+    pub(crate) fn goal(&self, skip: Range<u32>) -> Goal<'_> {
         let SearchOptions { depth, radius, resources, .. } = self.options;
         Goal {
             snapshot: self.index.snapshot(),
@@ -314,7 +325,7 @@ impl Request<'_> {
         }
     }
 
-    pub(super) fn answer(&self, query: &[f32], skip: Range<u32>) -> Result<Hits> {
+    pub(crate) fn answer(&self, query: &[f32], skip: Range<u32>) -> Result<Hits> {
         let mut searcher = SEARCHER.take().unwrap_or_default();
         let found = searcher
             .start(self.index.snapshot(), query)
@@ -324,7 +335,7 @@ impl Request<'_> {
         self.hits(&found?, stats)
     }
 
-    pub(super) fn hits(&self, found: &[(f32, u32)], stats: SearchStats) -> Result<Hits> {
+    pub(crate) fn hits(&self, found: &[(f32, u32)], stats: SearchStats) -> Result<Hits> {
         let (snapshot, mut buffer) = (self.index.snapshot(), AlignedBytes::default());
         let mut ids = Vec::with_capacity(found.len());
         for (_, row) in found {

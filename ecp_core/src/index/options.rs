@@ -17,10 +17,10 @@ pub(crate) enum Depth {
 /// Of [`recall`](Self::recall), [`effort`](Self::effort) and [`exact`](Self::exact), the last one set applies.
 #[derive(Debug, Clone)]
 pub struct SearchOptions {
-    pub(super) k: Option<usize>,
-    pub(super) depth: Depth,
-    pub(super) radius: Option<f32>,
-    pub(super) filter: Option<Filter>,
+    pub(crate) k: Option<usize>,
+    pub(crate) depth: Depth,
+    pub(crate) radius: Option<f32>,
+    pub(crate) filter: Option<Filter>,
     pub(crate) fields: Vec<String>,
     pub(crate) resources: Resources,
 }
@@ -103,7 +103,7 @@ impl SearchOptions {
         self.k.or(self.radius.is_none().then_some(10))
     }
 
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         match self.depth {
             Depth::Recall(recall) if !(recall > 0.0 && recall <= 1.0) => {
                 Err(invalid!("a recall of {recall} is out of range; give one above 0 and at most 1, such as 0.95"))

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::options::WriteOptions;
 use crate::error::{EcpError, IoContext, Result, invalid};
-use crate::source::format::is_zarr_folder;
+use crate::formats::is_zarr_folder;
 use crate::source::stamp::Stamp;
 
 /// The manifest of an index, and the file that marks its folder before it has one.
@@ -45,7 +45,7 @@ impl Claim {
     }
 
     /// A claim on the folder of a zarr store.
-    pub(super) fn store(
+    pub(crate) fn store(
         path: &Path,
         options: &WriteOptions,
         objection: impl Fn(&Path) -> Option<String> + Send + Sync + 'static,
@@ -70,21 +70,21 @@ impl Claim {
     }
 
     /// The path as the caller gave it.
-    pub(super) fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// Where the path leads, through any links.
-    pub(super) fn target(&self) -> &Path {
+    pub(crate) fn target(&self) -> &Path {
         &self.target
     }
 
-    pub(super) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Path {
         self.target.parent().unwrap_or(&self.target)
     }
 
     /// Whether it is a device or a pipe, which is written directly rather than replaced.
-    pub(super) fn is_stream(&self) -> bool {
+    pub(crate) fn is_stream(&self) -> bool {
         !self.is_store && self.path.metadata().is_ok_and(|found| !found.is_file() && !found.is_dir())
     }
 
@@ -96,7 +96,7 @@ impl Claim {
     }
 
     /// Fails if what is at the path now may not be replaced, or if the input has changed.
-    pub(super) fn check(&self) -> Result<()> {
+    pub(crate) fn check(&self) -> Result<()> {
         self.stamp.iter().try_for_each(|stamp| stamp.check())?;
         let (shown, given) = (self.path.display(), std::path::absolute(&self.path).doing("find", &self.path)?);
         let of_index = |index: &Path| {

@@ -5,23 +5,25 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::item::{Item, Values};
+use super::file::OutputFile;
 use super::layout::Layout;
 use super::options::{WriteOptions, WriteSummary};
-use super::output::OutputFile;
-use super::pump::Rows;
 use super::table::{ColumnType, MatrixSpec, Table, write_table};
 use super::target::Target;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
+use crate::formats;
+use crate::formats::Format;
+use crate::formats::array::ReadCost;
+use crate::formats::array::{Array, CellSink, Container, Entry, refuse_bad_rows};
+use crate::formats::batches::Rows;
+use crate::formats::file::InputFile;
+use crate::formats::guard::guard;
+use crate::formats::item::{Item, Values};
+use crate::formats::scalar::Scalar;
 use crate::progress::Stage;
-use crate::source::array::{Array, CellSink, Container, Entry, refuse_bad_rows};
-use crate::source::format::{self, Format};
-use crate::source::guard::guard;
-use crate::source::input::Input;
-use crate::source::scalar::Scalar;
 use crate::source::stamp::Stamp;
-use crate::source::{Access, EmbeddingsSource, one_file};
+use crate::source::{EmbeddingsSource, one_file};
 
 /// What an array with no name is called in formats that need one.
 const UNNAMED: &str = "embeddings";
@@ -71,7 +73,7 @@ impl Table for Source<'_> {
         self.0.metric_hint().map(|metric| ("metric".into(), metric.to_string())).into_iter().collect()
     }
 
-    fn access(&self) -> Access {
+    fn access(&self) -> ReadCost {
         self.0.access()
     }
 
@@ -93,7 +95,7 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
     let (target, name) = (Target::of(output)?, input.to_string_lossy());
     guard(&name, || {
         let stamp = Stamp::of(&input);
-        let (format, container) = format::open(&input)?;
+        let (format, container) = formats::open(&input)?;
         let entries: Vec<_> = container.entries()?.into_iter().filter(|entry| !entry.alias).collect();
         let data =
             Vec::from_iter(entries.iter().flat_map(|entry| container.data_paths(entry)).collect::<BTreeSet<_>>());
@@ -102,8 +104,8 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
         options.inputs.extend(data);
         let rows = entries.iter().map(|entry| entry.rows() as u64).max().unwrap_or(0);
         let rewrite = match (format, target.0, options.store) {
-            (Format::Gguf, Format::Gguf, None) => super::gguf::rewrite,
-            (Format::Safetensors, Format::Safetensors, None) => super::safetensors::rewrite,
+            (Format::Gguf, Format::Gguf, None) => crate::formats::gguf::write::rewrite,
+            (Format::Safetensors, Format::Safetensors, None) => crate::formats::safetensors::write::rewrite,
             (Format::Gguf, Format::Gguf, _) => {
                 return Err(invalid!(
                     "{name}: --all keeps the types of GGUF tensors; drop --store, or name one with --dataset"
@@ -137,9 +139,9 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
 }
 
 /// A run of bytes that a rewrite copies as it is.
-pub(super) struct Part {
-    pub(super) path: std::path::PathBuf,
-    pub(super) bytes: std::ops::Range<u64>,
+pub(crate) struct Part {
+    pub(crate) path: std::path::PathBuf,
+    pub(crate) bytes: std::ops::Range<u64>,
 }
 
 /// Copies `parts`, reporting progress as a share of `rows`.
@@ -149,7 +151,7 @@ fn copy_parts(parts: &[Part], rows: u64, output: &mut OutputFile, options: &Writ
     let (total, mut done) = (parts.iter().map(|part| part.bytes.end - part.bytes.start).sum::<u64>(), 0);
     let share = |done: u64| (u128::from(done) * u128::from(rows) / u128::from(total)) as u64;
     for Part { path, bytes } in parts {
-        let input = Input::open(path)?;
+        let input = InputFile::open(path)?;
         for at in bytes.clone().step_by(MIB) {
             let piece = &mut buffer[..(bytes.end - at).min(MIB as u64) as usize];
             input.read_at(at, piece)?;
@@ -168,7 +170,7 @@ fn text_metadata(container: &dyn Container) -> Vec<(String, String)> {
     pairs
         .filter(|(key, text)| {
             !(text.starts_with('<') && text.ends_with('>') && text[1..].starts_with(|c: char| c.is_ascii_digit()))
-                && key != format::gguf::ALIGNMENT_KEY
+                && key != formats::gguf::ALIGNMENT_KEY
         })
         .collect()
 }

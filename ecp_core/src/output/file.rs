@@ -76,7 +76,7 @@ impl OutputFile {
 
     /// Where the file is until it is committed, for a library that opens files itself.
     #[cfg(feature = "hdf5")]
-    pub(super) fn temporary_path(&self) -> &Path {
+    pub(crate) fn temporary_path(&self) -> &Path {
         self.temporary.as_deref().unwrap_or(self.path())
     }
 
@@ -112,7 +112,7 @@ impl OutputFile {
     }
 
     /// Puts a prepared file in place until the result is dropped.
-    pub(super) fn place(self) -> Result<Undo> {
+    pub(crate) fn place(self) -> Result<Undo> {
         let undo = Undo::of(&self.claim)?;
         self.rename().map(|()| undo)
     }
@@ -148,7 +148,7 @@ impl std::fmt::Debug for OutputFile {
 }
 
 /// When it is dropped, it puts back the file that was at a path, or removes the one that was not.
-pub(super) struct Undo {
+pub(crate) struct Undo {
     /// `None` if there is nothing to undo.
     target: Option<PathBuf>,
     earlier: Option<TempPath>,
@@ -168,14 +168,14 @@ impl Undo {
     }
 
     /// Removes the file that `claim` is for, until the result is dropped.
-    pub(super) fn remove(claim: &Claim) -> Result<Self> {
+    pub(crate) fn remove(claim: &Claim) -> Result<Self> {
         claim.check()?;
         let undo = Self::of(claim)?;
         claim.target().is_file().then(|| fs::remove_file(claim.target())).transpose().doing("remove", claim.path())?;
         Ok(undo)
     }
 
-    pub(super) fn dismiss(mut self) {
+    pub(crate) fn dismiss(mut self) {
         self.target = None;
     }
 }
@@ -196,20 +196,20 @@ impl Drop for Undo {
 }
 
 /// A zarr store that is written under a hidden name.
-pub(super) struct OutputFolder {
+pub(crate) struct OutputFolder {
     claim: Claim,
     temporary: TempDir,
     bytes: u64,
 }
 
 impl OutputFolder {
-    pub(super) fn open(claim: &Claim) -> Result<Self> {
+    pub(crate) fn open(claim: &Claim) -> Result<Self> {
         let temporary = draft(claim, 0o777).tempdir_in(claim.folder()).doing("create", claim.path())?;
         Ok(Self { claim: claim.clone(), temporary, bytes: 0 })
     }
 
     /// Writes the file at the relative path `key`.
-    pub(super) fn put(&mut self, key: &str, bytes: &[u8]) -> Result<()> {
+    pub(crate) fn put(&mut self, key: &str, bytes: &[u8]) -> Result<()> {
         OutputFile::fill_closed_streams();
         let path = self.temporary.path().join(key);
         self.bytes += bytes.len() as u64;
@@ -220,7 +220,7 @@ impl OutputFolder {
             .doing("write", &self.claim.path().join(key))
     }
 
-    pub(super) fn commit(self) -> Result<u64> {
+    pub(crate) fn commit(self) -> Result<u64> {
         let (path, target) = (self.claim.path(), self.claim.target());
         prepare_tree(self.temporary.path(), target).doing("sync", path)?;
         self.claim.check()?;

@@ -4,16 +4,16 @@ use std::fs::File;
 use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use super::file::OutputFile;
 use super::layout::Layout;
-use super::npy::{NpzWriter, header, pad_text};
 use super::options::WriteOptions;
-use super::output::OutputFile;
-use super::pump::ByteSink;
 use crate::error::{IoContext, Result};
+use crate::formats::Format;
+use crate::formats::array::Entry;
+use crate::formats::batches::ByteSink;
+use crate::formats::npy::write::{NpzWriter, header, pad_text};
+use crate::formats::scalar::Scalar;
 use crate::id::{Id, IdKind};
-use crate::source::array::Entry;
-use crate::source::format::Format;
-use crate::source::scalar::Scalar;
 
 /// Takes the hits of one query after another. They wait in an unnamed file until the arrays' width is known.
 ///

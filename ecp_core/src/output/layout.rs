@@ -6,30 +6,30 @@ use std::path::Path;
 use super::claim::Claim;
 use super::options::WriteOptions;
 use crate::error::Result;
-use crate::source::array::Entry;
-use crate::source::format::Format;
+use crate::formats::Format;
+use crate::formats::array::Entry;
 use crate::source::{ArrayInfo, describe_file};
 
 /// A column `x` that has nulls is joined by the booleans `x_valid`, in formats that have no nulls.
-pub(super) const VALID_SUFFIX: &str = "_valid";
+pub(crate) const VALID_SUFFIX: &str = "_valid";
 
 /// What an output holds. An earlier one has the essential arrays, and none that this one lacks.
-pub(super) struct Layout {
-    pub(super) format: Format,
-    pub(super) arrays: Vec<Entry>,
+pub(crate) struct Layout {
+    pub(crate) format: Format,
+    pub(crate) arrays: Vec<Entry>,
     /// How many of the first arrays every output of this kind has.
-    pub(super) essential: usize,
+    pub(crate) essential: usize,
 }
 
 impl Layout {
-    pub(super) fn claim(self, path: &Path, options: &WriteOptions) -> Result<Claim> {
+    pub(crate) fn claim(self, path: &Path, options: &WriteOptions) -> Result<Claim> {
         match self.format {
             Format::Zarr => Claim::store(path, options, move |path| self.objection_to_store(path)),
             _ => Claim::file(path, options, move |path| self.objection(path)),
         }
     }
 
-    pub(super) fn objection(&self, path: &Path) -> Option<String> {
+    pub(crate) fn objection(&self, path: &Path) -> Option<String> {
         let Some(found) = describe_file(path).ok().filter(|found| found.format == self.format.name()) else {
             return Some(format!("exists, and cannot be read as an earlier {} output", self.format.name()));
         };

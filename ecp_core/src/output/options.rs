@@ -10,15 +10,15 @@ use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
 use crate::source::stamp::Stamp;
 
-/// How [`convert`](crate::convert()) and its kin write a file.
+/// How [`convert`](super()) and its kin write a file.
 #[derive(Debug, Clone, Default)]
 pub struct WriteOptions {
-    pub(super) store: Option<EmbeddingDtype>,
-    pub(super) metadata: Vec<(String, String)>,
+    pub(crate) store: Option<EmbeddingDtype>,
+    pub(crate) metadata: Vec<(String, String)>,
     pub(crate) force: bool,
-    pub(super) inputs: Vec<PathBuf>,
+    pub(crate) inputs: Vec<PathBuf>,
     /// The input as it was when it was opened, if its reader does not check that itself.
-    pub(super) stamp: Option<Arc<Stamp>>,
+    pub(crate) stamp: Option<Arc<Stamp>>,
     pub(crate) resources: Resources,
 }
 

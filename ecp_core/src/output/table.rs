@@ -3,16 +3,16 @@
 use std::path::Path;
 use std::rc::Rc;
 
-use super::item::{Item, Values};
 use super::options::{WriteOptions, WriteSummary};
-use super::pump::Rows;
 use super::target::Target;
-use super::times::MICROSECOND;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::source::Access;
-use crate::source::array::{CellSink, Entry};
-use crate::source::scalar::Scalar;
+use crate::formats::array::ReadCost;
+use crate::formats::array::{CellSink, Entry};
+use crate::formats::batches::Rows;
+use crate::formats::item::{Item, Values};
+use crate::formats::scalar::Scalar;
+use crate::formats::times::MICROSECOND;
 use crate::value::{Cell, ValueKind};
 
 #[derive(Debug, Clone)]
@@ -36,7 +36,7 @@ pub(crate) enum ColumnType {
 }
 
 impl ColumnType {
-    pub(super) fn scalar(self) -> Scalar {
+    pub(crate) fn scalar(self) -> Scalar {
         match self {
             Self::U64 => Scalar::UInt(8),
             Self::I64 => Scalar::Int(8),
@@ -101,8 +101,8 @@ pub(crate) trait Table: Sync {
     }
 
     /// The memory that the table holds, and that one [`read_rows`](Self::read_rows) takes.
-    fn access(&self) -> Access {
-        Access::default()
+    fn access(&self) -> ReadCost {
+        ReadCost::default()
     }
 
     /// The end of a batch of about `rows` that begins at `start`.

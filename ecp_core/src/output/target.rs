@@ -4,26 +4,26 @@ use std::collections::HashSet;
 use std::path::Path;
 
 use super::claim::Claim;
-use super::item::{Item, Values};
 use super::layout::Layout;
-use super::npy::NpyFiles;
 use super::options::{WriteOptions, WriteSummary};
-use super::pump::Job;
 use crate::budget::format_size;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::batches::Job;
+use crate::formats::item::{Item, Values};
+use crate::formats::npy::write::NpyFiles;
+use crate::formats::scalar::Scalar;
+use crate::formats::{Format, disabled, extension};
 use crate::progress::Stage;
-use crate::source::format::{Format, disabled, extension};
-use crate::source::scalar::Scalar;
 
-pub(super) type Pairs = [(String, String)];
+pub(crate) type Pairs = [(String, String)];
 
 /// A format that is written.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Target(pub(super) Format);
+pub(crate) struct Target(pub(crate) Format);
 
 impl Target {
-    pub(super) fn of(output: &Path) -> Result<Self> {
+    pub(crate) fn of(output: &Path) -> Result<Self> {
         Ok(Self(match extension(output).as_str() {
             "npy" => Format::Npy,
             "npz" => Format::Npz,
@@ -53,7 +53,7 @@ impl Target {
     }
 
     /// Writes `items`, with `metadata` and then the user's. An earlier output has the first `essential` of them.
-    pub(super) fn write(
+    pub(crate) fn write(
         self,
         items: Vec<Item<'_>>,
         essential: usize,
@@ -83,15 +83,15 @@ impl Target {
         let mut files = vec![output.to_owned()];
         let bytes = match self.0 {
             Format::Npy => beside.write(&job, &items, &claim, &mut files)?,
-            Format::Safetensors => super::safetensors::write(&job, &items, &metadata, &claim)?,
-            Format::Gguf => super::gguf::write(&job, &items, &metadata, &claim)?,
-            Format::Zarr => super::zarr::write(&job, &items, &metadata, &claim)?,
+            Format::Safetensors => crate::formats::safetensors::write::write(&job, &items, &metadata, &claim)?,
+            Format::Gguf => crate::formats::gguf::write::write(&job, &items, &metadata, &claim)?,
+            Format::Zarr => crate::formats::zarr::write::write(&job, &items, &metadata, &claim)?,
             #[cfg(feature = "zip")]
-            Format::Npz => super::npy::write_archive(&job, &items, &claim)?,
+            Format::Npz => crate::formats::npy::write::write_archive(&job, &items, &claim)?,
             #[cfg(feature = "hdf5")]
-            Format::Hdf5 => super::hdf5::write(&job, &items, &metadata, &claim)?,
+            Format::Hdf5 => crate::formats::hdf5::write::write(&job, &items, &metadata, &claim)?,
             #[cfg(feature = "parquet")]
-            Format::Parquet => super::parquet::write(&job, &items, &metadata, &claim)?,
+            Format::Parquet => crate::formats::parquet::write::write(&job, &items, &metadata, &claim)?,
             other => return Err(disabled(&name, if other == Format::Npz { "zip" } else { other.name() })),
         };
         let rows = items.iter().map(|item| item.entry.rows() as u64).max().unwrap_or(0);
@@ -148,7 +148,7 @@ fn check_room(claim: &Claim, bytes: u64) -> Result<()> {
 }
 
 /// The groups that `items` lie in, outermost first, in a format whose names are paths.
-pub(super) fn groups<'i>(output: &Path, items: &'i [Item<'_>]) -> Result<Vec<&'i str>> {
+pub(crate) fn groups<'i>(output: &Path, items: &'i [Item<'_>]) -> Result<Vec<&'i str>> {
     let (mut groups, names): (Vec<_>, HashSet<_>) =
         (Vec::new(), items.iter().map(|item| item.entry.name.as_str()).collect());
     for name in items.iter().map(|item| &item.entry.name) {

@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use super::best::{Answer, Best};
 use super::hits::SearchStats;
-use super::plan::Goal;
 use super::searcher::Searcher;
 use crate::error::Result;
 use crate::kernel::{AlignedBytes, Kernels, LANES, Panels, QuantRows, Rounding, Screen, sort_key};
 use crate::quant::Query;
+use crate::stopping::plan::Goal;
 use crate::store::Snapshot;
 
 /// Passes the stored rows to `visit` in order, a window at a time, with their numbers.
@@ -50,7 +50,7 @@ fn distance(snapshot: &Snapshot, query: &Query, row: &[u8]) -> f32 {
 
 impl Searcher {
     /// Offers every eligible row that is not settled yet.
-    pub(super) fn compare_all(&mut self, goal: &Goal<'_>) -> Result<()> {
+    pub(crate) fn compare_all(&mut self, goal: &Goal<'_>) -> Result<()> {
         if std::mem::replace(&mut self.exhausted, true) {
             return Ok(());
         }

@@ -6,15 +6,15 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::best::Answer;
-use super::plan::{Goal, Seen, Step};
 use super::searcher::{Searcher, Tools, peek_list};
 use crate::error::Result;
 use crate::kernel::prefetch;
 use crate::model::Model;
+use crate::stopping::plan::{Goal, Seen, Step};
 
 /// Queries being searched together, in buffers that serve one group after another.
 #[derive(Default)]
-pub(super) struct Group {
+pub(crate) struct Group {
     members: Vec<Member>,
     count: usize,
     tools: Box<Tools>,
@@ -53,20 +53,20 @@ impl Member {
 
 impl Group {
     /// The most queries in a group.
-    pub(super) const MOST: usize = 1024;
+    pub(crate) const MOST: usize = 1024;
 
     /// Whether `queries` queries that each scan `effort` of `leaves` leaves share enough to repay keeping their states.
-    pub(super) fn pays(queries: usize, effort: usize, leaves: usize) -> bool {
+    pub(crate) fn pays(queries: usize, effort: usize, leaves: usize) -> bool {
         effort >= 12 && queries * effort >= 2 * leaves
     }
 
     /// About the memory that a member takes.
-    pub(super) fn member_bytes(dim: usize, k: usize) -> usize {
+    pub(crate) fn member_bytes(dim: usize, k: usize) -> usize {
         k.saturating_mul(1024).saturating_add(12 * dim + (24 << 10))
     }
 
     /// Runs `work` with this thread's group, emptied.
-    pub(super) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+    pub(crate) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
         let mut group = GROUP.take().unwrap_or_default();
         group.count = 0;
         let result = work(&mut group);
@@ -75,7 +75,7 @@ impl Group {
     }
 
     /// Adds a query: chooses its lists, and scans the first few for a limit.
-    pub(super) fn push(&mut self, goal: &Goal<'_>, model: &Model, query: &[f32]) -> Result<()> {
+    pub(crate) fn push(&mut self, goal: &Goal<'_>, model: &Model, query: &[f32]) -> Result<()> {
         if self.count == self.members.len() {
             self.members.push(Member::default());
         }
@@ -102,7 +102,7 @@ impl Group {
     }
 
     /// Scans every member's lists, a stage at a time, in the order in which they are stored.
-    pub(super) fn scan(&mut self, goal: &Goal<'_>) -> Result<()> {
+    pub(crate) fn scan(&mut self, goal: &Goal<'_>) -> Result<()> {
         let (snapshot, members) = (goal.snapshot, &mut self.members[..self.count]);
         let place_of = |job: &u128| (job >> 64) as u32;
         loop {
@@ -150,7 +150,7 @@ impl Group {
     }
 
     /// The answer of member `number`, once the group is scanned. If it needs more leaves, it is searched again alone.
-    pub(super) fn finish(&mut self, number: usize, goal: &Goal<'_>, model: &Model) -> Result<Answer> {
+    pub(crate) fn finish(&mut self, number: usize, goal: &Goal<'_>, model: &Model) -> Result<Answer> {
         let member = &mut self.members[number];
         let seen = member.seen;
         member.with(&mut self.tools, goal, |searcher, goal| {

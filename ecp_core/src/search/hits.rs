@@ -22,10 +22,10 @@ pub struct SearchStats {
 /// Two are equal if they hold the same rows, however much work each took.
 #[derive(Debug, Clone, Default)]
 pub struct Hits {
-    pub(super) ids: Vec<Id>,
-    pub(super) distances: Vec<f32>,
-    pub(super) fields: Vec<Vec<Value>>,
-    pub(super) stats: SearchStats,
+    pub(crate) ids: Vec<Id>,
+    pub(crate) distances: Vec<f32>,
+    pub(crate) fields: Vec<Vec<Value>>,
+    pub(crate) stats: SearchStats,
 }
 
 impl Hits {

@@ -1,14 +1,14 @@
 //! Measures the rows in a searcher's pool exactly, for as long as their bounds could enter the answer.
 
-use super::plan::Goal;
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
 use crate::kernel::{Kernels, prefetch, sort_key, split_key};
+use crate::stopping::plan::Goal;
 use crate::store::Snapshot;
 
 impl Searcher {
     /// Reranks, likeliest first, until no bound in the pool could enter the answer.
-    pub(super) fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
+    pub(crate) fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
         let mut count = goal.k.saturating_add(goal.k);
         while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) {
             // Each round reads the whole pool, so a large one is taken in large bites.
@@ -18,7 +18,7 @@ impl Searcher {
         Ok(())
     }
 
-    pub(super) fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
+    pub(crate) fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
         let (kernels, limit, Tools { taken, due, .. }) = (Kernels::best(), self.pool_limit(), &mut *self.tools);
         self.floor = kernels.cutoff(&mut self.pool, count.min(usize::MAX / 2));
         kernels.take_up_to(&mut self.pool, self.floor, limit, taken);
@@ -30,7 +30,7 @@ impl Searcher {
     }
 
     /// Offers the rows that are due at their exact distances, until their bounds pass the limit.
-    pub(super) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
+    pub(crate) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
         let (kernels, manifest, count) = (Kernels::best(), &snapshot.manifest, self.tools.due.len());
         let load = |key: &u64| {
             let (file, offset, len) = snapshot.locate_row(*key as u32);

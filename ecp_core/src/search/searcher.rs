@@ -13,13 +13,13 @@ use foldhash::HashSet;
 
 use super::best::Best;
 use super::hits::SearchStats;
-use super::plan::{Goal, Seen, Step};
-use super::settling::Settling;
 use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, Found, Kernels, ScanParams};
 use crate::metric::Metric;
 use crate::model::{Model, Probe, Probed};
 use crate::quant::{Query, code_error};
+use crate::stopping::plan::{Goal, Seen, Step};
+use crate::stopping::settling::Settling;
 use crate::store::Snapshot;
 
 /// The leaves whose rows show how a filter treats the neighbourhood of the query.
@@ -41,8 +41,8 @@ pub(crate) struct Sighting {
 /// A list that a query is to scan.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub(super) struct Visit {
-    pub(super) place: u32,
+pub(crate) struct Visit {
+    pub(crate) place: u32,
     turn: u32,
     /// Its leaf's squared distance.
     square: f32,
@@ -52,10 +52,10 @@ pub(super) struct Visit {
 #[derive(Default)]
 pub(crate) struct Tools {
     pub(crate) probe: Probe,
-    pub(super) taken: Found,
+    pub(crate) taken: Found,
     /// Bounds and rows to rerank, as sort keys.
-    pub(super) due: Vec<u64>,
-    pub(super) buffer: AlignedBytes,
+    pub(crate) due: Vec<u64>,
+    pub(crate) buffer: AlignedBytes,
 }
 
 /// The state of a search, in buffers that serve one query after another.
@@ -68,15 +68,15 @@ pub(crate) struct Searcher {
     /// Whether to ask for all the bytes of a step from the device before reading any.
     pub(crate) cold: bool,
     pub(crate) stats: SearchStats,
-    pub(super) best: Best,
+    pub(crate) best: Best,
     /// Rows that are reranked or ruled out. A row may have two codes.
-    pub(super) settled: HashSet<u32>,
+    pub(crate) settled: HashSet<u32>,
     /// Bounds of rows not yet reranked.
-    pub(super) pool: Found,
+    pub(crate) pool: Found,
     /// No bound in the pool is below this.
-    pub(super) floor: f32,
+    pub(crate) floor: f32,
     /// Whether every eligible row has been compared.
-    pub(super) exhausted: bool,
+    pub(crate) exhausted: bool,
     ease: Option<f32>,
     settling: Settling,
     /// Of the first rows that the scan met: how many there were, and how many were eligible.
@@ -84,7 +84,7 @@ pub(crate) struct Searcher {
     /// The leaves chosen so far.
     leaves: Vec<Probed>,
     /// The lists of those chosen last, how many of them are in stages that have begun, and their caution.
-    pub(super) visits: Vec<Visit>,
+    pub(crate) visits: Vec<Visit>,
     staged: usize,
     caution: f32,
 }
@@ -133,7 +133,7 @@ impl Searcher {
     }
 
     /// What is known before any list is scanned, or `None` if the search is to be exact.
-    pub(super) fn first_sight(&mut self, goal: &Goal<'_>, model: &Model, earlier: usize) -> Option<Seen> {
+    pub(crate) fn first_sight(&mut self, goal: &Goal<'_>, model: &Model, earlier: usize) -> Option<Seen> {
         // Under these metrics every row is as near as any other to a query of zeros.
         let aimless = self.query.square == 0.0 && model.space.metric != Metric::L2;
         if aimless || (goal.selection.is_some() && goal.is_exact()) {
@@ -144,7 +144,7 @@ impl Searcher {
     }
 
     /// Looks as far as the goal asks, for an answer that comes after `earlier` rows.
-    pub(super) fn fill(&mut self, goal: &Goal<'_>, earlier: usize) -> Result<()> {
+    pub(crate) fn fill(&mut self, goal: &Goal<'_>, earlier: usize) -> Result<()> {
         let Some(model) = goal.snapshot.model.as_deref().filter(|_| goal.k > 0 && !self.exhausted) else {
             return Ok(());
         };
@@ -163,7 +163,7 @@ impl Searcher {
     }
 
     /// What the answer so far shows still to be needed.
-    pub(super) fn next_step(
+    pub(crate) fn next_step(
         &mut self,
         goal: &Goal<'_>,
         model: &Model,
@@ -210,7 +210,7 @@ impl Searcher {
     }
 
     /// Plans to scan the `effort` most promising leaves, but for those scanned already.
-    pub(super) fn choose(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, caution: f32) {
+    pub(crate) fn choose(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, caution: f32) {
         self.tools.probe.take(model, &self.query, effort);
         self.visits.clear();
         for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).take(effort).skip(self.leaves.len()) {
@@ -233,7 +233,7 @@ impl Searcher {
     ///
     /// Reranking the likeliest few rows gives a limit that keeps most later ones out of the pool. Until there is one,
     /// stages are single lists.
-    pub(super) fn next_stage(&mut self, goal: &Goal<'_>) -> Result<Range<usize>> {
+    pub(crate) fn next_stage(&mut self, goal: &Goal<'_>) -> Result<Range<usize>> {
         goal.snapshot.model.iter().try_for_each(|model| model.require_sound())?;
         let (start, count) = (self.staged, self.visits.len());
         if start < count && self.pool.count() >= goal.k.saturating_mul(8) && self.best.spare.is_none() {
@@ -262,7 +262,7 @@ impl Searcher {
         }
     }
 
-    pub(super) fn scan_stage(&mut self, goal: &Goal<'_>, stage: Range<usize>) -> Result<()> {
+    pub(crate) fn scan_stage(&mut self, goal: &Goal<'_>, stage: Range<usize>) -> Result<()> {
         let snapshot = goal.snapshot;
         // Loading a whole list ahead would fetch the blocks that sparse masks skip.
         let dense = goal
@@ -281,7 +281,7 @@ impl Searcher {
 
     /// Adds to the pool the rows of one visit's `blocks` that could be in the answer.
     #[inline]
-    pub(super) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], ahead: &[u8]) {
+    pub(crate) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], ahead: &[u8]) {
         let (Visit { place, turn, square }, before) = (self.visits[visit], self.pool.count());
         let (error, masks) =
             (code_error(square, &self.query.lut), goal.masks().map_or(&[][..], |masks| masks.of(place as usize)));
@@ -303,14 +303,14 @@ impl Searcher {
 
     /// The highest bound worth keeping. A cursor keeps what later pages may need.
     #[inline]
-    pub(super) fn pool_limit(&self) -> f32 {
+    pub(crate) fn pool_limit(&self) -> f32 {
         self.query.key_of(if self.best.spare.is_some() { self.best.radius } else { self.best.limit })
     }
 }
 
 /// A list's blocks, if they are mapped.
 #[inline]
-pub(super) fn peek_list(snapshot: &Snapshot, place: u32) -> &[u8] {
+pub(crate) fn peek_list(snapshot: &Snapshot, place: u32) -> &[u8] {
     let (file, offset, len) = snapshot.locate_list(&snapshot.lists()[place as usize]);
     file.peek(offset, len)
 }

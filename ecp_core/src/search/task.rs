@@ -6,23 +6,23 @@ use std::time::Instant;
 use super::exact::ExactBatch;
 use super::group::Group;
 use super::hits::{Hits, SearchStats};
-use super::index::Request;
-use super::options::Depth;
-use super::plan::Goal;
 use super::searcher::Searcher;
 use crate::error::Result;
+use crate::index::Request;
+use crate::index::options::Depth;
 use crate::kernel::Found;
 use crate::model::Model;
 use crate::quant::{Query, check_query};
+use crate::stopping::plan::Goal;
 
 /// About what one hit takes in memory.
-pub(super) const HIT_BYTES: usize = 96;
+pub(crate) const HIT_BYTES: usize = 96;
 /// The most queries that are put in order together. Their hits wait until all are answered.
 const MOST_ORDERED: usize = 1 << 14;
 
 /// Where a batch's queries come from.
 #[derive(Clone, Copy)]
-pub(super) enum Queries<'a> {
+pub(crate) enum Queries<'a> {
     Given {
         values: &'a [f32],
         /// The number of the first.
@@ -35,7 +35,7 @@ pub(super) enum Queries<'a> {
 
 /// How the queries of one task are answered.
 #[derive(Clone, Copy)]
-pub(super) enum Method<'a> {
+pub(crate) enum Method<'a> {
     Singly,
     /// Like queries one after another, so that what one brings into the cache serves the next; and if that pays, in
     /// groups of at most this many.
@@ -52,7 +52,7 @@ type Emit<'a> = dyn FnMut(u64, Hits) -> Result<()> + 'a;
 impl Request<'_> {
     /// The method that suits the options, and the most queries that a task may have, if each thread has `room` bytes and
     /// `share` queries.
-    pub(super) fn method(&self, room: usize, share: usize) -> (Method<'_>, usize) {
+    pub(crate) fn method(&self, room: usize, share: usize) -> (Method<'_>, usize) {
         let (snapshot, goal, dim) = (self.index.snapshot(), self.goal(0..0), self.index.dim());
         let Some(model) = snapshot.model.as_deref().filter(|_| goal.k > 0 && goal.k < usize::MAX) else {
             return (Method::Singly, 32);
@@ -76,7 +76,7 @@ impl Request<'_> {
         (Method::ByRegion { model, group: pays.then_some(group) }, most)
     }
 
-    pub(super) fn answer_task(
+    pub(crate) fn answer_task(
         &self,
         method: Method<'_>,
         queries: Queries<'_>,

@@ -1,14 +1,14 @@
 //! Chooses the array that a name means, and says what a file holds when it means none.
 
-use super::array::{Container, Entry};
-use super::scalar::Scalar;
 use crate::dtype::MAX_DIM;
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::{Container, Entry};
+use crate::formats::scalar::Scalar;
 use crate::value::ValueKind;
 
 /// What an array is wanted for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Role {
+pub(crate) enum Role {
     Embeddings,
     /// Ids or attributes.
     Column,
@@ -24,7 +24,7 @@ pub(crate) enum Choice<T> {
 }
 
 impl<T> Choice<T> {
-    pub(super) fn required(self) -> Result<T> {
+    pub(crate) fn required(self) -> Result<T> {
         match self {
             Self::Found(found) => Ok(found),
             Self::Absent(error) => Err(error),
@@ -61,7 +61,7 @@ impl Role {
     }
 
     /// The array meant when several fit and none is named.
-    pub(super) fn is_default(self, name: &str) -> bool {
+    pub(crate) fn is_default(self, name: &str) -> bool {
         let names: &[&str] = match self {
             Self::Embeddings => &[],
             Self::Column => &["id", "ids"],
@@ -97,7 +97,7 @@ impl Role {
 /// Finds the array called `name`, or with an empty name the only one that fits `role`.
 ///
 /// `.` and `/` are the same in a name, unless that is ambiguous. A file's one unnamed array answers to any name.
-pub(super) fn choose(container: &dyn Container, name: &str, role: Role) -> Result<Choice<Entry>> {
+pub(crate) fn choose(container: &dyn Container, name: &str, role: Role) -> Result<Choice<Entry>> {
     let file = container.name();
     if let Some(entry) = (!name.is_empty()).then(|| container.find(name)).flatten() {
         return Ok(role.check(file, entry));
@@ -136,7 +136,7 @@ pub(super) fn choose(container: &dyn Container, name: &str, role: Role) -> Resul
 }
 
 /// Fails unless rows of `dim` values can be indexed.
-pub(super) fn check_dim(name: &str, dim: usize) -> Result<()> {
+pub(crate) fn check_dim(name: &str, dim: usize) -> Result<()> {
     match dim {
         0 => Err(invalid!("{name}: the rows are empty; a vector needs at least one dimension")),
         1..=MAX_DIM => Ok(()),
@@ -147,7 +147,7 @@ pub(super) fn check_dim(name: &str, dim: usize) -> Result<()> {
 }
 
 /// The first of `items`, and a count of the rest.
-pub(super) fn listing(items: &[impl ToString]) -> String {
+pub(crate) fn listing(items: &[impl ToString]) -> String {
     const SHOWN: usize = 24;
     let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
     match items.len() {

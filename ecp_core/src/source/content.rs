@@ -4,12 +4,12 @@ use std::ops::Range;
 
 use xxhash_rust::xxh3::Xxh3;
 
-use super::array::Chunking;
-use super::input::zeroed;
 use super::matrix::Matrix;
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
+use crate::formats::array::Chunking;
+use crate::formats::file::zeroed;
 
 /// Up to this many bytes of vectors are all hashed, which takes about a millisecond.
 const WHOLE_BYTES: usize = 2 * MIB;

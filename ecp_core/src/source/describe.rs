@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::array::{Details, Metadata};
-use super::format;
-use super::guard::guard;
 use super::paths;
 use crate::error::{Result, invalid};
+use crate::formats;
+use crate::formats::array::{Details, Metadata};
+use crate::formats::guard::guard;
 
 /// What [`describe_file`] found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -44,7 +44,7 @@ pub struct ArrayInfo {
 pub fn describe_file(path: impl AsRef<Path>) -> Result<FileInfo> {
     let path = one_file(path.as_ref())?;
     guard(&path.to_string_lossy(), || {
-        let (format, container) = format::open(&path)?;
+        let (format, container) = formats::open(&path)?;
         let arrays = container.entries()?.into_iter().map(|entry| {
             let Details { chunks, compression, metadata } = container.details(&entry);
             let dtype = entry.scalar.to_string();

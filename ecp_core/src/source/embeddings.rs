@@ -7,11 +7,8 @@ use std::path::Path;
 use ndarray::{Array2, ArrayView2, CowArray, Ix2};
 use parking_lot::Mutex;
 
-use super::array::{Access, Array, BadRow, Entry, split};
 use super::choose::check_dim;
 use super::content::FileContent;
-use super::format::Format;
-use super::input::zeroed;
 use super::matrix::Matrix;
 use super::memory::{Buffer, Element, ElementType, StridedLayout};
 use super::select::SourceFile;
@@ -19,6 +16,9 @@ use super::shards::{Absent, Shards};
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::formats::Format;
+use crate::formats::array::{Array, BadRow, Entry, ReadCost, split};
+use crate::formats::file::zeroed;
 use crate::metric::Metric;
 use crate::parallel;
 use crate::progress::Resources;
@@ -109,8 +109,8 @@ impl<'a> EmbeddingsSource<'a> {
         use super::named_metric::NamedMetric;
         use super::shards::open_matrix;
 
-        let container = super::format::zarr::Zarr::foreign(std::sync::Arc::new(store));
-        super::guard::guard("the zarr store", || {
+        let container = crate::formats::zarr::Zarr::foreign(std::sync::Arc::new(store));
+        crate::formats::guard::guard("the zarr store", || {
             let matrix = open_matrix(&container, choose(&container, path, Role::Embeddings)?.required()?)?;
             let metric = NamedMetric::of(&container, &matrix.entry);
             Ok(Self::Zarr(OpenMatrix(Shards::of_matrix(matrix, metric))))
@@ -206,7 +206,7 @@ impl<'a> EmbeddingsSource<'a> {
                 self.read_native(rows.start, rows.end, native, &mut bad)?;
                 dtype.widen(native, out);
             }
-            super::array::refuse_bad_rows(self.name(), &bad)
+            crate::formats::array::refuse_bad_rows(self.name(), &bad)
         })?;
         drop(batches);
         Array2::from_shape_vec((end - start, dim), values).map_err(|cause| invalid!("{}: {cause}", self.name()))
@@ -259,7 +259,7 @@ impl<'a> EmbeddingsSource<'a> {
         self.shards().read(rows, out, absent, bad)
     }
 
-    pub(crate) fn access(&self) -> Access {
+    pub(crate) fn access(&self) -> ReadCost {
         self.shards().access()
     }
 

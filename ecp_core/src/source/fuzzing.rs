@@ -2,16 +2,17 @@
 
 use std::path::Path;
 
-use super::array::{Container, Entry};
 use super::choose::Choice;
-use super::format::{self, text::TextColumn};
-use super::input::Input;
 use crate::error::{EcpError, Result};
+use crate::formats;
+use crate::formats::array::{Container, Entry};
+use crate::formats::file::InputFile;
+use crate::formats::text::TextColumn;
 
 /// Parses `bytes` as the file `name` and reads some of each array. Errors are expected; a panic is a finding.
 pub fn fuzz_file(name: &str, bytes: &[u8]) {
-    let input = Input::new(name, bytes.to_vec(), bytes.len() as u64);
-    if format::has_text_extension(Path::new(name)) {
+    let input = InputFile::new(name, bytes.to_vec(), bytes.len() as u64);
+    if formats::has_text_extension(Path::new(name)) {
         for column in ["", "lang"].map(|name| TextColumn::scan(&input, name)) {
             let Ok(Choice::Found(column)) = column else { continue };
             let mut count = 0;
@@ -21,7 +22,7 @@ pub fn fuzz_file(name: &str, bytes: &[u8]) {
             });
             assert!(counted.is_ok() && count == column.len(), "a second pass differs from the first");
         }
-    } else if let Ok((_, container)) = format::open_input(input, Path::new(name)) {
+    } else if let Ok((_, container)) = formats::open_input(input, Path::new(name)) {
         container.metadata();
         for entry in container.entries().unwrap_or_default().iter().take(8) {
             container.details(entry);

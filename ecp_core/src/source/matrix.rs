@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
-use super::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
-use super::guard::guard;
-use super::input::zeroed;
-use super::scalar::Scalar;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
+use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
+use crate::formats::file::zeroed;
+use crate::formats::guard::guard;
+use crate::formats::scalar::Scalar;
 
 /// An open 2-D array of a type that [`Scalar::embedding`] accepts.
 pub(super) struct Matrix<'a> {
@@ -76,7 +76,7 @@ impl Matrix<'_> {
         rows.saturating_mul(row_bytes).saturating_add(4 * self.entry.width())
     }
 
-    pub(super) fn access(&self) -> Access {
+    pub(super) fn access(&self) -> ReadCost {
         let mut access = self.array.access();
         access.resident = access.resident.saturating_add(self.header_bytes);
         if self.entry.scalar == Scalar::F64 {

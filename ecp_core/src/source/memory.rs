@@ -5,10 +5,10 @@ use std::ops::Range;
 use half::{bf16, f16};
 use ndarray::{CowArray, Ix2, s};
 
-use super::array::{Access, Array, BadRow};
-use super::scalar::Scalar;
-use super::strided::Grid;
 use crate::error::{Result, invalid};
+use crate::formats::array::{Array, BadRow, ReadCost};
+use crate::formats::scalar::Scalar;
+use crate::formats::strided::Grid;
 
 /// The type of the values of a matrix in memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -147,8 +147,8 @@ impl Array for Buffer<'_> {
         Ok(())
     }
 
-    fn access(&self) -> Access {
-        Access::default()
+    fn access(&self) -> ReadCost {
+        ReadCost::default()
     }
 }
 
@@ -167,7 +167,7 @@ impl<T: Element> Array for CowArray<'_, T, Ix2> {
         Ok(())
     }
 
-    fn access(&self) -> Access {
-        Access::default()
+    fn access(&self) -> ReadCost {
+        ReadCost::default()
     }
 }

@@ -4,35 +4,28 @@
 //! array, stack files and check types, in the same way for every format. Inputs are read with positioned reads and
 //! never mapped, so that they do not count towards resident memory.
 
-pub(crate) mod array;
-mod choose;
+pub(crate) mod choose;
 mod column;
 mod content;
 mod describe;
 mod embeddings;
 mod file_names;
 mod fingerprint;
-pub(crate) mod format;
 #[cfg(feature = "internals")]
 mod fuzzing;
-pub(crate) mod guard;
-pub(crate) mod input;
 mod matrix;
 mod memory;
 mod named_metric;
 mod paths;
-pub(crate) mod scalar;
 mod select;
 mod series;
 mod shards;
 pub(crate) mod stamp;
 mod strays;
-mod strided;
 mod table_logs;
 #[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
 mod tests;
 
-pub(crate) use array::{Access, BadRow};
 pub use column::Column;
 pub(crate) use column::read_truth;
 pub(crate) use content::FileContent;

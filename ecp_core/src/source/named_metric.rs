@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::array::{Container, Entry};
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::{Container, Entry};
 use crate::metric::Metric;
 
 /// Distances that other tools name, and that no [`Metric`] ranks alike. Any other word is taken to mean something else,

@@ -8,9 +8,10 @@ use std::rc::Rc;
 use glob::Pattern;
 
 use super::file_names::{family, file_name, is_hidden, natural, undo_shell_order};
-use super::format::{self, Format};
-use super::input::{Input, open_error};
 use crate::error::{EcpError, Result, invalid};
+use crate::formats;
+use crate::formats::Format;
+use crate::formats::file::{InputFile, open_error};
 
 /// What Spark, Dask and Delta leave beside their shards, and a shell's `*` brings along.
 const JOB_FILES: [&str; 5] = ["_SUCCESS", "_temporary", "_delta_log", "_metadata", "_common_metadata"];
@@ -61,7 +62,7 @@ pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
     for (position, path) in paths.into_iter().enumerate() {
         let mut search = Search { wanted, seen: HashSet::new(), found: Vec::new(), listing: &mut listing };
         match std::fs::metadata(path) {
-            Ok(metadata) if metadata.is_dir() && !format::is_zarr_folder(path) => search.folder(path)?,
+            Ok(metadata) if metadata.is_dir() && !formats::is_zarr_folder(path) => search.folder(path)?,
             Ok(_) => {
                 listing.candidates.push(Candidate { path: path.to_owned(), found_by: None, pattern: None });
                 continue;
@@ -138,16 +139,16 @@ impl Search<'_> {
         }
         let before = self.found.len();
         let folders = self.take(children, None)?;
-        let own = self.found[before..].iter().map(|(path, _)| path).filter(|path| !format::has_text_extension(path));
-        let extensions: HashSet<_> = own.map(|path| format::extension(path)).collect();
+        let own = self.found[before..].iter().map(|(path, _)| path).filter(|path| !formats::has_text_extension(path));
+        let extensions: HashSet<_> = own.map(|path| formats::extension(path)).collect();
         if extensions.is_empty() {
             return folders.iter().try_for_each(|folder| self.folder(folder));
         }
         let like_an_array = |path: &&PathBuf| {
-            format::has_array_extension(path)
+            formats::has_array_extension(path)
                 || inner_array_name(path).is_some()
-                || extensions.contains(&format::extension(path)) && path.is_file()
-                || format::is_zarr_folder(path)
+                || extensions.contains(&formats::extension(path)) && path.is_file()
+                || formats::is_zarr_folder(path)
         };
         let mut note = |_: &Path, children: &[PathBuf]| {
             self.listing.nested.extend(children.iter().filter(like_an_array).cloned());
@@ -163,21 +164,21 @@ impl Search<'_> {
         let (mut folders, mut found) = (Vec::new(), Vec::new());
         let (mut unnamed, mut families) = (Vec::new(), HashSet::new());
         for path in paths {
-            if format::is_zarr_folder(&path) {
+            if formats::is_zarr_folder(&path) {
                 found.push(path);
             } else if here(&path).is_dir() {
-                if format::extension(&path) == "zarr"
-                    && !children(&path, false)?.iter().any(|child| format::is_zarr_folder(child))
+                if formats::extension(&path) == "zarr"
+                    && !children(&path, false)?.iter().any(|child| formats::is_zarr_folder(child))
                 {
                     return Err(invalid!("{}: has no zarr metadata; save or copy it again", path.display()));
                 }
                 folders.push(path);
-            } else if format::has_text_extension(&path) {
+            } else if formats::has_text_extension(&path) {
                 let name = file_name(&path).to_ascii_lowercase();
                 if self.wanted == Wanted::ArraysAndText && !name.starts_with("readme") && !name.starts_with("licen") {
                     found.push(path);
                 }
-            } else if format::has_array_extension(&path) {
+            } else if formats::has_array_extension(&path) {
                 found.push(path);
             } else {
                 if Format::of(&path).is_ok_and(|format| format != Format::Text) {
@@ -238,13 +239,13 @@ fn each_folder(folder: &Path, seen: &mut HashSet<PathBuf>, visit: &mut dyn FnMut
     }
     let children = children(folder, false)?;
     visit(folder, &children);
-    let mut folders = children.iter().filter(|path| path.is_dir() && !format::is_zarr_folder(path));
+    let mut folders = children.iter().filter(|path| path.is_dir() && !formats::is_zarr_folder(path));
     folders.try_for_each(|folder| each_folder(folder, seen, visit))
 }
 
 /// Whether `path` is the folder of an index, or of a build of one.
 fn is_index(path: &Path) -> bool {
-    let manifest = || Input::open(&path.join("zarr.json")).and_then(|manifest| manifest.head(256));
+    let manifest = || InputFile::open(&path.join("zarr.json")).and_then(|manifest| manifest.head(256));
     path.is_dir()
         && (path.join(".ecp-lock").exists()
             || manifest().is_ok_and(|head| String::from_utf8_lossy(&head).contains("\"ecp_crc32\"")))
@@ -253,8 +254,8 @@ fn is_index(path: &Path) -> bool {
 /// `e_1.npy` for `e_1.npy.gz`: the path without its last extension, if that names a file of arrays.
 pub(super) fn inner_array_name(path: &Path) -> Option<PathBuf> {
     let mut inner = path.with_extension("");
-    if format::extension(&inner) == "tar" {
+    if formats::extension(&inner) == "tar" {
         inner.set_extension("");
     }
-    (inner != path && (format::has_array_extension(&inner) || format::extension(&inner) == "zarr")).then_some(inner)
+    (inner != path && (formats::has_array_extension(&inner) || formats::extension(&inner) == "zarr")).then_some(inner)
 }

@@ -10,13 +10,14 @@ use serde::{Deserialize, Serialize};
 
 use super::choose::{Choice, Role};
 use super::file_names::{family, file_name};
-use super::format::{self, Format, has_text_extension};
-use super::guard::guard;
 use super::paths::{self, Candidate, Listing, Wanted, is_named};
 use super::series::refuse_gaps;
 use super::strays::Strays;
 use super::table_logs::refuse_removed_rows;
 use crate::error::{EcpError, Result, invalid};
+use crate::formats;
+use crate::formats::guard::guard;
+use crate::formats::{Format, has_text_extension};
 
 /// One file of an input, and the rows that came from it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -108,7 +109,7 @@ pub(super) fn sort_out<T>(
 /// Whether a file is an empty shard, whatever its columns: pandas cannot tell their types, and may write none.
 fn holds_no_rows(path: &Path) -> bool {
     let listed = guard(&path.to_string_lossy(), || {
-        format::open(path).and_then(|(format, container)| Ok((format, container.entries()?)))
+        formats::open(path).and_then(|(format, container)| Ok((format, container.entries()?)))
     });
     listed.is_ok_and(|(format, entries)| {
         (format == Format::Parquet || !entries.is_empty()) && entries.iter().all(|entry| entry.rows() == 0)

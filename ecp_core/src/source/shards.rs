@@ -8,18 +8,19 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::array::{Access, BadRow, Chunking, Container, Entry};
 use super::choose::{Choice, Role, check_dim, choose};
 use super::content::{FileContent, content_hash};
 use super::fingerprint::fingerprint;
-use super::format::{self, Format};
-use super::guard::guard;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
 use super::select::{Holding, SourceFile, sort_out};
 use super::stamp::Stamp;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::formats;
+use crate::formats::Format;
+use crate::formats::array::{BadRow, Chunking, Container, Entry, ReadCost};
+use crate::formats::guard::guard;
 use crate::metric::Metric;
 
 /// Files kept open between reads. Each read in progress may hold one more.
@@ -39,7 +40,7 @@ struct Shard {
     entry: Entry,
     first_row: usize,
     chunking: Chunking,
-    access: Access,
+    access: ReadCost,
     conversion_scratch: usize,
     data_paths: Vec<PathBuf>,
     stamp: Stamp,
@@ -98,7 +99,7 @@ impl<'a> Shards<'a> {
         let look = |path: &Path| {
             guard(&path.to_string_lossy(), || {
                 let stamp = Stamp::of(path);
-                let (format, container) = format::open(path)?;
+                let (format, container) = formats::open(path)?;
                 let entry = match choose(container.as_ref(), dataset, Role::Embeddings)? {
                     Choice::Found(entry) => entry,
                     Choice::Absent(error) => return Ok(Choice::Absent(error)),
@@ -215,8 +216,8 @@ impl<'a> Shards<'a> {
         if start < first && end > wish { first } else { first.saturating_add(end).min(shard.end()) }
     }
 
-    pub(super) fn access(&self) -> Access {
-        let mut all = Access::default();
+    pub(super) fn access(&self) -> ReadCost {
+        let mut all = ReadCost::default();
         for shard in &self.shards {
             let widened = shard.entry.scalar.embedding() != Some(self.dtype);
             let conversion = if widened { shard.conversion_scratch } else { 0 };
@@ -323,7 +324,7 @@ pub(super) fn label(file: &str, array: &str) -> String {
 
 /// Opens the file at `path` again, and finds in it the array that was `known`.
 pub(super) fn reopen_entry(path: &Path, known: &Entry, role: Role) -> Result<(Box<dyn Container>, Entry)> {
-    let (_, container) = format::open(path)?;
+    let (_, container) = formats::open(path)?;
     let entry = choose(container.as_ref(), &known.name, role)?.required()?;
     if (&entry.shape, &entry.scalar) != (&known.shape, &known.scalar) {
         return Err(invalid!("{}: changed while it was being read; run the command again", path.display()));

@@ -3,14 +3,15 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::array::Entry;
 use super::file_names::{file_name, words};
-use super::format::{self, Format};
-use super::guard::guard;
-use super::input::Input;
 use super::paths::{inner_array_name, is_named};
-use super::scalar::Scalar;
 use crate::error::{Result, invalid};
+use crate::formats;
+use crate::formats::Format;
+use crate::formats::array::Entry;
+use crate::formats::file::InputFile;
+use crate::formats::guard::guard;
+use crate::formats::scalar::Scalar;
 use crate::value::ValueKind;
 
 /// Words by which a file's name says that it holds something other than vectors.
@@ -59,7 +60,7 @@ impl Strays {
             paths: paths().collect(),
             stems: paths().map(stem).collect(),
             families: paths().map(|path| unnumbered(&stem(path))).collect(),
-            extensions: paths().map(format::extension).collect(),
+            extensions: paths().map(formats::extension).collect(),
             counts: rows().chain([rows().sum()]).collect(),
             model,
             picked_by: Some(dataset).filter(|dataset| !dataset.is_empty() && picks),
@@ -79,7 +80,7 @@ impl Strays {
         }
         for path in self.nested.iter().filter(|path| !like.paths.contains(path.as_path())) {
             let readable =
-                format::has_array_extension(path) || Format::of(path).is_ok_and(|found| found != Format::Text);
+                formats::has_array_extension(path) || Format::of(path).is_ok_and(|found| found != Format::Text);
             let could_be = if readable { like.array_in(path)?.is_some() } else { like.is_unreadable_shard(path) };
             if could_be {
                 return Err(invalid!(
@@ -110,7 +111,7 @@ fn names_a_column(name: &str) -> bool {
 impl Likeness<'_> {
     /// An array of the file at `path` that could hold more of the vectors.
     fn array_in(&self, path: &Path) -> Result<Option<Entry>> {
-        let entries = guard(&path.to_string_lossy(), || format::open(path)?.1.entries())?;
+        let entries = guard(&path.to_string_lossy(), || formats::open(path)?.1.entries())?;
         Ok(entries.into_iter().find(|entry| entry.rows() > 0 && self.could_hold_vectors(path, entry)))
     }
 
@@ -135,7 +136,7 @@ impl Likeness<'_> {
             }
             [.., last] => {
                 let is_number = is_float || is_other || entry.scalar.kind() == Some(ValueKind::Int) && dim > 1;
-                let is_truth = ["ivecs", "ibin"].contains(&format::extension(path).as_str());
+                let is_truth = ["ivecs", "ibin"].contains(&formats::extension(path).as_str());
                 is_number && !is_truth && (last as usize == dim || entry.width() == dim)
             }
         }
@@ -147,7 +148,7 @@ impl Likeness<'_> {
         let suspect = match inner_array_name(path) {
             Some(inner) if inner.exists() => false,
             Some(inner)
-                if self.extensions.contains(&format::extension(&inner)) || !self.stems.contains(&stem(path)) =>
+                if self.extensions.contains(&formats::extension(&inner)) || !self.stems.contains(&stem(path)) =>
             {
                 let unnamed = self.model.name.is_empty();
                 let left_out =
@@ -158,6 +159,6 @@ impl Likeness<'_> {
         };
         // Checksums, logs and JSON are text.
         let is_text = |head: Vec<u8>| head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
-        suspect && !Input::open(path).and_then(|file| file.head(256)).is_ok_and(is_text)
+        suspect && !InputFile::open(path).and_then(|file| file.head(256)).is_ok_and(is_text)
     }
 }

@@ -11,11 +11,11 @@ use serde::de::IgnoredAny;
 
 use super::choose::{Choice, Role, choose};
 use super::file_names::{file_name, natural};
-use super::format;
-use super::guard::guard;
-use super::input::{Input, damaged, open_error};
 use super::paths::Candidate;
 use crate::error::{EcpError, Result, invalid};
+use crate::formats;
+use crate::formats::file::{InputFile, damaged, open_error};
+use crate::formats::guard::guard;
 use crate::value::Cell;
 
 /// `files` are the Parquet files that are to be read. Of an Iceberg or Hudi table, those named one by one are trusted.
@@ -58,7 +58,8 @@ fn listed(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
 
 /// Passes each JSON value of the file at `path` to `visit`.
 fn each_record<T: for<'de> Deserialize<'de>>(path: &Path, mut visit: impl FnMut(T)) -> Result<()> {
-    let mut records = serde_json::Deserializer::from_reader(BufReader::new(Input::open(path)?.stream(0))).into_iter();
+    let mut records =
+        serde_json::Deserializer::from_reader(BufReader::new(InputFile::open(path)?.stream(0))).into_iter();
     records.try_for_each(|record| record.map(&mut visit)).map_err(|cause| damaged(&path.to_string_lossy(), cause))
 }
 
@@ -83,9 +84,9 @@ impl DeltaLog {
         let files = listed(log).map_err(|cause| open_error(log, cause))?;
         let version = |path: &Path| file_name(path).split('.').next().and_then(|digits| digits.parse::<u64>().ok());
         let is_checkpoint =
-            |path: &&PathBuf| file_name(path).contains(".checkpoint.") && format::extension(path) == "parquet";
+            |path: &&PathBuf| file_name(path).contains(".checkpoint.") && formats::extension(path) == "parquet";
         let is_commit = |path: &&PathBuf| {
-            format::extension(path) == "json"
+            formats::extension(path) == "json"
                 && version(&path.with_extension("")).is_some()
                 && path.with_extension("").extension().is_none()
         };
@@ -126,7 +127,7 @@ impl DeltaLog {
 }
 
 fn read_checkpoint(path: &Path, current: &mut HashMap<String, bool>) -> Result<()> {
-    let (_, container) = format::open(path)?;
+    let (_, container) = formats::open(path)?;
     let column = |name: &str| {
         let mut values = Vec::new();
         if let Choice::Found(entry) = choose(container.as_ref(), name, Role::Column)? {

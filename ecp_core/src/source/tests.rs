@@ -8,9 +8,9 @@ use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 
-use super::array::split;
 use super::{Column, EmbeddingsSource, read_truth};
 use crate::error::Result;
+use crate::formats::array::split;
 use crate::value::{Value, ValueKind};
 
 type List = Option<Vec<Option<f32>>>;

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::options::Depth;
 use crate::filter::{Masks, Selection};
+use crate::index::options::Depth;
 use crate::progress::Resources;
 use crate::store::{Rung, Snapshot};
 
@@ -23,7 +23,7 @@ pub(crate) struct Goal<'a> {
 
 /// The next thing for a search to do.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     /// Reach this many leaves in all, with this caution.
     Scan {
         effort: usize,
@@ -34,22 +34,22 @@ pub(super) enum Step {
 
 /// What a search has learned so far.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub(super) struct Seen {
+pub(crate) struct Seen {
     /// The rank that the answer reaches, among eligible rows.
-    pub(super) rank: usize,
+    pub(crate) rank: usize,
     /// Leaves whose typical row is nearer than the answer's last. Under a filter, these were passed over.
-    pub(super) nearer_leaves: usize,
+    pub(crate) nearer_leaves: usize,
     /// The query's share of the average effort.
-    pub(super) share: f32,
+    pub(crate) share: f32,
     /// Whether the filter passes far fewer of the rows near the query than of all.
-    pub(super) shunned: bool,
+    pub(crate) shunned: bool,
     /// The fewest leaves to reach.
-    pub(super) least_effort: usize,
+    pub(crate) least_effort: usize,
 }
 
 impl<'a> Goal<'a> {
     /// The curves reach the 100 nearest, and are trusted a little further.
-    pub(super) const CHARTED_RANK: usize = 150;
+    pub(crate) const CHARTED_RANK: usize = 150;
 
     /// The `k` nearest of all live rows.
     pub(crate) fn top(snapshot: &'a Snapshot, k: usize, depth: Depth, resources: &'a Resources) -> Self {
@@ -61,23 +61,23 @@ impl<'a> Goal<'a> {
     }
 
     #[inline]
-    pub(super) fn masks(&self) -> Option<&'a Masks> {
+    pub(crate) fn masks(&self) -> Option<&'a Masks> {
         self.selection?.masks.as_ref()
     }
 
     /// Whether a stored row is alive and passes the filter.
     #[inline]
-    pub(super) fn admits(&self, row: u32) -> bool {
+    pub(crate) fn admits(&self, row: u32) -> bool {
         self.selection.map_or_else(|| !self.snapshot.dead.contains(row), |selection| selection.rows.contains(row))
     }
 
     /// Whether the search is exact whatever the query.
-    pub(super) fn is_exact(&self) -> bool {
+    pub(crate) fn is_exact(&self) -> bool {
         self.step(Seen { rank: self.first_rank(), share: 0.5, ..Seen::default() }) == Step::Exact
     }
 
     /// The leaves that a typical query scans, or 0 if it is searched exactly.
-    pub(super) fn usual_effort(&self) -> usize {
+    pub(crate) fn usual_effort(&self) -> usize {
         match self.step(Seen { rank: self.first_rank(), share: 1.0, ..Seen::default() }) {
             Step::Scan { effort, .. } => effort,
             Step::Exact => 0,
@@ -85,16 +85,16 @@ impl<'a> Goal<'a> {
     }
 
     /// Whether some rows that have codes cannot be returned.
-    pub(super) fn has_gaps(&self) -> bool {
+    pub(crate) fn has_gaps(&self) -> bool {
         self.selection.is_some() || !self.snapshot.dead.is_empty()
     }
 
     /// The rank to plan for before anything is found. With a radius, that is unknown.
-    pub(super) fn first_rank(&self) -> usize {
+    pub(crate) fn first_rank(&self) -> usize {
         if self.radius.is_finite() { self.k.min(10) } else { self.k }
     }
 
-    pub(super) fn step(&self, seen: Seen) -> Step {
+    pub(crate) fn step(&self, seen: Seen) -> Step {
         let (calibration, leaves) = (&self.snapshot.manifest.calibration, self.snapshot.leaves());
         let recall = match self.depth {
             Depth::Exact => return Step::Exact,
@@ -137,7 +137,7 @@ impl<'a> Goal<'a> {
     /// The recall to reach by watching the answer settle, if the curve says little about this one: it lies beyond the
     /// ranks that were measured, or a filter has put it farther out than one that passes rows at random would.
     /// In the first case alone the curve is still a guide, which the flag says.
-    pub(super) fn uncharted(&self, seen: Seen) -> Option<(f32, bool)> {
+    pub(crate) fn uncharted(&self, seen: Seen) -> Option<(f32, bool)> {
         let Depth::Recall(recall) = self.depth else { return None };
         let (reach, passed_over) = self.reach(seen);
         let far = seen.shunned || passed_over > 4.0 * reach;
@@ -145,7 +145,7 @@ impl<'a> Goal<'a> {
     }
 
     /// Whether it is too few to be chance that `passed` of `met` rows were eligible.
-    pub(super) fn shuns(&self, met: usize, passed: usize) -> bool {
+    pub(crate) fn shuns(&self, met: usize, passed: usize) -> bool {
         let expected = met as f64 * self.eligible() as f64 / self.snapshot.manifest.stored_rows() as f64;
         (passed as f64) < (0.6 * expected).min(expected - 3.0 * expected.sqrt())
     }

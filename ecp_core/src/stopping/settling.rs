@@ -3,10 +3,10 @@
 //! The share of the neighbours that lie beyond the nearest `n` leaves falls at least about as `1 / n`. So if the leaves
 //! from `n` to `f n` added few rows, those beyond hold at most `1 / (f - 1)` times as many.
 
-use super::best::Best;
+use crate::search::best::Best;
 
 #[derive(Default)]
-pub(super) struct Settling {
+pub(crate) struct Settling {
     /// The answer at the last look, nearest first.
     before: Vec<(f32, u32)>,
     /// The leaves that had been scanned when it last changed much, or 0 if it is not being watched.
@@ -22,7 +22,7 @@ impl Settling {
     /// Looks at the answer after `leaves` leaves. Returns how many to reach next, unless it has settled.
     ///
     /// If a curve has `guided` the effort so far, less evidence is asked for.
-    pub(super) fn next_effort(
+    pub(crate) fn next_effort(
         &mut self,
         best: &Best,
         leaves: usize,

@@ -15,7 +15,7 @@ pub(super) const BLOCK_BYTES: u32 = 4096;
 /// A zarr data type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Scalar {
+pub(crate) enum ZarrType {
     Uint8,
     Int8,
     Uint16,
@@ -27,7 +27,7 @@ pub(crate) enum Scalar {
     Float64,
 }
 
-impl Scalar {
+impl ZarrType {
     pub(crate) fn size(self) -> u64 {
         match self {
             Self::Uint8 | Self::Int8 => 1,
@@ -38,7 +38,7 @@ impl Scalar {
     }
 }
 
-impl From<EmbeddingDtype> for Scalar {
+impl From<EmbeddingDtype> for ZarrType {
     fn from(dtype: EmbeddingDtype) -> Self {
         match dtype {
             EmbeddingDtype::F32 => Self::Float32,
@@ -54,7 +54,7 @@ impl From<EmbeddingDtype> for Scalar {
 /// What a manifest records of an array: enough to open it without reading its own metadata.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct ArrayMeta {
-    pub(crate) dtype: Scalar,
+    pub(crate) dtype: ZarrType,
     pub(crate) rows: u64,
     /// `None` for an array of one dimension.
     #[serde(default, skip_serializing_if = "Option::is_none")]

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
 
-use super::array::{ArrayMeta, BLOCK_BYTES, Scalar};
+use super::array::{ArrayMeta, BLOCK_BYTES, ZarrType};
 use super::layout::METADATA;
 use crate::error::{IoContext, Result};
 use crate::storage::{NewFile, Root, Spill};
@@ -57,7 +57,7 @@ pub(crate) struct ArrayWriter {
     pub(super) name: String,
     root: Root,
     folder: String,
-    dtype: Scalar,
+    dtype: ZarrType,
     columns: Option<u64>,
     flush_early: bool,
     file: Arc<NewFile>,
@@ -71,7 +71,7 @@ impl ArrayWriter {
     pub(super) fn create(
         (root, unit): (&Root, &str),
         name: &str,
-        dtype: Scalar,
+        dtype: ZarrType,
         columns: Option<usize>,
         flush_early: bool,
     ) -> Result<Self> {

@@ -2,9 +2,9 @@
 
 use roaring::RoaringBitmap;
 
-use super::lookup::{LookupWindow, number_of_key};
 use super::snapshot::Snapshot;
 use super::table::Table;
+use super::table::lookup::{LookupWindow, number_of_key};
 use crate::error::{EcpError, Result};
 use crate::id::{Id, IdKind, plain_u64};
 use crate::kernel::AlignedBytes;

@@ -4,37 +4,34 @@
 
 mod array;
 mod array_writer;
-mod column;
 mod curve;
 mod finder;
 mod folder;
 mod layout;
-mod lookup;
 mod manifest;
 mod model;
-mod origins;
 mod row_set;
 mod segment;
 mod snapshot;
-mod table;
+pub(crate) mod table;
 mod unit;
 mod v1;
 
-pub(crate) use array::{ArrayMeta, Scalar};
+pub(crate) use array::{ArrayMeta, ZarrType};
 pub(crate) use array_writer::{ArrayWriter, WRITE_BYTES};
-pub(crate) use column::{ColumnNames, StoredColumn, text_hash};
 pub(crate) use curve::{Calibration, Curve, Rung};
 pub(crate) use folder::{Folder, Planned};
 pub(crate) use layout::{Maker, PLAN_FILE, unit_name};
-pub(crate) use lookup::id_key;
 pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};
 pub(crate) use manifest::{IndexOptions, Manifest, ModelEntry, Span, TableEntry};
 pub(crate) use model::{read_forest, read_model, read_space, write_forest, write_model, write_space};
-pub(crate) use origins::{Numbered, StoredFile};
 pub(crate) use row_set::{read_dead, write_rows};
 pub(crate) use segment::List;
 pub(crate) use snapshot::{Accesses, Snapshot};
 pub(crate) use table::Table;
+pub(crate) use table::column::{ColumnNames, StoredColumn, text_hash};
+pub(crate) use table::lookup::id_key;
+pub(crate) use table::origins::{Numbered, StoredFile};
 pub(crate) use unit::{Unit, UnitWriter};
 
 /// The names of arrays within units.

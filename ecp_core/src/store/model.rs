@@ -1,6 +1,6 @@
 //! Stores a model, and the pieces of one that training tasks hand to each other.
 
-use super::array::Scalar;
+use super::array::ZarrType;
 use super::manifest::Manifest;
 use super::unit::{Unit, UnitWriter};
 use crate::cluster::{Node, TreeShape};
@@ -20,7 +20,7 @@ fn damaged(root: &Root, unit: &Unit) -> EcpError {
 }
 
 pub(crate) fn write_space(unit: &mut UnitWriter, space: &Space) -> Result<()> {
-    unit.put(SPACE, Scalar::Float32, None, &space.to_floats())
+    unit.put(SPACE, ZarrType::Float32, None, &space.to_floats())
 }
 
 pub(crate) fn read_space(root: &Root, unit: &Unit, manifest: &Manifest) -> Result<Space> {
@@ -30,10 +30,10 @@ pub(crate) fn read_space(root: &Root, unit: &Unit, manifest: &Manifest) -> Resul
 pub(crate) fn write_model(unit: &mut UnitWriter, model: &Model) -> Result<()> {
     let TreeArrays { links, factors, offsets, codes } = &model.arrays;
     write_space(unit, &model.space)?;
-    unit.put(LINKS, Scalar::Uint32, Some(2), links)?;
-    unit.put(FACTORS, Scalar::Float32, Some(4), factors)?;
-    unit.put(OFFSETS, Scalar::Int8, Some(model.space.width()), offsets.get(0..offsets.len()))?;
-    unit.put(super::arrays::CODES, Scalar::Uint8, Some(model.layout.bytes()), codes.get(0..codes.len()))
+    unit.put(LINKS, ZarrType::Uint32, Some(2), links)?;
+    unit.put(FACTORS, ZarrType::Float32, Some(4), factors)?;
+    unit.put(OFFSETS, ZarrType::Int8, Some(model.space.width()), offsets.get(0..offsets.len()))?;
+    unit.put(super::arrays::CODES, ZarrType::Uint8, Some(model.layout.bytes()), codes.get(0..codes.len()))
 }
 
 /// The large arrays are mapped, so this takes little time at any size.
@@ -47,8 +47,8 @@ pub(crate) fn read_model(root: &Root, unit: &Unit, manifest: &Manifest) -> Resul
 
 /// Writes trees depth first.
 pub(crate) fn write_forest(unit: &mut UnitWriter, trees: &[Node], width: usize) -> Result<()> {
-    let mut nodes = unit.appender(NODES, Scalar::Uint32, Some(4))?;
-    let mut offsets = unit.appender(OFFSETS, Scalar::Int8, Some(width))?;
+    let mut nodes = unit.appender(NODES, ZarrType::Uint32, Some(4))?;
+    let mut offsets = unit.appender(OFFSETS, ZarrType::Int8, Some(width))?;
     let mut stack: Vec<&Node> = trees.iter().rev().collect();
     while let Some(node) = stack.pop() {
         let words = [node.children.len() as u32, node.step.to_bits(), node.spread.to_bits(), node.label];

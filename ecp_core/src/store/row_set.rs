@@ -2,7 +2,7 @@
 
 use roaring::RoaringBitmap;
 
-use super::array::Scalar;
+use super::array::ZarrType;
 use super::arrays;
 use super::unit::{Unit, UnitWriter};
 use crate::error::Result;
@@ -11,7 +11,7 @@ use crate::storage::{Access, Root};
 
 /// Writes a set of rows into a unit.
 pub(crate) fn write_rows(unit: &mut UnitWriter, rows: impl IntoIterator<Item = u32>) -> Result<()> {
-    let mut array = unit.appender(arrays::ROWS, Scalar::Uint32, None)?;
+    let mut array = unit.appender(arrays::ROWS, ZarrType::Uint32, None)?;
     rows.into_iter().try_for_each(|row| array.push(&row.to_le_bytes()))?;
     unit.close_appender(array)
 }

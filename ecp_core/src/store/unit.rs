@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::array::{ArrayMeta, Scalar};
+use super::array::{ArrayMeta, ZarrType};
 use super::array_writer::{Appender, ArrayWriter};
 use super::layout::{METADATA, is_our_file};
 use crate::error::Result;
@@ -105,11 +105,11 @@ impl UnitWriter {
         Ok(writer)
     }
 
-    pub(crate) fn array(&self, name: &str, dtype: Scalar, columns: Option<usize>) -> Result<ArrayWriter> {
+    pub(crate) fn array(&self, name: &str, dtype: ZarrType, columns: Option<usize>) -> Result<ArrayWriter> {
         ArrayWriter::create((&self.root, &self.staging), name, dtype, columns, self.durable)
     }
 
-    pub(crate) fn appender(&self, name: &str, dtype: Scalar, columns: Option<usize>) -> Result<Appender> {
+    pub(crate) fn appender(&self, name: &str, dtype: ZarrType, columns: Option<usize>) -> Result<Appender> {
         self.array(name, dtype, columns).map(Appender::new)
     }
 
@@ -128,7 +128,7 @@ impl UnitWriter {
     pub(crate) fn put<T: Pod>(
         &mut self,
         name: &str,
-        dtype: Scalar,
+        dtype: ZarrType,
         columns: Option<usize>,
         values: &[T],
     ) -> Result<()> {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::continuation::{refuse_held_files, with_known_columns};
 use super::writer::IndexWriter;
-use crate::build::{Allowance, Coding, Feed, Input, OnDuplicate, Recipe, adopt_model};
+use crate::build::{Allowance, Coding, Input, OnDuplicate, Recipe, RowSource, adopt_model};
 use crate::error::{Result, invalid};
 use crate::kernel::AlignedBytes;
 use crate::model::Filer;
@@ -68,7 +68,7 @@ impl IndexWriter {
         self.change(|writer| writer.appended(&input, &*feed, replace))
     }
 
-    fn appended(&mut self, input: &Input<'_>, feed: &dyn Feed, replace: bool) -> Result<(Manifest, AddSummary)> {
+    fn appended(&mut self, input: &Input<'_>, feed: &dyn RowSource, replace: bool) -> Result<(Manifest, AddSummary)> {
         let (mut manifest, count) = (self.pending.manifest.clone(), feed.rows());
         let rows = manifest.stored_rows()..manifest.stored_rows() + count as u64;
         let recipe = manifest

@@ -3,12 +3,12 @@
 use roaring::RoaringBitmap;
 
 use super::writer::IndexWriter;
-use crate::build::{Allowance, Coding, Feed, Recipe, StoredRows, adopt_model, default_parts};
+use crate::build::{Allowance, Coding, Recipe, RowSource, StoredRows, adopt_model, default_parts};
 use crate::cluster::Leaders;
 use crate::error::Result;
+use crate::index::Fit;
 use crate::model::Filer;
 use crate::progress::Stage;
-use crate::search::Fit;
 use crate::store::{Manifest, Span};
 
 impl IndexWriter {

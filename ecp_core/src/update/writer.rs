@@ -11,12 +11,12 @@ use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, Result, invalid};
 use crate::filter::Filter;
 use crate::id::Id;
+use crate::index::{Index, OpenOptions};
 use crate::model::Filer;
 use crate::progress::Resources;
-use crate::search::{Index, OpenOptions};
 use crate::source::EmbeddingsSource;
 use crate::storage::{Location, Root};
-use crate::store::{Accesses, FORMAT_VERSION, Folder, Manifest, Scalar, Snapshot, arrays};
+use crate::store::{Accesses, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrType, arrays};
 
 /// The most queries that are stored for calibration.
 const MOST_STORED_QUERIES: usize = 2000;
@@ -171,7 +171,7 @@ impl IndexWriter {
                 (writer.pending.read_queries(queries, MOST_STORED_QUERIES)?, writer.pending.manifest.clone());
             let unit = writer
                 .steps()
-                .unit("queries", 0, |unit| unit.put(arrays::VECTORS, Scalar::Float32, Some(manifest.dim), &values))?;
+                .unit("queries", 0, |unit| unit.put(arrays::VECTORS, ZarrType::Float32, Some(manifest.dim), &values))?;
             manifest.calibration.queries = Some(unit);
             writer.steps().calibrate(&mut manifest, None, writer.spare()?)?;
             Ok((manifest, ()))

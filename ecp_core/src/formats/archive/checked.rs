@@ -9,7 +9,7 @@ use crc32fast::Hasher;
 use parking_lot::Mutex;
 
 use crate::budget::MIB;
-use crate::source::input::{Input, ReadAt};
+use crate::formats::file::{InputFile, ReadAt};
 
 /// A member up to this size is checked by its first read, which takes about a millisecond.
 const SMALL_MEMBER: u64 = 4 * MIB as u64;
@@ -19,9 +19,9 @@ const SHORTEST_RUN: usize = 64 << 10;
 const MOST_RUNS: usize = 1024;
 
 /// A stored member. The read that reaches its last byte hashes whatever earlier reads have not, and gives the verdict.
-pub(super) struct Checked {
+pub(crate) struct Checked {
     name: String,
-    stored: Input,
+    stored: InputFile,
     crc: u32,
     /// Shared by all readers of the member.
     passed: Arc<AtomicBool>,
@@ -30,7 +30,7 @@ pub(super) struct Checked {
 }
 
 impl Checked {
-    pub(super) fn new(name: &str, stored: Input, crc: u32, passed: Arc<AtomicBool>) -> Self {
+    pub(crate) fn new(name: &str, stored: InputFile, crc: u32, passed: Arc<AtomicBool>) -> Self {
         Self { name: name.into(), stored, crc, passed, runs: Mutex::default() }
     }
 
@@ -87,7 +87,7 @@ impl ReadAt for Checked {
 }
 
 /// Fails unless `hash`, of the whole member `name`, is `crc`.
-pub(super) fn compare(name: &str, hash: Hasher, crc: u32) -> io::Result<()> {
+pub(crate) fn compare(name: &str, hash: Hasher, crc: u32) -> io::Result<()> {
     if hash.finalize() == crc { Ok(()) } else { Err(io::Error::other(format!("its member {name} fails its checksum"))) }
 }
 
@@ -103,7 +103,7 @@ mod tests {
         for round in 0..20 {
             let mut bytes = sound.clone();
             bytes[random.usize(..sound.len())] ^= round % 2;
-            let stored = Input::new("e.npz", bytes, sound.len() as u64);
+            let stored = InputFile::new("e.npz", bytes, sound.len() as u64);
             let member = Checked::new("v.npy", stored, crc32fast::hash(&sound), Arc::default());
             for _ in 0..random.usize(..150) {
                 let (at, len) = (random.usize(..70) * SHORTEST_RUN, random.usize(1..6) * SHORTEST_RUN / 2);

@@ -1,6 +1,6 @@
 //! Zip archives, whose members any thread can read at any offset: the shell of npz, torch and zipped zarr.
 
-mod checked;
+pub(crate) mod checked;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
@@ -13,10 +13,10 @@ use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
 use self::checked::Checked;
+use super::array::several_saves;
+use super::file::{InputFile, ReadAt, Stream, read_error};
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
-use crate::source::array::several_saves;
-use crate::source::input::{Input, ReadAt, Stream, read_error};
 
 const MAX_DIRECTORY: u64 = 64 * MIB as u64;
 /// The signature and the size of the record that ends an archive.
@@ -33,13 +33,13 @@ struct Member {
     passed: Arc<AtomicBool>,
 }
 
-pub(super) struct Archive {
-    pub(super) input: Input,
+pub(crate) struct Archive {
+    pub(crate) input: InputFile,
     members: BTreeMap<String, Member>,
 }
 
 impl Archive {
-    pub(super) fn parse(input: Input) -> Result<Self> {
+    pub(crate) fn parse(input: InputFile) -> Result<Self> {
         check_end(&input)?;
         let failed = |cause| match cause {
             ZipError::Io(cause) => read_error(input.name(), cause),
@@ -68,29 +68,29 @@ impl Archive {
     }
 
     /// The members' names, in order.
-    pub(super) fn names(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.members.keys().map(String::as_str)
     }
 
-    pub(super) fn compression(&self, name: &str) -> Option<String> {
+    pub(crate) fn compression(&self, name: &str) -> Option<String> {
         let method = self.members.get(name)?.method;
         (method != CompressionMethod::STORE).then(|| method.to_string().to_lowercase())
     }
 
     /// The contents of the member `name`, if there is one. A read of its last byte fails if its checksum does.
-    pub(super) fn member(&self, name: &str) -> Result<Option<Input>> {
+    pub(crate) fn member(&self, name: &str) -> Result<Option<InputFile>> {
         let contents = self.unchecked(name)?;
         Ok(contents.map(|contents| match &self.members[name] {
             // torch writes 0 when it is told to compute no checksums.
             Member { method: CompressionMethod::STORE, crc: crc @ 1.., len, passed, .. } => {
-                Input::new(self.input.name(), Checked::new(name, contents, *crc, passed.clone()), *len)
+                InputFile::new(self.input.name(), Checked::new(name, contents, *crc, passed.clone()), *len)
             }
             _ => contents,
         }))
     }
 
     /// The contents of the member `name`, for a look at its header that should not cost a read of the rest.
-    pub(super) fn unchecked(&self, name: &str) -> Result<Option<Input>> {
+    pub(crate) fn unchecked(&self, name: &str) -> Result<Option<InputFile>> {
         /// Deflate cannot shrink data by more than this.
         const MAX_RATIO: u64 = 1040;
         let Some(member) = self.members.get(name) else { return Ok(None) };
@@ -112,7 +112,7 @@ impl Archive {
         }
         Ok(Some(match method {
             CompressionMethod::STORE => stored,
-            _ => Input::new(
+            _ => InputFile::new(
                 file,
                 Inflated { name: name.into(), stored, len: member.len, crc: member.crc, state: Mutex::new(None) },
                 member.len,
@@ -122,13 +122,13 @@ impl Archive {
 }
 
 /// Has the checksum of a member checked, for a reader that may never reach its end.
-pub(super) fn verify(member: &Input) -> Result<()> {
+pub(crate) fn verify(member: &InputFile) -> Result<()> {
     member.len().checked_sub(1).map_or(Ok(()), |last| member.array_at::<1>(last).map(drop))
 }
 
 /// Checks the record that ends the archive. The crate would search the whole of a cut file for it, and would take one
 /// archive from a file that holds several.
-fn check_end(input: &Input) -> Result<()> {
+fn check_end(input: &InputFile) -> Result<()> {
     /// The two records that zip64 puts before the last, of which the second has the offset of the first.
     const ZIP64_RECORDS: [usize; 2] = [56, 20];
     let tail_at = input.len().saturating_sub((ZIP64_RECORDS[1] + END_LEN + 0xffff) as u64);
@@ -152,7 +152,7 @@ fn check_end(input: &Input) -> Result<()> {
 }
 
 /// Fails if another archive ends where this one starts.
-fn refuse_earlier_archive(input: &Input, start: u64) -> Result<()> {
+fn refuse_earlier_archive(input: &InputFile, start: u64) -> Result<()> {
     match start.checked_sub(END_LEN as u64).map(|at| input.array_at::<4>(at)) {
         Some(Ok(signature)) if signature == END => Err(several_saves(input.name())),
         _ => Ok(()),
@@ -162,7 +162,7 @@ fn refuse_earlier_archive(input: &Input, start: u64) -> Result<()> {
 /// A deflated member. Reading forward continues the stream, and reading backward starts it again.
 struct Inflated {
     name: String,
-    stored: Input,
+    stored: InputFile,
     len: u64,
     crc: u32,
     state: Mutex<Option<Inflater>>,

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::encoding::Encoding;
-use super::{Access, Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, fixed_cells};
+use super::{Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost, fixed_cells};
 use crate::error::{Result, invalid};
-use crate::source::input::{damaged, zeroed};
-use crate::source::scalar::Scalar;
+use crate::formats::file::{damaged, zeroed};
+use crate::formats::scalar::Scalar;
 use crate::value::{Cell, ValueKind};
 
 const OUT_OF_RANGE: &str = "holds a time that is out of range";
@@ -174,9 +174,9 @@ impl Array for Values {
         self.array.absent(rows)
     }
 
-    fn access(&self) -> Access {
+    fn access(&self) -> ReadCost {
         let access = self.array.access();
-        Access { scratch: access.scratch.saturating_add(self.piece_rows() * self.entry.row_bytes()), ..access }
+        ReadCost { scratch: access.scratch.saturating_add(self.piece_rows() * self.entry.row_bytes()), ..access }
     }
 
     fn chunking(&self) -> Chunking {

@@ -3,7 +3,7 @@
 use half::{bf16, f16};
 use serde_json::Value as Json;
 
-use crate::source::scalar::{DAY, SECOND, Scalar};
+use crate::formats::scalar::{DAY, SECOND, Scalar};
 use crate::value::{Cell, Time, ValueKind};
 
 /// The attributes that [`Encoding::of`] looks at.
@@ -30,9 +30,9 @@ struct Clock {
 }
 
 /// How stored values become the values that their writer meant.
-pub(super) struct Encoding {
-    pub(super) stored: Scalar,
-    pub(super) decoded: Scalar,
+pub(crate) struct Encoding {
+    pub(crate) stored: Scalar,
+    pub(crate) decoded: Scalar,
     missing: Vec<Marker>,
     /// A factor and an offset.
     scale: Option<(f64, f64)>,
@@ -41,7 +41,7 @@ pub(super) struct Encoding {
 
 impl Encoding {
     /// `None` if the values mean what they are.
-    pub(super) fn of(scalar: &Scalar, attributes: &serde_json::Map<String, Json>) -> Option<Self> {
+    pub(crate) fn of(scalar: &Scalar, attributes: &serde_json::Map<String, Json>) -> Option<Self> {
         let text = |key: &str| attributes.get(key).and_then(Json::as_str);
         // netCDF stores one value as a list of one.
         let values = |key: &str| match attributes.get(key) {
@@ -88,18 +88,18 @@ impl Encoding {
     }
 
     /// Leaves times as counts of their unit.
-    pub(super) fn counting(mut self) -> Self {
+    pub(crate) fn counting(mut self) -> Self {
         self.missing.push(Marker::Int(i64::MIN.into()));
         Self { clock: None, ..self }
     }
 
-    pub(super) fn has_markers(&self) -> bool {
+    pub(crate) fn has_markers(&self) -> bool {
         !self.missing.is_empty()
     }
 
     /// The value that `stored` stands for, or `None` if that is a time out of range.
     #[inline]
-    pub(super) fn decode<'a>(&self, stored: Cell<'a>) -> Option<Cell<'a>> {
+    pub(crate) fn decode<'a>(&self, stored: Cell<'a>) -> Option<Cell<'a>> {
         if self.missing.iter().any(|marker| marker.is(stored)) {
             return Some(Cell::Null);
         }

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::input::{damaged, zeroed};
+use super::file::{damaged, zeroed};
 use super::scalar::Scalar;
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
@@ -40,7 +40,7 @@ pub(crate) struct BadRow {
 
 /// What reading costs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct Access {
+pub(crate) struct ReadCost {
     /// Whether reading out of order is costly.
     pub(crate) sequential: bool,
     /// Bytes that the open source holds.
@@ -186,7 +186,7 @@ pub(crate) trait Array: Send + Sync {
         Ok(Vec::new())
     }
 
-    fn access(&self) -> Access;
+    fn access(&self) -> ReadCost;
 
     fn chunking(&self) -> Chunking {
         Chunking::None

@@ -4,17 +4,17 @@
 
 use half::f16;
 
-use crate::source::scalar::Scalar;
+use crate::formats::scalar::Scalar;
 
 /// Decodes one block.
-pub(super) type Decoder = fn(&[u8], &mut [f32]);
+pub(crate) type Decoder = fn(&[u8], &mut [f32]);
 
 /// A tensor type: `values` values take `bytes` bytes.
 pub(crate) struct TensorType {
     pub(crate) scalar: Scalar,
-    pub(super) values: u64,
-    pub(super) bytes: u64,
-    pub(super) decoder: Option<Decoder>,
+    pub(crate) values: u64,
+    pub(crate) bytes: u64,
+    pub(crate) decoder: Option<Decoder>,
 }
 
 /// The type with this number, if it is known.

@@ -1,21 +1,24 @@
 //! GGUF, versions 2 and 3: typed metadata, then a table of tensors, then their data.
 
+pub(crate) mod ggml;
+pub(crate) mod write;
+
 use std::ops::Range;
 
 use serde_json::Value as Json;
 
-use super::ggml::{Decoder, TensorType, tensor_type};
+use super::array::{
+    Array, BadRow, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, PIECE, ReadCost, fixed_cells,
+    not_unicode, several_saves,
+};
+use super::file::{Cursor, InputFile, MAX_HEADER, past_limit};
+use super::scalar::Scalar;
+use super::strided::Strided;
 use super::summarise;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
-use crate::source::array::{
-    Access, Array, BadRow, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, PIECE, fixed_cells,
-    not_unicode, several_saves,
-};
-use crate::source::input::{Cursor, Input, MAX_HEADER, past_limit};
-use crate::source::scalar::Scalar;
-use crate::source::strided::Strided;
 use crate::value::Cell;
+use ggml::{Decoder, TensorType, tensor_type};
 
 /// Metadata is skipped rather than held, so it may be far larger than other headers.
 pub(crate) const MAX_METADATA: u64 = 256 * MIB as u64;
@@ -57,7 +60,7 @@ struct Stored {
 }
 
 pub(crate) struct Gguf {
-    pub(crate) input: Input,
+    pub(crate) input: InputFile,
     pub(crate) fields: Vec<Field>,
     /// The bytes of the table of tensors.
     pub(crate) table: Range<u64>,
@@ -67,7 +70,7 @@ pub(crate) struct Gguf {
 }
 
 impl Gguf {
-    pub(crate) fn parse(input: Input) -> Result<Self> {
+    pub(crate) fn parse(input: InputFile) -> Result<Self> {
         let mut header = Header { cursor: Cursor::new(&input, 4), names: 0 };
         match header.cursor.uint(4)? {
             2 | 3 => {}
@@ -277,7 +280,7 @@ impl Container for Gguf {
 
 /// A tensor of blocks of `values` values in `bytes` bytes.
 struct Quantised {
-    data: Input,
+    data: InputFile,
     width: usize,
     values: usize,
     bytes: usize,
@@ -304,7 +307,7 @@ impl Array for Quantised {
         Ok(())
     }
 
-    fn access(&self) -> Access {
-        Access { scratch: PIECE + 4 * self.values, ..Access::default() }
+    fn access(&self) -> ReadCost {
+        ReadCost { scratch: PIECE + 4 * self.values, ..ReadCost::default() }
     }
 }

@@ -3,18 +3,18 @@
 use std::io::Seek;
 use std::path::Path;
 
-use super::claim::Claim;
-use super::files::Part;
-use super::item::Item;
-use super::output::OutputFile;
-use super::pump::Job;
-use super::target::Pairs;
+use super::ggml::tensor_type;
+use super::{ALIGNMENT_KEY, ARRAY, DEFAULT_ALIGNMENT, Gguf, MAX_METADATA, STRING, value_type};
 use crate::error::{IoContext, Result, invalid};
-use crate::source::array::{Container, PIECE};
-use crate::source::format::ggml::tensor_type;
-use crate::source::format::gguf::{ALIGNMENT_KEY, ARRAY, DEFAULT_ALIGNMENT, Gguf, MAX_METADATA, STRING, value_type};
-use crate::source::input::Input;
-use crate::source::scalar::Scalar;
+use crate::formats::array::{Container, PIECE};
+use crate::formats::batches::Job;
+use crate::formats::file::InputFile;
+use crate::formats::item::Item;
+use crate::formats::scalar::Scalar;
+use crate::output::claim::Claim;
+use crate::output::convert::Part;
+use crate::output::file::OutputFile;
+use crate::output::target::Pairs;
 
 const ARCHITECTURE_KEY: &str = "general.architecture";
 
@@ -56,7 +56,7 @@ fn tensor_number(scalar: &Scalar) -> Option<u32> {
 }
 
 /// Writes as tensors the items whose type tensors have, and the other columns as lists in the metadata.
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
     let (mut output, mut pairs, name) = (OutputFile::open(claim)?, metadata.to_vec(), claim.path().display());
     if pairs.iter().all(|(key, _)| key != ARCHITECTURE_KEY) {
         pairs.insert(0, (ARCHITECTURE_KEY.into(), "embeddings".into()));
@@ -103,8 +103,8 @@ pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: 
 /// Writes the header of a copy of a file. Returns the tensors' names, and the bytes to append.
 ///
 /// Keys, the table of tensors and their data are copied as bytes, so types that are not understood are kept too.
-pub(super) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Result<(Vec<String>, Vec<Part>)> {
-    let file = Gguf::parse(Input::open(path)?)?;
+pub(crate) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Result<(Vec<String>, Vec<Part>)> {
+    let file = Gguf::parse(InputFile::open(path)?)?;
     let copy = |output: &mut OutputFile, span: &std::ops::Range<u64>| {
         span.clone()
             .step_by(PIECE)

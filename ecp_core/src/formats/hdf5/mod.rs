@@ -1,13 +1,15 @@
 //! HDF5, through the rust-hdf5 crate, and the formats that stand on it: netCDF-4, MATLAB 7.3, PyTables and pandas.
 
-mod file;
-mod mappings;
-mod pandas;
-mod rows;
-mod stored;
-mod text;
-mod types;
-mod view;
+pub(crate) mod file;
+pub(crate) mod mappings;
+pub(crate) mod pandas;
+pub(crate) mod rows;
+pub(crate) mod stored;
+pub(crate) mod text;
+pub(crate) mod types;
+pub(crate) mod view;
+#[cfg(feature = "hdf5")]
+pub(crate) mod write;
 
 use std::path::{Path, PathBuf};
 
@@ -16,20 +18,20 @@ use self::rows::Rows;
 use self::text::Texts;
 use self::types::{attributes, filter_name};
 use self::view::{Layout, View};
+use super::array::decoded::{Decoded, Encoded};
+use super::array::{Array, CellSink, Container, Details, Entry, MAX_ARRAYS, Metadata, encoding, fixed_cells};
+use super::file::{damaged, past_limit};
+use super::scalar::Scalar;
 use crate::error::{EcpError, Result};
-use crate::source::array::decoded::{Decoded, Encoded};
-use crate::source::array::{Array, CellSink, Container, Details, Entry, MAX_ARRAYS, Metadata, encoding, fixed_cells};
-use crate::source::input::{damaged, past_limit};
-use crate::source::scalar::Scalar;
 use crate::value::Cell;
 
 /// Values of variable length that are read at once.
 const TEXT_ROWS: usize = 1024;
 
-pub(super) struct Hdf5(File);
+pub(crate) struct Hdf5(File);
 
 impl Hdf5 {
-    pub(super) fn open(path: &Path) -> Result<Decoded<Self>> {
+    pub(crate) fn open(path: &Path) -> Result<Decoded<Self>> {
         File::open(path).map(Self).map(Decoded)
     }
 

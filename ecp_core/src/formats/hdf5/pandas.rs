@@ -3,17 +3,17 @@
 use super::file::{File, failure, parent};
 use super::view::{Field, Layout, View, text_attribute};
 use crate::error::Result;
-use crate::source::array::{CellSink, Entry, Metadata};
-use crate::source::format::pickle::{Form, Literal, Pickle};
-use crate::source::input::{Input, damaged, past_limit};
-use crate::source::scalar::Scalar;
+use crate::formats::array::{CellSink, Entry, Metadata};
+use crate::formats::file::{InputFile, damaged, past_limit};
+use crate::formats::scalar::Scalar;
+use crate::formats::torch::pickle::{Form, Literal, Pickle};
 use crate::value::Cell;
 
 /// The most columns of a block that are listed by name. A wider block is a matrix.
 const MAX_NAMED: u64 = 256;
 
 /// Gives the `views` of a dataset the types that pandas noted, and adds a view for each named column of a frame.
-pub(super) fn interpret(file: &File, views: &mut Vec<View>) {
+pub(crate) fn interpret(file: &File, views: &mut Vec<View>) {
     let Some(name) = views.first().map(|view| view.dataset.clone()) else { return };
     let Ok(dataset) = file.dataset(&name) else { return };
     if !dataset.attr_names().is_ok_and(|keys| keys.iter().any(|key| key == "CLASS")) {
@@ -53,7 +53,7 @@ pub(super) fn interpret(file: &File, views: &mut Vec<View>) {
 
 fn pickled_names(pickled: String) -> Option<Vec<String>> {
     let len = pickled.len() as u64;
-    let pickle = Pickle::parse(&Input::new("", pickled.into_bytes(), len), 0).ok()?;
+    let pickle = Pickle::parse(&InputFile::new("", pickled.into_bytes(), len), 0).ok()?;
     let mut literals = pickle.literals();
     pickle.items(pickle.root, Form::Sequence)?.iter().map(|name| literals.text(*name)).collect()
 }
@@ -87,7 +87,7 @@ fn named_columns(file: &File, block: &View, frame: &str, names: &[String]) -> Ve
 }
 
 /// Streams one column of a pickled block of text.
-pub(super) fn pickled_texts(file: &File, view: &View, column: usize, columns: usize, sink: CellSink<'_>) -> Result<()> {
+pub(crate) fn pickled_texts(file: &File, view: &View, column: usize, columns: usize, sink: CellSink<'_>) -> Result<()> {
     /// The crate reads the pickle only whole, and the rows bound its size better than anything else that is known.
     const MAX_VALUES: usize = 1_000_000;
     let (name, entry) = (&file.name, &view.entry);
@@ -96,7 +96,7 @@ pub(super) fn pickled_texts(file: &File, view: &View, column: usize, columns: us
     }
     let bytes = file.dataset(&view.dataset)?.read_vlen_bytes().map_err(|cause| failure(name, cause))?.concat();
     let len = bytes.len() as u64;
-    let pickle = Pickle::parse(&Input::new(name, bytes, len), 0)?;
+    let pickle = Pickle::parse(&InputFile::new(name, bytes, len), 0)?;
     let mut literals = pickle.literals();
     let values = pickle.ndarray(pickle.root).and_then(|array| pickle.items(array.values, Form::Sequence));
     let values = values.filter(|values| values.len() == entry.rows() * columns);

@@ -8,23 +8,23 @@ use super::file::{File, failure};
 use super::stored::Stored;
 use super::view::{Field, Layout, View};
 use crate::error::Result;
-use crate::source::array::absent::FillWatch;
-use crate::source::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
-use crate::source::input::{damaged, zeroed};
-use crate::source::scalar::Scalar;
-use crate::source::strided::Grid;
+use crate::formats::array::absent::FillWatch;
+use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
+use crate::formats::file::{damaged, zeroed};
+use crate::formats::scalar::Scalar;
+use crate::formats::strided::Grid;
 
-pub(super) struct Rows {
+pub(crate) struct Rows {
     entry: Entry,
     layout: Layout,
-    pub(super) stored: Stored,
+    pub(crate) stored: Stored,
     /// Whether the crate leaves the buffer as it was where nothing was written.
     unfilled: bool,
     watch: FillWatch,
 }
 
 impl Rows {
-    pub(super) fn open(file: &File, view: View) -> Result<Self> {
+    pub(crate) fn open(file: &File, view: View) -> Result<Self> {
         let View { entry, dataset, layout, .. } = view;
         entry.checked_bytes(&file.name)?;
         let stored = Stored::open(file, &dataset, usize::from(layout == Layout::Transposed))?;
@@ -123,7 +123,7 @@ impl Array for Rows {
         if self.watch.has_seen_fill() { self.stored.absent(rows) } else { Ok(Vec::new()) }
     }
 
-    fn access(&self) -> Access {
+    fn access(&self) -> ReadCost {
         let mut access = self.stored.access;
         if self.layout != Layout::Whole {
             let rows = self.stored.chunking.largest_piece(self.step()).min(self.entry.rows());

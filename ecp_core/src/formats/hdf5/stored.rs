@@ -16,10 +16,10 @@ use super::mappings::{self, Link};
 use super::types::{filter_name, known_filter};
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::absent::in_absent_bands;
-use crate::source::array::{Access, Chunking, Entry, MAX_ARRAYS, PIECE, split};
-use crate::source::input::{cut_short, damaged, past_limit};
-use crate::source::scalar::Scalar;
+use crate::formats::array::absent::in_absent_bands;
+use crate::formats::array::{Chunking, Entry, MAX_ARRAYS, PIECE, ReadCost, split};
+use crate::formats::file::{cut_short, damaged, past_limit};
+use crate::formats::scalar::Scalar;
 
 /// The crate's cache of decoded chunks, and what else it holds for a file.
 const CACHES: usize = 2 * MIB;
@@ -28,20 +28,20 @@ const INDEX_ENTRY: usize = 80;
 /// How deep virtual datasets may stand on one another.
 const MAX_VIRTUAL_DEPTH: usize = 8;
 
-pub(super) struct Stored {
+pub(crate) struct Stored {
     /// The file, for messages.
-    pub(super) name: String,
-    pub(super) address: Address,
-    pub(super) dataset: H5Dataset,
-    pub(super) shape: Vec<u64>,
+    pub(crate) name: String,
+    pub(crate) address: Address,
+    pub(crate) dataset: H5Dataset,
+    pub(crate) shape: Vec<u64>,
     /// The axis that counts rows.
     axis: usize,
-    pub(super) chunking: Chunking,
-    pub(super) access: Access,
+    pub(crate) chunking: Chunking,
+    pub(crate) access: ReadCost,
     /// Every file that is needed.
-    pub(super) paths: Vec<PathBuf>,
+    pub(crate) paths: Vec<PathBuf>,
     /// Of a virtual dataset, in the order in which they overwrite one another.
-    pub(super) links: Option<Vec<Link>>,
+    pub(crate) links: Option<Vec<Link>>,
     sources: Vec<Address>,
     /// The crate's only reader of slices of any type.
     untyped: Mutex<Option<SwmrFileReader>>,
@@ -53,7 +53,7 @@ pub(super) struct Stored {
 
 impl Stored {
     /// Opens the dataset `name`, to be read along `axis`.
-    pub(super) fn open(file: &File, name: &str, axis: usize) -> Result<Self> {
+    pub(crate) fn open(file: &File, name: &str, axis: usize) -> Result<Self> {
         let stored = Self::open_at_depth(file, name, axis, 0)?;
         let (files, limit) = (stored.paths.len() as u64, rustix::process::getrlimit(rustix::process::Resource::Nofile));
         // The crate would read a source that it cannot open as the fill value.
@@ -76,7 +76,7 @@ impl Stored {
             shape,
             axis,
             chunking: Chunking::None,
-            access: Access::default(),
+            access: ReadCost::default(),
             paths,
             links: None,
             sources: Vec::new(),
@@ -94,16 +94,16 @@ impl Stored {
         Ok(stored)
     }
 
-    pub(super) fn rows(&self) -> usize {
+    pub(crate) fn rows(&self) -> usize {
         self.shape.get(self.axis).map_or(1, |rows| *rows as usize)
     }
 
-    pub(super) fn row_bytes(&self) -> usize {
+    pub(crate) fn row_bytes(&self) -> usize {
         self.slice(0..1).1.iter().fold(self.dataset.element_size(), |bytes, axis| bytes.saturating_mul(*axis as usize))
     }
 
     /// The start and the extent of `rows` along each axis.
-    pub(super) fn slice(&self, rows: Range<usize>) -> (Vec<u64>, Vec<u64>) {
+    pub(crate) fn slice(&self, rows: Range<usize>) -> (Vec<u64>, Vec<u64>) {
         let (mut starts, mut counts) = (vec![0; self.shape.len()], self.shape.clone());
         if !counts.is_empty() {
             (starts[self.axis], counts[self.axis]) = (rows.start as u64, rows.len() as u64);
@@ -112,7 +112,7 @@ impl Stored {
     }
 
     /// The bytes of `rows`, in the file's byte order.
-    pub(super) fn bytes(&self, rows: Range<usize>) -> Result<Vec<u8>> {
+    pub(crate) fn bytes(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let (failed, mut reader) = (|cause| failure(&self.name, cause), self.untyped.lock());
         let reader = match &mut *reader {
             Some(reader) => reader,
@@ -162,7 +162,7 @@ impl Stored {
             let held = if filters.is_empty() { 0 } else { across.saturating_add(2) };
             scratch += (self.checked_bytes(&chunk)? as usize).saturating_mul(held).min(1 << 60);
         }
-        self.access = Access { sequential: false, resident, scratch };
+        self.access = ReadCost { sequential: false, resident, scratch };
         Ok(())
     }
 
@@ -244,13 +244,13 @@ impl Stored {
     }
 
     /// Opens the source of `link`.
-    pub(super) fn source(&self, link: &Link) -> Result<Self> {
+    pub(crate) fn source(&self, link: &Link) -> Result<Self> {
         let Address { path, dataset } = &self.sources[link.source];
         Self::open_at_depth(&File::open(path)?, dataset, 0, 1)
     }
 
     /// The runs of `rows` of which no value was written.
-    pub(super) fn absent(&self, rows: Range<usize>) -> Result<Vec<Range<usize>>> {
+    pub(crate) fn absent(&self, rows: Range<usize>) -> Result<Vec<Range<usize>>> {
         match (&self.links, self.grid()) {
             (Some(links), _) if self.axis == 0 => self.absent_from_sources(links, rows),
             (None, Some((counts, chunk))) => {

@@ -6,12 +6,12 @@ use super::file::failure;
 use super::stored::Stored;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::{Entry, not_unicode};
+use crate::formats::array::{Entry, not_unicode};
 
 /// The most memory for text that the crate reads only whole.
 const MAX_WHOLE: usize = 8 * MIB;
 
-pub(super) struct Texts {
+pub(crate) struct Texts {
     stored: Stored,
     /// The last source that was read, and its number.
     source: Option<(usize, Box<Self>)>,
@@ -20,12 +20,12 @@ pub(super) struct Texts {
 }
 
 impl Texts {
-    pub(super) fn new(stored: Stored) -> Self {
+    pub(crate) fn new(stored: Stored) -> Self {
         Self { stored, source: None, mislabelled: None }
     }
 
     /// The values of `rows`. `entry` is the array that was asked for.
-    pub(super) fn read(&mut self, entry: &Entry, rows: Range<usize>) -> Result<Vec<String>> {
+    pub(crate) fn read(&mut self, entry: &Entry, rows: Range<usize>) -> Result<Vec<String>> {
         if self.stored.links.is_some() {
             return self.read_sources(entry, rows);
         }

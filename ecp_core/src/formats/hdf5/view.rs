@@ -6,13 +6,13 @@ use serde_json::Value as Json;
 use super::file::{File, failure};
 use super::types::{attributes, scalar_of};
 use crate::error::Result;
-use crate::source::array::{Entry, MAX_RANK, MAX_TEXT, Metadata};
-use crate::source::scalar::Scalar;
+use crate::formats::array::{Entry, MAX_RANK, MAX_TEXT, Metadata};
+use crate::formats::scalar::Scalar;
 use crate::value::ValueKind;
 
 /// Where an array's values lie in its dataset.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Layout {
+pub(crate) enum Layout {
     /// They are its values, in order.
     Whole,
     /// Its rows are the array's columns.
@@ -24,24 +24,24 @@ pub(super) enum Layout {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Field {
-    pub(super) at: usize,
-    pub(super) big_endian: bool,
+pub(crate) struct Field {
+    pub(crate) at: usize,
+    pub(crate) big_endian: bool,
     /// How text is padded: 0 for an end mark, 1 for zeros and 2 for spaces.
-    pub(super) padding: u8,
+    pub(crate) padding: u8,
 }
 
 #[derive(Clone)]
-pub(super) struct View {
-    pub(super) entry: Entry,
-    pub(super) dataset: String,
-    pub(super) layout: Layout,
+pub(crate) struct View {
+    pub(crate) entry: Entry,
+    pub(crate) dataset: String,
+    pub(crate) layout: Layout,
     /// What is known about its values, beside the dataset's own attributes.
-    pub(super) conventions: Metadata,
+    pub(crate) conventions: Metadata,
 }
 
 /// The text of the attribute `key`.
-pub(super) fn text_attribute(dataset: &H5Dataset, key: &str) -> Option<String> {
+pub(crate) fn text_attribute(dataset: &H5Dataset, key: &str) -> Option<String> {
     match attributes(vec![key.into()], |key| dataset.attr(key)).remove(key)? {
         Json::String(text) if text != "<unreadable>" => Some(text),
         _ => None,
@@ -50,7 +50,7 @@ pub(super) fn text_attribute(dataset: &H5Dataset, key: &str) -> Option<String> {
 
 impl View {
     /// The dataset `name` as one array, or as one for each of its fields.
-    pub(super) fn of(file: &File, name: &str) -> Result<Vec<Self>> {
+    pub(crate) fn of(file: &File, name: &str) -> Result<Vec<Self>> {
         let (dataset, name) = (file.dataset(name)?, name.trim_start_matches('/'));
         let failed = |cause| failure(&file.name, cause);
         let (datatype, keys) = (dataset.datatype().map_err(failed)?, dataset.attr_names().unwrap_or_default());

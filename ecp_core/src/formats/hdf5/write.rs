@@ -4,15 +4,15 @@ use std::path::Path;
 
 use rust_hdf5::{DatatypeMessage, H5File, H5Type, HBool, Hdf5Error, VarLenUnicode};
 
-use super::claim::Claim;
-use super::item::Item;
-use super::output::OutputFile;
-use super::pump::Job;
-use super::target::{Pairs, groups};
-use super::times::MICROSECOND;
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::PIECE;
-use crate::source::scalar::Scalar;
+use crate::formats::array::PIECE;
+use crate::formats::batches::Job;
+use crate::formats::item::Item;
+use crate::formats::scalar::Scalar;
+use crate::formats::times::MICROSECOND;
+use crate::output::claim::Claim;
+use crate::output::file::OutputFile;
+use crate::output::target::{Pairs, groups};
 
 const TEXT_CHUNK: usize = 4096;
 
@@ -22,7 +22,7 @@ struct Writer<'w> {
     file: H5File,
 }
 
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
     let (output, path) = (OutputFile::open(claim)?, claim.path());
     let failed = |cause| failure(path, cause);
     let file = H5File::options().no_locking().create(output.temporary_path()).map_err(failed)?;

@@ -1,24 +1,28 @@
 //! NumPy's `.npy`: a Python dict that gives the type, order and shape, and then the values.
 
+#[cfg(feature = "zip")]
+pub(crate) mod npz;
+pub(crate) mod write;
+
+use super::array::{Array, Container, Details, Entry, MAX_RANK, several_saves};
+use super::file::{Cursor, InputFile};
+use super::scalar::Scalar;
+use super::strided::Strided;
 use crate::error::{EcpError, Result};
-use crate::source::array::{Array, Container, Details, Entry, MAX_RANK, several_saves};
-use crate::source::input::{Cursor, Input};
-use crate::source::scalar::Scalar;
-use crate::source::strided::Strided;
 
 pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
 const MAX_HEADER: u64 = 1 << 20;
 
-pub(super) struct Npy {
-    pub(super) input: Input,
-    pub(super) entry: Entry,
+pub(crate) struct Npy {
+    pub(crate) input: InputFile,
+    pub(crate) entry: Entry,
     data: u64,
     big_endian: bool,
     fortran: bool,
 }
 
 impl Npy {
-    pub(super) fn parse(input: Input) -> Result<Self> {
+    pub(crate) fn parse(input: InputFile) -> Result<Self> {
         let mut cursor = Cursor::new(&input, 0);
         let len = match cursor.array::<8>()? {
             start if !start.starts_with(MAGIC) => return Err(input.damaged("it does not start like an npy array")),

@@ -1,12 +1,12 @@
 //! NumPy's `.npz`: a zip archive of npy files.
 
-use super::archive::Archive;
-use super::npy::Npy;
+use super::Npy;
 use crate::error::Result;
-use crate::source::array::{Array, Container, Details, Entry, MAX_ARRAYS};
-use crate::source::input::past_limit;
+use crate::formats::archive::Archive;
+use crate::formats::array::{Array, Container, Details, Entry, MAX_ARRAYS};
+use crate::formats::file::past_limit;
 
-pub(super) struct Npz(pub(super) Archive);
+pub(crate) struct Npz(pub(crate) Archive);
 
 impl Npz {
     fn array(&self, name: &str) -> Result<Npy> {

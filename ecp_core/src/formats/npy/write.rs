@@ -3,22 +3,22 @@
 use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 
-use super::claim::Claim;
-use super::item::Item;
-use super::layout::{Layout, VALID_SUFFIX};
-use super::options::WriteOptions;
-use super::output::{OutputFile, Undo};
-use super::pump::{ByteSink, Job};
-use super::times::numpy_unit;
+use super::MAGIC;
 use crate::error::Result;
-use crate::source::array::Entry;
+use crate::formats::Format;
+use crate::formats::array::Entry;
+use crate::formats::batches::{ByteSink, Job};
+use crate::formats::item::Item;
+use crate::formats::scalar::Scalar;
+use crate::formats::times::numpy_unit;
+use crate::output::claim::Claim;
+use crate::output::file::{OutputFile, Undo};
+use crate::output::layout::{Layout, VALID_SUFFIX};
+use crate::output::options::WriteOptions;
 use crate::source::describe_file;
-use crate::source::format::Format;
-use crate::source::format::npy::MAGIC;
-use crate::source::scalar::Scalar;
 
 /// The header of an array in C order, padded so that the values start at a multiple of 64.
-pub(super) fn header(scalar: &Scalar, shape: &[u64]) -> Vec<u8> {
+pub(crate) fn header(scalar: &Scalar, shape: &[u64]) -> Vec<u8> {
     let descr = match scalar {
         Scalar::Bool => "|b1".into(),
         Scalar::PaddedUtf32(size) => format!("<U{}", size / 4),
@@ -34,7 +34,7 @@ pub(super) fn header(scalar: &Scalar, shape: &[u64]) -> Vec<u8> {
 }
 
 /// Sets `out` to `text` as UTF-32, padded to `size` bytes.
-pub(super) fn pad_text<'o>(text: &str, size: usize, out: &'o mut Vec<u8>) -> &'o [u8] {
+pub(crate) fn pad_text<'o>(text: &str, size: usize, out: &'o mut Vec<u8>) -> &'o [u8] {
     out.clear();
     out.extend(text.chars().flat_map(|c| u32::from(c).to_le_bytes()));
     out.resize(size, 0);
@@ -53,13 +53,13 @@ fn write_array(job: &Job<'_>, item: &Item<'_>, sink: ByteSink<'_>) -> Result<()>
 
 /// The files beside an npy output: one for each column, and one for the companion that it may have.
 #[derive(Default)]
-pub(super) struct NpyFiles(Vec<(String, Claim)>);
+pub(crate) struct NpyFiles(Vec<(String, Claim)>);
 
 impl NpyFiles {
     /// Claims `output` for the matrix, or else the last column, and the files beside it for the rest.
     ///
     /// The caller did not name those, so one is replaced only as part of an earlier output, whose rows it has.
-    pub(super) fn claim(layout: &Layout, output: &Path, options: &WriteOptions) -> Result<(Claim, Self)> {
+    pub(crate) fn claim(layout: &Layout, output: &Path, options: &WriteOptions) -> Result<(Claim, Self)> {
         let arrays = &layout.arrays;
         let main = arrays.iter().position(|array| array.shape.len() == 2).unwrap_or(arrays.len() - 1);
         let alone = |array: &Entry, essential: bool| Layout {
@@ -97,7 +97,7 @@ impl NpyFiles {
     }
 
     /// Writes every item, all or none, and adds the paths of those beside `main` to `files`.
-    pub(super) fn write(
+    pub(crate) fn write(
         &self,
         job: &Job<'_>,
         items: &[Item<'_>],
@@ -138,19 +138,19 @@ fn beside(main: &Path, column: &str) -> PathBuf {
 
 /// An uncompressed npz archive.
 #[cfg(feature = "zip")]
-pub(super) struct NpzWriter {
+pub(crate) struct NpzWriter {
     path: PathBuf,
     zip: zip::ZipWriter<OutputFile>,
 }
 
 #[cfg(feature = "zip")]
 impl NpzWriter {
-    pub(super) fn new(output: OutputFile) -> Self {
+    pub(crate) fn new(output: OutputFile) -> Self {
         Self { path: output.path().into(), zip: zip::ZipWriter::new(output) }
     }
 
     /// Adds the array `name`, whose header and values `write` gives.
-    pub(super) fn add(&mut self, name: &str, write: impl FnOnce(ByteSink<'_>) -> Result<()>) -> Result<()> {
+    pub(crate) fn add(&mut self, name: &str, write: impl FnOnce(ByteSink<'_>) -> Result<()>) -> Result<()> {
         use std::io::Write;
 
         use crate::error::IoContext;
@@ -161,13 +161,13 @@ impl NpzWriter {
         write(&mut |bytes| self.zip.write_all(bytes).doing("write", &self.path))
     }
 
-    pub(super) fn finish(self) -> Result<OutputFile> {
+    pub(crate) fn finish(self) -> Result<OutputFile> {
         self.zip.finish().map_err(|cause| crate::EcpError::io("write", &self.path, cause.into()))
     }
 }
 
 #[cfg(feature = "zip")]
-pub(super) fn write_archive(job: &Job<'_>, items: &[Item<'_>], claim: &Claim) -> Result<u64> {
+pub(crate) fn write_archive(job: &Job<'_>, items: &[Item<'_>], claim: &Claim) -> Result<u64> {
     let mut archive = NpzWriter::new(OutputFile::open(claim)?);
     items.iter().try_for_each(|item| archive.add(&item.entry.name, |sink| write_array(job, item, sink)))?;
     archive.finish()?.commit()

@@ -13,12 +13,12 @@ use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::parquet::Parquet;
-use super::parquet_page::{DataPage, Segment, Values, stored_size};
-use super::parquet_source::Source;
+use super::Parquet;
+use super::page::{DataPage, Segment, Values, stored_size};
+use super::source::Source;
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::{Access, Array, BadRow, Chunking, Entry, PIECE};
-use crate::source::input::past_limit;
+use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
+use crate::formats::file::past_limit;
 
 /// The most values in a page.
 const MAX_LEVELS: usize = 1 << 28;
@@ -41,7 +41,7 @@ struct PageInfo {
     starts_row: bool,
 }
 
-pub(super) struct Lists {
+pub(crate) struct Lists {
     source: Source,
     column: ColumnDescPtr,
     pages: Vec<PageInfo>,
@@ -66,7 +66,7 @@ impl Lists {
     }
 
     /// The length of a column's lists: the one that the footer's counts show, or else the commonest among the first.
-    pub(super) fn usual_length(file: &Parquet, column: usize) -> usize {
+    pub(crate) fn usual_length(file: &Parquet, column: usize) -> usize {
         let mut lengths = file
             .chunks(column)
             .map(|(chunk, rows)| (chunk.num_values() as usize / rows, chunk.num_values() as usize % rows));
@@ -96,7 +96,7 @@ impl Lists {
         commonest(&lengths)
     }
 
-    pub(super) fn open(file: &Parquet, entry: &Entry) -> Result<Self> {
+    pub(crate) fn open(file: &Parquet, entry: &Entry) -> Result<Self> {
         let (mut lists, mut row) = (Self::empty(file, entry.key, entry.width().max(1), entry.scalar.size()), 0);
         for (chunk, rows) in file.chunks(entry.key) {
             let (mut pages, first, mut level) = (lists.locate_pages(chunk)?, row, 0);
@@ -253,8 +253,8 @@ impl Array for Lists {
         Ok(())
     }
 
-    fn access(&self) -> Access {
-        Access {
+    fn access(&self) -> ReadCost {
+        ReadCost {
             sequential: false,
             resident: self.pages.capacity() * (size_of::<PageInfo>() + 8),
             scratch: self.scratch,

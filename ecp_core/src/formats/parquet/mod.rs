@@ -1,33 +1,48 @@
 //! Parquet: its schema as arrays, and its flat columns as cells.
 
+#[cfg(feature = "parquet")]
+pub(crate) mod claims;
+#[cfg(feature = "parquet")]
+pub(crate) mod lists;
+#[cfg(feature = "parquet")]
+pub(crate) mod page;
+#[cfg(feature = "parquet")]
+pub(crate) mod pandas;
+#[cfg(feature = "parquet")]
+pub(crate) mod rle;
+#[cfg(feature = "parquet")]
+pub(crate) mod source;
+#[cfg(feature = "parquet")]
+pub(crate) mod write;
+
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{DataType, Int96};
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
 use parquet::schema::types::ColumnDescriptor;
 
-use super::parquet_lists::Lists;
-use super::parquet_pandas::RangeIndex;
-use super::parquet_source::Source;
+use super::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
+use super::file::InputFile;
+use super::scalar::{DAY, Scalar};
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
-use crate::source::input::Input;
-use crate::source::scalar::{DAY, Scalar};
 use crate::value::{Cell, Time};
+use lists::Lists;
+use pandas::RangeIndex;
+use source::Source;
 
 const MAX_FOOTER: u64 = 64 * MIB as u64;
 
-pub(super) struct Parquet {
-    pub(super) source: Source,
-    pub(super) footer: ParquetMetaData,
+pub(crate) struct Parquet {
+    pub(crate) source: Source,
+    pub(crate) footer: ParquetMetaData,
     rows: u64,
     /// It is listed as one more column.
     index: Option<RangeIndex>,
 }
 
 impl Parquet {
-    pub(super) fn parse(input: Input) -> Result<Self> {
+    pub(crate) fn parse(input: InputFile) -> Result<Self> {
         let tail = input.array_at::<8>(input.len().saturating_sub(8))?;
         match &tail[4..] {
             b"PAR1" => {}
@@ -49,7 +64,7 @@ impl Parquet {
     }
 
     /// The part of `column` in each row group that has rows, and their number.
-    pub(super) fn chunks(&self, column: usize) -> impl Iterator<Item = (&ColumnChunkMetaData, usize)> {
+    pub(crate) fn chunks(&self, column: usize) -> impl Iterator<Item = (&ColumnChunkMetaData, usize)> {
         let groups =
             self.footer.row_groups().iter().filter(move |group| group.num_rows() > 0 && column < group.num_columns());
         groups.map(move |group| (group.column(column), group.num_rows() as usize))

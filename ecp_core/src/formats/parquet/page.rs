@@ -15,8 +15,8 @@ use parquet::schema::types::{ColumnDescriptor, Type};
 use super::rle::Rle;
 
 /// The sections of a decompressed page.
-pub(super) struct DataPage {
-    pub(super) levels: usize,
+pub(crate) struct DataPage {
+    pub(crate) levels: usize,
     repetitions: Bytes,
     definitions: Bytes,
     values: Bytes,
@@ -25,18 +25,18 @@ pub(super) struct DataPage {
 
 /// The part of one row that a page holds.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Segment {
+pub(crate) struct Segment {
     /// False if the row began in an earlier page.
-    pub(super) starts_row: bool,
-    pub(super) levels: usize,
+    pub(crate) starts_row: bool,
+    pub(crate) levels: usize,
     /// How many of the levels have a value.
-    pub(super) present: usize,
+    pub(crate) present: usize,
     /// The lowest definition level.
-    pub(super) definition: u32,
+    pub(crate) definition: u32,
 }
 
 /// A data page's repetition levels, its definition levels and its values.
-pub(super) fn sections(page: &Page, column: &ColumnDescriptor) -> Option<[Bytes; 3]> {
+pub(crate) fn sections(page: &Page, column: &ColumnDescriptor) -> Option<[Bytes; 3]> {
     let mut rest = page.buffer().clone();
     let mut levels = |most: i16, coding: Option<Encoding>, len: u32| {
         let (prefix, len) = match coding {
@@ -62,13 +62,13 @@ pub(super) fn sections(page: &Page, column: &ColumnDescriptor) -> Option<[Bytes;
 }
 
 impl DataPage {
-    pub(super) fn new(page: &Page, column: &ColumnDescriptor) -> Option<Self> {
+    pub(crate) fn new(page: &Page, column: &ColumnDescriptor) -> Option<Self> {
         let [repetitions, definitions, values] = sections(page, column)?;
         Some(Self { levels: page.num_values() as usize, repetitions, definitions, values, encoding: page.encoding() })
     }
 
     /// How many rows begin in the page, and whether the page begins with one.
-    pub(super) fn count_rows(&self) -> Option<(usize, bool)> {
+    pub(crate) fn count_rows(&self) -> Option<(usize, bool)> {
         let (mut repetitions, mut at, mut rows, mut starts_row) = (Rle::new(&self.repetitions, 1)?, 0, 0, false);
         while at < self.levels {
             let (level, count) = repetitions.run(self.levels - at)?;
@@ -80,7 +80,7 @@ impl DataPage {
     }
 
     /// Calls `visit` on each segment in turn, until it returns false.
-    pub(super) fn segments(
+    pub(crate) fn segments(
         &self,
         column: &ColumnDescriptor,
         mut visit: impl FnMut(Segment) -> Option<bool>,
@@ -112,12 +112,12 @@ impl DataPage {
         emit(open.0, open.1).map(drop)
     }
 
-    pub(super) fn uses_dictionary(&self) -> bool {
+    pub(crate) fn uses_dictionary(&self) -> bool {
         matches!(self.encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY)
     }
 
     /// Has the crate decode values in any rarer encoding, leaving them plain.
-    pub(super) fn simplify(&mut self, column: &ColumnDescriptor) -> Result<(), ParquetError> {
+    pub(crate) fn simplify(&mut self, column: &ColumnDescriptor) -> Result<(), ParquetError> {
         if self.encoding == Encoding::PLAIN || self.uses_dictionary() {
             return Ok(());
         }
@@ -152,7 +152,7 @@ impl DataPage {
     }
 
     /// The values of a simplified page. `dictionary` holds values of the size in which they are read.
-    pub(super) fn values<'p>(&'p self, column: &ColumnDescriptor, dictionary: &'p [u8]) -> Option<Values<'p>> {
+    pub(crate) fn values<'p>(&'p self, column: &ColumnDescriptor, dictionary: &'p [u8]) -> Option<Values<'p>> {
         Some(match self.values.split_first() {
             Some((width, indices)) if self.uses_dictionary() => {
                 Values::Indexed(Rle::new(indices, (*width).into())?, dictionary)
@@ -163,7 +163,7 @@ impl DataPage {
 }
 
 /// Bytes in a plain value.
-pub(super) fn stored_size(column: &ColumnDescriptor) -> usize {
+pub(crate) fn stored_size(column: &ColumnDescriptor) -> usize {
     match column.physical_type() {
         Physical::INT64 | Physical::DOUBLE => 8,
         Physical::FIXED_LEN_BYTE_ARRAY => 2,
@@ -171,7 +171,7 @@ pub(super) fn stored_size(column: &ColumnDescriptor) -> usize {
     }
 }
 
-pub(super) enum Values<'p> {
+pub(crate) enum Values<'p> {
     /// Values and their stored size.
     Plain(&'p [u8], usize),
     /// Indices into a dictionary.
@@ -179,7 +179,7 @@ pub(super) enum Values<'p> {
 }
 
 impl Values<'_> {
-    pub(super) fn skip(&mut self, count: usize) -> Option<()> {
+    pub(crate) fn skip(&mut self, count: usize) -> Option<()> {
         match self {
             Self::Plain(bytes, stored) => bytes.split_off(..count * *stored).map(drop),
             Self::Indexed(indices, _) => indices.skip(count),
@@ -187,7 +187,7 @@ impl Values<'_> {
     }
 
     /// Fills `out` with the next values, keeping the low `size` bytes of each.
-    pub(super) fn copy(&mut self, size: usize, out: &mut [u8]) -> Option<()> {
+    pub(crate) fn copy(&mut self, size: usize, out: &mut [u8]) -> Option<()> {
         match self {
             Self::Plain(bytes, stored) => {
                 let values = bytes.split_off(..out.len() / size * *stored)?;

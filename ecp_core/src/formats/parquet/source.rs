@@ -12,19 +12,19 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::parquet_claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_delta_text, page_sizes};
+use super::claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_delta_text, page_sizes};
 use crate::error::{EcpError, Result};
-use crate::source::input::{Input, Stream, past_limit, read_error};
+use crate::formats::file::{InputFile, Stream, past_limit, read_error};
 
 /// A Parquet file's bytes.
 #[derive(Clone)]
-pub(super) struct Source {
-    pub(super) input: Input,
+pub(crate) struct Source {
+    pub(crate) input: InputFile,
 }
 
-/// An [`Input`] as the crate's page reader sees it.
+/// An [`InputFile`] as the crate's page reader sees it.
 struct Watched {
-    input: Input,
+    input: InputFile,
     /// Where the crate last began to read a header, which is how the offsets of pages are learned.
     last_header: AtomicU64,
 }
@@ -53,7 +53,7 @@ fn external(error: EcpError) -> ParquetError {
 }
 
 impl Source {
-    pub(super) fn failure(&self, cause: ParquetError) -> EcpError {
+    pub(crate) fn failure(&self, cause: ParquetError) -> EcpError {
         match cause {
             ParquetError::NYI(what) => {
                 EcpError::Unsupported(format!("{}: {what}; save it with pyarrow's defaults", self.input.name()))
@@ -69,11 +69,11 @@ impl Source {
         }
     }
 
-    pub(super) fn bad_page(&self, column: &ColumnDescriptor) -> EcpError {
+    pub(crate) fn bad_page(&self, column: &ColumnDescriptor) -> EcpError {
         self.input.damaged(format_args!("a page of the column {} does not decode", column.path()))
     }
 
-    pub(super) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
+    pub(crate) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
         self.input.require(start as u64, chunk.compressed_size() as u64)?;
         let watched = Arc::new(Watched { input: self.input.clone(), last_header: AtomicU64::new(0) });
@@ -89,7 +89,7 @@ impl Source {
 }
 
 /// The pages of one column in one row group.
-pub(super) struct Pages {
+pub(crate) struct Pages {
     source: Source,
     watched: Arc<Watched>,
     reader: SerializedPageReader<Watched>,
@@ -99,7 +99,7 @@ pub(super) struct Pages {
 
 impl Pages {
     /// Where the page that was last peeked at begins, and its [`page_sizes`]. It fails unless they could be true.
-    pub(super) fn peeked(&self) -> Result<(u64, [usize; 2])> {
+    pub(crate) fn peeked(&self) -> Result<(u64, [usize; 2])> {
         let (input, at) = (&self.source.input, self.watched.last_header.load(Ordering::Relaxed));
         let sizes = page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(18))?);
         let sizes = sizes.filter(|sizes| can_expand(self.compression, *sizes));

@@ -12,20 +12,20 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, Type};
 
-use super::claim::Claim;
-use super::item::{Item, Values, number_bits};
-use super::layout::Layout;
-use super::options::WriteOptions;
-use super::output::OutputFile;
-use super::pump::Job;
-use super::table::ColumnSpec;
-use super::target::Pairs;
-use super::times::MICROSECOND;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::{Entry, split};
-use crate::source::format::Format;
-use crate::source::scalar::Scalar;
+use crate::formats::Format;
+use crate::formats::array::{Entry, split};
+use crate::formats::batches::Job;
+use crate::formats::item::{Item, Values, number_bits};
+use crate::formats::scalar::Scalar;
+use crate::formats::times::MICROSECOND;
+use crate::output::claim::Claim;
+use crate::output::file::OutputFile;
+use crate::output::layout::Layout;
+use crate::output::options::WriteOptions;
+use crate::output::table::ColumnSpec;
+use crate::output::target::Pairs;
 use crate::value::Cell;
 
 const GROUP_BYTES: usize = 128 * MIB;
@@ -205,7 +205,7 @@ impl Pending {
 }
 
 /// Writes items that have the same number of rows.
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
     let mut writer = Writer::create(claim, items.iter().map(|item| &item.entry), metadata)?;
     let failed = |cause| failure(claim.path(), cause);
     let matrix = match &items[0].values {

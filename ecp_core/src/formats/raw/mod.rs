@@ -2,26 +2,26 @@
 
 use std::ops::Range;
 
+use super::array::{Array, BadRow, Container, Entry, PIECE, ReadCost};
+use super::file::InputFile;
+use super::scalar::Scalar;
+use super::strided::Strided;
 use crate::dtype::MAX_DIM;
 use crate::error::{Result, invalid};
-use crate::source::array::{Access, Array, BadRow, Container, Entry, PIECE};
-use crate::source::input::Input;
-use crate::source::scalar::Scalar;
-use crate::source::strided::Strided;
 
 /// The extension of each format, which is also its name.
-pub(super) const NAMES: [&str; 8] = ["fvecs", "ivecs", "bvecs", "fbin", "ibin", "f16bin", "u8bin", "i8bin"];
+pub(crate) const NAMES: [&str; 8] = ["fvecs", "ivecs", "bvecs", "fbin", "ibin", "f16bin", "u8bin", "i8bin"];
 
 #[derive(Clone)]
-pub(super) struct Raw {
-    input: Input,
+pub(crate) struct Raw {
+    input: InputFile,
     entry: Entry,
     prefixed: bool,
 }
 
 impl Raw {
     /// Reads `input` as the format `name`, which its size must bear out.
-    pub(super) fn parse(input: &Input, name: &str) -> Result<Self> {
+    pub(crate) fn parse(input: &InputFile, name: &str) -> Result<Self> {
         let scalar = match name {
             "fvecs" | "fbin" => Scalar::F32,
             "ivecs" | "ibin" => Scalar::Int(4),
@@ -54,7 +54,7 @@ impl Raw {
     }
 
     /// The format whose layout fits `input`, if any. `extension` settles what the bytes cannot.
-    pub(super) fn detect(input: &Input, extension: &str) -> Result<Option<&'static str>> {
+    pub(crate) fn detect(input: &InputFile, extension: &str) -> Result<Option<&'static str>> {
         // One row proves nothing: any file that starts with a small number has some length at which it fits.
         let fits = |name: &&str| {
             Self::parse(input, name).is_ok_and(|raw| *name == extension || !raw.prefixed || raw.entry.rows() > 1)
@@ -126,7 +126,7 @@ impl Array for Raw {
         Ok(())
     }
 
-    fn access(&self) -> Access {
-        Access { scratch: PIECE, ..Access::default() }
+    fn access(&self) -> ReadCost {
+        ReadCost { scratch: PIECE, ..ReadCost::default() }
     }
 }

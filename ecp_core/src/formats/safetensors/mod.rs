@@ -1,5 +1,7 @@
 //! safetensors: a JSON header that places each tensor, and the index that spreads a model over several such files.
 
+pub(crate) mod write;
+
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -7,15 +9,15 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::{self, MapAccess};
 
-use super::json::{self, json_error};
-use crate::error::{EcpError, Result};
-use crate::source::array::{
+use super::array::{
     Array, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, fixed_cells, not_unicode,
     several_saves,
 };
-use crate::source::input::{Cursor, Input, MAX_HEADER, past_limit};
-use crate::source::scalar::Scalar;
-use crate::source::strided::Strided;
+use super::file::{Cursor, InputFile, MAX_HEADER, past_limit};
+use super::json::{self, json_error};
+use super::scalar::Scalar;
+use super::strided::Strided;
+use crate::error::{EcpError, Result};
 use crate::value::Cell;
 
 /// The format has no text, so a text column `x` is the tensors `x.utf8` and `x.offsets`, as Arrow lays it out.
@@ -77,7 +79,7 @@ impl<'de> de::Visitor<'de> for HeaderVisitor {
 /// One file.
 pub(crate) struct Safetensors {
     /// The bytes after the header.
-    pub(crate) data: Input,
+    pub(crate) data: InputFile,
     /// In the order of their bytes.
     pub(crate) tensors: Vec<(String, Tensor)>,
     pub(crate) metadata: BTreeMap<String, String>,
@@ -85,7 +87,7 @@ pub(crate) struct Safetensors {
 }
 
 impl Safetensors {
-    pub(crate) fn parse(input: &Input) -> Result<Self> {
+    pub(crate) fn parse(input: &InputFile) -> Result<Self> {
         let len = u64::from_le_bytes(input.array_at(0)?);
         let header = input.window(8, len)?;
         input.limit("the safetensors header", len, MAX_HEADER)?;
@@ -203,7 +205,7 @@ pub(crate) struct Index {
 }
 
 impl Index {
-    pub(crate) fn parse(input: &Input, path: &Path) -> Result<Self> {
+    pub(crate) fn parse(input: &InputFile, path: &Path) -> Result<Self> {
         input.limit("the safetensors index", input.len(), 2 * MAX_HEADER)?;
         json::check_counts(input, json::MAX_VALUES, usize::MAX)?;
         let index =
@@ -219,7 +221,7 @@ impl Index {
     fn shard(&self, tensor: &str) -> Result<(PathBuf, Safetensors)> {
         let missing = || EcpError::NotFound(format!("{}: names no file for the tensor {tensor:?}", self.name));
         let path = self.folder.join(self.weight_map.get(tensor).ok_or_else(missing)?);
-        Safetensors::parse(&Input::open(&path)?).map(|shard| (path, shard))
+        Safetensors::parse(&InputFile::open(&path)?).map(|shard| (path, shard))
     }
 }
 
@@ -231,7 +233,7 @@ impl Container for Index {
     fn entries(&self) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for path in self.files() {
-            entries.extend(Safetensors::parse(&Input::open(&path)?)?.entries()?);
+            entries.extend(Safetensors::parse(&InputFile::open(&path)?)?.entries()?);
         }
         Ok(entries)
     }

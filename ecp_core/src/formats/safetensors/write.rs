@@ -6,16 +6,16 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::claim::Claim;
-use super::files::Part;
-use super::item::Item;
-use super::output::OutputFile;
-use super::pump::Job;
-use super::target::Pairs;
+use super::{DTYPES, Index, Safetensors, TEXT_BYTES, TEXT_OFFSETS};
 use crate::error::{Result, invalid};
-use crate::source::array::Metadata;
-use crate::source::format::safetensors::{DTYPES, Index, Safetensors, TEXT_BYTES, TEXT_OFFSETS};
-use crate::source::input::{Input, MAX_HEADER};
+use crate::formats::array::Metadata;
+use crate::formats::batches::Job;
+use crate::formats::file::{InputFile, MAX_HEADER};
+use crate::formats::item::Item;
+use crate::output::claim::Claim;
+use crate::output::convert::Part;
+use crate::output::file::OutputFile;
+use crate::output::target::Pairs;
 
 /// A header whose tensors lie one after another.
 struct Header {
@@ -61,7 +61,7 @@ enum Share {
     TextBytes,
 }
 
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
     let (mut output, mut header, mut tensors) = (OutputFile::open(claim)?, Header::new(), Vec::new());
     for item in items {
         match item.is_text() {
@@ -108,13 +108,13 @@ pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: 
 }
 
 /// Writes the header of a copy of a file or a sharded model. Returns the tensors' names, and the bytes to append.
-pub(super) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Result<(Vec<String>, Vec<Part>)> {
-    let input = Input::open(path)?;
+pub(crate) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Result<(Vec<String>, Vec<Part>)> {
+    let input = InputFile::open(path)?;
     // Only a file of tensors has a zero among its first bytes.
     let files = if input.head(8)?.contains(&0) { vec![path.to_owned()] } else { Index::parse(&input, path)?.files() };
     let (mut metadata, mut tensors) = (BTreeMap::new(), Vec::new());
     for path in files {
-        let input = Input::open(&path)?;
+        let input = InputFile::open(&path)?;
         let file = Safetensors::parse(&input)?;
         let start = input.len() - file.data.len();
         metadata.extend(file.metadata);

@@ -6,12 +6,12 @@ use encoding_rs::{Encoding, UTF_8};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// `bytes` in the encoding that their byte-order mark names, or else as they are.
-pub(super) fn decoded(bytes: impl Read) -> impl Read {
+pub(crate) fn decoded(bytes: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
 /// Whether [`decoded`] converts a file that starts with `head`, and so writes U+FFFD for what does not decode.
-pub(super) fn is_converted(head: &[u8]) -> bool {
+pub(crate) fn is_converted(head: &[u8]) -> bool {
     Encoding::for_bom(head).is_some_and(|(encoding, _)| encoding != UTF_8)
 }
 

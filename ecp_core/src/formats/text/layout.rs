@@ -15,13 +15,13 @@ const TITLE_ROWS: usize = 16;
 
 /// How a file's lines split into cells.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Dialect {
+pub(crate) struct Dialect {
     delimiter: u8,
     quoting: bool,
 }
 
 impl Dialect {
-    pub(super) fn reader<R: Read>(self, text: R) -> csv::Reader<R> {
+    pub(crate) fn reader<R: Read>(self, text: R) -> csv::Reader<R> {
         let mut builder = csv::ReaderBuilder::new();
         builder.has_headers(false).flexible(true).delimiter(self.delimiter).quoting(self.quoting).from_reader(text)
     }
@@ -35,26 +35,26 @@ impl Dialect {
 
 /// Where a column lies in a text file.
 #[derive(Debug, Clone)]
-pub(super) struct Layout {
-    pub(super) dialect: Dialect,
+pub(crate) struct Layout {
+    pub(crate) dialect: Dialect,
     /// Rows before the first value.
-    pub(super) skip: usize,
+    pub(crate) skip: usize,
     /// The position of the column, and the number of columns.
-    pub(super) at: usize,
-    pub(super) columns: usize,
+    pub(crate) at: usize,
+    pub(crate) columns: usize,
     /// Whether spaces around a value are layout: in a plain list, and under a header that is itself spaced out.
-    pub(super) padded: bool,
+    pub(crate) padded: bool,
     /// The header, which is empty if there is none.
-    pub(super) name: String,
+    pub(crate) name: String,
     /// The titles and the header of a single column, unless the caller named it. They might be values.
-    pub(super) head: Vec<String>,
+    pub(crate) head: Vec<String>,
     /// Whether `head` is no part of the values even if they are one short: it ends in `id` alone, or numbers follow it.
-    pub(super) sure: bool,
+    pub(crate) sure: bool,
 }
 
 impl Layout {
     /// Finds the column `name` in `sample`, the start of `file`.
-    pub(super) fn find(file: &str, sample: &[u8], name: &str) -> Choice<Self> {
+    pub(crate) fn find(file: &str, sample: &[u8], name: &str) -> Choice<Self> {
         let found =
             Self::under_header(sample, name).map_or_else(|| Self::only_column(file, sample, name), Choice::Found);
         let Choice::Found(mut layout) = found else { return found };
@@ -65,7 +65,7 @@ impl Layout {
     }
 
     /// Fails if another column of the table has this one's name.
-    pub(super) fn check_unique(&self, file: &str, sample: &[u8]) -> Result<(), EcpError> {
+    pub(crate) fn check_unique(&self, file: &str, sample: &[u8]) -> Result<(), EcpError> {
         match self.header(sample).iter().filter(|cell| !cell.is_empty() && **cell == self.name).count() {
             0 | 1 => Ok(()),
             count => Err(invalid!("{file}: {count} columns are named {:?}; rename all but one", self.name)),
@@ -145,7 +145,7 @@ impl Layout {
 }
 
 /// The names in the header of `sample`, the start of `file`. `known` are some that it may have.
-pub(super) fn names(file: &str, sample: &[u8], known: &[&str]) -> Vec<String> {
+pub(crate) fn names(file: &str, sample: &[u8], known: &[&str]) -> Vec<String> {
     let table = |delimiter: u8| {
         let rows = Dialect { delimiter, quoting: true }.rows(sample);
         let width = rows.last().map(Vec::len).filter(|width| *width > 1)?;

@@ -1,21 +1,21 @@
 //! Columns of CSV files, and lists with one value a line, as editors and spreadsheets save them.
 
-mod decode;
-mod layout;
+pub(crate) mod decode;
+pub(crate) mod layout;
 pub(crate) mod spelling;
 
 use std::io::{self, BufRead, BufReader, Read};
 
-pub(super) use self::decode::looks_like_text;
+pub(crate) use self::decode::looks_like_text;
 use self::decode::{decoded, is_converted};
 use self::layout::Layout;
 pub(crate) use self::layout::names_ids;
 use self::spelling::{Seen, spelled};
+use super::array::{CellSink, MAX_TEXT};
+use super::file::{InputFile, read_error};
 use crate::error::{Result, invalid};
 use crate::id::whole_u64;
-use crate::source::array::{CellSink, MAX_TEXT};
 use crate::source::choose::Choice;
-use crate::source::input::{Input, read_error};
 use crate::value::{Cell, ValueKind};
 
 /// How much of a file is examined to find its delimiter and header.
@@ -24,7 +24,7 @@ const SAMPLE_BYTES: u64 = 256 << 10;
 const LAST_ROW: &[u8] = b"\n\0\n";
 
 /// The first whole lines of `input`.
-fn sample(input: &Input) -> Result<Vec<u8>> {
+fn sample(input: &InputFile) -> Result<Vec<u8>> {
     let (mut sample, mut text) = (Vec::new(), decoded(input.stream(0)).take(SAMPLE_BYTES));
     text.read_to_end(&mut sample).map_err(|cause| read_error(input.name(), cause))?;
     if sample.len() as u64 == SAMPLE_BYTES {
@@ -34,7 +34,7 @@ fn sample(input: &Input) -> Result<Vec<u8>> {
 }
 
 /// The names in the header of `input`, if it has one. `known` are some that it may have.
-pub(crate) fn column_names(input: &Input, known: &[&str]) -> Result<Vec<String>> {
+pub(crate) fn column_names(input: &InputFile, known: &[&str]) -> Result<Vec<String>> {
     let names = layout::names(input.name(), &sample(input)?, known);
     match names.iter().any(|name| name.contains(char::REPLACEMENT_CHARACTER)) {
         true => Err(invalid!("{}: the header is not UTF-8 text; save the file as UTF-8", input.name())),
@@ -52,7 +52,7 @@ pub(crate) struct TextColumn {
 
 impl TextColumn {
     /// Finds the column `name`, and reads it once to count its values and infer their type.
-    pub(crate) fn scan(input: &Input, name: &str) -> Result<Choice<Self>> {
+    pub(crate) fn scan(input: &InputFile, name: &str) -> Result<Choice<Self>> {
         let (file, sample) = (input.name(), sample(input)?);
         match Layout::find(file, &sample, name) {
             Choice::Found(layout) if name.is_ascii() || !layout.name.is_empty() => {
@@ -67,7 +67,7 @@ impl TextColumn {
         }
     }
 
-    fn read(input: &Input, layout: Layout) -> Result<Self> {
+    fn read(input: &InputFile, layout: Layout) -> Result<Self> {
         let (column, mut len, mut seen) = (Self { layout, len: 0, seen: Seen::default() }, 0, Seen::default());
         column.for_each_text(input, &mut |text| {
             len += 1;
@@ -105,13 +105,13 @@ impl TextColumn {
     }
 
     /// The list, with its [`doubtful_lines`](Self::doubtful_lines) as values.
-    pub(crate) fn without_header(&self, input: &Input) -> Result<Self> {
+    pub(crate) fn without_header(&self, input: &InputFile) -> Result<Self> {
         let skip = self.layout.skip - self.doubtful_lines();
         Self::read(input, Layout { skip, name: String::new(), head: Vec::new(), ..self.layout.clone() })
     }
 
     /// Streams the values: as `kind` where they spell one, and otherwise as text.
-    pub(crate) fn cells(&self, input: &Input, kind: Option<ValueKind>, sink: CellSink<'_>) -> Result<()> {
+    pub(crate) fn cells(&self, input: &InputFile, kind: Option<ValueKind>, sink: CellSink<'_>) -> Result<()> {
         self.for_each_text(input, &mut |text| {
             let (bare, number) = (text.trim_ascii(), text.trim());
             // Spaces around a number are never meant, but in a table those around other text may be.
@@ -122,7 +122,7 @@ impl TextColumn {
         })
     }
 
-    fn for_each_text(&self, input: &Input, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+    fn for_each_text(&self, input: &InputFile, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         let (file, layout, converted) = (input.name(), &self.layout, is_converted(&input.head(4)?));
         let text = Rationed { text: BufReader::new(decoded(input.stream(0))).chain(LAST_ROW), left: 0, ended: false };
         let mut reader = layout.dialect.reader(text);

@@ -144,7 +144,7 @@ fn is_local_date(text: &str) -> bool {
 }
 
 /// The integer that `text` spells plainly: `7` or `-7`, but not `007` or `+7`.
-pub(super) fn parse_int(text: &str) -> Option<i128> {
+pub(crate) fn parse_int(text: &str) -> Option<i128> {
     match text.strip_prefix('-') {
         Some(digits) => plain_u64(digits).filter(|number| (1..=1 << 63).contains(number)).map(|n| -i128::from(n)),
         None => plain_u64(text).map(i128::from),

@@ -1,21 +1,24 @@
 //! Files of `torch.save`: a pickle of tensors, and the storages that they view, in a zip archive or one after another.
 
+pub(crate) mod checkpoint;
+pub(crate) mod pickle;
+
 use std::collections::HashMap;
 
 #[cfg(feature = "zip")]
 use super::archive::{Archive, verify};
-use super::checkpoint::{Content, Walker};
-use super::pickle::{Form, Pickle};
+use super::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells, several_saves};
+use super::file::{InputFile, past_limit};
+use super::strided::Strided;
 use crate::error::{EcpError, Result};
-use crate::source::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells, several_saves};
-use crate::source::input::{Input, past_limit};
-use crate::source::strided::Strided;
+use checkpoint::{Content, Walker};
+use pickle::{Form, Pickle};
 
 /// Finds the bytes of the storage with a key, for a reader that goes no further than an offset.
-type Storages = Box<dyn Fn(&str, u64) -> Result<Option<Input>>>;
+type Storages = Box<dyn Fn(&str, u64) -> Result<Option<InputFile>>>;
 
-pub(super) struct Torch {
-    input: Input,
+pub(crate) struct Torch {
+    input: InputFile,
     pickle: Pickle,
     arrays: Vec<(Entry, Content)>,
     storages: Storages,
@@ -25,14 +28,14 @@ pub(super) struct Torch {
 impl Torch {
     /// Reads an archive whose members lie in the folder `root`.
     #[cfg(feature = "zip")]
-    pub(super) fn of_archive(archive: Archive, root: String) -> Result<Self> {
+    pub(crate) fn of_archive(archive: Archive, root: String) -> Result<Self> {
         let input = archive.input.clone();
         let mut data = archive.member(&format!("{root}data.pkl"))?.ok_or_else(|| input.damaged("it has no pickle"))?;
-        input.limit("the pickle", data.len(), super::pickle::MAX_PICKLE)?;
+        input.limit("the pickle", data.len(), pickle::MAX_PICKLE)?;
         // Text is read back at random, which a deflated stream is too slow for.
         if data.sequential() {
-            input.limit("the deflated pickle", data.len(), crate::source::input::MAX_HEADER)?;
-            data = Input::new(input.name(), data.vec_at(0, data.len())?, data.len());
+            input.limit("the deflated pickle", data.len(), super::file::MAX_HEADER)?;
+            data = InputFile::new(input.name(), data.vec_at(0, data.len())?, data.len());
         }
         verify(&data)?;
         let order = archive.member(&format!("{root}byteorder"))?.map(|order| order.head(3)).transpose()?;
@@ -47,7 +50,7 @@ impl Torch {
 
     /// Reads the format from before torch 1.6: three pickles about the format, the object, a list of the storages' keys,
     /// and then each storage as its length and its values.
-    pub(super) fn of_stream(input: Input) -> Result<Self> {
+    pub(crate) fn of_stream(input: InputFile) -> Result<Self> {
         let start = (0..3).try_fold(0, |at, _| Pickle::parse(&input, at).map(|pickle| pickle.end))?;
         let pickle = Pickle::parse(&input, start)?;
         let mut walker = Walker::new(&input, &pickle);

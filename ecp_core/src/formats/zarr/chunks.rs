@@ -7,20 +7,20 @@ use std::sync::Arc;
 use zarrs::array::{ArrayBytes, ArrayError, ArrayMetadata, ArraySubset, CodecError, CodecOptions, FromArrayBytes};
 use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StorageError};
 
-use super::archive::verify;
-use super::zarr::header::Header;
-use super::zarr_store::Store;
+use super::header::Header;
+use super::store::Store;
 use crate::error::{EcpError, Result};
-use crate::source::array::absent::{FillWatch, in_absent_bands};
-use crate::source::array::{Access, Array, BadRow, CellSink, Chunking, Entry, PIECE};
-use crate::source::input::{damaged, past_limit};
-use crate::source::strided::Strided;
+use crate::formats::archive::verify;
+use crate::formats::array::absent::{FillWatch, in_absent_bands};
+use crate::formats::array::{Array, BadRow, CellSink, Chunking, Entry, PIECE, ReadCost};
+use crate::formats::file::{damaged, past_limit};
+use crate::formats::strided::Strided;
 use crate::value::Cell;
 
 /// The most that one compressed chunk may hold.
 const MAX_CHUNK: u64 = 8 << 30;
 
-pub(super) struct Chunks {
+pub(crate) struct Chunks {
     name: String,
     header: Header,
     array: zarrs::array::Array<dyn ReadableStorageTraits>,
@@ -46,7 +46,7 @@ fn isolated<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
 
 impl Chunks {
     /// `local` is the same store as `storage`, unless that is the caller's.
-    pub(super) fn open(
+    pub(crate) fn open(
         name: &str,
         storage: ReadableStorage,
         local: Option<Arc<Store>>,
@@ -155,11 +155,11 @@ impl Chunks {
     fn bands(&self, rows: Range<usize>, step: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         let (height, chunking) = (self.header.chunk[0] as usize, self.chunking());
         let end = move |start: usize| chunking.end(start, start + step.max(1)).min((start / height + 1) * height);
-        crate::source::array::split(rows, end)
+        crate::formats::array::split(rows, end)
             .map(move |rows| (rows.start / height, rows.start % height..rows.start % height + rows.len()))
     }
 
-    pub(super) fn texts(&self, sink: CellSink<'_>) -> Result<()> {
+    pub(crate) fn texts(&self, sink: CellSink<'_>) -> Result<()> {
         if self.header.entry.width() != 1 || self.header.unit[0] > MAX_CHUNK / 64 {
             return Err(EcpError::Unsupported(format!(
                 "{}: {} is not a column of text in chunks that can be read",
@@ -192,7 +192,7 @@ impl Array for Chunks {
         Ok(())
     }
 
-    fn access(&self) -> Access {
+    fn access(&self) -> ReadCost {
         let (Header { entry, chunk, unit, .. }, resident) =
             (&self.header, self.local.as_deref().map_or(0, Store::resident));
         let units = chunk
@@ -202,7 +202,7 @@ impl Array for Chunks {
         let band = Self::plane(unit)[0].saturating_mul(entry.row_bytes()).min(units.saturating_mul(self.unit_bytes));
         // The piece that is returned; a unit as stored, decoded and reordered; and a shard's index, twice.
         let decoding = band.saturating_add(self.unit_bytes.saturating_mul(3)).saturating_add(units.saturating_mul(32));
-        Access { sequential: false, resident, scratch: decoding.min(1 << 60) * usize::from(!self.plain) + 3 * PIECE }
+        ReadCost { sequential: false, resident, scratch: decoding.min(1 << 60) * usize::from(!self.plain) + 3 * PIECE }
     }
 
     fn chunking(&self) -> Chunking {

@@ -6,8 +6,8 @@ use serde_json::{Value as Json, json};
 use zarrs::storage::byte_range::ByteRange;
 
 use super::numcodecs::translate;
-use crate::source::array::{Entry, MAX_RANK};
-use crate::source::scalar::Scalar;
+use crate::formats::array::{Entry, MAX_RANK};
+use crate::formats::scalar::Scalar;
 
 pub(crate) struct Header {
     pub(crate) entry: Entry,
@@ -26,7 +26,7 @@ fn axes(json: &Json) -> Option<Vec<u64>> {
 }
 
 impl Header {
-    pub(super) fn of_v2(node: &str, json: Json) -> Option<Self> {
+    pub(crate) fn of_v2(node: &str, json: Json) -> Option<Self> {
         let filters = json["filters"].as_array().into_iter().flatten().chain([&json["compressor"]]);
         let mut codecs: Vec<String> = filters.filter_map(|codec| codec["id"].as_str()).map(Into::into).collect();
         let (scalar, big_endian) = match json["dtype"].as_str() {
@@ -42,7 +42,7 @@ impl Header {
         Self { entry, unit: chunk.clone(), chunk, codecs, big_endian, json }.checked()
     }
 
-    pub(super) fn of_v3(node: &str, json: Json) -> Option<Self> {
+    pub(crate) fn of_v3(node: &str, json: Json) -> Option<Self> {
         let (data_type, options) = (&json["data_type"], &json["data_type"]["configuration"]);
         let numpy = |descr: String| Scalar::from_numpy(&descr).0;
         let scalar = match data_type.as_str().or(data_type["name"].as_str())? {

@@ -1,7 +1,12 @@
 //! The arrays of a zarr store, v2 or v3, as their metadata describes them.
 
-pub(super) mod header;
-mod numcodecs;
+#[cfg(feature = "zarr")]
+pub(crate) mod chunks;
+pub(crate) mod header;
+pub(crate) mod numcodecs;
+#[cfg(feature = "zarr")]
+pub(crate) mod store;
+pub(crate) mod write;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,15 +17,15 @@ use serde_json::Value as Json;
 use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StoreKey};
 
 use self::header::Header;
+use super::array::decoded::{Decoded, Encoded};
+use super::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
+use super::file::{InputFile, MAX_HEADER, damaged};
 use super::json::{self, json_error};
-use super::zarr_chunks::Chunks;
-use super::zarr_store::Store;
+use super::scalar::Scalar;
 use crate::error::{EcpError, Result};
-use crate::source::array::decoded::{Decoded, Encoded};
-use crate::source::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
-use crate::source::input::{Input, MAX_HEADER, damaged};
-use crate::source::scalar::Scalar;
 use crate::value::ValueKind;
+use chunks::Chunks;
+use store::Store;
 
 pub(crate) struct Zarr {
     name: String,
@@ -30,12 +35,12 @@ pub(crate) struct Zarr {
 }
 
 impl Zarr {
-    pub(super) fn local(name: &str, store: Store) -> Decoded<Self> {
+    pub(crate) fn local(name: &str, store: Store) -> Decoded<Self> {
         let store = Arc::new(store);
         Decoded(Self { name: name.into(), storage: store.clone(), local: Some(store) })
     }
 
-    pub(super) fn folder(path: &Path) -> Decoded<Self> {
+    pub(crate) fn folder(path: &Path) -> Decoded<Self> {
         Self::local(&path.to_string_lossy(), Store::Folder(path.into()))
     }
 
@@ -57,7 +62,7 @@ impl Zarr {
                 self.storage
                     .get(&key)
                     .map_err(failed)?
-                    .map(|bytes| Input::new(&self.name, bytes.to_vec(), bytes.len() as u64))
+                    .map(|bytes| InputFile::new(&self.name, bytes.to_vec(), bytes.len() as u64))
             }
         };
         let Some(input) = input else { return Ok(None) };

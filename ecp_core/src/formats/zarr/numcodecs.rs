@@ -15,7 +15,7 @@ use zarrs::array::{
 use zarrs::metadata::Configuration;
 use zarrs::plugin::{ExtensionName, ZarrVersion};
 
-use crate::source::scalar::Scalar;
+use crate::formats::scalar::Scalar;
 
 /// zarrs keeps one list of codecs for the process, so these have names that no store uses.
 const DECODERS: [(&str, Decoder); 5] = [
@@ -34,7 +34,7 @@ enum Decoder {
 }
 
 /// Rewrites a list of codecs, or v2's one compressor, as ones that zarrs can decode with. The rest are left to be refused.
-pub(super) fn translate(codecs: &mut Json) {
+pub(crate) fn translate(codecs: &mut Json) {
     let Some(codecs) = codecs.as_array_mut() else { return translate_one(codecs) };
     // These round values on their way in, and leave nothing to undo.
     codecs.retain(|codec| !(["bitround", "quantize"].contains(&name_of(codec)) && keeps_type(codec)));

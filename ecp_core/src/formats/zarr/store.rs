@@ -7,22 +7,22 @@ use std::sync::Arc;
 use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
 use zarrs::storage::{MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
 
-use super::archive::{Archive, verify};
 use crate::error::{EcpError, Result};
-use crate::source::array::MAX_ARRAYS;
-use crate::source::input::{Input, open_error, past_limit};
+use crate::formats::archive::{Archive, verify};
+use crate::formats::array::MAX_ARRAYS;
+use crate::formats::file::{InputFile, open_error, past_limit};
 
-pub(super) enum Store {
+pub(crate) enum Store {
     Folder(PathBuf),
     /// An archive, and the folder in it that is the store's root.
     Zip(Archive, String),
 }
 
 impl Store {
-    pub(super) fn value(&self, key: &str) -> Result<Option<Input>> {
+    pub(crate) fn value(&self, key: &str) -> Result<Option<InputFile>> {
         match self {
             Self::Zip(archive, root) => archive.member(&format!("{root}{key}")),
-            Self::Folder(root) => match Input::open(&root.join(key)) {
+            Self::Folder(root) => match InputFile::open(&root.join(key)) {
                 Err(EcpError::NotFound(_)) => Ok(None),
                 opened => opened.map(Some),
             },
@@ -30,13 +30,13 @@ impl Store {
     }
 
     /// The paths of the arrays and groups. `is_array` stops the search from listing an array's chunks.
-    pub(super) fn nodes(&self, is_array: impl Fn(&str) -> Result<bool>) -> Result<Vec<String>> {
+    pub(crate) fn nodes(&self, is_array: impl Fn(&str) -> Result<bool>) -> Result<Vec<String>> {
         let mut nodes = Vec::new();
         match self {
             Self::Zip(archive, root) => {
-                let folders = archive
-                    .names()
-                    .filter_map(|name| super::folder_holding(name.strip_prefix(root)?, &super::ZARR_METADATA));
+                let folders = archive.names().filter_map(|name| {
+                    crate::formats::folder_holding(name.strip_prefix(root)?, &crate::formats::ZARR_METADATA)
+                });
                 nodes.extend(folders.map(|folder| folder.trim_end_matches('/').to_owned()));
             }
             Self::Folder(root) => {
@@ -51,7 +51,8 @@ impl Store {
                             let child = child.map_err(|cause| open_error(&folder, cause))?;
                             let path = format!("{node}/{}", child.file_name().to_string_lossy());
                             pending.extend(
-                                super::is_zarr_folder(&child.path()).then(|| path.trim_start_matches('/').into()),
+                                crate::formats::is_zarr_folder(&child.path())
+                                    .then(|| path.trim_start_matches('/').into()),
                             );
                         }
                     }
@@ -65,7 +66,7 @@ impl Store {
     }
 
     /// Bytes held.
-    pub(super) fn resident(&self) -> usize {
+    pub(crate) fn resident(&self) -> usize {
         match self {
             Self::Zip(archive, _) => archive.names().map(|name| name.len() + 200).sum(),
             Self::Folder(_) => 0,
@@ -90,7 +91,7 @@ impl ReadableStorageTraits for Store {
         let Some(mut value) = self.value(key.as_str()).map_err(storage_error)? else { return Ok(None) };
         Ok(Some(Box::new(ranges.map(move |range| {
             if value.sequential() && range != ByteRange::FromStart(0, None) {
-                value = Input::new(value.name(), value.vec_at(0, value.len()).map_err(storage_error)?, value.len());
+                value = InputFile::new(value.name(), value.vec_at(0, value.len()).map_err(storage_error)?, value.len());
             } else if range != ByteRange::FromStart(0, None) {
                 verify(&value).map_err(storage_error)?;
             }

@@ -2,20 +2,20 @@
 
 use serde_json::{Value as Json, json};
 
-use super::claim::Claim;
-use super::item::Item;
-use super::output::OutputFolder;
-use super::pump::Job;
-use super::target::{Pairs, groups};
-use super::times::numpy_unit;
 use crate::budget::MIB;
 use crate::error::Result;
-use crate::source::array::Metadata;
-use crate::source::scalar::Scalar;
+use crate::formats::array::Metadata;
+use crate::formats::batches::Job;
+use crate::formats::item::Item;
+use crate::formats::scalar::Scalar;
+use crate::formats::times::numpy_unit;
+use crate::output::claim::Claim;
+use crate::output::file::OutputFolder;
+use crate::output::target::{Pairs, groups};
 
 const CHUNK: usize = 4 * MIB;
 
-pub(super) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
+pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
     let mut folder = OutputFolder::open(claim)?;
     let group = |attributes: Metadata| json!({"zarr_format": 3, "node_type": "group", "attributes": attributes});
     let attributes = metadata.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();

@@ -1,7 +1,7 @@
 //! Turns a value into one of another type.
 
 use crate::dtype::EmbeddingDtype;
-use crate::source::format::text::spelling::{is_missing_word, spelled};
+use crate::formats::text::spelling::{is_missing_word, spelled};
 use crate::value::{Cell, ValueKind};
 
 /// Whether `cell` is null in a column that is not text.

@@ -3,9 +3,9 @@
 use super::part::Part;
 use super::{Column, cast};
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::CellSink;
+use crate::formats::text::spelling::is_missing_word;
 use crate::id::{Id, IdKind, is_rounded, plain_u64, whole_u64};
-use crate::source::array::CellSink;
-use crate::source::format::text::spelling::is_missing_word;
 use crate::source::select::SourceFile;
 use crate::value::{Cell, ValueKind};
 

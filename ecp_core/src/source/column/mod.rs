@@ -15,14 +15,14 @@ pub(crate) use truth::read_truth;
 use xxhash_rust::xxh3::Xxh3;
 
 use self::part::Part;
-use super::array::CellSink;
 use super::choose::{Choice, Role};
 use super::fingerprint::fingerprint;
-use super::guard::guard;
 use super::select::{SourceFile, select};
 use super::shards::label;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::CellSink;
+use crate::formats::guard::guard;
 use crate::value::{Cell, ValueKind};
 
 /// One value for each row: its id, or one of its attributes. A column in files is streamed, and cloning is cheap.

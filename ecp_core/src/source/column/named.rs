@@ -6,10 +6,10 @@ use std::path::Path;
 use super::part::{self, Part};
 use super::{Column, split_type};
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::guard::guard;
+use crate::formats::text::names_ids;
 use crate::id::IdKind;
 use crate::source::choose::listing;
-use crate::source::format::text::names_ids;
-use crate::source::guard::guard;
 use crate::source::paths::expand;
 use crate::value::ValueKind;
 

@@ -6,15 +6,16 @@ use roaring::RoaringTreemap;
 
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
-use crate::source::array::{CellSink, Container, Entry};
+use crate::formats;
+use crate::formats::Format;
+use crate::formats::array::{CellSink, Container, Entry};
+use crate::formats::file::InputFile;
+use crate::formats::guard::guard;
+use crate::formats::scalar::Scalar;
+use crate::formats::text::spelling::{Seen, spelled};
+use crate::formats::text::{TextColumn, column_names};
 use crate::source::choose::{Choice, Role, choose};
-use crate::source::format::text::spelling::{Seen, spelled};
-use crate::source::format::text::{TextColumn, column_names};
-use crate::source::format::{self, Format};
-use crate::source::guard::guard;
-use crate::source::input::Input;
 use crate::source::paths::is_named;
-use crate::source::scalar::Scalar;
 use crate::source::select::Holding;
 use crate::source::shards::reopen_entry;
 use crate::source::stamp::Stamp;
@@ -53,12 +54,12 @@ impl Part {
         let mut stamp = Stamp::of(path);
         let format = Format::of(path)?;
         let (own, content) = if format == Format::Text {
-            match TextColumn::scan(&Input::open(path)?, name)? {
+            match TextColumn::scan(&InputFile::open(path)?, name)? {
                 Choice::Found(column) => (column.name().to_owned(), Content::Text(column)),
                 Choice::Absent(error) => return Ok(Choice::Absent(error)),
             }
         } else {
-            let container = format::open(path)?.1;
+            let container = formats::open(path)?.1;
             match (choose(container.as_ref(), name, Role::Column)?, partitions(path).rfind(|(key, _)| key == name)) {
                 (Choice::Found(entry), _) => {
                     entry.checked_bytes(container.name())?;
@@ -132,7 +133,7 @@ impl Part {
     /// The part, with any lines that may be a header as values.
     pub(super) fn without_header(&self) -> Result<Self> {
         let Some(column) = self.text().filter(|column| column.doubtful_lines() > 0) else { return Ok(self.clone()) };
-        let content = Content::Text(column.without_header(&Input::open(&self.path)?)?);
+        let content = Content::Text(column.without_header(&InputFile::open(&self.path)?)?);
         Ok(Self { name: String::new(), content, ..self.clone() })
     }
 
@@ -147,7 +148,7 @@ impl Part {
         };
         let streamed = guard(&file, || match &self.content {
             _ if self.len() == 0 => Ok(()),
-            Content::Text(column) => column.cells(&Input::open(&self.path)?, Some(wanted), &mut counted),
+            Content::Text(column) => column.cells(&InputFile::open(&self.path)?, Some(wanted), &mut counted),
             Content::Partition { value, rows, .. } => {
                 let cell = if value.is_empty() { Cell::Null } else { spelled(value, wanted) };
                 (0..*rows).try_for_each(|_| counted(cell))
@@ -184,7 +185,7 @@ fn marked_nulls(path: &Path, format: Format, container: &dyn Container, entry: &
     let mut nulls = RoaringTreemap::new();
     let mut beside = path.with_extension("").into_os_string();
     beside.push(format!("{VALID_SUFFIX}.npy"));
-    let other = (format == Format::Npy && Path::new(&beside).is_file()).then(|| format::open(beside.as_ref()));
+    let other = (format == Format::Npy && Path::new(&beside).is_file()).then(|| formats::open(beside.as_ref()));
     let other = other.transpose()?;
     let (holder, name) = match &other {
         Some((_, other)) => (other.as_ref(), String::new()),
@@ -247,13 +248,13 @@ pub(super) fn names(path: &Path, known: &[&str]) -> Result<Vec<String>> {
     let format = Format::of(path)?;
     let mut names = Vec::new();
     if format == Format::Text {
-        names = column_names(&Input::open(path)?, known)?;
+        names = column_names(&InputFile::open(path)?, known)?;
         names.extend(after_file().filter(|_| names.is_empty()));
     } else {
         let is_column = |entry: &Entry| {
             matches!(entry.shape[..], [_] | [_, 1]) && !entry.alias && !matches!(entry.scalar, Scalar::Other(_))
         };
-        let columns = format::open(path)?.1.entries()?.into_iter().filter(is_column);
+        let columns = formats::open(path)?.1.entries()?.into_iter().filter(is_column);
         names.extend(columns.filter_map(|entry| if entry.name.is_empty() { after_file() } else { Some(entry.name) }));
         names.extend(partitions(path).filter(|_| format == Format::Parquet).map(|(key, _)| key));
     }

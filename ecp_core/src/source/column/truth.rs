@@ -3,16 +3,16 @@
 use std::path::Path;
 
 use crate::error::{Result, invalid};
+use crate::formats;
+use crate::formats::guard::guard;
 use crate::source::choose::{Role, choose};
-use crate::source::format;
-use crate::source::guard::guard;
 use crate::value::Cell;
 
 /// Reads a whole 2-D array of integers, such as ann-benchmarks' `neighbors`, and returns it with its width.
 pub(crate) fn read_truth(path: impl AsRef<Path>, name: &str) -> Result<(Vec<i64>, usize)> {
     let file = path.as_ref().to_string_lossy();
     guard(&file, || {
-        let (_, container) = format::open(path.as_ref())?;
+        let (_, container) = formats::open(path.as_ref())?;
         let entry = choose(container.as_ref(), name, Role::Truth)?.required()?;
         if entry.checked_bytes(&file)? == 0 {
             return Err(invalid!("{file}: {entry} is empty"));

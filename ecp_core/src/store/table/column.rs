@@ -86,7 +86,7 @@ impl StoredColumn {
         file.read(extent.start, len as usize, buffer)
     }
 
-    pub(super) fn damaged(&self) -> EcpError {
+    pub(crate) fn damaged(&self) -> EcpError {
         self.values.corrupt("a value is damaged")
     }
 

@@ -15,7 +15,7 @@ pub(crate) fn id_key(id: Cell<'_>) -> u64 {
 }
 
 /// The numeric id whose key this is.
-pub(super) fn number_of_key(key: u64) -> u64 {
+pub(crate) fn number_of_key(key: u64) -> u64 {
     key.wrapping_mul(0xF1DE_83E1_9937_733D)
 }
 
@@ -25,13 +25,13 @@ pub(crate) struct LookupWindow {
     first: u64,
     entries: Vec<[u64; 2]>,
     /// For reading the ids that entries point to.
-    pub(super) text: AlignedBytes,
+    pub(crate) text: AlignedBytes,
 }
 
 impl LookupWindow {
     const ENTRIES: u64 = 64;
 
-    pub(super) fn entry(&mut self, lookup: &ReadFile, place: u64) -> Result<[u64; 2]> {
+    pub(crate) fn entry(&mut self, lookup: &ReadFile, place: u64) -> Result<[u64; 2]> {
         if !(self.first..self.first + self.entries.len() as u64).contains(&place) {
             self.first = place - place % Self::ENTRIES;
             self.entries.resize(Self::ENTRIES.min(lookup.len() / 16 - self.first) as usize, [0; 2]);
@@ -42,7 +42,7 @@ impl LookupWindow {
 
     /// The first entry whose key is not below `key`. Interpolating finds it in a few reads; if the keys turn out not
     /// to be spread evenly, halving takes over.
-    pub(super) fn lower_bound(&mut self, lookup: &ReadFile, key: u64) -> Result<u64> {
+    pub(crate) fn lower_bound(&mut self, lookup: &ReadFile, key: u64) -> Result<u64> {
         let ((mut low, mut low_key), (mut high, mut high_key)) = ((0, 0), (lookup.len() / 16, u64::MAX));
         let mut reads = 0;
         while low < high {

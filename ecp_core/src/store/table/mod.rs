@@ -1,17 +1,22 @@
 //! Reads the ids and attributes of a run of rows, without loading them.
 
+pub(crate) mod column;
+pub(crate) mod lookup;
+pub(crate) mod origins;
+pub(crate) mod sort;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::arrays;
-use super::column::{OpenArray, StoredColumn};
-use super::lookup::{LookupWindow, id_key};
 use super::manifest::{Manifest, TableEntry};
 use crate::error::Result;
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
 use crate::storage::{Access, ReadFile, Root};
 use crate::value::{Cell, Value, ValueKind};
+use column::{OpenArray, StoredColumn};
+use lookup::{LookupWindow, id_key};
 
 enum Ids {
     From(u64),
@@ -25,7 +30,7 @@ pub(crate) struct Table {
     /// `None` where the attribute is null in every row here.
     attributes: Vec<Option<StoredColumn>>,
     /// The input files, as JSON.
-    pub(super) files: Option<Arc<ReadFile>>,
+    pub(crate) files: Option<Arc<ReadFile>>,
 }
 
 impl Table {
@@ -54,7 +59,7 @@ impl Table {
     }
 
     /// Visits the stored ids' keys in order, each with its row.
-    pub(super) fn each_key(&self, mut visit: impl FnMut(u64, u32) -> Result<()>) -> Result<()> {
+    pub(crate) fn each_key(&self, mut visit: impl FnMut(u64, u32) -> Result<()>) -> Result<()> {
         const WINDOW: u64 = 1 << 16;
         let Ids::Stored(_, lookup) = &self.ids else { return Ok(()) };
         let (mut buffer, count, mut last) = (AlignedBytes::default(), self.rows.end - self.rows.start, 0);
@@ -70,7 +75,7 @@ impl Table {
         Ok(())
     }
 
-    pub(super) fn has_key(&self, key: u64, window: &mut LookupWindow) -> Result<bool> {
+    pub(crate) fn has_key(&self, key: u64, window: &mut LookupWindow) -> Result<bool> {
         let Ids::Stored(_, lookup) = &self.ids else { return Ok(false) };
         let place = window.lower_bound(lookup, key)?;
         Ok(place < lookup.len() / 16 && window.entry(lookup, place)?[0] == key)
@@ -135,7 +140,7 @@ impl Table {
     }
 
     /// The same for those of `rows` that are here.
-    pub(super) fn for_each_in(
+    pub(crate) fn for_each_in(
         &self,
         attribute: Option<usize>,
         rows: &Range<u64>,

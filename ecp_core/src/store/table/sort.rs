@@ -9,7 +9,7 @@ use crate::storage::Spill;
 
 type Pair = [u64; 2];
 
-pub(super) struct Sorter<'a> {
+pub(crate) struct Sorter<'a> {
     make_spill: &'a dyn Fn() -> Result<Spill>,
     capacity: usize,
     pairs: Vec<Pair>,
@@ -19,12 +19,12 @@ pub(super) struct Sorter<'a> {
 
 impl<'a> Sorter<'a> {
     /// Expects `count` pairs, and holds at most `bytes` of them.
-    pub(super) fn new(make_spill: &'a dyn Fn() -> Result<Spill>, count: usize, bytes: usize) -> Self {
+    pub(crate) fn new(make_spill: &'a dyn Fn() -> Result<Spill>, count: usize, bytes: usize) -> Self {
         let capacity = (bytes / size_of::<Pair>()).max(2);
         Self { make_spill, capacity, pairs: Vec::with_capacity(capacity.min(count)), spill: None }
     }
 
-    pub(super) fn push(&mut self, pair: Pair) -> Result<()> {
+    pub(crate) fn push(&mut self, pair: Pair) -> Result<()> {
         if self.pairs.len() == self.capacity {
             self.spill_run()?;
         }
@@ -45,7 +45,7 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
-    pub(super) fn for_each(mut self, mut visit: impl FnMut(Pair) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each(mut self, mut visit: impl FnMut(Pair) -> Result<()>) -> Result<()> {
         if self.spill.is_some() {
             self.spill_run()?;
         }

@@ -1,6 +1,6 @@
 //! Finds the tensors and NumPy arrays among the objects of a torch pickle, and gives them dotted names.
 
-mod types;
+pub(crate) mod types;
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -9,9 +9,9 @@ use self::types::element_type;
 use super::pickle::numpy::Ndarray;
 use super::pickle::{Form, Kind, Literal, Literals, Pickle, Ref};
 use crate::error::Result;
-use crate::source::array::{Entry, MAX_ARRAYS, MAX_RANK};
-use crate::source::input::{Input, MAX_HEADER, past_limit};
-use crate::source::scalar::Scalar;
+use crate::formats::array::{Entry, MAX_ARRAYS, MAX_RANK};
+use crate::formats::file::{InputFile, MAX_HEADER, past_limit};
+use crate::formats::scalar::Scalar;
 use crate::value::ValueKind;
 
 const MAX_NESTING: usize = 256;
@@ -22,14 +22,14 @@ const MAX_VISITS: usize = 20_000_000;
 
 /// The buffer that a tensor views.
 #[derive(Debug, Clone)]
-pub(super) struct Storage {
-    pub(super) key: String,
-    pub(super) scalar: Scalar,
+pub(crate) struct Storage {
+    pub(crate) key: String,
+    pub(crate) scalar: Scalar,
     /// Bytes in a value, or 0 if the type is unknown.
-    pub(super) size: u64,
+    pub(crate) size: u64,
 }
 
-pub(super) enum Content {
+pub(crate) enum Content {
     /// The offset and the strides count values.
     Tensor { storage: String, offset: u64, strides: Vec<u64> },
     /// An array whose bytes are in the pickle.
@@ -56,8 +56,8 @@ enum Mark {
     Barren,
 }
 
-pub(super) struct Walker<'p> {
-    input: &'p Input,
+pub(crate) struct Walker<'p> {
+    input: &'p InputFile,
     pickle: &'p Pickle,
     literals: Literals,
     globals: HashMap<Ref, [String; 2]>,
@@ -77,7 +77,7 @@ pub(super) struct Walker<'p> {
 }
 
 impl<'p> Walker<'p> {
-    pub(super) fn new(input: &'p Input, pickle: &'p Pickle) -> Self {
+    pub(crate) fn new(input: &'p InputFile, pickle: &'p Pickle) -> Self {
         let (globals, path, found) = Default::default();
         Self {
             input,
@@ -96,7 +96,7 @@ impl<'p> Walker<'p> {
         }
     }
 
-    pub(super) fn arrays(mut self) -> Result<Vec<(Entry, Content)>> {
+    pub(crate) fn arrays(mut self) -> Result<Vec<(Entry, Content)>> {
         self.visit(self.pickle.root)?;
         // Where no array is named, a dense matrix must not be taken for the vectors if a larger one of another kind,
         // which cannot be read, is there too. So that one is listed as a matrix, and makes the choice a doubtful one.
@@ -301,7 +301,7 @@ impl<'p> Walker<'p> {
     }
 
     /// The storage that a persistent id names.
-    pub(super) fn storage(&mut self, id: Ref) -> Option<Storage> {
+    pub(crate) fn storage(&mut self, id: Ref) -> Option<Storage> {
         let &[_, class, key, _, _, ref view @ ..] = self.pickle.items(id, Form::Sequence)? else { return None };
         let (scalar, size) = element_type(self.global(class));
         let is_view = view.first().is_some_and(|view| view.kind() != Kind::None);

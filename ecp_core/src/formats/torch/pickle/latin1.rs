@@ -3,20 +3,20 @@
 use std::io::{self, BufReader, ErrorKind, Read};
 
 use crate::error::Result;
-use crate::source::array::PIECE;
-use crate::source::input::{Input, ReadAt};
+use crate::formats::array::PIECE;
+use crate::formats::file::{InputFile, ReadAt};
 
 /// Characters between marks. A read decodes up to this many in vain, and the longest pickle has 1 MiB of marks.
 const STEP: u64 = 4096;
 
-pub(super) struct Latin1 {
-    text: Input,
+pub(crate) struct Latin1 {
+    text: InputFile,
     /// Where every [`STEP`]th character starts.
     marks: Vec<u64>,
 }
 
 impl Latin1 {
-    pub(super) fn decode(text: Input) -> Result<Input> {
+    pub(crate) fn decode(text: InputFile) -> Result<InputFile> {
         let (mut marks, mut len, mut pending) = (Vec::new(), 0, false);
         for start in (0..text.len()).step_by(PIECE) {
             for (at, byte) in (start..).zip(text.vec_at(start, (text.len() - start).min(PIECE as u64))?) {
@@ -29,7 +29,7 @@ impl Latin1 {
                 (len, pending) = (len + u64::from(!pending), byte >= 0xc0);
             }
         }
-        Ok(Input::new(text.name(), Self { text: text.clone(), marks }, len))
+        Ok(InputFile::new(text.name(), Self { text: text.clone(), marks }, len))
     }
 }
 

@@ -3,22 +3,22 @@
 //! A call is recorded and never made, so unknown classes are no obstacle. A value is a four-byte [`Ref`]: the memo
 //! shares it instead of copying, and text and numbers stay in the file until someone asks for them.
 
-mod latin1;
-pub(super) mod numpy;
+pub(crate) mod latin1;
+pub(crate) mod numpy;
 
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
-use crate::source::array::MAX_TEXT;
-use crate::source::input::{Cursor, Input};
+use crate::formats::array::MAX_TEXT;
+use crate::formats::file::{Cursor, InputFile};
 
 /// The longest pickle: every offset must fit in a [`Ref`].
-pub(super) const MAX_PICKLE: u64 = 1 << PAYLOAD_BITS;
+pub(crate) const MAX_PICKLE: u64 = 1 << PAYLOAD_BITS;
 /// The most memory that a pickle's objects may take.
 const MAX_OBJECT_BYTES: usize = 72 * MIB;
 const PAYLOAD_BITS: u32 = 29;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
+pub(crate) enum Kind {
     /// Anything that is no text or number, such as bytes.
     Opaque,
     None,
@@ -42,18 +42,18 @@ impl Ref {
         Self((kind as u32) << PAYLOAD_BITS | payload as u32)
     }
 
-    pub(super) fn kind(self) -> Kind {
+    pub(crate) fn kind(self) -> Kind {
         use Kind::*;
         [Opaque, None, Bool, SmallInt, Int, Float, Text, Node][(self.0 >> PAYLOAD_BITS) as usize]
     }
 
-    pub(super) fn payload(self) -> u32 {
+    pub(crate) fn payload(self) -> u32 {
         self.0 & ((1 << PAYLOAD_BITS) - 1)
     }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     /// A list or a tuple.
     Sequence,
     /// Its items are keys and values in turn.
@@ -67,14 +67,14 @@ pub(super) enum Form {
     Persistent,
 }
 
-pub(super) struct Node {
-    pub(super) form: Form,
-    pub(super) items: Vec<Ref>,
+pub(crate) struct Node {
+    pub(crate) form: Form,
+    pub(crate) items: Vec<Ref>,
 }
 
 /// The value of a [`Ref`] that is not a node.
 #[derive(Debug, PartialEq)]
-pub(super) enum Literal {
+pub(crate) enum Literal {
     None,
     Bool(bool),
     Int(i128),
@@ -82,19 +82,19 @@ pub(super) enum Literal {
     Text(String),
 }
 
-pub(super) struct Pickle {
-    input: Input,
+pub(crate) struct Pickle {
+    input: InputFile,
     nodes: Vec<Node>,
-    pub(super) root: Ref,
+    pub(crate) root: Ref,
     /// The offset just after the pickle.
-    pub(super) end: u64,
+    pub(crate) end: u64,
     /// The memory that reading it took.
-    pub(super) bytes: usize,
+    pub(crate) bytes: usize,
 }
 
 impl Pickle {
     /// Reads the pickle that starts at byte `at`.
-    pub(super) fn parse(input: &Input, at: u64) -> Result<Self> {
+    pub(crate) fn parse(input: &InputFile, at: u64) -> Result<Self> {
         let cursor = Cursor::new(input, at);
         let mut machine =
             Machine { cursor, nodes: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: Vec::new(), held: 0 };
@@ -109,25 +109,25 @@ impl Pickle {
         })
     }
 
-    pub(super) fn node(&self, value: Ref) -> Option<&Node> {
+    pub(crate) fn node(&self, value: Ref) -> Option<&Node> {
         (value.kind() == Kind::Node).then(|| &self.nodes[value.payload() as usize])
     }
 
-    pub(super) fn node_count(&self) -> usize {
+    pub(crate) fn node_count(&self) -> usize {
         self.nodes.len()
     }
 
     /// The items of `value`, if it has this form.
-    pub(super) fn items(&self, value: Ref, form: Form) -> Option<&[Ref]> {
+    pub(crate) fn items(&self, value: Ref, form: Form) -> Option<&[Ref]> {
         self.node(value).filter(|node| node.form == form).map(|node| &node.items[..])
     }
 
     /// The id of each reference to something outside the pickle.
-    pub(super) fn persistent_ids(&self) -> impl Iterator<Item = Ref> {
+    pub(crate) fn persistent_ids(&self) -> impl Iterator<Item = Ref> {
         self.nodes.iter().filter(|node| node.form == Form::Persistent).map(|node| node.items[0])
     }
 
-    pub(super) fn literals(&self) -> Literals {
+    pub(crate) fn literals(&self) -> Literals {
         Literals(Cursor::new(&self.input, 0))
     }
 }
@@ -136,7 +136,7 @@ impl Pickle {
 pub(crate) struct Literals(Cursor);
 
 impl Literals {
-    pub(super) fn get(&mut self, value: Ref) -> Result<Literal> {
+    pub(crate) fn get(&mut self, value: Ref) -> Result<Literal> {
         let cursor = &mut self.0;
         match value.kind() {
             Kind::Opaque | Kind::None | Kind::Node => return Ok(Literal::None),
@@ -165,11 +165,11 @@ impl Literals {
         })
     }
 
-    pub(super) fn text(&mut self, value: Ref) -> Option<String> {
+    pub(crate) fn text(&mut self, value: Ref) -> Option<String> {
         if let Ok(Literal::Text(text)) = self.get(value) { Some(text) } else { None }
     }
 
-    pub(super) fn uint(&mut self, value: Ref) -> Option<u64> {
+    pub(crate) fn uint(&mut self, value: Ref) -> Option<u64> {
         if let Ok(Literal::Int(number)) = self.get(value) { number.try_into().ok() } else { None }
     }
 }

@@ -3,9 +3,9 @@
 use super::latin1::Latin1;
 use super::{Form, Kind, Literal, Literals, Pickle, Ref};
 use crate::error::Result;
-use crate::source::array::{MAX_RANK, MAX_TEXT};
-use crate::source::input::{Cursor, Input};
-use crate::source::scalar::Scalar;
+use crate::formats::array::{MAX_RANK, MAX_TEXT};
+use crate::formats::file::{Cursor, InputFile};
+use crate::formats::scalar::Scalar;
 use crate::value::Cell;
 
 #[derive(Clone)]
@@ -80,7 +80,7 @@ impl Pickle {
     }
 
     /// The contents of a bytes object. Up to protocol 2, it is pickled as a call that encodes text as Latin-1.
-    pub(crate) fn bytes(&self, value: Ref) -> Result<Input> {
+    pub(crate) fn bytes(&self, value: Ref) -> Result<InputFile> {
         let encoded = self.call(value, "_codecs", &mut self.literals()).and_then(|(_, args, _)| args.first().copied());
         let literal = encoded.unwrap_or(value);
         let mut cursor = Cursor::new(&self.input, literal.payload().into());
