@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::MEMORY;
 
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -64,9 +65,9 @@ impl Budget {
 
     fn refusal(self, needed: usize, job: &str) -> EcpError {
         invalid!(
-            "a memory cap of {} is too small to {job}; use --memory {}MiB or more",
+            "a memory cap of {} is too small to {job}; use {} or more",
             format_size(self.cap as u64),
-            needed.saturating_add(self.reserved).div_ceil(MIB)
+            MEMORY.with(format!("{}MiB", needed.saturating_add(self.reserved).div_ceil(MIB)))
         )
     }
 }

@@ -23,6 +23,7 @@
 mod budget;
 mod dtype;
 mod error;
+mod flags;
 mod id;
 mod metric;
 mod names;
@@ -73,6 +74,7 @@ pub use error::{EcpError, Result};
 pub use evaluate::{EvalOptions, EvalPoint, Evaluation};
 pub use export::{Export, HitsFormat, HitsWriter, printable, printable_json};
 pub use filter::Filter;
+pub use flags::name_options_as_keywords;
 pub use id::{Id, IdKind};
 pub use index::{
     CalibrationInfo, CalibrationPoint, Cursor, Health, Index, IndexInfo, LeafSizes, OpenOptions, SearchOptions,

@@ -29,7 +29,7 @@ pub(crate) trait OrRaise<T> {
 impl<T> OrRaise<T> for Result<T, EcpError> {
     fn or_raise(self) -> PyResult<T> {
         self.map_err(|error| {
-            let message = with_keywords(&error.to_string());
+            let message = error.to_string();
             match error {
                 EcpError::NotFound(_) => PyFileNotFoundError::new_err(message),
                 EcpError::InvalidInput(_) | EcpError::Unsupported(_) => PyValueError::new_err(message),
@@ -45,31 +45,4 @@ impl<T> OrRaise<T> for Result<T, EcpError> {
             }
         })
     }
-}
-
-/// The library words its advice as flags. This words it as keyword arguments.
-pub(crate) fn with_keywords(message: &str) -> String {
-    const PHRASES: [(&str, &str); 6] = [
-        (" --force", " force=True"),
-        (" --replace", " replace=True"),
-        (" --skip-invalid", " skip_invalid=True"),
-        (" --ids or --ids-file", " ids="),
-        (" --on-duplicate first or last", " on_duplicate=\"first\" or \"last\""),
-        (" another --output", " another path"),
-    ];
-    const WITH_VALUE: [&str; 3] = ["memory", "metric", "store"];
-    const BARE: [&str; 9] =
-        ["attrs", "centroids", "dataset", "fields", "ids", "leaf-size", "meta", "queries", "temp-dir"];
-    let word_end = |text: &str| text.find(|c: char| !c.is_ascii_alphanumeric() && c != '-').unwrap_or(text.len());
-    let message = PHRASES.iter().fold(message.to_owned(), |text, (flag, keyword)| text.replace(flag, keyword));
-    let mut pieces = message.split(" --");
-    let start = pieces.next().unwrap_or_default().to_owned();
-    pieces.fold(start, |text, piece| match piece.split_at(word_end(piece)) {
-        (flag, rest) if WITH_VALUE.contains(&flag) && rest.starts_with(' ') => {
-            let (value, rest) = rest[1..].split_at(word_end(&rest[1..]));
-            format!("{text} {flag}={value:?}{rest}")
-        }
-        (flag, rest) if BARE.contains(&flag) => format!("{text} {}={rest}", flag.replace('-', "_")),
-        _ => format!("{text} --{piece}"),
-    })
 }

@@ -53,13 +53,16 @@ mod native {
     #[pymodule_init]
     fn init(_module: &Bound<'_, PyModule>) -> PyResult<()> {
         ecp_core::OutputFile::fill_closed_streams();
+        ecp_core::name_options_as_keywords(true);
         Ok(())
     }
 
     /// Runs the `ecp` command with these arguments, and returns its exit code.
     #[pyfunction]
     fn run_command(py: Python<'_>, args: Vec<OsString>) -> u8 {
+        ecp_core::name_options_as_keywords(false);
         let code = py.detach(|| ecp_cli::run([OsString::from("ecp")].into_iter().chain(args)));
+        ecp_core::name_options_as_keywords(true);
         let _ = std::io::stdout().flush();
         code
     }

@@ -5,8 +5,6 @@ use std::sync::Once;
 use log::{Level, LevelFilter, Log, Metadata, Record};
 use pyo3::prelude::*;
 
-use crate::error::with_keywords;
-
 struct Forwarder;
 
 impl Log for Forwarder {
@@ -24,7 +22,7 @@ impl Log for Forwarder {
             Level::Info => 20,
             Level::Debug | Level::Trace => 10,
         };
-        let message = with_keywords(&record.args().to_string());
+        let message = record.args().to_string();
         Python::try_attach(|py| {
             let logger = py.import("logging").and_then(|logging| logging.call_method1("getLogger", ("ecp",)));
             if let Err(error) = logger.and_then(|logger| logger.call_method1("log", (level, message))) {

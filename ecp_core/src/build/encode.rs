@@ -9,11 +9,12 @@ use super::allowance::Allowance;
 use super::merge::{Merge, Run, record_bytes};
 use super::row_source::{RowSource, batches, each_batch};
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::SKIP_INVALID;
 use crate::formats::array::BadRow;
 use crate::model::{Encoder, Filer};
 use crate::progress::{Meter, Resources};
 use crate::storage::{Arena, Root};
-use crate::store::{ArrayWriter, UnitWriter, arrays};
+use crate::store::{ArrayWriter, RowFormat, UnitWriter};
 
 /// Rows to give codes.
 pub(crate) struct Coding<'a> {
@@ -46,8 +47,7 @@ impl Coding<'_> {
         meter: &Meter<'_>,
     ) -> Result<Vec<u32>> {
         let (feed, model) = (self.feed, &self.filer.model);
-        let vectors =
-            part.as_ref().map(|part| part.array(arrays::VECTORS, feed.dtype().into(), Some(feed.dim()))).transpose()?;
+        let vectors = part.as_ref().map(|part| RowFormat::new(feed.dim(), feed.dtype()).array(part)).transpose()?;
         let batches: Vec<_> = batches(feed, rows.clone(), self.allowance.batch_rows).collect();
         let merge = Merge {
             layout: model.layout,
@@ -170,6 +170,6 @@ impl Coding<'_> {
             (None, Some(column)) => format!("holds an infinite value in column {column}"),
             (None, None) => "is longer than 1e18, so its distances would overflow".to_owned(),
         };
-        invalid!("{} {reason}; correct it, or pass --skip-invalid to leave such rows out", self.feed.locate(row))
+        invalid!("{} {reason}; correct it, or pass {SKIP_INVALID} to leave such rows out", self.feed.locate(row))
     }
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::build::input::{Input, Vectors};
 use crate::error::{Result, invalid};
+use crate::flags::IDS_FILE;
 use crate::source::{Column, SourceFile};
 
 /// Among the names of attributes, every column that is not otherwise named.
@@ -40,7 +41,9 @@ impl Input<'_> {
 
     /// Finds the ids that [`Self::ids_file`] left unnamed: in the first of the `known` columns that is there, or by its rule.
     pub(crate) fn with_ids_found(mut self, known: &[String]) -> Result<Self> {
-        let Some(attrs) = self.beside_unnamed_ids.take() else { return Ok(self) };
+        let Some(attrs) = self.beside_unnamed_ids.take() else {
+            return self.take_columns(&[], None, &[], false);
+        };
         let paths = self.column_paths.clone();
         if self.ids.is_none() && !self.numbered {
             self.ids = known.iter().find_map(|name| Column::find(&paths, name, None).transpose()).transpose()?;
@@ -64,7 +67,9 @@ impl Input<'_> {
             Vectors::Source(source) => (source.rows(), source.dataset()),
             Vectors::Spool(spool) => (spool.rows(), ""),
         };
-        self.column_paths = paths.iter().copied().map(PathBuf::from).collect();
+        if !paths.is_empty() {
+            self.column_paths = paths.iter().copied().map(PathBuf::from).collect();
+        }
         if let Some(name) = ids {
             self.ids = Some(Column::open(paths, name)?);
         }
@@ -85,7 +90,10 @@ impl Input<'_> {
             taken.extend(&self.ids);
             let rest = Column::all_but(paths, &taken, vectors, rows)?;
             if rest.is_empty() && taken.is_empty() {
-                return Err(invalid!("{}: has no columns for --attrs '*'; give --ids-file", paths[0].display()));
+                return Err(invalid!(
+                    "{}: has no columns for the attribute \"*\"; give {IDS_FILE}",
+                    paths[0].display()
+                ));
             }
             self.attributes.extend(rest);
         }

@@ -8,6 +8,7 @@ use ndarray::Array2;
 use crate::cluster::{Leaders, TreeShape};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::flags::CENTROIDS;
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
 use crate::store::IndexOptions;
@@ -159,7 +160,7 @@ impl IndexBuilder {
                 Err(invalid!("a tree cannot have {levels} levels; give 1 to {most}"))
             }
             (IndexOptions { leaders: Leaders::Given, .. }, None) => {
-                Err(invalid!("given leaders need centroids; pass --centroids"))
+                Err(invalid!("given leaders need centroids; pass {CENTROIDS}"))
             }
             (options, Some(_)) => Ok(IndexOptions { leaders: Leaders::Given, ..options }),
             (options, None) => Ok(options),

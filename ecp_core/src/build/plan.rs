@@ -15,6 +15,7 @@ use super::row_source::{RowSource, SourceRows, cut, default_parts};
 use super::steps::{Naming, Steps};
 use super::train::train;
 use crate::error::{EcpError, IoContext, Result, invalid};
+use crate::flags::{FORCE, OUTPUT};
 use crate::model::Model;
 use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
@@ -313,7 +314,7 @@ pub(crate) fn refuse_if_staged(root: &Root, force: bool) -> Result<()> {
         return Ok(());
     }
     Err(invalid!(
-        "{root}: a staged build with other input or options is under way here; finish it, pass --force to discard its work, or choose another --output"
+        "{root}: a staged build with other input or options is under way here; finish it, pass {FORCE} to discard its work, or choose another {OUTPUT}"
     ))
 }
 

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::{Leaders, TreeShape};
 use crate::error::{Result, invalid};
+use crate::flags::LEAF_SIZE;
 use crate::model::Model;
 use crate::quant::width_of;
 use crate::store::IndexOptions;
@@ -46,7 +47,7 @@ impl Recipe {
         let leaves = given.unwrap_or((live + leaf_size / 2) / leaf_size).max(1);
         if leaves > MOST_LEAVES {
             return Err(invalid!(
-                "{leaves} leaves are more than the {MOST_LEAVES} that a tree may have; raise --leaf-size"
+                "{leaves} leaves are more than the {MOST_LEAVES} that a tree may have; raise {LEAF_SIZE}"
             ));
         }
         let leaders = if given.is_some() { Leaders::Given } else { options.leaders };

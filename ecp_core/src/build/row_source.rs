@@ -242,7 +242,7 @@ impl RowSource for StoredRows<'_> {
     }
 
     fn dtype(&self) -> EmbeddingDtype {
-        self.snapshot.manifest.dtype
+        self.snapshot.manifest.row_format().dtype()
     }
 
     fn read(&self, rows: Range<usize>, mut out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {

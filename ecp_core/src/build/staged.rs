@@ -132,7 +132,7 @@ impl Plan {
                 source.name()
             ));
         }
-        let feed = SourceRows::new(&source, Some(plan.manifest.dtype))?;
+        let feed = SourceRows::new(&source, Some(plan.manifest.row_format().dtype()))?;
         work(&feed, &Allowance::new(resources, &feed, plan.recipe.shape.leaves, Some(&plan.recipe))?)
     }
 

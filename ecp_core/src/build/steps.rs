@@ -91,7 +91,8 @@ impl<'a> Steps<'a> {
 
     /// Refuses to code `rows` rows, and with `copy` to store them, if the disk has no room.
     pub(crate) fn require_space(&self, manifest: &Manifest, rows: usize, copy: bool) -> Result<()> {
-        let each = usize::from(copy) * manifest.row_bytes() + layout_of(manifest.dim).code_bytes() + CODE_OVERHEAD;
+        let each =
+            usize::from(copy) * manifest.row_format().bytes() + layout_of(manifest.dim).code_bytes() + CODE_OVERHEAD;
         self.root.require_space(rows as u64 * each as u64)
     }
 

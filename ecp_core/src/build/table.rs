@@ -8,6 +8,7 @@ use roaring::RoaringBitmap;
 use super::cells::{Sink, each_id, each_value, id_kind_of};
 use super::input::{Input, OnDuplicate};
 use crate::error::{Result, invalid};
+use crate::flags::{IDS, IDS_FILE, ON_DUPLICATE};
 use crate::id::IdKind;
 use crate::kernel::AlignedBytes;
 use crate::progress::{Meter, Resources, Stage};
@@ -117,12 +118,12 @@ impl TableWriter<'_> {
     fn number_rows(&self, manifest: &mut Manifest) -> Result<u64> {
         let root = self.root;
         if *manifest.id_kind.get_or_insert(IdKind::U64) == IdKind::Text {
-            return Err(invalid!("{root}: the index has text ids, so new rows need ids too; pass --ids or --ids-file"));
+            return Err(invalid!("{root}: the index has text ids, so new rows need ids too; pass {IDS} or {IDS_FILE}"));
         }
         let first = manifest.highest_id.map_or(Some(0), |highest| highest.checked_add(1));
         let ids = first.and_then(|first| Some((first, first.checked_add(self.count() - 1)?)));
         let (first, last) =
-            ids.ok_or_else(|| invalid!("{root}: no ids are left above the highest used; pass --ids or --ids-file"))?;
+            ids.ok_or_else(|| invalid!("{root}: no ids are left above the highest used; pass {IDS} or {IDS_FILE}"))?;
         manifest.highest_id = Some(last);
         Ok(first)
     }
@@ -179,7 +180,9 @@ impl TableWriter<'_> {
         if let Some(((row, earlier), (OnDuplicate::Error, name))) = repeat.zip(rule) {
             let id = column.cell(row, &mut ours)?;
             return Err(invalid!(
-                "{name}: the id {id} is repeated, in rows {earlier} and {row}; remove the duplicate, or pass --on-duplicate first or last"
+                "{name}: the id {id} is repeated, in rows {earlier} and {row}; remove the duplicate, or pass {} or {}",
+                ON_DUPLICATE.with("first"),
+                ON_DUPLICATE.with("last")
             ));
         }
         unit.close_appender(lookup)?;

@@ -83,7 +83,7 @@ impl Deep {
         let (snapshot, model, manifest) = (trials.snapshot, trials.model, &trials.snapshot.manifest);
         let goal = Goal { skip: self.skip.clone(), ..Goal::top(snapshot, k, Depth::Exact, trials.resources) };
         self.searcher.sightings = Some(Vec::new());
-        self.searcher.cold = snapshot.live_rows * manifest.row_bytes() as u64 > 4 << 30;
+        self.searcher.cold = snapshot.live_rows * manifest.row_format().bytes() as u64 > 4 << 30;
         let crowd = CROWD.max(manifest.model.as_ref().map_or(0, |model| model.leaf_size as u64).saturating_mul(64));
         let home = self.searcher.tools.probe.first().map_or(0..0, |leaf| snapshot.places_of(model.leaf_of(leaf)));
         if snapshot.lists()[home].iter().map(|entry| u64::from(entry.list.rows)).sum::<u64>() > crowd {

@@ -80,8 +80,8 @@ impl Calibrator<'_> {
     /// Whether the rows should be mapped if memory allows. That is faster than reading them, above all if they are
     /// short, but a few thousand reranks leave a large file mostly resident.
     pub(crate) fn maps_rows(manifest: &Manifest) -> bool {
-        manifest.stored_rows() * manifest.row_bytes() as u64
-            <= if manifest.row_bytes() <= 256 { 160 << 20 } else { 64 << 20 }
+        manifest.stored_rows() * manifest.row_format().bytes() as u64
+            <= if manifest.row_format().bytes() <= 256 { 160 << 20 } else { 64 << 20 }
     }
 
     pub(crate) fn run(&self) -> Result<Calibration> {
@@ -164,8 +164,8 @@ impl Calibrator<'_> {
         let stats = deep.searcher.stats;
         tally.work += stats.rows_scanned * (self.snapshot.layout.code_bytes() as u64 + 12)
             + stats.leaves * 4 * manifest.dim as u64;
-        tally.work +=
-            stats.rows_reranked * (manifest.row_bytes() as u64 + if Self::maps_rows(manifest) { 1024 } else { 12288 });
+        tally.work += stats.rows_reranked
+            * (manifest.row_format().bytes() as u64 + if Self::maps_rows(manifest) { 1024 } else { 12288 });
 
         let scanned: Vec<usize> = ladder.efforts.iter().map(|effort| Rung::leaves(*effort, share)).collect();
         for (place, count) in KS

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 
 use crate::error::{Result, invalid};
+use crate::flags::QUERIES;
 use crate::id::Id;
 use crate::index::{Index, SearchOptions};
 use crate::kernel::Kernels;
@@ -154,7 +155,7 @@ impl<'a> Exam<'a> {
         if let Some(source) = source {
             exam.queries = snapshot.read_queries(source, usize::MAX)?;
         } else if options.truth.is_some() {
-            return Err(invalid!("true neighbours were given without their queries; add --queries"));
+            return Err(invalid!("true neighbours were given without their queries; add {QUERIES}"));
         } else {
             let (live, count) = (snapshot.live(), index.len().min(1000));
             for row in (0..count).filter_map(|place| live.select(((2 * place + 1) * index.len() / (2 * count)) as u32))

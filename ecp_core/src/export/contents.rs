@@ -8,6 +8,7 @@ use roaring::RoaringBitmap;
 use crate::build::{RowSource, StoredRows};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::flags::FORCE;
 use crate::formats::array::ReadCost;
 use crate::id::IdKind;
 use crate::index::Index;
@@ -76,7 +77,7 @@ impl Index {
             && self.info()?.sources.iter().any(|source| same_file(source.path.as_ref(), output.as_ref()))
         {
             return Err(invalid!(
-                "{}: the index was built from it; pass --force to replace it, or choose another name",
+                "{}: the index was built from it; pass {FORCE} to replace it, or choose another name",
                 output.as_ref().display()
             ));
         }

@@ -7,6 +7,7 @@ use std::path::Path;
 use super::earlier::{self, COLUMNS};
 use super::text::{csv_field, defused, json, json_float, printable, printable_json};
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::FIELDS;
 use crate::id::{Id, IdKind};
 use crate::index::{Index, SearchOptions};
 use crate::names::named_enum;
@@ -105,7 +106,7 @@ impl HitsWriter {
             }
             ("npz", _) if !options.fields.is_empty() => {
                 return Err(invalid!(
-                    "{}: npz has no place for --fields; write .parquet, .csv or .jsonl",
+                    "{}: npz has no place for {FIELDS}; write .parquet, .csv or .jsonl",
                     path.display()
                 ));
             }

@@ -10,6 +10,7 @@ use super::scalar::Scalar;
 use crate::budget::{Budget, MIB};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::flags::STORE;
 use crate::parallel;
 use crate::progress::{Meter, Resources};
 
@@ -92,7 +93,11 @@ impl Rows<'_> {
             dtype.widen(out, &mut kept);
             if let Some(value) = dtype.lost_value(&floats, &kept) {
                 let size = if value.abs() > 1.0 { "large" } else { "small" };
-                return Err(invalid!("{}: row {row} holds a value too {size} for {dtype}; use --store f32", self.name));
+                return Err(invalid!(
+                    "{}: row {row} holds a value too {size} for {dtype}; use {}",
+                    self.name,
+                    STORE.with("f32")
+                ));
             }
         }
         Ok(())

@@ -206,7 +206,7 @@ impl Index {
         Ok(IndexInfo {
             rows: snapshot.live_rows,
             dim: manifest.dim,
-            dtype: manifest.dtype,
+            dtype: manifest.row_format().dtype(),
             metric: manifest.metric,
             id_kind: self.id_kind(),
             attributes: manifest.attributes.clone(),

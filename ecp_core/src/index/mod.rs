@@ -207,7 +207,7 @@ impl Index {
 
     /// The type in which rows are stored.
     pub fn dtype(&self) -> EmbeddingDtype {
-        self.snapshot().manifest.dtype
+        self.snapshot().manifest.row_format().dtype()
     }
 
     /// The kind of the ids.
@@ -296,7 +296,8 @@ impl Index {
     }
 
     pub(crate) fn learn(&self, start: Instant, SearchStats { leaves, rows_scanned, rows_reranked }: SearchStats) {
-        let (code_bytes, row_bytes) = (self.snapshot().layout.code_bytes(), self.snapshot().manifest.row_bytes());
+        let (code_bytes, row_bytes) =
+            (self.snapshot().layout.code_bytes(), self.snapshot().manifest.row_format().bytes());
         let bytes = rows_scanned * code_bytes as u64 + rows_reranked * row_bytes as u64;
         let fetches = if leaves == 0 { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };
         // No device serves a read in two microseconds, or a byte in a nanosecond.

@@ -12,6 +12,7 @@ use std::sync::Arc;
 
 use super::options::WriteOptions;
 use crate::error::{EcpError, IoContext, Result, invalid};
+use crate::flags::FORCE;
 use crate::formats::is_zarr_folder;
 use crate::source::stamp::Stamp;
 
@@ -127,7 +128,7 @@ impl Claim {
             }
         }
         match self.objection.as_ref().and_then(|objection| objection(&self.target)) {
-            Some(cause) => Err(invalid!("{shown}: {cause}; pass --force to replace it, or choose another name")),
+            Some(cause) => Err(invalid!("{shown}: {cause}; pass {FORCE} to replace it, or choose another name")),
             None => Ok(()),
         }
     }

@@ -12,6 +12,7 @@ use super::table::{ColumnType, MatrixSpec, Table, write_table};
 use super::target::Target;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::{ALL, DATASET, STORE};
 use crate::formats;
 use crate::formats::Format;
 use crate::formats::array::ReadCost;
@@ -108,7 +109,7 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
             (Format::Safetensors, Format::Safetensors, None) => crate::formats::safetensors::write::rewrite,
             (Format::Gguf, Format::Gguf, _) => {
                 return Err(invalid!(
-                    "{name}: --all keeps the types of GGUF tensors; drop --store, or name one with --dataset"
+                    "{name}: {ALL} keeps the types of GGUF tensors; drop {STORE}, or name one with {DATASET}"
                 ));
             }
             (_, Format::Parquet | Format::Npy, _)
@@ -116,7 +117,7 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
                     || entries.iter().any(|entry| entry.shape.len() != 2 || entry.scalar.embedding().is_none()) =>
             {
                 return Err(invalid!(
-                    "{}: --all needs .npz, .safetensors, .gguf, .zarr or .h5; or name one array with --dataset",
+                    "{}: {ALL} needs .npz, .safetensors, .gguf, .zarr or .h5; or name one array with {DATASET}",
                     output.display()
                 ));
             }
@@ -184,7 +185,7 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     let only_as_column = is_time || kind == ColumnType::Text;
     if matches!(stored.scalar, Scalar::Other(_)) || only_as_column && stored.shape.len() != 1 {
         return Err(EcpError::Unsupported(format!(
-            "{file}: {stored} cannot be converted; name one array with --dataset"
+            "{file}: {stored} cannot be converted; name one array with {DATASET}"
         )));
     }
     let mut entry = Entry { name: named(&stored.name), ..stored.clone() };

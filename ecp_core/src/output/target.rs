@@ -9,6 +9,7 @@ use super::options::{WriteOptions, WriteSummary};
 use crate::budget::format_size;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::{META, STORE};
 use crate::formats::batches::Job;
 use crate::formats::item::{Item, Values};
 use crate::formats::npy::write::NpyFiles;
@@ -63,7 +64,7 @@ impl Target {
     ) -> Result<WriteSummary> {
         let (name, resources) = (output.to_string_lossy(), &options.resources);
         if matches!(self.0, Format::Npy | Format::Npz) && !options.metadata.is_empty() {
-            return Err(invalid!("{name}: NumPy files have no place for metadata; drop --meta, or write .safetensors"));
+            return Err(invalid!("{name}: NumPy files have no place for metadata; drop {META}, or write .safetensors"));
         }
         metadata.retain(|(key, _)| options.metadata.iter().all(|(own, _)| own != key));
         metadata.extend(options.metadata.iter().cloned());
@@ -106,7 +107,10 @@ impl Target {
             let entry = &mut item.entry;
             if let Some(dtype) = store.filter(|_| entry.shape.len() == 2 && entry.scalar.embedding().is_some()) {
                 if dtype.size() == 1 && entry.scalar != dtype.into() {
-                    return Err(invalid!("{entry} cannot be stored as {dtype}; use --store f32, f16 or bf16"));
+                    return Err(invalid!(
+                        "{entry} cannot be stored as {dtype}; use {}, f16 or bf16",
+                        STORE.with("f32")
+                    ));
                 }
                 entry.scalar = dtype.into();
             }

@@ -82,9 +82,7 @@ fn every_format_keeps_every_column_and_its_nulls() -> Result<()> {
         assert!(vectors.iter().copied().eq((0..3 * ROWS).map(|at| f32::from(at as i8))), "{extension}");
         let has_nulls = extension == "parquet";
         for (column, (name, _)) in COLUMNS.iter().enumerate() {
-            let filled =
-                |row| Some(cell(column, row)).filter(|cell| has_nulls || *cell != Cell::Null).unwrap_or(Cell::Int(0));
-            assert_column(folder.path(), name, ROWS, filled)?;
+            assert_column(folder.path(), name, ROWS, |row| cell(column, row))?;
         }
         if !has_nulls {
             assert_column(folder.path(), "year_valid", ROWS, |row| Cell::Bool(row % 3 != 1))?;

@@ -19,7 +19,7 @@ fn each_window(
     mut visit: impl FnMut(Range<u32>, &[u8]),
 ) -> Result<()> {
     const REQUEST: u64 = 4 << 20;
-    let row_bytes = goal.snapshot.manifest.row_bytes();
+    let row_bytes = goal.snapshot.manifest.row_format().bytes();
     let window = ((256 << 10) / row_bytes).clamp(1, 256) as u64;
     for (rows, file) in &goal.snapshot.parts {
         let mut requested = 0;
@@ -39,13 +39,7 @@ fn each_window(
 }
 
 fn distance(snapshot: &Snapshot, query: &Query, row: &[u8]) -> f32 {
-    Kernels::best().distance(
-        snapshot.manifest.metric,
-        snapshot.manifest.dtype,
-        query.values.floats(),
-        query.square,
-        row,
-    )
+    snapshot.manifest.row_format().distance(Kernels::best(), snapshot.manifest.metric, query, row)
 }
 
 impl Searcher {
@@ -71,7 +65,7 @@ impl Searcher {
             }
         } else {
             each_window(goal, self.cold, &mut self.tools.buffer, |rows, bytes| {
-                for (row, bytes) in rows.zip(bytes.chunks_exact(snapshot.manifest.row_bytes())) {
+                for (row, bytes) in rows.zip(bytes.chunks_exact(snapshot.manifest.row_format().bytes())) {
                     if !goal.skip.contains(&row) && !self.settled.contains(&row) && !snapshot.dead.contains(row) {
                         self.best.offer(distance(snapshot, &self.query, bytes), row);
                         self.stats.rows_reranked += 1;
@@ -135,7 +129,7 @@ impl ExactBatch {
         let snapshot = goal.snapshot;
         self.queries.iter().try_for_each(|pending| pending.query.check_length())?;
         if let Some(model) = &snapshot.model {
-            let (space, row_bytes) = (&model.space, snapshot.manifest.row_bytes());
+            let (space, row_bytes) = (&model.space, snapshot.manifest.row_format().bytes());
             let (panels, mut screens, slacks) = self.pack(space.kernels, space.width());
             let (mut position, centre) = (AlignedBytes::zeroed(4 * space.width()), vec![0.0; space.width()]);
             let (mut rounded, mut lifts, mut kept, mut pairs) =
@@ -148,7 +142,7 @@ impl ExactBatch {
                 rounded.reset(space.width(), kept.len());
                 lifts.clear();
                 for row in &kept {
-                    let lift = space.prepare(snapshot.manifest.dtype, row_at(*row), position.floats_mut());
+                    let lift = snapshot.manifest.row_format().place(space, row_at(*row), position.floats_mut());
                     lifts.push(least_lift(space.kernels, position.floats_mut(), lift.unwrap_or(0.0)));
                     rounded.push(space.kernels, position.floats(), &centre);
                 }

@@ -43,7 +43,7 @@ impl Searcher {
                 .map(|key| snapshot.locate_row(*key as u32))
                 .for_each(|(file, offset, len)| file.request(offset, len));
         }
-        let ahead = (3072 / manifest.row_bytes()).clamp(2, 24);
+        let ahead = (3072 / manifest.row_format().bytes()).clamp(2, 24);
         self.tools.due.iter().take(ahead).for_each(load);
         for place in 0..count {
             let (bound, row) = split_key(self.tools.due[place]);
@@ -60,10 +60,7 @@ impl Searcher {
                 .for_each(load);
             let (file, offset, len) = snapshot.locate_row(row);
             let bytes = file.read(offset, len, &mut self.tools.buffer)?;
-            self.best.offer(
-                kernels.distance(manifest.metric, manifest.dtype, self.query.values.floats(), self.query.square, bytes),
-                row,
-            );
+            self.best.offer(manifest.row_format().distance(kernels, manifest.metric, &self.query, bytes), row);
             self.stats.rows_reranked += 1;
         }
         Ok(())

@@ -2,6 +2,7 @@
 
 use crate::dtype::MAX_DIM;
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::{DATASET, Flag, IDS, TRUTH};
 use crate::formats::array::{Container, Entry};
 use crate::formats::scalar::Scalar;
 use crate::value::ValueKind;
@@ -70,11 +71,11 @@ impl Role {
         names.iter().any(|default| default.eq_ignore_ascii_case(name))
     }
 
-    fn flag(self) -> &'static str {
+    fn flag(self) -> Flag {
         match self {
-            Self::Embeddings => "--dataset",
-            Self::Column => "--ids",
-            Self::Truth => "--truth",
+            Self::Embeddings => DATASET,
+            Self::Column => IDS,
+            Self::Truth => TRUTH,
         }
     }
 

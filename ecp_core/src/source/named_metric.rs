@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::METRIC;
 use crate::formats::array::{Container, Entry};
 use crate::metric::Metric;
 
@@ -42,14 +43,14 @@ impl NamedMetric {
                 Self::Known(metric) => metric,
                 Self::Foreign(name) => {
                     return Err(EcpError::Unsupported(format!(
-                        "{path}: names the metric {name}, which ecp does not have; choose another with --metric"
+                        "{path}: names the metric {name}, which ecp does not have; choose another with {METRIC}"
                     )));
                 }
             };
             match &first {
                 Some((other, theirs)) if *theirs != metric => {
                     return Err(invalid!(
-                        "{path}: names the metric {metric}, but {other} names {theirs}; choose one with --metric"
+                        "{path}: names the metric {metric}, but {other} names {theirs}; choose one with {METRIC}"
                     ));
                 }
                 Some(_) => {}

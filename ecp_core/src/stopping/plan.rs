@@ -160,7 +160,7 @@ impl<'a> Goal<'a> {
 
     /// Costs are in bytes of memory traffic, with allowances for the work that is not.
     fn row_cost(&self) -> f64 {
-        (self.snapshot.manifest.row_bytes().max(self.snapshot.manifest.dim * 2) + 128) as f64
+        (self.snapshot.manifest.row_format().bytes().max(self.snapshot.manifest.dim * 2) + 128) as f64
     }
 
     fn exact_cost(&self) -> f64 {

@@ -8,6 +8,7 @@ use super::backend::Storage;
 use super::local::Local;
 use super::root::Root;
 use crate::error::{EcpError, IoContext, Result, invalid};
+use crate::flags::BUILD;
 
 /// Where an index is, or is to be.
 #[derive(Clone)]
@@ -21,7 +22,7 @@ pub struct Location {
 }
 
 pub(crate) fn not_an_index(name: &Path) -> EcpError {
-    invalid!("{}: this is not an ecp index; make one with `ecp build`", name.display())
+    invalid!("{}: this is not an ecp index; make one with {BUILD}", name.display())
 }
 
 impl Location {
@@ -66,7 +67,7 @@ impl Location {
     pub(crate) fn open(&self) -> Result<Root> {
         self.hold(&self.absolute, &self.name).map_err(|error| match error.kind() {
             ErrorKind::NotFound => {
-                EcpError::NotFound(format!("{}: no such index; make one with `ecp build`", self.name.display()))
+                EcpError::NotFound(format!("{}: no such index; make one with {BUILD}", self.name.display()))
             }
             ErrorKind::NotADirectory => not_an_index(&self.name),
             _ => EcpError::io("open", &self.name, error),

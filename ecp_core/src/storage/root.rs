@@ -9,6 +9,7 @@ use super::backend::{Lock, Object, StagedFile, Storage};
 use super::local::Local;
 use crate::budget::format_size;
 use crate::error::{EcpError, IoContext, Result};
+use crate::flags::TEMP_DIR;
 use crate::progress::Resources;
 
 /// A name for something that is still being written, which no other process or machine will choose.
@@ -35,7 +36,8 @@ impl Root {
 
     /// A local folder for scratch files.
     pub(super) fn temporary(folder: &Path) -> Result<Self> {
-        let local = Local::open(folder, folder).doing("open a spill folder (choose one with --temp-dir)", folder)?;
+        let local =
+            Local::open(folder, folder).doing(&format!("open a spill folder (choose one with {TEMP_DIR})"), folder)?;
         Ok(Self(Arc::new(local)))
     }
 

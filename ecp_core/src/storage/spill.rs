@@ -9,6 +9,7 @@ use memmap2::MmapMut;
 
 use super::root::{Root, staging_name};
 use crate::error::{EcpError, IoContext, Result};
+use crate::flags::TEMP_DIR;
 use crate::progress::Resources;
 
 /// A file with no name.
@@ -29,13 +30,16 @@ impl Spill {
 
     pub(crate) fn within(root: &Root) -> Result<Self> {
         let (file, folder) = (root.storage().spill(&staging_name()), root.name().to_owned());
-        Ok(Self { file: file.doing("create a spill file (choose a folder with --temp-dir)", &folder)?, folder })
+        Ok(Self {
+            file: file.doing(&format!("create a spill file (choose a folder with {TEMP_DIR})"), &folder)?,
+            folder,
+        })
     }
 
     pub(crate) fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        self.file
-            .write_all_at(bytes, offset)
-            .doing("write a spill file (choose a folder with --temp-dir)", &self.folder)
+        self.file.write_all_at(bytes, offset).map_err(|error| {
+            EcpError::io(&format!("write a spill file (choose a folder with {TEMP_DIR})"), &self.folder, error)
+        })
     }
 
     pub(crate) fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<()> {

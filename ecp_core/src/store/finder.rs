@@ -6,7 +6,7 @@ use super::snapshot::Snapshot;
 use super::table::Table;
 use super::table::lookup::{LookupWindow, number_of_key};
 use crate::error::{EcpError, Result};
-use crate::id::{Id, IdKind, plain_u64};
+use crate::id::{Id, IdKind, whole_u64};
 use crate::kernel::AlignedBytes;
 use crate::value::Cell;
 
@@ -37,7 +37,7 @@ impl Finder<'_> {
             (Id::U64(number), true) => self.row_of_cell(Cell::Text(&number.to_string())),
             (Id::U64(number), false) => self.row_of_cell(Cell::Int(i128::from(*number))),
             (Id::Text(text), true) => self.row_of_cell(Cell::Text(text)),
-            (Id::Text(text), false) => plain_u64(text).map_or(Ok(None), |number| self.row_of(&Id::U64(number))),
+            (Id::Text(text), false) => whole_u64(text).map_or(Ok(None), |number| self.row_of(&Id::U64(number))),
         }
     }
 

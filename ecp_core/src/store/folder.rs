@@ -10,6 +10,7 @@ use super::layout::{LOCK_FILE, METADATA, Maker, PLAN_FILE, is_our_file, origin_o
 use super::manifest::Manifest;
 use super::unit::Unit;
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::{FORCE, OUTPUT};
 use crate::parallel;
 use crate::storage::{Location, Lock, Root, is_staging_name, staging_name};
 
@@ -116,7 +117,7 @@ impl Folder {
             Err(error @ EcpError::Store { .. }) => Err(error),
             _ if replace => Ok(()),
             _ => Err(invalid!(
-                "{root}: an index exists here already; pass --force to replace it, or choose another --output"
+                "{root}: an index exists here already; pass {FORCE} to replace it, or choose another {OUTPUT}"
             )),
         }
     }
@@ -221,5 +222,5 @@ fn names_of(manifest: &Manifest) -> HashSet<String> {
 }
 
 fn never_replaced(name: impl std::fmt::Display) -> EcpError {
-    invalid!("{name}: this exists and is not an ecp index, so it is never replaced; choose another --output")
+    invalid!("{name}: this exists and is not an ecp index, so it is never replaced; choose another {OUTPUT}")
 }

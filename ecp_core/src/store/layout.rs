@@ -41,3 +41,15 @@ pub(crate) fn origin_of(name: &str) -> Option<(u64, Maker)> {
 pub(super) fn is_our_file(name: &str) -> bool {
     name == METADATA || SHARD_FILES.contains(&name) || is_staging_name(name)
 }
+
+/// The names of arrays within units.
+pub(crate) mod arrays {
+    pub(crate) const VECTORS: &str = "vectors";
+    pub(crate) const CODES: &str = "codes";
+    pub(crate) const LISTS: &str = "lists";
+    pub(crate) const ROWS: &str = "rows";
+    pub(crate) const LOOKUP: &str = "lookup";
+    pub(crate) const FILES: &str = "files";
+    pub(crate) const LABELS: &str = "labels";
+    pub(crate) const GIVEN: &str = "given";
+}

@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 use super::array::{ArrayMeta, BLOCK_BYTES};
 use super::curve::Calibration;
 use super::layout::{LOCK_FILE, METADATA};
+use super::rows::RowFormat;
 use super::unit::Unit;
 use super::v1;
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::ATTRS;
 use crate::id::IdKind;
 use crate::metric::Metric;
 use crate::storage::{Root, not_an_index};
@@ -97,7 +99,7 @@ pub(crate) struct Manifest {
     pub(crate) tag: Option<String>,
     pub(crate) metric: Metric,
     pub(crate) dim: usize,
-    pub(crate) dtype: EmbeddingDtype,
+    dtype: EmbeddingDtype,
     pub(crate) options: IndexOptions,
     /// `None` until the first rows arrive.
     pub(crate) id_kind: Option<IdKind>,
@@ -148,8 +150,9 @@ impl Manifest {
         }
     }
 
-    pub(crate) fn row_bytes(&self) -> usize {
-        self.dim * self.dtype.size()
+    #[inline]
+    pub(crate) fn row_format(&self) -> RowFormat {
+        RowFormat::new(self.dim, self.dtype)
     }
 
     /// The rows that a leaf was meant to get.
@@ -190,7 +193,7 @@ impl Manifest {
 
     pub(crate) fn list_attributes(&self) -> String {
         if self.attributes.is_empty() {
-            return "it has no attributes (build it with --attrs)".to_owned();
+            return format!("it has no attributes (build it with {ATTRS})");
         }
         let describe = |attribute: &Attribute| {
             format!("{:?} ({})", attribute.name, attribute.kind.map_or("null", ValueKind::name))

@@ -11,6 +11,7 @@ mod layout;
 mod manifest;
 mod model;
 mod row_set;
+mod rows;
 mod segment;
 mod snapshot;
 pub(crate) mod table;
@@ -21,11 +22,12 @@ pub(crate) use array::{ArrayMeta, ZarrType};
 pub(crate) use array_writer::{ArrayWriter, WRITE_BYTES};
 pub(crate) use curve::{Calibration, Curve, Rung};
 pub(crate) use folder::{Folder, Planned};
-pub(crate) use layout::{Maker, PLAN_FILE, unit_name};
+pub(crate) use layout::{Maker, PLAN_FILE, arrays, unit_name};
 pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};
 pub(crate) use manifest::{IndexOptions, Manifest, ModelEntry, Span, TableEntry};
 pub(crate) use model::{read_forest, read_model, read_space, write_forest, write_model, write_space};
 pub(crate) use row_set::{read_dead, write_rows};
+pub(crate) use rows::RowFormat;
 pub(crate) use segment::List;
 pub(crate) use snapshot::{Accesses, Snapshot};
 pub(crate) use table::Table;
@@ -33,15 +35,3 @@ pub(crate) use table::column::{ColumnNames, StoredColumn, text_hash};
 pub(crate) use table::lookup::id_key;
 pub(crate) use table::origins::{Numbered, StoredFile};
 pub(crate) use unit::{Unit, UnitWriter};
-
-/// The names of arrays within units.
-pub(crate) mod arrays {
-    pub(crate) const VECTORS: &str = "vectors";
-    pub(crate) const CODES: &str = "codes";
-    pub(crate) const LISTS: &str = "lists";
-    pub(crate) const ROWS: &str = "rows";
-    pub(crate) const LOOKUP: &str = "lookup";
-    pub(crate) const FILES: &str = "files";
-    pub(crate) const LABELS: &str = "labels";
-    pub(crate) const GIVEN: &str = "given";
-}

@@ -103,7 +103,7 @@ impl Snapshot {
         let mut parts = Vec::new();
         for part in &manifest.parts {
             let file = open(&part.unit, arrays::VECTORS, &accesses.rows)?;
-            if file.len() != (part.rows.end - part.rows.start) * manifest.row_bytes() as u64 {
+            if file.len() != (part.rows.end - part.rows.start) * manifest.row_format().bytes() as u64 {
                 return Err(file.corrupt("the array does not hold the rows that the manifest gives it"));
             }
             parts.push((part.rows.clone(), file));
@@ -215,7 +215,7 @@ impl Snapshot {
     /// There must be at least one part.
     #[inline]
     pub(crate) fn locate_row(&self, row: u32) -> (&ReadFile, u64, usize) {
-        let (row, bytes) = (u64::from(row), self.manifest.row_bytes());
+        let (row, bytes) = (u64::from(row), self.manifest.row_format().bytes());
         let (rows, file) = &self.parts[self.parts[..self.parts.len() - 1].partition_point(|(rows, _)| rows.end <= row)];
         (file, (row - rows.start) * bytes as u64, bytes)
     }
@@ -238,10 +238,9 @@ impl Snapshot {
 
     /// A stored row, as floats.
     pub(crate) fn vector(&self, row: u32) -> Result<Vec<f32>> {
-        let (mut bytes, mut values) = (vec![0; self.manifest.row_bytes()], vec![0.0; self.manifest.dim]);
+        let mut bytes = vec![0; self.manifest.row_format().bytes()];
         self.read_rows(u64::from(row), &mut bytes)?;
-        self.manifest.dtype.widen(&bytes, &mut values);
-        Ok(values)
+        Ok(self.manifest.row_format().decode(&bytes))
     }
 
     /// The table of a stored row.

@@ -8,6 +8,7 @@ use super::continuation::{refuse_held_files, with_known_columns};
 use super::writer::IndexWriter;
 use crate::build::{Allowance, Coding, Input, OnDuplicate, Recipe, RowSource, adopt_model};
 use crate::error::{Result, invalid};
+use crate::flags::{IDS, IDS_FILE, REPLACE};
 use crate::kernel::AlignedBytes;
 use crate::model::Filer;
 use crate::store::{MAX_ROWS, Manifest, Table};
@@ -46,7 +47,7 @@ impl IndexWriter {
     }
 
     fn append(&mut self, input: Input<'_>, replace: bool) -> Result<AddSummary> {
-        let feed = input.feed(Some(self.pending.manifest.dtype))?;
+        let feed = input.feed(Some(self.pending.manifest.row_format().dtype()))?;
         self.pending.require_dim(feed.name(), feed.dim())?;
         if feed.rows() == 0 {
             return input.check_columns(&*feed).map(|()| AddSummary::default());
@@ -55,7 +56,7 @@ impl IndexWriter {
         input.check_columns(&*feed)?;
         if replace && input.ids.is_none() {
             return Err(invalid!(
-                "{}: rows with no ids can replace none; say which rows they are with --ids or --ids-file",
+                "{}: rows with no ids can replace none; say which rows they are with {IDS} or {IDS_FILE}",
                 feed.name()
             ));
         }
@@ -130,7 +131,7 @@ impl IndexWriter {
         match clashes.first().filter(|_| !replace) {
             None => Ok(clashes),
             Some((new, _)) => Err(invalid!(
-                "{}: the id {:?} (row {}) exists already in {}; pass --replace to replace such rows",
+                "{}: the id {:?} (row {}) exists already in {}; pass {REPLACE} to replace such rows",
                 ids.name(),
                 table.id(*new, &mut AlignedBytes::default())?.to_string(),
                 u64::from(*new) - table.rows.start,

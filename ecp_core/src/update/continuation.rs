@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use crate::build::Input;
 use crate::error::{Result, invalid};
+use crate::flags::{IDS, IDS_FILE, NO_IDS};
 use crate::id::Id;
 use crate::source::Column;
 use crate::store::{Manifest, Snapshot, StoredFile};
@@ -23,7 +24,7 @@ pub(super) fn with_known_columns<'a>(
         let lacking = || {
             let column = manifest.id_columns.first().map(|column| format!(", and this has no column {column:?}"));
             invalid!(
-                "{name}: the index holds your own ids{}; give the new rows' ids with --ids or --ids-file, or pass --no-ids to number them on from the highest",
+                "{name}: the index holds your own ids{}; give the new rows' ids with {IDS} or {IDS_FILE}, or pass {NO_IDS} to number them on from the highest",
                 column.unwrap_or_default()
             )
         };
@@ -55,7 +56,7 @@ pub(super) fn refuse_held_files(snapshot: &Snapshot, files: &[StoredFile]) -> Re
         let mut ids = (0..held.file.rows).map(|row| Id::U64(numbered.first_id.wrapping_add(row)));
         if ids.find_map(|id| finder.row_of(&id).transpose()).transpose()?.is_some() {
             return Err(invalid!(
-                "{}: {} holds these rows already, from {} and with ids from {}; name only the new files, or give ids with --ids-file to store them again",
+                "{}: {} holds these rows already, from {} and with ids from {}; name only the new files, or give ids with {IDS_FILE} to store them again",
                 new.file.path,
                 snapshot.root,
                 held.file.path,

@@ -39,7 +39,8 @@ impl IndexWriter {
     pub(super) fn rebuilt(&mut self, drop_dead: bool, retrain: bool) -> Result<Manifest> {
         self.filer = None;
         let (pending, none) = (&self.pending, RoaringBitmap::new());
-        let mut manifest = Manifest { segments: Vec::new(), ..pending.manifest.clone() };
+        let mut manifest = pending.manifest.clone();
+        manifest.segments.clear();
         let (feed, dead) =
             if drop_dead { (StoredRows::live(pending), &none) } else { (StoredRows::all(pending), &pending.dead) };
         if drop_dead {

@@ -89,10 +89,10 @@ impl IndexWriter {
         let [first, .., last] = &manifest.parts[places.clone()] else { return Ok(()) };
         let (rows, mut buffer) = (first.rows.start..last.rows.end, AlignedBytes::default());
         let unit = self.steps().unit("part", 0, |unit| {
-            let vectors = unit.array(arrays::VECTORS, manifest.dtype.into(), Some(manifest.dim))?;
+            let vectors = manifest.row_format().array(unit)?;
             for part in &manifest.parts[places.clone()] {
                 let file = part.unit.open(self.root(), arrays::VECTORS, &Access::Direct)?;
-                let base = (part.rows.start - rows.start) * manifest.row_bytes() as u64;
+                let base = (part.rows.start - rows.start) * manifest.row_format().bytes() as u64;
                 for start in (0..file.len()).step_by(WRITE_BYTES) {
                     self.resources.check_cancelled()?;
                     vectors.write_at(

@@ -82,13 +82,13 @@ impl IndexWriter {
         let location = Location::new(path)?;
         let mut folder = Folder::claim_at(&location, builder.force)?;
         refuse_if_staged(folder.root(), builder.force)?;
-        let empty = Manifest::empty(
+        let mut manifest = Manifest::empty(
             builder.metric.unwrap_or_default(),
             dim,
             builder.store.unwrap_or(EmbeddingDtype::F32),
             options,
         );
-        let manifest = Manifest { generation: folder.next_generation(), ..empty };
+        manifest.generation = folder.next_generation();
         folder.publish(&manifest)?;
         Ok(Self::over(location, folder, manifest)?.resources(builder.resources.clone()))
     }

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::ggml::tensor_type;
 use super::{ALIGNMENT_KEY, ARRAY, DEFAULT_ALIGNMENT, Gguf, MAX_METADATA, STRING, value_type};
 use crate::error::{IoContext, Result, invalid};
+use crate::flags::META;
 use crate::formats::array::{Container, PIECE};
 use crate::formats::batches::Job;
 use crate::formats::file::InputFile;
@@ -31,7 +32,7 @@ fn put_pairs(output: &mut OutputFile, pairs: &Pairs) -> Result<()> {
     for (key, value) in pairs {
         if key == ALIGNMENT_KEY {
             return Err(invalid!(
-                "{}: {key} describes the file's layout; drop it from --meta",
+                "{}: {key} describes the file's layout; drop it from {META}",
                 output.path().display()
             ));
         }

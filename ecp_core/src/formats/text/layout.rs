@@ -4,6 +4,7 @@ use std::io::Read;
 
 use super::spelling::parse_int;
 use crate::error::{EcpError, invalid};
+use crate::flags::IDS;
 use crate::id::whole_u64;
 use crate::source::choose::{Choice, Role, listing};
 
@@ -223,7 +224,7 @@ fn no_such_column(file: &str, name: &str, header: &[String]) -> EcpError {
     );
     EcpError::NotFound(match name {
         "" => format!(
-            "{file}: has several columns and none is called id; rename one, or in a build name it with --ids: {columns}"
+            "{file}: has several columns and none is called id; rename one, or in a build name it with {IDS}: {columns}"
         ),
         _ => format!("{file}: has no column named {name:?}; its first row has {columns}"),
     })

@@ -3,6 +3,7 @@
 use super::part::Part;
 use super::{Column, cast};
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::IDS;
 use crate::formats::array::CellSink;
 use crate::formats::text::spelling::is_missing_word;
 use crate::id::{Id, IdKind, is_rounded, plain_u64, whole_u64};
@@ -93,7 +94,8 @@ impl Column {
                 invalid!("{name}: row {row} is {cell}{ROUNDED}")
             }
             Cell::Text(text) if is_missing_word(text) => invalid!(
-                "{name}: row {row} is {cell}, but the ids are numbers; give it an id, or build with --ids {own}:text"
+                "{name}: row {row} is {cell}, but the ids are numbers; give it an id, or build with {}",
+                IDS.with(format!("{own}:text"))
             ),
             Cell::Text(_) => invalid!(
                 "{name}: row {row} has the id {cell}, but the index's ids are numbers (u64); correct or remove it"

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::part::{self, Part};
 use super::{Column, split_type};
 use crate::error::{EcpError, Result, invalid};
+use crate::flags::{IDS, NO_IDS};
 use crate::formats::guard::guard;
 use crate::formats::text::names_ids;
 use crate::id::IdKind;
@@ -22,7 +23,7 @@ impl Column {
         let column = Self::open(paths, spec)?;
         let name = split_type(spec).filter(|_| column.given_kind().is_some()).map_or(spec, |(name, _)| name);
         if name.is_empty() {
-            return Err(invalid!("an attribute has no name; write --attrs like lang,year:int"));
+            return Err(invalid!("an attribute has no name; write each as NAME or NAME:TYPE, such as year:int"));
         }
         Ok((name.to_owned(), column))
     }
@@ -68,7 +69,7 @@ impl Column {
                 Ok(Some(column.clone()))
             }
             _ => Err(invalid!(
-                "{}: has no column called id, but {} could be the ids; name them with --ids, or pass --no-ids to number the rows",
+                "{}: has no column called id, but {} could be the ids; name them with {IDS}, or pass {NO_IDS} to number the rows",
                 paths[0].display(),
                 listing(&candidates.iter().map(|(name, ..)| format!("{name:?}")).collect::<Vec<_>>())
             )),
