@@ -10,8 +10,8 @@ use crate::progress::Resources;
 use crate::search::{Goal, Searcher};
 use crate::store::Snapshot;
 
-/// The caution of the deep search, and the most that a curve can ask for.
-const MOST_CAUTION: f32 = 3.2;
+/// The bound sigmas of the deep search, and the most that a curve can ask for.
+const MOST_SIGMAS: f32 = 3.2;
 /// Rows stored side by side often come from one document or image. A real query has no such siblings in the index,
 /// so a row that plays one is denied those within this distance.
 const SIBLINGS: u32 = 32;
@@ -66,16 +66,16 @@ pub(super) struct Deep {
 }
 
 impl Deep {
-    /// Starts the trial with this number, and returns the ease of its query.
-    pub(super) fn start(&mut self, trials: &Trials<'_>, number: usize, tilt: f32) -> Result<f32> {
+    /// Starts the trial with this number, and returns the leaf gap of its query.
+    pub(super) fn start(&mut self, trials: &Trials<'_>, number: usize, spread_weight: f32) -> Result<f32> {
         let (snapshot, dim) = (trials.snapshot, trials.snapshot.manifest.dim);
         let (row, siblings) = (trials.rows.get(number), SIBLINGS.min(snapshot.live_rows as u32 / 1000));
         self.skip = row.map_or(0..0, |row| row.saturating_sub(siblings)..row.saturating_add(siblings + 1));
         match row {
-            Some(row) => self.searcher.start_tilted(snapshot, &snapshot.vector(*row)?, tilt)?,
-            None => self.searcher.start_tilted(snapshot, &trials.queries[number * dim..][..dim], tilt)?,
+            Some(row) => self.searcher.start_weighted(snapshot, &snapshot.vector(*row)?, spread_weight)?,
+            None => self.searcher.start_weighted(snapshot, &trials.queries[number * dim..][..dim], spread_weight)?,
         }
-        Ok(self.searcher.ease(trials.model))
+        Ok(self.searcher.leaf_gap(trials.model))
     }
 
     /// The `k` nearest to the query that was started, or `None` if it lies in a crowd. `share` scales the least depth.
@@ -98,7 +98,7 @@ impl Deep {
                 effort = (2 * effort).min(enough);
                 self.searcher.tools.probe.take(model, &self.searcher.query, effort);
             }
-            let nearest = self.searcher.deepen(&goal, model, enough, MOST_CAUTION)?;
+            let nearest = self.searcher.deepen(&goal, model, enough, MOST_SIGMAS)?;
             let traces = self.trace(snapshot, &nearest)?;
             let first_codes = traces.chunk_by(|a, b| a.rank == b.rank).map(|codes| codes[0].place + 1);
             let needed = if nearest.len() == k { first_codes.max().unwrap_or(0) } else { enough };
@@ -124,7 +124,7 @@ impl Deep {
             for sighting in sightings {
                 let error = sighting.error
                     * slots.find(|(row, _)| *row == sighting.row).map_or(0.0, |(_, scale)| f32::from_bits(scale));
-                let estimate = sighting.bound + MOST_CAUTION * error;
+                let estimate = sighting.bound + MOST_SIGMAS * error;
                 traces.push(Trace { rank: ranks[&sighting.row], place: sighting.turn as usize, estimate, error });
             }
         }

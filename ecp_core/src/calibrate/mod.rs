@@ -1,6 +1,6 @@
 //! Measures recall against effort, at the cost of about one deep search a query.
 //!
-//! The leaves and the estimates of a true neighbour are enough to tell, for any effort and any caution, whether a
+//! The leaves and the estimates of a true neighbour are enough to tell, for any effort and any bound sigmas, whether a
 //! search would have found it.
 
 pub(crate) mod deep;
@@ -9,12 +9,12 @@ pub(crate) mod spread_weight;
 use std::ops::Range;
 
 use crate::error::Result;
-use crate::model::EaseSpread;
+use crate::model::LeafGaps;
 use crate::parallel;
 use crate::progress::{Resources, Stage};
-use crate::store::{Calibration, Curve, Manifest, Rung, Snapshot, Unit, arrays};
+use crate::store::{Calibration, Curve, Manifest, Rung as CurvePoint, Snapshot, Unit, arrays};
 use deep::{Deep, Trace, Trials, Truth};
-use spread_weight::choose_tilt;
+use spread_weight::choose_spread_weight;
 
 /// The curves to fit. That of two neighbours also serves one, whose own would rest on too few to be trusted.
 const KS: [usize; 3] = [2, 10, 100];
@@ -24,8 +24,8 @@ const DEEP_EVERY: usize = 4;
 const QUERIES: [u64; 2] = [1000, 3000];
 /// Queries that run first, to show how many the budget allows.
 const PILOT: usize = 48;
-const CAUTION_STEP: f32 = 0.1;
-/// Cautions from 0 to that of the deep search.
+const SIGMA_STEP: f32 = 0.1;
+/// Bound sigmas from 0 to that of the deep search.
 const BINS: usize = 33;
 /// The queries that a caller stored, as floats end to end.
 pub(crate) fn stored_queries(snapshot: &Snapshot, unit: &Unit) -> Result<Vec<f32>> {
@@ -42,7 +42,7 @@ pub(crate) struct Calibrator<'a> {
     pub(crate) resources: &'a Resources,
 }
 
-/// For each of [`KS`]: the true neighbours sought, and for each effort those found, by the least caution that does.
+/// For each of [`KS`]: the true neighbours sought, and for each effort those found, by the least bound sigmas that does.
 #[derive(Clone)]
 struct Tally {
     sought: [u64; KS.len()],
@@ -72,8 +72,8 @@ impl Tally {
 struct Ladder<'a> {
     trials: &'a Trials<'a>,
     efforts: &'a [f32],
-    spread: EaseSpread,
-    tilt: f32,
+    spread: LeafGaps,
+    spread_weight: f32,
 }
 
 impl Calibrator<'_> {
@@ -95,10 +95,11 @@ impl Calibrator<'_> {
             Trials { snapshot, model, rows: self.pick_rows(), queries: self.queries, resources: self.resources };
         let available = trials.count();
         let meter = self.resources.begin(Stage::Calibrate, available as u64);
-        let (tilt, mut deep) = (choose_tilt(&trials, self.threads)?, Deep::default());
-        let eases = (0..available).step_by(available.div_ceil(256)).map(|number| deep.start(&trials, number, tilt));
-        let spread = EaseSpread::of(&eases.collect::<Result<Vec<_>>>()?);
-        let ladder = Ladder { trials: &trials, efforts: &efforts, spread, tilt };
+        let (spread_weight, mut deep) = (choose_spread_weight(&trials, self.threads)?, Deep::default());
+        let gaps =
+            (0..available).step_by(available.div_ceil(256)).map(|number| deep.start(&trials, number, spread_weight));
+        let spread = LeafGaps::of(&gaps.collect::<Result<Vec<_>>>()?);
+        let ladder = Ladder { trials: &trials, efforts: &efforts, spread, spread_weight };
         let empty = Tally { sought: [0; KS.len()], found: vec![[[0; BINS]; KS.len()]; efforts.len()], work: 0 };
         let mut tally = empty.clone();
         let measure = |numbers: Range<usize>, tally: &mut Tally| -> Result<()> {
@@ -127,7 +128,7 @@ impl Calibrator<'_> {
         meter.advance((available - count) as u64)?;
         let measured = (0..KS.len()).filter(|place| tally.sought[*place] > 0);
         let curves = measured.map(|place| curve(&tally, place, &efforts)).collect();
-        Ok(Calibration { tilt, ease: spread, curves, ..blank })
+        Ok(Calibration { spread_weight, leaf_gap: spread, curves, ..blank })
     }
 
     /// Live rows from all over the index, in random order.
@@ -156,7 +157,7 @@ impl Calibrator<'_> {
     fn measure(&self, deep: &mut Deep, ladder: &Ladder<'_>, number: usize, tally: &mut Tally) -> Result<()> {
         let manifest = &self.snapshot.manifest;
         let k = if !self.queries.is_empty() || number.is_multiple_of(DEEP_EVERY) { KS[2] } else { KS[1] };
-        let share = ladder.spread.share(deep.start(ladder.trials, number, ladder.tilt)?);
+        let share = ladder.spread.share(deep.start(ladder.trials, number, ladder.spread_weight)?);
         let Some(Truth { nearest: truth, traces, .. }) = deep.search(ladder.trials, k, share)? else {
             tally.find_all(k);
             return Ok(());
@@ -167,7 +168,7 @@ impl Calibrator<'_> {
         tally.work += stats.rows_reranked
             * (manifest.row_format().bytes() as u64 + if Self::maps_rows(manifest) { 1024 } else { 12288 });
 
-        let scanned: Vec<usize> = ladder.efforts.iter().map(|effort| Rung::leaves(*effort, share)).collect();
+        let scanned: Vec<usize> = ladder.efforts.iter().map(|effort| CurvePoint::leaves(*effort, share)).collect();
         for (place, count) in KS
             .iter()
             .map(|wanted| truth.len().min(*wanted))
@@ -176,7 +177,7 @@ impl Calibrator<'_> {
         {
             let limit = deep.searcher.query.key_of(truth[count - 1].0);
             let bin =
-                |code: &Trace| (((code.estimate - limit) / code.error / CAUTION_STEP).ceil() as usize).min(BINS - 1);
+                |code: &Trace| (((code.estimate - limit) / code.error / SIGMA_STEP).ceil() as usize).min(BINS - 1);
             tally.sought[place] += count as u64;
             for codes in traces.chunk_by(|a, b| a.rank == b.rank).take_while(|codes| codes[0].rank < count) {
                 for (leaves, found) in scanned.iter().zip(&mut tally.found) {
@@ -190,28 +191,28 @@ impl Calibrator<'_> {
     }
 }
 
-/// At each effort, takes the least caution at which reranking loses only a small share of what the leaves lose.
+/// At each effort, takes the least bound sigmas at which reranking loses only a small share of what the leaves lose.
 fn curve(tally: &Tally, place: usize, efforts: &[f32]) -> Curve {
     /// What the deep search itself misses, about. Nearer to 1 than a few times this, a measurement means little.
     const UNSEEN: f32 = 0.001;
 
     const LEAST_BIN: usize = 5;
-    let (sought, mut rungs) = (tally.sought[place] as f32, Vec::<Rung>::new());
+    let (sought, mut points) = (tally.sought[place] as f32, Vec::<CurvePoint>::new());
     for (effort, found) in efforts.iter().zip(&tally.found) {
         let missed_at = |bin: usize| 1.0 - found[place][..=bin].iter().sum::<u32>() as f32 / sought;
         let allowed = missed_at(BINS - 1) * 1.2 + UNSEEN;
         let bin = (LEAST_BIN..BINS).find(|bin| missed_at(*bin) <= allowed).unwrap_or(BINS - 1);
-        let before = rungs.last().copied().unwrap_or(Rung { effort: 0.0, caution: 0.0, recall: 0.0 });
-        let caution = (bin as f32 * CAUTION_STEP).max(before.caution);
-        let missed = missed_at((caution / CAUTION_STEP).round() as usize);
+        let before = points.last().copied().unwrap_or(CurvePoint { effort: 0.0, bound_sigmas: 0.0, recall: 0.0 });
+        let bound_sigmas = (bin as f32 * SIGMA_STEP).max(before.bound_sigmas);
+        let missed = missed_at((bound_sigmas / SIGMA_STEP).round() as usize);
         // This allows for sampling noise, and for stored rows being a little easier than real queries. At the other
         // ranks, recall rises so slowly with effort that the same margin would cost half as much again.
         let margin = (0.27 * missed).min(0.012 + 0.04 * missed) * if KS[place] == 10 { 1.0 } else { 0.4 };
         let recall = (1.0 - missed - margin - UNSEEN).max(before.recall);
-        rungs.push(Rung { effort: *effort, caution, recall });
+        points.push(CurvePoint { effort: *effort, bound_sigmas, recall });
         if recall >= 1.0 - 4.0 * UNSEEN {
             break;
         }
     }
-    Curve { k: KS[place], rungs }
+    Curve { k: KS[place], points }
 }

@@ -10,26 +10,26 @@ use crate::parallel;
 use crate::search::Searcher;
 
 /// What may be added to the usual weight of a leaf's squared spread. The first is no change.
-const TILTS: [f32; 5] = [0.0, -0.35, -0.2, 0.3, 0.55];
-/// A tilt slows each probe a little, so it must save this share of the delays.
+const WEIGHTS: [f32; 5] = [0.0, -0.35, -0.2, 0.3, 0.55];
+/// A spread weight slows each probe a little, so it must save this share of the delays.
 const LEAST_GAIN: f64 = 0.12;
 const TRIALS: usize = 96;
 const NEIGHBOURS: usize = 10;
 
-/// For each of [`TILTS`]: the leaves that came before those of a query's neighbours, each count to the power 1.5,
+/// For each of [`WEIGHTS`]: the leaves that came before those of a query's neighbours, each count to the power 1.5,
 /// since it is the latest neighbours that set the effort for a high recall.
-type Delays = [f64; TILTS.len()];
+type Delays = [f64; WEIGHTS.len()];
 
-/// The best of [`TILTS`] for the first trials, or 0 unless it saves more than chance could.
-pub(super) fn choose_tilt(trials: &Trials<'_>, threads: usize) -> Result<f32> {
+/// The best of [`WEIGHTS`] for the first trials, or 0 unless it saves more than chance could.
+pub(super) fn choose_spread_weight(trials: &Trials<'_>, threads: usize) -> Result<f32> {
     let measure = |deep: &mut Deep, number| delays_of(deep, trials, number);
     let delays = parallel::map_with(threads, TRIALS.min(trials.count()), Deep::default, measure)?;
     let total = |place: usize| delays.iter().map(|delays| delays[place]).sum::<f64>();
-    let best = (0..TILTS.len()).min_by(|a, b| total(*a).total_cmp(&total(*b))).unwrap_or(0);
+    let best = (0..WEIGHTS.len()).min_by(|a, b| total(*a).total_cmp(&total(*b))).unwrap_or(0);
     // The gain must exceed its standard error, which that of one hard query cannot.
     let gains = delays.iter().map(|delays| delays[0] - delays[best]);
     let (sum, squares) = gains.fold((0.0, 0.0), |(sum, squares), gain| (sum + gain, squares + gain * gain));
-    Ok(if sum > squares.sqrt().max(LEAST_GAIN * total(0)) { TILTS[best] } else { 0.0 })
+    Ok(if sum > squares.sqrt().max(LEAST_GAIN * total(0)) { WEIGHTS[best] } else { 0.0 })
 }
 
 fn delays_of(deep: &mut Deep, trials: &Trials<'_>, number: usize) -> Result<Delays> {
@@ -42,9 +42,9 @@ fn delays_of(deep: &mut Deep, trials: &Trials<'_>, number: usize) -> Result<Dela
     let leaf_of = |code: &Trace| (code.rank, model.leaf_of(&tools.probe.taken()[code.place]));
     let filed: Vec<_> = traces.iter().map(leaf_of).collect();
     let (probe, depth) = (&mut tools.probe, (3 * needed + 32).min(model.leaves()));
-    Ok(TILTS.map(|tilt| {
-        probe.start(model, query, tilt);
-        probe.ease(model, query);
+    Ok(WEIGHTS.map(|spread_weight| {
+        probe.start(model, query, spread_weight);
+        probe.leaf_gap(model, query);
         probe.take(model, query, depth);
         let place = |(_, leaf): &(usize, u32)| probe.taken().iter().position(|taken| model.leaf_of(taken) == *leaf);
         let neighbours = filed.chunk_by(|a, b| a.0 == b.0);

@@ -13,7 +13,7 @@ use std::ops::Range;
 use bytemuck::{Pod, Zeroable};
 pub(crate) use bytes::TreeBytes;
 pub(crate) use filing::{Encoder, Filer};
-pub(crate) use probe::{EaseSpread, Probe, Probed};
+pub(crate) use probe::{LeafGaps, Probe, Probed};
 
 use crate::cluster::Node;
 use crate::error::Result;
@@ -160,17 +160,17 @@ impl Model {
         self.arrays.codes = TreeBytes::Held(codes);
     }
 
-    /// What is added to the squared distance of a node to rank it. A leaf's spread counts for `tilt` more than usual.
+    /// What is added to the squared distance of a node to rank it. A leaf's spread counts for `spread_weight` more than usual.
     ///
     /// At the same distance a tight node holds nearer rows than a wide one. But where rows differ in length, tight
     /// branches of short rows would come before every other. For the inner product a wide node reaches further along
     /// the query.
     #[inline]
-    fn promise(&self, node: u32, tilt: f32) -> f32 {
+    fn promise(&self, node: u32, spread_weight: f32) -> f32 {
         let weight = match (self.space.metric, node as usize >= self.branches()) {
-            (Metric::Ip, true) => tilt - 0.1,
+            (Metric::Ip, true) => spread_weight - 0.1,
             (Metric::Ip, false) => -0.1,
-            (Metric::L2 | Metric::Cosine, true) => tilt + 0.35,
+            (Metric::L2 | Metric::Cosine, true) => spread_weight + 0.35,
             (Metric::Cosine, false) => 0.35,
             (Metric::L2, false) => 0.0,
         };

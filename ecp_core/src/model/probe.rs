@@ -56,30 +56,31 @@ struct Scratch {
     words: Vec<i16>,
     unit: f32,
     /// Added to the usual weight of a leaf's squared spread, which its code includes.
-    tilt: f32,
+    spread_weight: f32,
     unsorted: Vec<Probed>,
 }
 
-/// How [`Probe::ease`] is spread over typical queries.
+/// How [`Probe::leaf_gap`] is spread over typical queries.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct EaseSpread {
+pub(crate) struct LeafGaps {
     mean: f32,
     /// Zero gives every query the same effort.
     deviation: f32,
 }
 
-impl EaseSpread {
-    pub(crate) fn of(eases: &[f32]) -> Self {
-        let mean_of =
-            |term: &dyn Fn(f32) -> f32| eases.iter().map(|ease| term(*ease)).sum::<f32>() / eases.len().max(1) as f32;
-        let mean = mean_of(&|ease| ease);
-        Self { mean, deviation: mean_of(&|ease| (ease - mean).powi(2)).sqrt() }
+impl LeafGaps {
+    pub(crate) fn of(gaps: &[f32]) -> Self {
+        let mean_of = |term: &dyn Fn(f32) -> f32| {
+            gaps.iter().map(|leaf_gap| term(*leaf_gap)).sum::<f32>() / gaps.len().max(1) as f32
+        };
+        let mean = mean_of(&|leaf_gap| leaf_gap);
+        Self { mean, deviation: mean_of(&|leaf_gap| (leaf_gap - mean).powi(2)).sqrt() }
     }
 
     /// The leaves that a query should scan, as a multiple of the average: from about a fifth to two and a half.
-    pub(crate) fn share(self, ease: f32) -> f32 {
+    pub(crate) fn share(self, leaf_gap: f32) -> f32 {
         if self.deviation > 1e-3 {
-            (0.6 * (self.mean - ease) / self.deviation - 0.12).clamp(-1.5, 0.95).exp()
+            (0.6 * (self.mean - leaf_gap) / self.deviation - 0.12).clamp(-1.5, 0.95).exp()
         } else {
             1.0
         }
@@ -87,13 +88,13 @@ impl EaseSpread {
 }
 
 impl Probe {
-    /// The leaves that [`Self::ease`] looks at.
+    /// The leaves that [`Self::leaf_gap`] looks at.
     const GLANCE: usize = 6;
     const MOST_DOUBTFUL: usize = 128;
 
-    /// Begins a new query. A `tilt` above 0 puts wide leaves later than usual, and one below puts them earlier.
-    pub(crate) fn start(&mut self, model: &Model, query: &Query, tilt: f32) {
-        self.scratch.tilt = tilt;
+    /// Begins a new query. A `spread_weight` above 0 puts wide leaves later than usual, and one below puts them earlier.
+    pub(crate) fn start(&mut self, model: &Model, query: &Query, spread_weight: f32) {
+        self.scratch.spread_weight = spread_weight;
         self.branches.resize_with(model.levels(), Level::default);
         for level in self.branches.iter_mut().chain([&mut self.leaves]) {
             level.estimates.clear();
@@ -108,9 +109,9 @@ impl Probe {
 
     /// How far the nearest leaf stands out from the next few. Where it does, the neighbours are in few leaves, so
     /// giving such queries fewer leaves and others more reaches the same recall with a fifth to a half less work.
-    pub(crate) fn ease(&mut self, model: &Model, query: &Query) -> f32 {
+    pub(crate) fn leaf_gap(&mut self, model: &Model, query: &Query) -> f32 {
         self.measure_for(model, query, Self::GLANCE);
-        let ease = match (self.leaves.measured.first(), self.leaves.measured.get(Self::GLANCE)) {
+        let leaf_gap = match (self.leaves.measured.first(), self.leaves.measured.get(Self::GLANCE)) {
             (Some(first), Some(last)) => {
                 let gap = (last.rank - first.rank) / last.square;
                 if gap.is_nan() { 0.0 } else { gap.clamp(1e-3, 1e3).ln() }
@@ -120,7 +121,7 @@ impl Probe {
         if model.space.metric != Metric::Ip {
             self.put_home_first(model);
         }
-        ease
+        leaf_gap
     }
 
     /// A row equal to the query is filed under the nearest centroid, so that leaf comes first however wide it is.
@@ -141,7 +142,7 @@ impl Probe {
         }
     }
 
-    /// The most promising leaf, once [`Self::ease`] has looked.
+    /// The most promising leaf, once [`Self::leaf_gap`] has looked.
     pub(crate) fn first(&self) -> Option<&Probed> {
         self.leaves.measured.first()
     }
@@ -193,11 +194,11 @@ impl Probe {
                     .get(level.taken)
                     .map_or(&[][..], |next| &model.arrays.codes.peek()[model.code_range(next.node)]);
                 let params = ScanParams { base: square, margin: 0.0, limit: f32::MAX, masks: &[], ahead };
-                let (before, tilt) = (children.estimates.count(), self.scratch.tilt);
+                let (before, spread_weight) = (children.estimates.count(), self.scratch.spread_weight);
                 model.space.kernels.scan(&query.lut, model.child_codes(node), &params, &mut children.estimates);
-                if tilt != 0.0 && model.holds_leaves(node) {
+                if spread_weight != 0.0 && model.holds_leaves(node) {
                     let spread = |leaf: u32| model.arrays.factors.get(leaf as usize).map_or(0.0, |leaf| leaf.spread);
-                    children.estimates.raise_from(before, |leaf| tilt * spread(leaf).powi(2));
+                    children.estimates.raise_from(before, |leaf| spread_weight * spread(leaf).powi(2));
                 }
                 self.scratch.squares[node as usize] = square;
                 children.below_all += leaves;
@@ -231,7 +232,7 @@ impl Level {
                 * scratch.unit
                 * kernels.dot_words(&scratch.words, offsets.get(model.offset_range(node))) as f32;
             let square = scratch.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
-            scratch.unsorted.push(Probed { rank: square + model.promise(node, scratch.tilt), square, node });
+            scratch.unsorted.push(Probed { rank: square + model.promise(node, scratch.spread_weight), square, node });
         }
         let fresh = &scratch.unsorted[scratch.unsorted.len() - nodes.len()..];
         let errors = fresh.iter().zip(scratch.best.keys()).map(|(node, estimate)| (node.rank - estimate).powi(2));

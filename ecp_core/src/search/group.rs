@@ -85,10 +85,10 @@ impl Group {
             searcher.start(goal.snapshot, query)?;
             searcher.best.reset(goal.k, goal.radius);
             let seen = searcher.first_sight(goal, model, 0);
-            let Some(Step::Scan { effort, caution }) = seen.map(|seen| goal.step(seen)) else {
+            let Some(Step::Scan { effort, bound_sigmas }) = seen.map(|seen| goal.step(seen)) else {
                 return Ok((None, 0..0));
             };
-            searcher.choose(goal, model, effort, caution);
+            searcher.choose(goal, model, effort, bound_sigmas);
             loop {
                 let stage = searcher.next_stage(goal)?;
                 if stage.is_empty() || searcher.best.is_full() {

@@ -1,6 +1,6 @@
 //! One query's search: scan the codes of the nearest leaves, and rerank the rows that could be among the best.
 //!
-//! A code gives a lower bound on its row's key, which holds with a confidence that the *caution* sets. A row is
+//! A code gives a lower bound on its row's key, which holds with a confidence that the *bound sigmas* set. A row is
 //! reranked only if its bound beats the k-th exact distance so far, so the rerank depth follows the query.
 //!
 //! Lists are scanned in stages, with a rerank between one stage and the next. Invariant: the answer does not depend on
@@ -77,26 +77,26 @@ pub(crate) struct Searcher {
     pub(crate) floor: f32,
     /// Whether every eligible row has been compared.
     pub(crate) exhausted: bool,
-    ease: Option<f32>,
+    leaf_gap: Option<f32>,
     settling: Settling,
     /// Of the first rows that the scan met: how many there were, and how many were eligible.
     census: (usize, usize),
     /// The leaves chosen so far.
     leaves: Vec<Probed>,
-    /// The lists of those chosen last, how many of them are in stages that have begun, and their caution.
+    /// The lists of those chosen last, how many of them are in stages that have begun, and their bound sigmas.
     pub(crate) visits: Vec<Visit>,
     staged: usize,
-    caution: f32,
+    bound_sigmas: f32,
 }
 
 impl Searcher {
     /// Begins a new query.
     pub(crate) fn start(&mut self, snapshot: &Snapshot, query: &[f32]) -> Result<()> {
-        self.start_tilted(snapshot, query, snapshot.manifest.calibration.tilt)
+        self.start_weighted(snapshot, query, snapshot.manifest.calibration.spread_weight)
     }
 
-    /// For calibration: begins a query under a tilt that is not yet the index's.
-    pub(crate) fn start_tilted(&mut self, snapshot: &Snapshot, query: &[f32], tilt: f32) -> Result<()> {
+    /// For calibration: begins a query under a spread weight that is not yet the index's.
+    pub(crate) fn start_weighted(&mut self, snapshot: &Snapshot, query: &[f32], spread_weight: f32) -> Result<()> {
         let dim = snapshot.manifest.dim;
         if query.len() != dim {
             let (root, found) = (&snapshot.root, query.len());
@@ -109,7 +109,7 @@ impl Searcher {
         }
         if let Some(model) = &snapshot.model {
             model.space.aim(&mut self.query);
-            self.tools.probe.start(model, &self.query, tilt);
+            self.tools.probe.start(model, &self.query, spread_weight);
         }
         // One large search must not slow the clearing of every later one.
         self.settled.clear();
@@ -117,12 +117,12 @@ impl Searcher {
         self.pool.clear();
         self.leaves.clear();
         (self.settling, self.census) = Default::default();
-        (self.stats, self.exhausted, self.ease) = (SearchStats::default(), false, None);
+        (self.stats, self.exhausted, self.leaf_gap) = (SearchStats::default(), false, None);
         Ok(())
     }
 
-    pub(crate) fn ease(&mut self, model: &Model) -> f32 {
-        *self.ease.get_or_insert_with(|| self.tools.probe.ease(model, &self.query))
+    pub(crate) fn leaf_gap(&mut self, model: &Model) -> f32 {
+        *self.leaf_gap.get_or_insert_with(|| self.tools.probe.leaf_gap(model, &self.query))
     }
 
     /// Searches for the query that was started. Returns (distance, row) pairs, nearest first.
@@ -139,7 +139,7 @@ impl Searcher {
         if aimless || (goal.selection.is_some() && goal.is_exact()) {
             return None;
         }
-        let share = goal.snapshot.manifest.calibration.ease.share(self.ease(model));
+        let share = goal.snapshot.manifest.calibration.leaf_gap.share(self.leaf_gap(model));
         Some(Seen { rank: earlier.saturating_add(goal.first_rank()), share, ..Seen::default() })
     }
 
@@ -151,10 +151,10 @@ impl Searcher {
         let Some(mut seen) = self.first_sight(goal, model, earlier) else { return self.compare_all(goal) };
         let mut next = Some(goal.step(seen));
         while let Some(step) = next {
-            let Step::Scan { effort, caution } = step else { return self.compare_all(goal) };
+            let Step::Scan { effort, bound_sigmas } = step else { return self.compare_all(goal) };
             if effort > self.leaves.len() {
                 // Each step reads all the estimates of the probe, so steps are kept few.
-                self.scan(goal, model, effort.max(self.leaves.len() * 5 / 4), caution)?;
+                self.scan(goal, model, effort.max(self.leaves.len() * 5 / 4), bound_sigmas)?;
             }
             self.rerank_pool(goal)?;
             next = self.next_step(goal, model, &mut seen, earlier);
@@ -199,18 +199,18 @@ impl Searcher {
         goal: &Goal<'_>,
         model: &Model,
         effort: usize,
-        caution: f32,
+        bound_sigmas: f32,
     ) -> Result<Vec<(f32, u32)>> {
         if self.leaves.is_empty() {
             self.best.reset(goal.k, goal.radius);
         }
-        self.scan(goal, model, effort, caution)?;
+        self.scan(goal, model, effort, bound_sigmas)?;
         self.rerank_pool(goal)?;
         Ok(self.best.sorted())
     }
 
     /// Plans to scan the `effort` most promising leaves, but for those scanned already.
-    pub(crate) fn choose(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, caution: f32) {
+    pub(crate) fn choose(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, bound_sigmas: f32) {
         self.tools.probe.take(model, &self.query, effort);
         self.visits.clear();
         for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).take(effort).skip(self.leaves.len()) {
@@ -226,7 +226,7 @@ impl Searcher {
             self.leaves.push(*leaf);
             self.stats.leaves += 1;
         }
-        (self.staged, self.caution) = (0, caution);
+        (self.staged, self.bound_sigmas) = (0, bound_sigmas);
     }
 
     /// Ends a stage, and returns the visits of the next; none when all are made.
@@ -244,8 +244,8 @@ impl Searcher {
         Ok(start..self.staged)
     }
 
-    fn scan(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, caution: f32) -> Result<()> {
-        self.choose(goal, model, effort, caution);
+    fn scan(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, bound_sigmas: f32) -> Result<()> {
+        self.choose(goal, model, effort, bound_sigmas);
         if self.cold {
             for (file, offset, len) in
                 self.visits.iter().map(|visit| goal.snapshot.locate_list(&goal.snapshot.lists()[visit.place as usize]))
@@ -285,7 +285,8 @@ impl Searcher {
         let (Visit { place, turn, square }, before) = (self.visits[visit], self.pool.count());
         let (error, masks) =
             (code_error(square, &self.query.lut), goal.masks().map_or(&[][..], |masks| masks.of(place as usize)));
-        let params = ScanParams { base: square, margin: self.caution * error, limit: self.pool_limit(), masks, ahead };
+        let params =
+            ScanParams { base: square, margin: self.bound_sigmas * error, limit: self.pool_limit(), masks, ahead };
         Kernels::best().scan(&self.query.lut, blocks, &params, &mut self.pool);
         self.stats.rows_scanned += u64::from(goal.snapshot.lists()[place as usize].list.codes);
         if masks.is_empty() && goal.has_gaps() {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use crate::filter::{Masks, Selection};
 use crate::index::options::Depth;
 use crate::progress::Resources;
-use crate::store::{Rung, Snapshot};
+use crate::store::{Rung as CurvePoint, Snapshot};
 
 /// What one query is to find.
 #[derive(Clone)]
@@ -24,10 +24,10 @@ pub(crate) struct Goal<'a> {
 /// The next thing for a search to do.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Step {
-    /// Reach this many leaves in all, with this caution.
+    /// Reach this many leaves in all, with this bound sigmas.
     Scan {
         effort: usize,
-        caution: f32,
+        bound_sigmas: f32,
     },
     Exact,
 }
@@ -101,8 +101,8 @@ impl<'a> Goal<'a> {
             Depth::Effort(effort) if effort.max(seen.least_effort) >= leaves => return Step::Exact,
             Depth::Effort(effort) => {
                 return Step::Scan {
-                    effort: Rung::leaves(effort as f32, seen.share).max(seen.least_effort).min(leaves),
-                    caution: calibration.caution_for(seen.rank, effort),
+                    effort: CurvePoint::leaves(effort as f32, seen.share).max(seen.least_effort).min(leaves),
+                    bound_sigmas: calibration.sigmas_for(seen.rank, effort),
                 };
             }
             Depth::Recall(_) if self.eligible() <= Selection::ALWAYS_EXACT => return Step::Exact,
@@ -110,7 +110,7 @@ impl<'a> Goal<'a> {
         };
         let (reach, passed_over) = self.reach(seen);
         let reach = reach.max(passed_over).round().max(1.0);
-        let rung = calibration.for_recall(reach as usize, recall);
+        let point = calibration.for_recall(reach as usize, recall);
         // The first few leaves say less about an answer that lies well beyond them.
         let share = if seen.nearer_leaves > 0 {
             seen.share.max(1.0)
@@ -120,15 +120,15 @@ impl<'a> Goal<'a> {
             seen.share
         };
         let effort =
-            Rung::leaves(rung.effort, share).max(seen.least_effort).max(4 * seen.nearer_leaves).clamp(1, leaves);
-        let caution = if reach > seen.rank as f64 {
-            rung.caution.max(calibration.for_recall(seen.rank, recall).caution) + 0.3
+            CurvePoint::leaves(point.effort, share).max(seen.least_effort).max(4 * seen.nearer_leaves).clamp(1, leaves);
+        let bound_sigmas = if reach > seen.rank as f64 {
+            point.bound_sigmas.max(calibration.for_recall(seen.rank, recall).bound_sigmas) + 0.3
         } else {
-            rung.caution
+            point.bound_sigmas
         };
         // A scan may still have to give way to an exact pass, so it must promise to cost under half of one.
         if self.scan_cost(effort, seen) < 0.45 * self.exact_cost() {
-            Step::Scan { effort, caution }
+            Step::Scan { effort, bound_sigmas }
         } else {
             Step::Exact
         }

@@ -20,7 +20,7 @@ pub(super) fn checksums(root: &Root, key: &str, crc32: u32, file_bytes: u64) -> 
     Ok(Checksums::new(BLOCK_BYTES, file_bytes, BlockSums::Listed(sums.into())))
 }
 
-/// Adds to a manifest's JSON what version 2 records.
+/// Adds to a manifest's JSON what version 2 records, and gives its keys their names in version 2.
 pub(super) fn upgrade(manifest: &mut Value) {
     // Version 1 did not say where ids came from. Any that it stored count as the user's.
     let stored =
@@ -29,4 +29,23 @@ pub(super) fn upgrade(manifest: &mut Value) {
     manifest["id_columns"] = ["id", "ids"].into();
     manifest["reader_features"] = Value::Array(Vec::new());
     manifest["writer_features"] = Value::Array(Vec::new());
+
+    let calibration = &mut manifest["calibration"];
+    rename(calibration, "tilt", "spread_weight");
+    rename(calibration, "ease", "leaf_gap");
+    for curve in items(calibration, "curves") {
+        rename(curve, "rungs", "points");
+        items(curve, "points").for_each(|point| rename(point, "caution", "bound_sigmas"));
+    }
+}
+
+/// A missing key is left for deserializing to report, here and in [`items`].
+fn rename(object: &mut Value, old: &str, new: &str) {
+    if let Some(value) = object.as_object_mut().and_then(|object| object.remove(old)) {
+        object[new] = value;
+    }
+}
+
+fn items<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
+    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }
