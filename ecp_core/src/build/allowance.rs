@@ -2,7 +2,7 @@
 
 use super::merge::{Merge, record_bytes};
 use super::recipe::Recipe;
-use super::row_source::{RowSource, batches};
+use super::row_source::{BATCH_BYTES, RowSource, batches};
 use crate::budget::MIB;
 use crate::error::Result;
 use crate::model::{Filer, Model};
@@ -11,8 +11,17 @@ use crate::quant::width_of;
 use crate::store::ArrayWriter;
 
 /// Stacks, small buffers, and what the allocator keeps back.
-const SLACK: usize = 8 * MIB;
+pub(crate) const SLACK: usize = 8 * MIB;
 const SLACK_PER_THREAD: usize = MIB;
+/// Rows for each byte that is set aside for the sets of dead and skipped rows, which are usually sparse.
+const ROWS_PER_SET_BYTE: usize = 64;
+/// The sort keys of a row's two codes.
+const ORDER_BYTES_PER_ROW: usize = 16;
+/// What training holds for each sampled row (its slot, its route and its place in a group), and for each leaf (its node).
+const TRAINING_BYTES_PER_SLOT: usize = 24;
+const TRAINING_BYTES_PER_LEAF: usize = 128;
+/// Shorter rounds would spend more on the empty ends of lists than on codes.
+const LEAST_ROUND_ROWS_PER_LEAF: usize = 4;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Allowance {
@@ -29,39 +38,46 @@ pub(crate) struct Allowance {
 }
 
 impl Allowance {
-    /// For encoding `feed` under a tree of `leaves` leaves, after training it by `recipe` if there is one.
+    /// For encoding `row_source` under a tree of `leaves` leaves, after training it by `recipe` if there is one.
     pub(crate) fn new(
         resources: &Resources,
-        feed: &dyn RowSource,
+        row_source: &dyn RowSource,
         leaves: usize,
         recipe: Option<&Recipe>,
     ) -> Result<Self> {
-        let (width, row_bytes) = (width_of(feed.dim()), feed.row_bytes());
+        let (width, row_bytes) = (width_of(row_source.dim()), row_source.row_bytes());
         let record = 2 * record_bytes(width);
-        let batch_rows = (2 * MIB / row_bytes.max(record)).max(Filer::rows_at_once(leaves));
-        let longest = batches(feed, 0..feed.rows(), batch_rows).map(|batch| batch.len()).max().unwrap_or(0);
-        let access = feed.access(longest);
+        let batch_rows = (BATCH_BYTES / row_bytes.max(record)).max(Filer::rows_at_once(leaves));
+        let longest = batches(row_source, 0..row_source.rows(), batch_rows).map(|batch| batch.len()).max().unwrap_or(0);
+        let access = row_source.access(longest);
         let model = Model::bytes_for(leaves, recipe.map_or(2, |recipe| recipe.shape.levels), width);
-        let base = SLACK + access.resident + feed.rows() / 64;
+        let base = SLACK + access.resident + row_source.rows() / ROWS_PER_SET_BYTE;
         let reader = longest.saturating_mul(row_bytes).saturating_add(access.scratch).saturating_add(SLACK_PER_THREAD);
 
         let encoder = reader.saturating_add(
-            ArrayWriter::BYTES_PER_THREAD + Filer::encoder_bytes(leaves, width) + batch_rows * (record + 16),
+            ArrayWriter::BYTES_PER_THREAD
+                + Filer::encoder_bytes(leaves, width)
+                + batch_rows * (record + ORDER_BYTES_PER_ROW),
         );
         let encoder = encoder.max(Merge::BYTES_PER_THREAD);
-        // Shorter rounds would spend more on the empty ends of lists than on codes.
-        let least_round = (4 * leaves).max(longest).min(feed.rows());
-        let encoding = (base + 2 * model + 40 * leaves).saturating_add(least_round.saturating_mul(record));
+        let least_round = (LEAST_ROUND_ROWS_PER_LEAF * leaves).max(longest).min(row_source.rows());
+        let encoding =
+            (base + 2 * model + Merge::BYTES_PER_LEAF * leaves).saturating_add(least_round.saturating_mul(record));
 
         let (slots, working) = recipe.map_or((0, 0), |recipe| {
             (recipe.slots, recipe.shape.working_bytes(recipe.slots.div_ceil(recipe.shape.leaves) + 1, width))
         });
         let trainer = reader.saturating_add(longest.min(slots) * row_bytes).max(working + SLACK_PER_THREAD);
-        let training = base + if recipe.is_some() { 24 * slots + 2 * model + 128 * leaves } else { 0 };
+        let training = base
+            + if recipe.is_some() {
+                TRAINING_BYTES_PER_SLOT * slots + 2 * model + TRAINING_BYTES_PER_LEAF * leaves
+            } else {
+                0
+            };
 
         let job = match longest > batch_rows {
-            true => format!("index {}, whose chunks of {longest} rows are decoded whole", feed.name()),
-            false => format!("index {}", feed.name()),
+            true => format!("index {}, whose chunks of {longest} rows are decoded whole", row_source.name()),
+            false => format!("index {}", row_source.name()),
         };
         let budget = resources.budget();
         budget.require(encoding.saturating_add(encoder).max(training.saturating_add(trainer)), &job)?;

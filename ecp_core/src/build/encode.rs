@@ -18,10 +18,10 @@ use crate::store::{ArrayWriter, RowFormat, UnitWriter};
 
 /// Rows to give codes.
 pub(crate) struct Coding<'a> {
-    pub(crate) feed: &'a dyn RowSource,
+    pub(crate) row_source: &'a dyn RowSource,
     pub(crate) filer: &'a Filer,
     pub(crate) leaf_size: usize,
-    /// The number that the feed's first row has in the index.
+    /// The number that the source's first row has in the index.
     pub(crate) first_row: u64,
     /// Rows of the index that need no code.
     pub(crate) dead: &'a RoaringBitmap,
@@ -36,7 +36,7 @@ struct Worker<'a> {
 }
 
 impl Coding<'_> {
-    /// Codes `rows` of the feed into `segment`, and copies them into `part` if there is one. Returns the rows that
+    /// Codes `rows` of the source into `segment`, and copies them into `part` if there is one. Returns the rows that
     /// were skipped, as the index numbers them.
     pub(super) fn run(
         &self,
@@ -46,9 +46,10 @@ impl Coding<'_> {
         segment: &mut UnitWriter,
         meter: &Meter<'_>,
     ) -> Result<Vec<u32>> {
-        let (feed, model) = (self.feed, &self.filer.model);
-        let vectors = part.as_ref().map(|part| RowFormat::new(feed.dim(), feed.dtype()).array(part)).transpose()?;
-        let batches: Vec<_> = batches(feed, rows.clone(), self.allowance.batch_rows).collect();
+        let (row_source, model) = (self.row_source, &self.filer.model);
+        let vectors =
+            part.as_ref().map(|part| RowFormat::new(row_source.dim(), row_source.dtype()).array(part)).transpose()?;
+        let batches: Vec<_> = batches(row_source, rows.clone(), self.allowance.batch_rows).collect();
         let merge = Merge {
             layout: model.layout,
             leaves: 0..model.leaves() as u32,
@@ -101,50 +102,59 @@ impl Coding<'_> {
         skipped: &mut Vec<u32>,
         meter: &Meter<'_>,
     ) -> Result<Vec<Run<'m>>> {
-        let (free, row_bytes) = (Mutex::new(arena), self.feed.row_bytes());
+        let (free, row_bytes) = (Mutex::new(arena), self.row_source.row_bytes());
         let worker = || Worker { encoder: self.filer.encoder(), records: Vec::new(), order: Vec::new() };
-        let done = each_batch(self.feed, batches, self.allowance.threads, worker, |worker, batch, bytes, mut bad| {
-            if let Some((writer, first)) = vectors {
-                writer.write_at(((batch.start - first) * row_bytes) as u64, bytes)?;
-            }
-            bad.sort_by_key(|bad| bad.row);
-            let (mut runs, mut skipped, step) = (Vec::new(), Vec::new(), self.allowance.batch_rows);
-            for (start, bytes) in batch.step_by(step).zip(bytes.chunks(step * row_bytes)) {
-                skipped.extend(self.encode(worker, start, bytes, &bad)?);
-                let (size, claimed) =
-                    (record_bytes(self.filer.model.space.width()), free.lock().split_off_mut(..worker.records.len()));
-                let run = claimed.expect("the arena has room for two codes a row");
-                worker.order.sort_unstable();
-                for (out, key) in run.chunks_exact_mut(size).zip(&worker.order) {
-                    out.copy_from_slice(&worker.records[*key as u32 as usize * size..][..size]);
+        let done =
+            each_batch(self.row_source, batches, self.allowance.threads, worker, |worker, batch, bytes, mut bad| {
+                if let Some((writer, first)) = vectors {
+                    writer.write_at(((batch.start - first) * row_bytes) as u64, bytes)?;
                 }
-                runs.push(Run::Records(run));
-                meter.advance((bytes.len() / row_bytes) as u64)?;
-            }
-            Ok((runs, skipped))
-        })?;
+                bad.sort_by_key(|bad| bad.row);
+                let (mut runs, mut skipped, step) = (Vec::new(), Vec::new(), self.allowance.batch_rows);
+                for (start, bytes) in batch.step_by(step).zip(bytes.chunks(step * row_bytes)) {
+                    skipped.extend(self.encode(worker, start, bytes, &bad)?);
+                    let (size, claimed) = (
+                        record_bytes(self.filer.model.space.width()),
+                        free.lock().split_off_mut(..worker.records.len()),
+                    );
+                    let run = claimed.expect("the arena has room for two codes a row");
+                    worker.order.sort_unstable();
+                    for (out, key) in run.chunks_exact_mut(size).zip(&worker.order) {
+                        out.copy_from_slice(&worker.records[*key as u32 as usize * size..][..size]);
+                    }
+                    runs.push(Run::Records(run));
+                    meter.advance((bytes.len() / row_bytes) as u64)?;
+                }
+                Ok((runs, skipped))
+            })?;
         skipped.extend(done.iter().flat_map(|(_, skipped)| skipped));
         Ok(done.into_iter().flat_map(|(runs, _)| runs).collect())
     }
 
-    /// Fills the worker's records with the codes of the feed's rows from `start`. Returns the rows skipped.
+    /// Fills the worker's records with the codes of the source's rows from `start`. Returns the rows skipped.
     fn encode(&self, worker: &mut Worker<'_>, start: usize, bytes: &[u8], bad: &[BadRow]) -> Result<Vec<u32>> {
         let Worker { encoder, records, order } = worker;
         let (count, number_of) =
-            (bytes.len() / self.feed.row_bytes(), |row: usize| (self.first_row + row as u64) as u32);
+            (bytes.len() / self.row_source.row_bytes(), |row: usize| (self.first_row + row as u64) as u32);
         let bad = &bad[bad.partition_point(|bad| bad.row < start)..bad.partition_point(|bad| bad.row < start + count)];
         let unreadable =
             |number: u32| bad.binary_search_by_key(&number, |bad| number_of(bad.row)).ok().map(|place| &bad[place]);
         let mut invalid: Vec<u32> = bad.iter().map(|bad| number_of(bad.row)).collect();
         records.clear();
         order.clear();
-        encoder.encode(self.feed.dtype(), bytes, number_of(start), &mut invalid, |leaf, [bias, scale, row], code| {
-            if unreadable(row).is_none() && !self.dead.contains(row) {
-                order.push(u64::from(leaf) << 32 | order.len() as u64);
-                records.extend_from_slice(bytemuck::cast_slice(&[leaf, bias, scale, row]));
-                records.extend_from_slice(code);
-            }
-        });
+        encoder.encode(
+            self.row_source.dtype(),
+            bytes,
+            number_of(start),
+            &mut invalid,
+            |leaf, [bias, scale, row], code| {
+                if unreadable(row).is_none() && !self.dead.contains(row) {
+                    order.push(u64::from(leaf) << 32 | order.len() as u64);
+                    records.extend_from_slice(bytemuck::cast_slice(&[leaf, bias, scale, row]));
+                    records.extend_from_slice(code);
+                }
+            },
+        );
         invalid.retain(|row| !self.dead.contains(*row));
         invalid.sort_unstable();
         invalid.dedup();
@@ -154,7 +164,7 @@ impl Coding<'_> {
                 let row = (number - number_of(start)) as usize;
                 Err(self.refusal(
                     start + row,
-                    &bytes[row * self.feed.row_bytes()..][..self.feed.row_bytes()],
+                    &bytes[row * self.row_source.row_bytes()..][..self.row_source.row_bytes()],
                     unreadable(number),
                 ))
             }
@@ -162,14 +172,14 @@ impl Coding<'_> {
     }
 
     fn refusal(&self, row: usize, bytes: &[u8], unreadable: Option<&BadRow>) -> EcpError {
-        let mut values = vec![0.0; self.feed.dim()];
-        self.feed.dtype().widen(bytes, &mut values);
+        let mut values = vec![0.0; self.row_source.dim()];
+        self.row_source.dtype().widen(bytes, &mut values);
         let reason = match (unreadable, values.iter().position(|value| !value.is_finite())) {
             (Some(bad), _) => bad.reason.clone(),
             (None, Some(column)) if values[column].is_nan() => format!("holds NaN in column {column}"),
             (None, Some(column)) => format!("holds an infinite value in column {column}"),
             (None, None) => "is longer than 1e18, so its distances would overflow".to_owned(),
         };
-        invalid!("{} {reason}; correct it, or pass {SKIP_INVALID} to leave such rows out", self.feed.locate(row))
+        invalid!("{} {reason}; correct it, or pass {SKIP_INVALID} to leave such rows out", self.row_source.locate(row))
     }
 }

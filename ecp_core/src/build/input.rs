@@ -107,10 +107,10 @@ impl<'a> Input<'a> {
     }
 
     /// The rows, converted to `store` if that is given.
-    pub(crate) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + 'a>> {
+    pub(crate) fn row_source(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + 'a>> {
         Ok(match self.vectors {
             Vectors::Source(source) => Box::new(SourceRows::new(source, store)?),
-            Vectors::Spool(spool) => spool.feed(store)?,
+            Vectors::Spool(spool) => spool.row_source(store)?,
         })
     }
 
@@ -138,7 +138,7 @@ impl<'a> Input<'a> {
     }
 
     /// Checks that each column has a value for each row, file by file where the files pair up.
-    pub(crate) fn check_columns(&self, feed: &dyn RowSource) -> Result<()> {
+    pub(crate) fn check_columns(&self, row_source: &dyn RowSource) -> Result<()> {
         let shards = self.files();
         for column in self.ids.iter().chain(self.attributes.iter().map(|(_, column)| column)) {
             let files = column.files();
@@ -149,7 +149,7 @@ impl<'a> Input<'a> {
             let uneven = pairs.into_iter().find(|(shard, file)| shard.rows != file.rows);
             let (name, values, beside, rows) = match uneven {
                 Some((shard, file)) => (file.path.as_str(), file.rows, shard.path.as_str(), shard.rows),
-                None => (column.name(), column.len() as u64, feed.name(), feed.rows() as u64),
+                None => (column.name(), column.len() as u64, row_source.name(), row_source.rows() as u64),
             };
             if values != rows {
                 return Err(invalid!(

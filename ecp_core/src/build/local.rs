@@ -47,10 +47,10 @@ impl IndexBuilder {
 /// Also returns the folder that it built in.
 fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
     let input = &input.clone().with_ids_found(&[])?;
-    let (feed, resources) = (input.feed(builder.store)?, &builder.resources);
-    let (job, mut folder, allowance) = PlannedBuild::begin(builder, input, &*feed, location, None)?;
+    let (row_source, resources) = (input.row_source(builder.store)?, &builder.resources);
+    let (job, mut folder, allowance) = PlannedBuild::begin(builder, input, &*row_source, location, None)?;
     let steps = job.steps(resources, false);
-    let summary = encode_parts(&job, &steps, &*feed, &allowance).and_then(|resumed| {
+    let summary = encode_parts(&job, &steps, &*row_source, &allowance).and_then(|resumed| {
         // The segments with lower numbers are those of a staged build's tasks, which each hold some of the leaves.
         let whole = job.plan.parts.len()..job.plan.parts.len() + 1;
         job.merge(&steps, whole.start, whole.clone())?;
@@ -60,16 +60,21 @@ fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Resu
 }
 
 /// Trains if need be, and encodes the parts that are not finished. Returns the rows of those that were.
-fn encode_parts(job: &PlannedBuild, steps: &Steps<'_>, feed: &dyn RowSource, allowance: &Allowance) -> Result<u64> {
+fn encode_parts(
+    job: &PlannedBuild,
+    steps: &Steps<'_>,
+    row_source: &dyn RowSource,
+    allowance: &Allowance,
+) -> Result<u64> {
     let plan = &job.plan;
     let model = match job.find("model", 0) {
         Some(unit) => job.read_model(&unit)?,
-        None => steps.train(&plan.manifest, (feed, &job.dead()?), &plan.recipe, allowance)?.0,
+        None => steps.train(&plan.manifest, (row_source, &job.dead()?), &plan.recipe, allowance)?.0,
     };
     let (done, missing): (Vec<usize>, Vec<usize>) = (0..plan.parts.len()).partition(|part| job.is_encoded(*part));
     let resumed = done.iter().map(|part| plan.parts[*part].len() as u64).sum();
     if resumed > 0 {
         log::info!("{}: resuming, with {resumed} rows already stored", job.root);
     }
-    job.encode(steps, &missing, feed, &Filer::new(model)?, allowance).map(|()| resumed)
+    job.encode(steps, &missing, row_source, &Filer::new(model)?, allowance).map(|()| resumed)
 }

@@ -15,9 +15,16 @@ use crate::quant::{Factors, layout_of};
 use crate::storage::{Access, ReadFile, Root};
 use crate::store::{ArrayWriter, List, Unit, UnitWriter, ZarrType, arrays};
 
-/// Bytes in a code on its way to a segment: its leaf, its three words, and its bits.
+/// What comes before a code's bits on its way to a segment: its leaf and its three words.
+const HEAD_BYTES: usize = size_of::<[u32; 4]>();
+/// Bytes of a segment that are read at once: few enough to stay in cache.
+const READ_BYTES: usize = 256 << 10;
+/// Each counting task searches every run for its first leaf, which a task of fewer leaves would not repay.
+const LEAST_COUNTED_LEAVES: usize = 4096;
+
+/// Bytes in a code on its way to a segment.
 pub(super) fn record_bytes(width: usize) -> usize {
-    16 + layout_of(width).code_bytes()
+    HEAD_BYTES + layout_of(width).code_bytes()
 }
 
 /// Codes sorted by leaf, and within a leaf by row.
@@ -81,8 +88,8 @@ impl Run<'_> {
     ) -> Result<()> {
         match self {
             Self::Records(records) => {
-                let size = 16 + layout.code_bytes();
-                let head = |record: &[u8]| bytemuck::pod_read_unaligned::<[u32; 4]>(&record[..16]);
+                let size = HEAD_BYTES + layout.code_bytes();
+                let head = |record: &[u8]| bytemuck::pod_read_unaligned::<[u32; 4]>(&record[..HEAD_BYTES]);
                 let start =
                     partition(records.len() / size, |place| Ok(head(&records[place * size..])[0] < leaves.start))?;
                 for record in records[start * size..].chunks_exact(size) {
@@ -90,12 +97,12 @@ impl Run<'_> {
                     if leaf >= leaves.end {
                         break;
                     }
-                    visit(leaf, words, &record[16..])?;
+                    visit(leaf, words, &record[HEAD_BYTES..])?;
                 }
             }
             Self::Segment { lists, codes } => {
                 let (lists, codes) = (Self::lists_within(lists, leaves)?, codes.keep_open()?);
-                let (mut code, per_read) = (vec![0; layout.code_bytes()], (MIB / 4 / layout.bytes()).max(1));
+                let (mut code, per_read) = (vec![0; layout.code_bytes()], (READ_BYTES / layout.bytes()).max(1));
                 let mut owners = lists.iter().flat_map(|list| {
                     (0..list.blocks()).map(|block| (list.leaf, list.codes as usize - block * BLOCK_ROWS))
                 });
@@ -144,14 +151,19 @@ struct Task {
 }
 
 impl Merge<'_> {
-    /// A window's size if runs are on disk, where each visit has a cost. Otherwise it is small enough to stay in cache.
+    /// A window's size if runs are on disk, where each visit has a cost.
     const WINDOW: usize = 4 * MIB;
+    /// Otherwise it is small enough to stay in cache.
+    const CACHED_WINDOW: usize = 512 << 10;
+    /// A leaf's count, its cursor and its list.
+    pub(crate) const BYTES_PER_LEAF: usize = 40;
+    /// A window, the writer's buffers, and room for reading and for a task's lists.
     pub(crate) const BYTES_PER_THREAD: usize = Self::WINDOW + ArrayWriter::BYTES_PER_THREAD + 2 * MIB;
 
     /// Writes the segment's arrays. The runs must be in the order of their rows.
     pub(crate) fn write(&self, runs: &[Run<'_>], unit: &mut UnitWriter) -> Result<()> {
         let in_memory = runs.iter().all(|run| matches!(run, Run::Records(_)));
-        let window = (if in_memory { Self::WINDOW / 8 } else { Self::WINDOW } / self.layout.bytes()).max(1);
+        let window = (if in_memory { Self::CACHED_WINDOW } else { Self::WINDOW } / self.layout.bytes()).max(1);
         let (counts, capacity) = (self.count(runs)?, u64::from(List::capacity(self.leaf_size)));
         let (mut tasks, mut blocks, mut task_start) = (Vec::<Task>::new(), 0, 0);
         for (leaf, &count) in self.leaves.clone().zip(&counts).filter(|(_, count)| **count > 0) {
@@ -188,7 +200,7 @@ impl Merge<'_> {
 
     /// The codes that each leaf will have.
     fn count(&self, runs: &[Run<'_>]) -> Result<Vec<u64>> {
-        let step = self.leaves.len().div_ceil(self.threads).max(4096);
+        let step = self.leaves.len().div_ceil(self.threads).max(LEAST_COUNTED_LEAVES);
         let starts: Vec<u32> = self.leaves.clone().step_by(step).collect();
         let counts = parallel::map_with(self.threads, starts.len(), AlignedBytes::default, |buffer, task| {
             let leaves = starts[task]..self.leaves.end.min(starts[task] + step as u32);

@@ -23,7 +23,7 @@ mod table;
 mod tasks;
 mod train;
 
-pub(crate) use allowance::Allowance;
+pub(crate) use allowance::{Allowance, SLACK};
 pub(crate) use encode::Coding;
 pub use input::{Input, OnDuplicate};
 pub use options::IndexBuilder;
@@ -32,5 +32,5 @@ pub(crate) use recipe::Recipe;
 pub(crate) use row_source::{RowSource, StoredRows, default_parts};
 pub use spool::Spool;
 pub use staged::{Plan, TrainStep};
-pub(crate) use steps::{Naming, Steps, adopt_model};
+pub(crate) use steps::{CALIBRATION_BYTES_PER_THREAD, Naming, Steps, adopt_model};
 pub use tasks::BuildSummary;

@@ -57,19 +57,20 @@ impl PlannedBuild {
     pub(super) fn begin(
         builder: &IndexBuilder,
         input: &Input<'_>,
-        feed: &dyn RowSource,
+        row_source: &dyn RowSource,
         location: &Location,
         parts: Option<usize>,
     ) -> Result<(Self, Folder, Allowance)> {
-        let (options, rows, dim, resources) = (builder.checked_options()?, feed.rows(), feed.dim(), &builder.resources);
-        check_rows(builder, input, feed)?;
+        let (options, rows, dim, resources) =
+            (builder.checked_options()?, row_source.rows(), row_source.dim(), &builder.resources);
+        check_rows(builder, input, row_source)?;
         let recipe =
             Recipe::new(options, dim, rows, rows, builder.centroids.as_ref().map(|centroids| centroids.nrows()))?;
-        let allowance = Allowance::new(resources, feed, recipe.shape.leaves, Some(&recipe))?;
+        let allowance = Allowance::new(resources, row_source, recipe.shape.leaves, Some(&recipe))?;
         let metric = if builder.metric.is_some() { builder.metric } else { input.named_metric()? };
-        let manifest = Manifest::empty(metric.unwrap_or_default(), dim, feed.dtype(), options);
+        let manifest = Manifest::empty(metric.unwrap_or_default(), dim, row_source.dtype(), options);
         let staged = parts.is_some();
-        let parts = parts.map_or_else(|| default_parts(feed), |parts| cut(feed, parts.min(rows)));
+        let parts = parts.map_or_else(|| default_parts(row_source), |parts| cut(row_source, parts.min(rows)));
         let fingerprint = input.fingerprint().map_or(0, |input| {
             let centroids = builder.centroids.as_ref().and_then(|centroids| centroids.as_slice()).unwrap_or_default();
             let text = format!("{} {input} {manifest:?} {parts:?} {recipe:?}", env!("CARGO_PKG_VERSION"));
@@ -212,10 +213,10 @@ impl PlannedBuild {
     /// Makes the model from the caller's centroids.
     fn adopt_centroids(&self, centroids: &ndarray::Array2<f32>, resources: &Resources) -> Result<()> {
         let (source, recipe) = (EmbeddingsSource::from(centroids.view()), &self.plan.recipe);
-        let feed = SourceRows::new(&source, None)?;
-        let allowance = Allowance::new(resources, &feed, recipe.shape.leaves, Some(recipe))?;
+        let row_source = SourceRows::new(&source, None)?;
+        let allowance = Allowance::new(resources, &row_source, recipe.shape.leaves, Some(recipe))?;
         let (model, labels) = train(
-            &feed,
+            &row_source,
             &RoaringBitmap::new(),
             self.plan.manifest.metric,
             recipe,
@@ -225,7 +226,7 @@ impl PlannedBuild {
         let fill = |unit: &mut UnitWriter| {
             write_model(unit, &model)?;
             unit.put(arrays::LABELS, ZarrType::Uint32, None, &labels)?;
-            unit.put(arrays::GIVEN, ZarrType::Float32, Some(feed.dim()), centroids.as_slice().unwrap_or_default())
+            unit.put(arrays::GIVEN, ZarrType::Float32, Some(row_source.dim()), centroids.as_slice().unwrap_or_default())
         };
         self.steps(resources, true).unit("model", 0, fill).map(drop)
     }
@@ -318,8 +319,8 @@ pub(crate) fn refuse_if_staged(root: &Root, force: bool) -> Result<()> {
     ))
 }
 
-fn check_rows(builder: &IndexBuilder, input: &Input<'_>, feed: &dyn RowSource) -> Result<()> {
-    let (name, rows, dim) = (feed.name(), feed.rows(), feed.dim());
+fn check_rows(builder: &IndexBuilder, input: &Input<'_>, row_source: &dyn RowSource) -> Result<()> {
+    let (name, rows, dim) = (row_source.name(), row_source.rows(), row_source.dim());
     if rows == 0 {
         return Err(invalid!("{name}: it is empty, with 0 rows; an index needs at least one"));
     }
@@ -331,5 +332,5 @@ fn check_rows(builder: &IndexBuilder, input: &Input<'_>, feed: &dyn RowSource) -
     if let Some(found) = builder.centroids.as_ref().map(|centroids| centroids.ncols()).filter(|found| *found != dim) {
         return Err(invalid!("the centroids have {found} dimensions, but {name} has {dim}"));
     }
-    input.check_columns(feed)
+    input.check_columns(row_source)
 }

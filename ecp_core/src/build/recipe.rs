@@ -15,7 +15,15 @@ const LARGEST_MODEL: usize = 256 << 20;
 const MOST_LEAVES: usize = 1 << 26;
 /// Rows sampled for each leaf. Doubling them saves a search under a tenth of its leaves.
 const SAMPLE_PER_LEAF: usize = 48;
+/// A sample this small trains at once, so nothing would be gained by a smaller one.
 const LEAST_SAMPLE: usize = 1 << 15;
+/// Leaves grow as the square root of the rows, so that ranking them and scanning them stay in balance. They have
+/// `USUAL_LEAF` rows over this range of row counts, and never fewer than `LEAST_LEAF`.
+const USUAL_ROWS: [f64; 2] = [1e6, 2e6];
+const USUAL_LEAF: f64 = 128.0;
+const LEAST_LEAF: f64 = 80.0;
+/// A tree of this many leaves shows what each costs, with its share of the branches.
+const TRIAL_LEAVES: usize = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Recipe {
@@ -38,10 +46,11 @@ impl Recipe {
         given: Option<usize>,
     ) -> Result<Self> {
         let natural = {
-            // Leaves grow so that ranking them and scanning them stay in balance, with 128 rows at one or two million.
-            let growth = |rows: f64| (live as f64 / rows).sqrt();
-            let balanced = (128.0 * growth(1e6).clamp(0.625, 1.0).max(growth(2e6))) as usize;
-            balanced.max(live.div_ceil(LARGEST_MODEL / Model::bytes_for(1000, 2, width_of(dim)).div_ceil(1000)))
+            let [small, large] = USUAL_ROWS.map(|rows| USUAL_LEAF * (live as f64 / rows).sqrt());
+            let balanced = small.clamp(LEAST_LEAF, USUAL_LEAF).max(large) as usize;
+            balanced.max(
+                live.div_ceil(LARGEST_MODEL / Model::bytes_for(TRIAL_LEAVES, 2, width_of(dim)).div_ceil(TRIAL_LEAVES)),
+            )
         };
         let leaf_size = options.leaf_size.unwrap_or(given.map_or(natural, |leaves| natural.max(live / leaves.max(1))));
         let leaves = given.unwrap_or((live + leaf_size / 2) / leaf_size).max(1);

@@ -49,11 +49,21 @@ pub(crate) trait RowSource: Sync {
 }
 
 /// Cuts `rows` into batches of about `size`.
-pub(super) fn batches(feed: &dyn RowSource, rows: Range<usize>, size: usize) -> impl Iterator<Item = Range<usize>> {
-    let from =
-        move |start: usize| (start < rows.end).then(|| start..feed.batch_end(start, size).clamp(start + 1, rows.end));
+pub(super) fn batches(
+    row_source: &dyn RowSource,
+    rows: Range<usize>,
+    size: usize,
+) -> impl Iterator<Item = Range<usize>> {
+    let from = move |start: usize| {
+        (start < rows.end).then(|| start..row_source.batch_end(start, size).clamp(start + 1, rows.end))
+    };
     std::iter::successors(from(rows.start), move |batch| from(batch.end))
 }
+
+/// The size of a batch: large enough to read and write in long runs, and small enough to stay in cache meanwhile.
+pub(super) const BATCH_BYTES: usize = 2 * MIB;
+/// A part ends where a batch does, so with this many batches each, parts differ little in size.
+const LEAST_BATCHES_PER_PART: usize = 16;
 
 /// Parts of about this size, but at most [`MOST_PARTS`], unless the caller says otherwise. A part is what a resumed
 /// build can keep.
@@ -61,10 +71,10 @@ const PART_BYTES: u64 = 1 << 30;
 const MOST_PARTS: u64 = 16;
 
 /// Cuts the rows into about `parts` runs that split no chunk.
-pub(super) fn cut(feed: &dyn RowSource, parts: usize) -> Vec<Range<usize>> {
-    let (rows, mut cuts) = (feed.rows(), vec![0]);
-    let size = (2 * MIB / feed.row_bytes()).min(rows / parts / 16).max(1);
-    for batch in batches(feed, 0..rows, size) {
+pub(super) fn cut(row_source: &dyn RowSource, parts: usize) -> Vec<Range<usize>> {
+    let (rows, mut cuts) = (row_source.rows(), vec![0]);
+    let size = (BATCH_BYTES / row_source.row_bytes()).min(rows / parts / LEAST_BATCHES_PER_PART).max(1);
+    for batch in batches(row_source, 0..rows, size) {
         if batch.end as u128 * parts as u128 >= cuts.len() as u128 * rows as u128 {
             cuts.push(batch.end);
         }
@@ -72,13 +82,16 @@ pub(super) fn cut(feed: &dyn RowSource, parts: usize) -> Vec<Range<usize>> {
     cuts.windows(2).map(|pair| pair[0]..pair[1]).collect()
 }
 
-pub(crate) fn default_parts(feed: &dyn RowSource) -> Vec<Range<usize>> {
-    cut(feed, (feed.rows() as u64 * feed.row_bytes() as u64).div_ceil(PART_BYTES).clamp(1, MOST_PARTS) as usize)
+pub(crate) fn default_parts(row_source: &dyn RowSource) -> Vec<Range<usize>> {
+    cut(
+        row_source,
+        (row_source.rows() as u64 * row_source.row_bytes() as u64).div_ceil(PART_BYTES).clamp(1, MOST_PARTS) as usize,
+    )
 }
 
 /// Reads each batch on one of `threads` threads, and passes it to `work` with its unreadable rows.
 pub(super) fn each_batch<S, T: Send>(
-    feed: &dyn RowSource,
+    row_source: &dyn RowSource,
     batches: &[Range<usize>],
     threads: usize,
     init: impl Fn() -> S + Sync,
@@ -92,19 +105,19 @@ pub(super) fn each_batch<S, T: Send>(
             self.0.1.notify_all();
         }
     }
-    let (sequential, turn) = (feed.access(0).sequential, (Mutex::new(0), Condvar::new()));
+    let (sequential, turn) = (row_source.access(0).sequential, (Mutex::new(0), Condvar::new()));
     let done = parallel::map_with(
         threads,
         batches.len(),
         || (init(), AlignedBytes::default()),
         |(state, buffer), batch| {
             let (rows, mut bad) = (batches[batch].clone(), Vec::new());
-            buffer.resize(rows.len() * feed.row_bytes());
+            buffer.resize(rows.len() * row_source.row_bytes());
             let held = sequential.then(|| {
                 turn.1.wait_while(&mut turn.0.lock(), |turn| *turn != batch);
                 Turn(&turn)
             });
-            feed.read(rows.clone(), buffer, &mut bad)?;
+            row_source.read(rows.clone(), buffer, &mut bad)?;
             drop(held);
             // A row with several faults is reported for the first that was found.
             bad.sort_by_key(|bad| bad.row);
@@ -114,7 +127,7 @@ pub(super) fn each_batch<S, T: Send>(
     );
     // A change comes first, since it may be why a row was invalid.
     if let Some((first, last)) = batches.first().zip(batches.last()) {
-        feed.check_unchanged(first.start..last.end)?;
+        row_source.check_unchanged(first.start..last.end)?;
     }
     done
 }

@@ -19,7 +19,7 @@ use crate::storage::{Arena, ReadFile, Root, Spill};
 /// Reads `rows`, and passes each batch's sample rows to `keep` with the slot of the first. Returns the slots whose
 /// rows can be trained on; encoding is what reports the others, in order.
 pub(super) fn draw(
-    feed: &dyn RowSource,
+    row_source: &dyn RowSource,
     rows: Range<usize>,
     recipe: &Recipe,
     dead: &RoaringBitmap,
@@ -27,10 +27,10 @@ pub(super) fn draw(
     keep: impl Fn(usize, &mut dyn Iterator<Item = &[u8]>) -> Result<()> + Sync,
 ) -> Result<Vec<u32>> {
     let (kernels, row_bytes, meter) =
-        (Kernels::best(), feed.row_bytes(), resources.begin(Stage::Sample, rows.len() as u64));
-    let batches: Vec<_> = batches(feed, rows, allowance.batch_rows).collect();
-    let scratch = || vec![0.0; width_of(feed.dim())];
-    let usable = each_batch(feed, &batches, allowance.train_threads, scratch, |values, batch, bytes, bad| {
+        (Kernels::best(), row_source.row_bytes(), resources.begin(Stage::Sample, rows.len() as u64));
+    let batches: Vec<_> = batches(row_source, rows, allowance.batch_rows).collect();
+    let scratch = || vec![0.0; width_of(row_source.dim())];
+    let usable = each_batch(row_source, &batches, allowance.train_threads, scratch, |values, batch, bytes, bad| {
         let (slots, mut usable) = (recipe.first_slot(batch.start)..recipe.first_slot(batch.end), Vec::new());
         let bad: RoaringBitmap = bad.iter().map(|bad| bad.row as u32).collect();
         let mut picked = slots.clone().map(|slot| {
@@ -38,7 +38,7 @@ pub(super) fn draw(
             let bytes = &bytes[(row - batch.start) * row_bytes..][..row_bytes];
             if !dead.contains(row as u32)
                 && !bad.contains(row as u32)
-                && kernels.widen(feed.dtype(), bytes, values) <= LARGEST_SQUARE
+                && kernels.widen(row_source.dtype(), bytes, values) <= LARGEST_SQUARE
             {
                 usable.push(slot as u32);
             }
@@ -66,15 +66,15 @@ pub(super) struct HeldSample {
 }
 
 impl HeldSample {
-    /// Samples all of `feed`. Returns the usable slots too.
+    /// Samples all of `row_source`. Returns the usable slots too.
     pub(super) fn of(
-        feed: &dyn RowSource,
+        row_source: &dyn RowSource,
         recipe: &Recipe,
         dead: &RoaringBitmap,
         (allowance, resources): (&Allowance, &Resources),
         root: &Root,
     ) -> Result<(Self, Vec<u32>)> {
-        let (rows, row_bytes) = (0..feed.rows(), feed.row_bytes());
+        let (rows, row_bytes) = (0..row_source.rows(), row_source.row_bytes());
         let (holding, usable) = if allowance.sample_in_memory {
             let mut arena = Arena::new(recipe.slots * row_bytes)?;
             // Each batch fills a stretch of its own, so the threads need not take turns.
@@ -85,8 +85,9 @@ impl HeldSample {
                     .filter(|_| !slots.is_empty())
                     .map(|bytes| (slots.start, Mutex::new(bytes)))
             };
-            let stretches: Vec<_> = batches(feed, rows.clone(), allowance.batch_rows).filter_map(stretch).collect();
-            let usable = draw(feed, rows, recipe, dead, (allowance, resources), |slot, picked| {
+            let stretches: Vec<_> =
+                batches(row_source, rows.clone(), allowance.batch_rows).filter_map(stretch).collect();
+            let usable = draw(row_source, rows, recipe, dead, (allowance, resources), |slot, picked| {
                 let mut picked = picked.peekable();
                 if let (Some(_), Ok(place)) =
                     (picked.peek(), stretches.binary_search_by_key(&slot, |(first, _)| *first))
@@ -104,10 +105,10 @@ impl HeldSample {
             let keep = |slot: usize, picked: &mut dyn Iterator<Item = &[u8]>| {
                 spill.write_at((slot * row_bytes) as u64, &picked.collect::<Vec<_>>().concat())
             };
-            let usable = draw(feed, rows, recipe, dead, (allowance, resources), keep)?;
+            let usable = draw(row_source, rows, recipe, dead, (allowance, resources), keep)?;
             (Holding::Spilled(spill), usable)
         };
-        Ok((Self { holding, dtype: feed.dtype(), row_bytes }, usable))
+        Ok((Self { holding, dtype: row_source.dtype(), row_bytes }, usable))
     }
 }
 

@@ -4,8 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::path::Path;
 
-use super::row_source::{RowSource, SourceRows, batches, read_converted};
-use crate::budget::MIB;
+use super::row_source::{BATCH_BYTES, RowSource, SourceRows, batches, read_converted};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::formats::array::BadRow;
@@ -31,9 +30,11 @@ impl Spool {
 
     /// Appends a batch, which must have the dimension and the type of the first.
     pub fn push(&mut self, batch: &EmbeddingsSource<'_>) -> Result<()> {
-        let feed = SourceRows::new(batch, None)?;
-        let (found, (dim, dtype)) =
-            ((feed.dim(), feed.dtype()), *self.format.get_or_insert((feed.dim(), feed.dtype())));
+        let row_source = SourceRows::new(batch, None)?;
+        let (found, (dim, dtype)) = (
+            (row_source.dim(), row_source.dtype()),
+            *self.format.get_or_insert((row_source.dim(), row_source.dtype())),
+        );
         if found != (dim, dtype) {
             let (first_row, (found_dim, found_dtype)) = (self.rows, found);
             return Err(invalid!(
@@ -41,13 +42,13 @@ impl Spool {
             ));
         }
         let (mut buffer, mut bad) = (Vec::new(), Vec::new());
-        for rows in batches(&feed, 0..feed.rows(), 2 * MIB / feed.row_bytes()) {
-            buffer.resize(rows.len() * feed.row_bytes(), 0);
-            feed.read(rows.clone(), &mut buffer, &mut bad)?;
-            self.file.write_at(((self.rows + rows.start) * feed.row_bytes()) as u64, &buffer)?;
+        for rows in batches(&row_source, 0..row_source.rows(), BATCH_BYTES / row_source.row_bytes()) {
+            buffer.resize(rows.len() * row_source.row_bytes(), 0);
+            row_source.read(rows.clone(), &mut buffer, &mut bad)?;
+            self.file.write_at(((self.rows + rows.start) * row_source.row_bytes()) as u64, &buffer)?;
         }
         self.bad.extend(bad.into_iter().map(|bad| BadRow { row: self.rows + bad.row, ..bad }));
-        self.rows += feed.rows();
+        self.rows += row_source.rows();
         Ok(())
     }
 
@@ -56,7 +57,7 @@ impl Spool {
         self.rows
     }
 
-    pub(super) fn feed(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + '_>> {
+    pub(super) fn row_source(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + '_>> {
         let (dim, native) = self.format.ok_or_else(|| invalid!("there were no batches, and so no rows to index"))?;
         Ok(Box::new(Spooled { spool: self, dim, native, store: store.unwrap_or(native) }))
     }

@@ -71,7 +71,9 @@ impl IndexBuilder {
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }
-        Ok(Plan(PlannedBuild::begin(self, &input, &*input.feed(self.store)?, &Location::new(path)?, Some(parts))?.0))
+        Ok(Plan(
+            PlannedBuild::begin(self, &input, &*input.row_source(self.store)?, &Location::new(path)?, Some(parts))?.0,
+        ))
     }
 }
 
@@ -119,7 +121,7 @@ impl Plan {
     }
 
     /// Runs `work` on the input, unless that has changed since it was planned.
-    fn with_feed(
+    fn with_rows(
         &self,
         resources: &Resources,
         work: impl FnOnce(&dyn RowSource, &Allowance) -> Result<()>,
@@ -132,8 +134,8 @@ impl Plan {
                 source.name()
             ));
         }
-        let feed = SourceRows::new(&source, Some(plan.manifest.row_format().dtype()))?;
-        work(&feed, &Allowance::new(resources, &feed, plan.recipe.shape.leaves, Some(&plan.recipe))?)
+        let row_source = SourceRows::new(&source, Some(plan.manifest.row_format().dtype()))?;
+        work(&row_source, &Allowance::new(resources, &row_source, plan.recipe.shape.leaves, Some(&plan.recipe))?)
     }
 
     fn outputs(&self, step: TrainStep) -> Result<Vec<Unit>> {
@@ -146,10 +148,12 @@ impl Plan {
         if self.0.find("model", 0).is_some() || self.0.find(step.kind(), part).is_some() {
             return Ok(());
         }
-        self.with_feed(resources, |feed, allowance| {
+        self.with_rows(resources, |row_source, allowance| {
             let fill = |unit: &mut UnitWriter| match step {
-                TrainStep::Sample => self.sample(unit, part, feed, (allowance, resources)),
-                TrainStep::Route | TrainStep::Branch => self.grow(unit, (step, part), feed, (allowance, resources)),
+                TrainStep::Sample => self.sample(unit, part, row_source, (allowance, resources)),
+                TrainStep::Route | TrainStep::Branch => {
+                    self.grow(unit, (step, part), row_source, (allowance, resources))
+                }
             };
             self.0.steps(resources, true).unit(step.kind(), part, fill).map(drop)
         })
@@ -159,14 +163,14 @@ impl Plan {
         &self,
         unit: &mut UnitWriter,
         part: usize,
-        feed: &dyn RowSource,
+        row_source: &dyn RowSource,
         means: (&Allowance, &Resources),
     ) -> Result<()> {
         let (recipe, rows) = (&self.0.plan.recipe, self.0.plan.parts[part].clone());
         let (first, end) = (recipe.first_slot(rows.start), recipe.first_slot(rows.end));
-        let vectors = unit.array(arrays::VECTORS, feed.dtype().into(), Some(feed.dim()))?;
-        let usable = draw(feed, rows, recipe, &self.0.dead()?, means, |slot, picked| {
-            vectors.write_at(((slot - first) * feed.row_bytes()) as u64, &picked.collect::<Vec<_>>().concat())
+        let vectors = unit.array(arrays::VECTORS, row_source.dtype().into(), Some(row_source.dim()))?;
+        let usable = draw(row_source, rows, recipe, &self.0.dead()?, means, |slot, picked| {
+            vectors.write_at(((slot - first) * row_source.row_bytes()) as u64, &picked.collect::<Vec<_>>().concat())
         })?;
         unit.close(vectors, (end - first) as u64)?;
         unit.put(SLOTS, ZarrType::Uint32, None, &usable)
@@ -177,7 +181,7 @@ impl Plan {
         &self,
         unit: &mut UnitWriter,
         (step, part): (TrainStep, usize),
-        feed: &dyn RowSource,
+        row_source: &dyn RowSource,
         (allowance, resources): (&Allowance, &Resources),
     ) -> Result<()> {
         let (PlannedBuild { root, plan }, samples) = (&self.0, self.outputs(TrainStep::Sample)?);
@@ -186,7 +190,7 @@ impl Plan {
             Ok((recipe.first_slot(rows.start) as u32, unit.open(root, arrays::VECTORS, &access)?))
         };
         let holding = Holding::Parts(plan.parts.iter().zip(&samples).map(open).collect::<Result<_>>()?);
-        let sample = HeldSample { holding, dtype: feed.dtype(), row_bytes: feed.row_bytes() };
+        let sample = HeldSample { holding, dtype: row_source.dtype(), row_bytes: row_source.row_bytes() };
         let training = Training { recipe, sample: &sample, threads: allowance.train_threads, resources };
         let joined = |units: &[Unit], array: &str| {
             units.iter().map(|unit| unit.read::<u32>(root, array)).collect::<Result<Vec<_>>>().map(|all| all.concat())
@@ -194,7 +198,7 @@ impl Plan {
         let slots = joined(&samples, SLOTS)?;
         if step == TrainStep::Route {
             // The top is cheap and the same everywhere, so each task trains it rather than wait for one that does.
-            let (space, top) = training.top(plan.manifest.metric, feed.dim(), &slots)?;
+            let (space, top) = training.top(plan.manifest.metric, row_source.dim(), &slots)?;
             let routes = training.route(&space, &top, &samples[part].read::<u32>(root, SLOTS)?)?;
             if part == 0 {
                 write_space(unit, &space)?;
@@ -234,9 +238,9 @@ impl Plan {
             // The tree may have been found damaged, and removed, since the part was coded.
             return if self.0.find("model", 0).is_some() { Ok(()) } else { self.model(resources).map(drop) };
         }
-        self.with_feed(resources, |feed, allowance| {
+        self.with_rows(resources, |row_source, allowance| {
             let filer = Filer::new(self.model(resources)?)?;
-            self.0.encode(&self.0.steps(resources, true), &[part], feed, &filer, allowance)
+            self.0.encode(&self.0.steps(resources, true), &[part], row_source, &filer, allowance)
         })
     }
 

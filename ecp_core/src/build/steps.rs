@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
-use super::allowance::Allowance;
+use super::allowance::{Allowance, SLACK};
 use super::encode::Coding;
 use super::merge::{Merge, Run};
 use super::recipe::Recipe;
@@ -29,10 +29,8 @@ use crate::store::{
 
 /// What a code takes on disk besides its bits: its three words, and its share of the empty ends of lists.
 const CODE_OVERHEAD: usize = 16;
-/// What a merge holds for each leaf: its count, its cursor and its list.
-const MERGE_BYTES_PER_LEAF: usize = 40;
 /// What a calibrating thread holds, and besides for each leaf.
-const CALIBRATION_BYTES_PER_THREAD: usize = 4 * MIB;
+pub(crate) const CALIBRATION_BYTES_PER_THREAD: usize = 4 * MIB;
 const CALIBRATION_BYTES_PER_LEAF: usize = 128;
 /// The skew that a tree counts as having until it is calibrated. Trained trees measure about this.
 const USUAL_SKEW: f64 = 1.5;
@@ -114,11 +112,11 @@ impl<'a> Steps<'a> {
     pub(crate) fn train(
         &self,
         manifest: &Manifest,
-        (feed, dead): (&dyn RowSource, &RoaringBitmap),
+        (row_source, dead): (&dyn RowSource, &RoaringBitmap),
         recipe: &Recipe,
         allowance: &Allowance,
     ) -> Result<(Arc<Model>, Unit)> {
-        let (model, _) = train(feed, dead, manifest.metric, recipe, (allowance, self.resources), self.root)?;
+        let (model, _) = train(row_source, dead, manifest.metric, recipe, (allowance, self.resources), self.root)?;
         let unit = self.unit("model", 0, |unit| write_model(unit, &model))?;
         Ok((Arc::new(model), unit))
     }
@@ -150,7 +148,7 @@ impl<'a> Steps<'a> {
         task: usize,
         held: usize,
     ) -> Result<Unit> {
-        let least = held + MERGE_BYTES_PER_LEAF * leaves.len() + Merge::BYTES_PER_THREAD + 8 * MIB;
+        let least = held + Merge::BYTES_PER_LEAF * leaves.len() + Merge::BYTES_PER_THREAD + SLACK;
         let spare = self.resources.budget().require(least, "merge the codes")?;
         let threads = self.resources.thread_count().min(1 + spare / 2 / Merge::BYTES_PER_THREAD);
         let merge = Merge {

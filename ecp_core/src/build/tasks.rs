@@ -5,12 +5,11 @@ use std::ops::Range;
 use roaring::RoaringBitmap;
 use serde::Serialize;
 
-use super::allowance::Allowance;
+use super::allowance::{Allowance, SLACK};
 use super::encode::Coding;
 use super::plan::PlannedBuild;
 use super::row_source::RowSource;
-use super::steps::{Steps, adopt_model};
-use crate::budget::MIB;
+use super::steps::{CALIBRATION_BYTES_PER_THREAD, Steps, adopt_model};
 use crate::error::{Result, invalid};
 use crate::model::Filer;
 use crate::progress::{Resources, Stage};
@@ -39,13 +38,13 @@ impl PlannedBuild {
         &self,
         steps: &Steps<'_>,
         parts: &[usize],
-        feed: &dyn RowSource,
+        row_source: &dyn RowSource,
         filer: &Filer,
         allowance: &Allowance,
     ) -> Result<()> {
         let (plan, dead) = (&self.plan, &self.dead()?);
         let (leaf_size, skip_invalid) = (plan.recipe.leaf_size, plan.skip_invalid);
-        let coding = Coding { feed, filer, leaf_size, first_row: 0, dead, skip_invalid, allowance };
+        let coding = Coding { row_source, filer, leaf_size, first_row: 0, dead, skip_invalid, allowance };
         let meter = steps.resources.begin(Stage::Encode, parts.iter().map(|part| plan.parts[*part].len() as u64).sum());
         parts.iter().try_for_each(|&part| steps.encode(&coding, plan.parts[part].clone(), part, true, &meter).map(drop))
     }
@@ -93,7 +92,7 @@ impl PlannedBuild {
         let model = unit.bytes() as usize + DIRECTORY_BYTES_PER_LEAF * recipe.shape.leaves;
         adopt_model(&mut manifest, unit, recipe, live);
         manifest.generation = folder.next_generation().max(manifest.generation);
-        let spare = resources.budget().require(model + 12 * MIB, "calibrate the index")?;
+        let spare = resources.budget().require(model + SLACK + CALIBRATION_BYTES_PER_THREAD, "calibrate the index")?;
         steps.calibrate(&mut manifest, Some(recipe), spare / 2)?;
         resources.check_cancelled()?;
         folder.publish(&manifest)?;

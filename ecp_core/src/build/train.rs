@@ -91,18 +91,18 @@ pub(super) fn assemble(space: Space, mut children: Vec<Node>) -> (Model, Vec<u32
     Model::from_tree(space, &Node { children, ..Node::default() })
 }
 
-/// Runs every step here, on the rows of `feed` that are not `dead`.
+/// Runs every step here, on the rows of `row_source` that are not `dead`.
 pub(crate) fn train(
-    feed: &dyn RowSource,
+    row_source: &dyn RowSource,
     dead: &RoaringBitmap,
     metric: Metric,
     recipe: &Recipe,
     (allowance, resources): (&Allowance, &Resources),
     root: &Root,
 ) -> Result<(Model, Vec<u32>)> {
-    let (sample, slots) = HeldSample::of(feed, recipe, dead, (allowance, resources), root)?;
+    let (sample, slots) = HeldSample::of(row_source, recipe, dead, (allowance, resources), root)?;
     let training = Training { recipe, sample: &sample, threads: allowance.train_threads, resources };
-    let (space, top) = training.top(metric, feed.dim(), &slots)?;
+    let (space, top) = training.top(metric, row_source.dim(), &slots)?;
     let routes = training.route(&space, &top, &slots)?;
     let children = training.branches(&space, &top, slots.into_iter().zip(routes), |_| true)?;
     drop((sample, top));

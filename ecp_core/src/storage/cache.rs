@@ -27,9 +27,13 @@ pub(crate) struct ReadCache(Cache<Extent, Arc<[u8]>, BySize>);
 impl ReadCache {
     /// Longer reads are scans, which would only push out what searches reuse.
     const LONGEST: usize = 128 << 10;
+    /// About the size of a row or of a list. The cache sizes its tables from the entries that it expects.
+    const USUAL_ENTRY: usize = 4096;
+    /// Tables for more entries than this are allocated only when they are needed.
+    const MOST_EXPECTED: usize = 1 << 16;
 
     pub(crate) fn new(bytes: usize) -> Self {
-        Self(Cache::with_weighter((bytes / 4096).clamp(16, 1 << 16), bytes as u64, BySize))
+        Self(Cache::with_weighter((bytes / Self::USUAL_ENTRY).clamp(1, Self::MOST_EXPECTED), bytes as u64, BySize))
     }
 
     /// Fills `out` from the cache, or else by `read`.

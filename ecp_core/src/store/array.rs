@@ -11,6 +11,10 @@ use crate::storage::{Access, BlockSums, Checksums, ReadFile, Root};
 
 /// Bytes under one checksum in a new array: a page, so that checking a read fetches no more of the rows than reading does.
 pub(super) const BLOCK_BYTES: u32 = 4096;
+/// About the size of a chunk, which is what a zarr library reads at once. The format fixes it.
+const CHUNK_BYTES: u64 = 1 << 20;
+/// A chunk's offset and length in the shard's index.
+const INDEX_ENTRY_BYTES: u64 = 16;
 
 /// A zarr data type.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -75,9 +79,9 @@ impl ArrayMeta {
         self.rows.saturating_mul(self.row_bytes())
     }
 
-    /// The number of chunks, each about a mebibyte, and the rows in each.
+    /// The number of chunks, and the rows in each.
     fn chunking(&self) -> (u64, u64) {
-        let chunk_rows = self.rows.div_ceil(self.data_bytes().div_ceil(1 << 20).max(1)).max(1);
+        let chunk_rows = self.rows.div_ceil(self.data_bytes().div_ceil(CHUNK_BYTES).max(1)).max(1);
         (self.rows.div_ceil(chunk_rows).max(1), chunk_rows)
     }
 
@@ -93,7 +97,7 @@ impl ArrayMeta {
     }
 
     pub(crate) fn file_bytes(&self) -> u64 {
-        self.index_offset().saturating_add(self.chunking().0.saturating_mul(16))
+        self.index_offset().saturating_add(self.chunking().0.saturating_mul(INDEX_ENTRY_BYTES))
     }
 
     /// What ends the file: each chunk's offset and length.

@@ -209,6 +209,9 @@ pub(crate) struct Appender {
 }
 
 impl Appender {
+    /// Pieces are gathered up to this size, so that the writer's locks are taken seldom.
+    const BUFFER_BYTES: usize = 64 << 10;
+
     pub(super) fn new(writer: ArrayWriter) -> Self {
         Self { writer, buffer: Vec::new(), flushed: 0 }
     }
@@ -221,7 +224,7 @@ impl Appender {
     #[inline]
     pub(crate) fn push(&mut self, bytes: &[u8]) -> Result<()> {
         self.buffer.extend_from_slice(bytes);
-        if self.buffer.len() >= 1 << 16 { self.flush() } else { Ok(()) }
+        if self.buffer.len() >= Self::BUFFER_BYTES { self.flush() } else { Ok(()) }
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -16,9 +16,14 @@ pub(crate) struct List {
 }
 
 impl List {
+    /// A list holds the codes of this many ordinary leaves, so that few leaves need two.
+    const LEAVES: usize = 4;
+    /// It is read in one piece, so this bounds a reader's buffer.
+    const MOST_CODES: usize = 1 << 14;
+
     /// The most codes in a list.
     pub(crate) fn capacity(leaf_size: usize) -> u32 {
-        let most = leaf_size.saturating_mul(4).min(1 << 14);
+        let most = leaf_size.saturating_mul(Self::LEAVES).min(Self::MOST_CODES);
         (if most < BLOCK_ROWS { most } else { most - most % BLOCK_ROWS }) as u32
     }
 

@@ -25,6 +25,13 @@ use crate::source::EmbeddingsSource;
 use crate::storage::{Access, ReadFile, Root};
 use crate::value::Cell;
 
+/// A job holds its arrays open if it has no more than these, which fits even a limit of 64 descriptors.
+const MOST_HELD_ARRAYS: usize = 32;
+/// A mapping has readahead off, so a read of this many bytes is worth asking for in one piece.
+const LEAST_REQUESTED: usize = 64 << 10;
+/// Values of queries that are decoded at once, while a few are picked from among them.
+const QUERY_BATCH_VALUES: usize = 1 << 20;
+
 /// How the files of a snapshot are read. The model is always mapped.
 #[derive(Clone)]
 pub(crate) struct Accesses {
@@ -40,7 +47,7 @@ impl Accesses {
 
     /// For a job under a memory cap. It keeps few files open, however many the index has.
     pub(crate) fn unmapped(manifest: &Manifest) -> Self {
-        let few = manifest.units().map(|unit| unit.arrays.len()).sum::<usize>() <= 32;
+        let few = manifest.units().map(|unit| unit.arrays.len()).sum::<usize>() <= MOST_HELD_ARRAYS;
         Self { codes: Access::Reopened, rows: if few { Access::Direct } else { Access::Reopened } }
     }
 }
@@ -227,7 +234,7 @@ impl Snapshot {
             let (file, offset, bytes) = self.locate_row(row as u32);
             let len = (file.len().saturating_sub(offset) as usize).clamp(bytes, out.len());
             let (now, later) = out.split_at_mut(len);
-            if len >= 1 << 16 && !file.peek(offset, len).is_empty() {
+            if len >= LEAST_REQUESTED && !file.peek(offset, len).is_empty() {
                 file.request(offset, len);
             }
             file.read_into(offset, now)?;
@@ -287,7 +294,7 @@ impl Snapshot {
         let (mut queries, mut start, count) = (Vec::new(), 0, rows.min(most));
         let mut picks = (0..count).map(|pick| pick * rows / count).peekable();
         while start < rows {
-            let end = source.batch_end(start, (1 << 20) / dim + 1);
+            let end = source.batch_end(start, QUERY_BATCH_VALUES / dim + 1);
             let batch = source.read_vecs(start, end)?;
             while let Some(row) = picks.next_if(|row| *row < end) {
                 let query = batch.row(row - start);

@@ -47,30 +47,35 @@ impl IndexWriter {
     }
 
     fn append(&mut self, input: Input<'_>, replace: bool) -> Result<AddSummary> {
-        let feed = input.feed(Some(self.pending.manifest.row_format().dtype()))?;
-        self.pending.require_dim(feed.name(), feed.dim())?;
-        if feed.rows() == 0 {
-            return input.check_columns(&*feed).map(|()| AddSummary::default());
+        let row_source = input.row_source(Some(self.pending.manifest.row_format().dtype()))?;
+        self.pending.require_dim(row_source.name(), row_source.dim())?;
+        if row_source.rows() == 0 {
+            return input.check_columns(&*row_source).map(|()| AddSummary::default());
         }
-        let input = with_known_columns(input, &self.pending.manifest, (feed.name(), feed.rows()))?;
-        input.check_columns(&*feed)?;
+        let input = with_known_columns(input, &self.pending.manifest, (row_source.name(), row_source.rows()))?;
+        input.check_columns(&*row_source)?;
         if replace && input.ids.is_none() {
             return Err(invalid!(
                 "{}: rows with no ids can replace none; say which rows they are with {IDS} or {IDS_FILE}",
-                feed.name()
+                row_source.name()
             ));
         }
-        if self.pending.manifest.stored_rows().saturating_add(feed.rows() as u64) > MAX_ROWS {
+        if self.pending.manifest.stored_rows().saturating_add(row_source.rows() as u64) > MAX_ROWS {
             return Err(invalid!(
                 "{}: the index would pass its limit of {MAX_ROWS} stored rows; compact it, or start another",
-                feed.name()
+                row_source.name()
             ));
         }
-        self.change(|writer| writer.appended(&input, &*feed, replace))
+        self.change(|writer| writer.appended(&input, &*row_source, replace))
     }
 
-    fn appended(&mut self, input: &Input<'_>, feed: &dyn RowSource, replace: bool) -> Result<(Manifest, AddSummary)> {
-        let (mut manifest, count) = (self.pending.manifest.clone(), feed.rows());
+    fn appended(
+        &mut self,
+        input: &Input<'_>,
+        row_source: &dyn RowSource,
+        replace: bool,
+    ) -> Result<(Manifest, AddSummary)> {
+        let (mut manifest, count) = (self.pending.manifest.clone(), row_source.rows());
         let rows = manifest.stored_rows()..manifest.stored_rows() + count as u64;
         let recipe = manifest
             .model
@@ -78,7 +83,7 @@ impl IndexWriter {
             .then(|| Recipe::new(manifest.options, manifest.dim, count, count, None))
             .transpose()?;
         let leaves = recipe.map_or(self.pending.leaves(), |recipe| recipe.shape.leaves);
-        let allowance = Allowance::new(&self.resources, feed, leaves, recipe.as_ref())?;
+        let allowance = Allowance::new(&self.resources, row_source, leaves, recipe.as_ref())?;
         let steps = self.steps();
         steps.require_space(&manifest, count, true)?;
 
@@ -92,7 +97,7 @@ impl IndexWriter {
 
         let model = match &recipe {
             Some(recipe) => {
-                let (model, unit) = steps.train(&manifest, (feed, &dead), recipe, &allowance)?;
+                let (model, unit) = steps.train(&manifest, (row_source, &dead), recipe, &allowance)?;
                 adopt_model(&mut manifest, unit, recipe, count as u64 - dead.len());
                 model
             }
@@ -104,8 +109,15 @@ impl IndexWriter {
             .filter(|filer| Arc::ptr_eq(&filer.model, &model))
             .map_or_else(|| Filer::new(model), Ok)?;
         let (leaf_size, first_row, skip_invalid) = (manifest.leaf_size(), rows.start, input.skip_invalid);
-        let coding =
-            Coding { feed, filer: &filer, leaf_size, first_row, dead: &dead, skip_invalid, allowance: &allowance };
+        let coding = Coding {
+            row_source,
+            filer: &filer,
+            leaf_size,
+            first_row,
+            dead: &dead,
+            skip_invalid,
+            allowance: &allowance,
+        };
         let skipped = self.encode_into(&mut manifest, &coding, true)?;
         self.filer = Some(filer);
 

@@ -41,22 +41,23 @@ impl IndexWriter {
         let (pending, none) = (&self.pending, RoaringBitmap::new());
         let mut manifest = pending.manifest.clone();
         manifest.segments.clear();
-        let (feed, dead) =
+        let (row_source, dead) =
             if drop_dead { (StoredRows::live(pending), &none) } else { (StoredRows::all(pending), &pending.dead) };
         if drop_dead {
             (manifest.parts, manifest.tables, manifest.deleted) = Default::default();
         }
-        let Some(mut model) = pending.model.clone().filter(|_| feed.rows() > 0) else {
+        let Some(mut model) = pending.model.clone().filter(|_| row_source.rows() > 0) else {
             manifest.model.take_if(|_| manifest.options.leaders != Leaders::Given);
             return Ok(manifest);
         };
         if retrain && manifest.options.leaders == Leaders::Given {
             manifest.options.leaders = Leaders::Kmeans;
         }
-        let recipe =
-            retrain.then(|| Recipe::new(manifest.options, manifest.dim, feed.rows(), self.len(), None)).transpose()?;
+        let recipe = retrain
+            .then(|| Recipe::new(manifest.options, manifest.dim, row_source.rows(), self.len(), None))
+            .transpose()?;
         let leaves = recipe.map_or(model.leaves(), |recipe| recipe.shape.leaves);
-        let allowance = Allowance::new(&self.resources, &feed, leaves, recipe.as_ref())?;
+        let allowance = Allowance::new(&self.resources, &row_source, leaves, recipe.as_ref())?;
         let steps = self.steps();
         steps.require_space(&manifest, self.len(), drop_dead)?;
         if drop_dead {
@@ -68,12 +69,19 @@ impl IndexWriter {
         }
         if let Some(recipe) = &recipe {
             let unit;
-            (model, unit) = steps.train(&manifest, (&feed, dead), recipe, &allowance)?;
+            (model, unit) = steps.train(&manifest, (&row_source, dead), recipe, &allowance)?;
             adopt_model(&mut manifest, unit, recipe, pending.live_rows);
         }
         let (filer, leaf_size) = (&Filer::new(model)?, manifest.leaf_size());
-        let coding =
-            Coding { feed: &feed, filer, leaf_size, first_row: 0, dead, skip_invalid: false, allowance: &allowance };
+        let coding = Coding {
+            row_source: &row_source,
+            filer,
+            leaf_size,
+            first_row: 0,
+            dead,
+            skip_invalid: false,
+            allowance: &allowance,
+        };
         self.encode_into(&mut manifest, &coding, drop_dead)?;
         steps.calibrate(&mut manifest, recipe.as_ref(), allowance.spare / 2)?;
         Ok(manifest)
@@ -86,9 +94,9 @@ impl IndexWriter {
         coding: &Coding<'_>,
         copy: bool,
     ) -> Result<RoaringBitmap> {
-        let meter = self.resources.begin(Stage::Encode, coding.feed.rows() as u64);
+        let meter = self.resources.begin(Stage::Encode, coding.row_source.rows() as u64);
         let (first_segment, mut skipped) = (manifest.segments.len(), RoaringBitmap::new());
-        for range in default_parts(coding.feed) {
+        for range in default_parts(coding.row_source) {
             let rows = coding.first_row + range.start as u64..coding.first_row + range.end as u64;
             let encoded = self.steps().encode(coding, range, 0, copy, &meter)?;
             manifest.parts.extend(encoded.part.map(|unit| Span { rows: rows.clone(), unit }));

@@ -12,8 +12,11 @@ use crate::store::{Manifest, Snapshot, Span, WRITE_BYTES, arrays, read_dead};
 
 /// Merging vectors into a part larger than this would stall a commit for too little gain.
 const LARGEST_MERGED_PART: u64 = 256 << 20;
+/// A compaction is expected to take time, and makes parts as large as a build does.
+const LARGEST_COMPACTED_PART: u64 = 1 << 30;
 /// Each segment costs a search a cache miss in every leaf, so they are kept fewer than other files.
 const SEGMENT_RATIO: u64 = 8;
+/// For other files it is the least that keeps their number logarithmic, so that a row is rewritten seldom.
 const RATIO: u64 = 2;
 
 /// Where the newest files that should become one begin: each is at most `ratio` times all those after it.
@@ -73,7 +76,7 @@ impl IndexWriter {
             let mut total = 0;
             let fits = manifest.parts[first..].iter().take_while(|part| {
                 total += part.unit.bytes();
-                total <= 4 * LARGEST_MERGED_PART
+                total <= LARGEST_COMPACTED_PART
             });
             let end = first + fits.count();
             self.merge_parts(&mut manifest, first..end)?;

@@ -2,10 +2,10 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::path::Path;
 
-use crate::budget::MIB;
-use crate::build::{IndexBuilder, Naming, Steps, refuse_if_staged};
+use crate::build::{CALIBRATION_BYTES_PER_THREAD, IndexBuilder, Naming, SLACK, Steps, refuse_if_staged};
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, Result, invalid};
@@ -18,8 +18,13 @@ use crate::source::EmbeddingsSource;
 use crate::storage::{Location, Root};
 use crate::store::{Accesses, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrType, arrays};
 
-/// The most queries that are stored for calibration.
+/// The most queries that are stored for calibration. More would slow every refit, and sharpen it little.
 const MOST_STORED_QUERIES: usize = 2000;
+/// A commit retrains once the rows have grown this many times, so that retraining costs a constant for each row added.
+const RETRAIN_GROWTH: u64 = 2;
+/// A commit refits the recall targets once the live rows leave these shares of those that were fitted. Growth makes a
+/// fit promise too much, while shrinking only wastes work, so growth is allowed less.
+const FITTED_SHARES: RangeInclusive<f64> = 0.5..=1.25;
 
 /// Changes an index. Only one can be open on an index at a time, in any process.
 ///
@@ -193,11 +198,13 @@ impl IndexWriter {
         }
         let Manifest { model, calibration, options, rows_read, .. } = &self.pending.manifest;
         let live = self.pending.live_rows;
-        let outgrown =
-            model.as_ref().is_some_and(|model| live.max(rows_read - model.rows_read) >= 2 * model.trained_rows);
+        let fitted = |share: &f64| (calibration.rows as f64 * share) as u64;
+        let outgrown = model
+            .as_ref()
+            .is_some_and(|model| live.max(rows_read - model.rows_read) >= RETRAIN_GROWTH * model.trained_rows);
         if outgrown && live > 0 && self.auto_retrain && options.leaders != Leaders::Given {
             self.change(|writer| Ok((writer.rebuilt(false, true)?, ())))?;
-        } else if live > calibration.rows + calibration.rows / 4 || live < calibration.rows / 2 {
+        } else if !(fitted(FITTED_SHARES.start())..=fitted(FITTED_SHARES.end())).contains(&live) {
             self.change(|writer| {
                 let mut manifest = writer.pending.manifest.clone();
                 writer.steps().calibrate(&mut manifest, None, writer.spare()?)?;
@@ -242,8 +249,9 @@ impl IndexWriter {
 
     /// The memory that a step which needs only the model may use besides.
     pub(super) fn spare(&self) -> Result<usize> {
-        Ok(self.resources.budget().require(2 * self.pending.resident_bytes() + 16 * MIB, "change this index")? / 2
-            + 4 * MIB)
+        // While a change is made, the snapshots from before and after it are both open.
+        let least = 2 * (self.pending.resident_bytes() + SLACK);
+        Ok(self.resources.budget().require(least, "change this index")? / 2 + CALIBRATION_BYTES_PER_THREAD)
     }
 
     pub(super) fn steps(&self) -> Steps<'_> {

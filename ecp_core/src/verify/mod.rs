@@ -8,11 +8,15 @@ use std::path::Path;
 pub(crate) use checksums::Inspection;
 use serde::Serialize;
 
-use crate::budget::MIB;
 use crate::error::{EcpError, Result};
 use crate::progress::Resources;
 use crate::storage::{Access, Location};
-use crate::store::{Accesses, Manifest, Snapshot, Unit};
+use crate::store::{Accesses, Manifest, Snapshot, Unit, WRITE_BYTES};
+
+/// A thread's buffer, twice over for what the allocator keeps back.
+const BYTES_PER_THREAD: usize = 2 * WRITE_BYTES;
+/// Each row takes two bits: whether it is dead, and whether it has a code.
+const ROWS_PER_BYTE: usize = 4;
 
 /// What [`verify`] checked.
 #[derive(Debug, Clone, Serialize)]
@@ -35,7 +39,9 @@ pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified>
     loop {
         let text = Manifest::read_text(&root)?;
         let manifest = Manifest::parse(&root, &text)?;
-        let spare = resources.budget().require(manifest.stored_rows() as usize / 4 + 8 * MIB, "verify this index")?;
+        let spare = resources
+            .budget()
+            .require(manifest.stored_rows() as usize / ROWS_PER_BYTE + 2 * BYTES_PER_THREAD, "verify this index")?;
         let verified = Verified {
             generation: manifest.generation,
             rows: manifest.live_rows(),
@@ -50,7 +56,7 @@ pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified>
         if !(inspection.is_sound_so_far() && snapshot.is_ok()) && replaced() {
             continue;
         }
-        let threads = resources.thread_count().min(1 + spare / (4 * MIB));
+        let threads = resources.thread_count().min(1 + spare / BYTES_PER_THREAD);
         match inspection.finish(threads, resources).and_then(|()| invariants::check(&snapshot?, resources)) {
             Err(EcpError::Corrupt(_)) if matches!(access, Access::Reopened) && replaced() => {}
             result => return result.map(|()| verified),
