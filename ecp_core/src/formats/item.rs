@@ -10,8 +10,10 @@ use super::batches::{ByteSink, Job, Rows};
 use super::scalar::Scalar;
 use super::times::{TimeRange, ticks};
 use crate::error::{EcpError, Result, invalid};
-use crate::output::layout::VALID_SUFFIX;
 use crate::value::Cell;
+
+/// A column `x` that has nulls is joined by the booleans `x_valid`, in formats that have no nulls.
+pub(crate) const VALID_SUFFIX: &str = "_valid";
 
 type ReadCells<'a> = dyn Fn(Range<usize>, CellSink<'_>) -> Result<()> + 'a;
 

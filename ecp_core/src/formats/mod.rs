@@ -4,6 +4,8 @@
 pub(crate) mod archive;
 pub(crate) mod array;
 pub(crate) mod batches;
+#[allow(dead_code)]
+mod choice;
 pub(crate) mod file;
 pub(crate) mod gguf;
 pub(crate) mod guard;
@@ -27,9 +29,19 @@ pub(crate) mod zarr;
 use std::path::Path;
 
 use crate::error::{EcpError, Result, invalid};
-use array::Container;
-use file::InputFile;
-use scalar::Scalar;
+#[allow(unused_imports)]
+pub(crate) use {
+    array::{Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
+    array::{refuse_bad_rows, split},
+    choice::{Choice, ID_NAMES, listing},
+    file::{InputFile, damaged, open_error, zeroed},
+    guard::guard,
+    item::VALID_SUFFIX,
+    scalar::Scalar,
+    strided::Grid,
+    text::spelling::{Seen, is_missing_word, spelled},
+    text::{TextColumn, column_names, names_ids},
+};
 
 const ZARR_METADATA: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 const HDF5_MAGIC: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
@@ -149,7 +161,7 @@ fn open_zip(input: InputFile) -> Result<Opened> {
             Ok((Format::Npz, Box::new(npy::npz::Npz(archive))))
         }
         None => {
-            let members = crate::source::choose::listing(&archive.names().take(5).collect::<Vec<_>>());
+            let members = listing(&archive.names().take(5).collect::<Vec<_>>());
             Err(invalid!("{name}: is a zip archive of other files ({members}); unpack it, or save a sheet as CSV"))
         }
     }

@@ -6,12 +6,9 @@ use std::path::Path;
 use super::claim::Claim;
 use super::options::WriteOptions;
 use crate::error::Result;
-use crate::formats::Format;
 use crate::formats::array::Entry;
+use crate::formats::{Format, VALID_SUFFIX};
 use crate::source::{ArrayInfo, describe_file};
-
-/// A column `x` that has nulls is joined by the booleans `x_valid`, in formats that have no nulls.
-pub(crate) const VALID_SUFFIX: &str = "_valid";
 
 /// What an output holds. An earlier one has the essential arrays, and none that this one lacks.
 pub(crate) struct Layout {

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use super::MAGIC;
 use crate::error::Result;
-use crate::formats::Format;
 use crate::formats::array::Entry;
 use crate::formats::batches::{ByteSink, Job};
 use crate::formats::item::Item;
 use crate::formats::scalar::Scalar;
 use crate::formats::times::numpy_unit;
+use crate::formats::{Format, VALID_SUFFIX};
 use crate::output::claim::Claim;
 use crate::output::file::{OutputFile, Undo};
-use crate::output::layout::{Layout, VALID_SUFFIX};
+use crate::output::layout::Layout;
 use crate::output::options::WriteOptions;
 use crate::source::describe_file;
 
