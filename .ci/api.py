@@ -3,8 +3,8 @@
 
 Usage: api.py RUSTDOC_JSON [--print]
 
-released-api.txt is what `--print` gave for the commit that it names. An item may go or change only if CHANGELOG.md names
-it in backticks, as `Index::search`, which is where its upgrade step belongs.
+released-api.txt is what `--print` gave for the commit that it names. An item may go or change only if a table of
+breaks in the newest section of CHANGELOG.md names it in backticks, as `Index::search`, beside its upgrade step.
 """
 
 import json
@@ -19,7 +19,14 @@ AUTO_TRAITS = {"Send", "Sync", "Unpin", "UnwindSafe", "RefUnwindSafe"}
 # What rustdoc records of a type or a bound that no caller can tell.
 UNSEEN = {"id", "is_synthetic", "modifier", "abi", "has_body", "value", "expr", "is_literal"}
 # Kinds of type that must be told apart. Other keys only give rustdoc's output its structure.
-MARKS = {"borrowed_ref": "&", "slice": "slice", "tuple": "tuple", "impl_trait": "impl", "dyn_trait": "dyn", "output": "->"}
+MARKS = {
+    "borrowed_ref": "&",
+    "slice": "slice",
+    "tuple": "tuple",
+    "impl_trait": "impl",
+    "dyn_trait": "dyn",
+    "output": "->",
+}
 
 
 def spell(node: Any) -> str:
@@ -73,8 +80,10 @@ def lines(index: dict[str, Any], id: int, path: str) -> Iterator[str]:
         for block in (index[str(id)]["inner"]["impl"] for id in inner.get("impls", inner.get("implementations", []))):
             if block["trait"] is None:
                 yield from members(block["items"])
-            elif not block["blanket_impl"] and (not block["is_synthetic"] or spell(block["trait"]) in AUTO_TRAITS):
-                yield from [f"{path}: impl {spell(block['trait'])} for {spell(block['for'])}"] * (not block["is_negative"])
+            elif block["blanket_impl"] or block["is_negative"]:
+                continue
+            elif not block["is_synthetic"] or spell(block["trait"]) in AUTO_TRAITS:
+                yield f"{path}: impl {spell(block['trait'])} for {spell(block['for'])}"
     else:
         yield f"{path}: {kind} {spell(inner)}"
 
@@ -86,8 +95,9 @@ def main() -> int:
         print(*sorted(today), sep="\n")
         return 0
     released = [line for line in (HERE / "released-api.txt").read_text().splitlines() if not line.startswith("#")]
-    changelog = (HERE.parent / "CHANGELOG.md").read_text()
-    broken = [line for line in released if line not in today and f"`{line.split(': ')[0]}`" not in changelog]
+    newest = (HERE.parent / "CHANGELOG.md").read_text().split("\n## ")[1]
+    breaks = "".join(line for line in newest.splitlines() if line.startswith("|"))
+    broken = [line for line in released if line not in today and f"`{line.split(': ')[0]}`" not in breaks]
     for line in broken:
         print(f"gone or changed, with no upgrade step in CHANGELOG.md: {line}")
     print(f"{len(released) - len(broken)} of {len(released)} released items are kept")
