@@ -1,9 +1,8 @@
 //! Memory caps: reading them from text, choosing a default, and refusing one that is too small.
 
-use std::path::Path;
-
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::MEMORY;
+use crate::host::available_memory;
 
 pub(crate) const MIB: usize = 1 << 20;
 
@@ -51,7 +50,7 @@ impl Budget {
     /// With no `cap`, half of the memory that is available now.
     pub(crate) fn new(cap: Option<u64>, reserved: u64) -> Self {
         let clamp = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
-        Self { cap: clamp(cap.unwrap_or_else(|| available() / 2)), reserved: clamp(reserved) }
+        Self { cap: clamp(cap.unwrap_or_else(|| available_memory() / 2)), reserved: clamp(reserved) }
     }
 
     pub(crate) fn bytes(self) -> usize {
@@ -72,51 +71,9 @@ impl Budget {
     }
 }
 
-/// Memory that is free or reclaimable, within the limits of this process's cgroup and of its ancestors.
-fn available() -> u64 {
-    const UNKNOWN: u64 = 4 << 30;
-    let read = |path: &str| std::fs::read_to_string(path).unwrap_or_default();
-    let host = read("/proc/meminfo")
-        .lines()
-        .find_map(|line| line.strip_prefix("MemAvailable:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok())
-        .map_or(UNKNOWN, |kib| kib << 10);
-    cgroup_limit(Path::new("/sys/fs/cgroup"), &read("/proc/self/cgroup")).map_or(host, |limit| limit.min(host))
-}
-
-/// The tightest memory limit, in cgroup v1 or v2, over the groups that `membership` names.
-fn cgroup_limit(mount: &Path, membership: &str) -> Option<u64> {
-    let limits = membership.lines().filter_map(|line| {
-        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
-        let (root, file) = match controllers {
-            "" => (mount.to_owned(), "memory.max"),
-            _ if controllers.split(',').any(|name| name == "memory") => (mount.join("memory"), "memory.limit_in_bytes"),
-            _ => return None,
-        };
-        let limit = |group: &Path| std::fs::read_to_string(root.join(group).join(file)).ok()?.trim().parse().ok();
-        Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit).min()
-    });
-    limits.min()
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_tightest_ancestor_limits_a_cgroup() -> std::io::Result<()> {
-        let mount = tempfile::tempdir()?;
-        for (file, text) in
-            [("a/b/memory.max", "max"), ("a/memory.max", "700\n"), ("memory/memory.limit_in_bytes", "900")]
-        {
-            let path = mount.path().join(file);
-            std::fs::create_dir_all(path.parent().unwrap())?;
-            std::fs::write(path, text)?;
-        }
-        assert_eq!(cgroup_limit(mount.path(), "0::/a/b\n"), Some(700));
-        assert_eq!(cgroup_limit(mount.path(), "4:memory:/hidden/by/the/container\n1:cpu:/a\n"), Some(900));
-        assert_eq!(cgroup_limit(mount.path(), "0::/other\n"), None);
-        Ok(())
-    }
 
     #[test]
     fn sizes_that_are_not_sizes_are_refused() {

@@ -24,6 +24,7 @@ mod budget;
 mod dtype;
 mod error;
 mod flags;
+mod host;
 mod id;
 mod metric;
 mod names;

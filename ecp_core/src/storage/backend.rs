@@ -55,13 +55,18 @@ pub(crate) trait Object: Send + Sync {
     fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()>;
 
     /// Starts to fetch a range, and does not wait. A search asks for every range of a step before it reads the first.
-    fn request(&self, range: Range<u64>);
+    fn request(&self, _range: Range<u64>) {}
 
     /// Says that reads will jump about, so that fetching more than they ask for is waste.
-    fn expect_jumps(&self);
+    fn expect_jumps(&self) {}
 
-    /// The whole file as memory, if the back end can offer that.
-    fn map(&self) -> io::Result<Option<Mmap>>;
+    /// The same file, in a form that can be kept open beside any number of others.
+    fn into_kept(self: Box<Self>) -> Box<dyn Object>;
+
+    /// The whole file as memory, if the back end can offer that safely.
+    fn map(&self) -> io::Result<Option<Mmap>> {
+        Ok(None)
+    }
 
     fn read_all(&self) -> io::Result<Vec<u8>> {
         let mut bytes = Vec::new();

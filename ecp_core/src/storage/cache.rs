@@ -37,6 +37,8 @@ impl ReadCache {
     }
 
     /// Fills `out` from the cache, or else by `read`.
+    ///
+    /// It never waits for a lock: in a forked child, the thread that held one is gone.
     pub(super) fn fill(
         &self,
         (file, offset): (u64, u64),
@@ -46,11 +48,11 @@ impl ReadCache {
         let extent = (file, offset, out.len());
         if out.len() > Self::LONGEST {
             read(out)?;
-        } else if let Some(bytes) = self.0.get(&extent) {
+        } else if let Ok(Some(bytes)) = self.0.try_get(&extent) {
             out.copy_from_slice(&bytes);
         } else {
             read(out)?;
-            self.0.insert(extent, Arc::from(&*out));
+            let _ = self.0.try_insert(extent, Arc::from(&*out));
         }
         Ok(())
     }

@@ -24,7 +24,7 @@ const SUMS_AT_ONCE: u64 = 1024;
 /// How a file is read.
 #[derive(Clone)]
 pub(crate) enum Access {
-    /// The fastest way, but every page touched counts as resident memory.
+    /// The fastest way, but every page touched counts as resident memory. Where it is not to be had, this is `Direct`.
     Mapped,
     /// Positioned reads into the caller's buffer.
     Direct,
@@ -72,11 +72,11 @@ fn back(root: &Root, key: &str, file_len: u64, access: &Access) -> Result<Backin
             Some(map) => Backing::Map(map),
             None => Backing::Open(file, None),
         },
-        Access::Direct => Backing::Open(file, None),
+        Access::Direct => Backing::Open(file.into_kept(), None),
         Access::Reopened => Backing::Closed,
         Access::Cached(cache) => {
             file.expect_jumps();
-            Backing::Open(file, Some((cache.clone(), SERIAL.fetch_add(1, Ordering::Relaxed))))
+            Backing::Open(file.into_kept(), Some((cache.clone(), SERIAL.fetch_add(1, Ordering::Relaxed))))
         }
     })
 }

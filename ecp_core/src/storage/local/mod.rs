@@ -1,15 +1,19 @@
 //! The back end for a folder of a file system. Every call goes through the folder's descriptor, and none through its path.
 
+mod errors;
+mod lock;
+mod object;
+
 use std::ffi::{CString, OsStr};
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use memmap2::{Advice, Mmap};
+use errors::is_unsupported;
+use object::LocalFile;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
@@ -94,8 +98,7 @@ impl Storage for Local {
 
     fn open(&self, key: &str) -> io::Result<Box<dyn Object>> {
         // A named pipe in a file's place would otherwise hold the call for ever.
-        let file = self.file(key, OFlags::RDONLY | OFlags::NONBLOCK)?;
-        Ok(Box::new(LocalFile { len: file.metadata()?.len(), file }))
+        Ok(Box::new(LocalFile::new(self.file(key, OFlags::RDONLY | OFlags::NONBLOCK)?)?))
     }
 
     fn stage_folder(&self, key: &Path) -> io::Result<()> {
@@ -138,22 +141,7 @@ impl Storage for Local {
     }
 
     fn lock(&self, key: &str) -> io::Result<Option<Box<dyn Lock>>> {
-        let file = self.file(key, OFlags::WRONLY | OFlags::CREATE)?;
-        match file.try_lock() {
-            // The last holder removed the file, so that a lock on it keeps no one out.
-            Ok(()) if file.metadata()?.nlink() == 0 => Ok(None),
-            Ok(()) => Ok(Some(Box::new(FileLock { file, owner: std::process::id() }))),
-            Err(TryLockError::WouldBlock) => Ok(None),
-            Err(TryLockError::Error(error))
-                if is_unsupported(&error) || Errno::from_io_error(&error) == Some(Errno::NOLCK) =>
-            {
-                let cause = format!(
-                    "this file system offers no `flock` ({error}), which keeps two writers apart; mount it with locks, or write the index on another and copy it here"
-                );
-                Err(io::Error::new(ErrorKind::Unsupported, cause))
-            }
-            Err(TryLockError::Error(error)) => Err(error),
-        }
+        lock::take(self.file(key, OFlags::WRONLY | OFlags::CREATE)?)
     }
 
     fn spill(&self, key: &str) -> io::Result<File> {
@@ -168,11 +156,6 @@ impl Storage for Local {
     }
 }
 
-fn is_unsupported(error: &io::Error) -> bool {
-    Errno::from_io_error(error)
-        .is_some_and(|code| [Errno::INVAL, Errno::NOTSUP, Errno::OPNOTSUPP, Errno::NOSYS].contains(&code))
-}
-
 /// On macOS the standard library asks for a full flush of the device, which SMB mounts refuse.
 fn plain_if_refused(file: &File, full: io::Result<()>) -> io::Result<()> {
     full.or_else(|error| if is_unsupported(&error) { Ok(rustix::fs::fsync(file)?) } else { Err(error) })
@@ -185,66 +168,5 @@ impl StagedFile for File {
 
     fn sync(&self) -> io::Result<()> {
         plain_if_refused(self, self.sync_data())
-    }
-}
-
-/// It stays readable after it is deleted.
-struct LocalFile {
-    file: File,
-    len: u64,
-}
-
-// Advice that fails costs only speed.
-impl Object for LocalFile {
-    fn len(&self) -> u64 {
-        self.len
-    }
-
-    fn read_at(&self, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        self.file.read_exact_at(out, offset)
-    }
-
-    fn request(&self, _range: Range<u64>) {
-        #[cfg(target_os = "linux")]
-        if let Some(len) = std::num::NonZero::new(_range.end - _range.start) {
-            let _ = rustix::fs::fadvise(&self.file, _range.start, Some(len), rustix::fs::Advice::WillNeed);
-        }
-    }
-
-    fn expect_jumps(&self) {
-        #[cfg(target_os = "linux")]
-        let _ = rustix::fs::fadvise(&self.file, 0, None, rustix::fs::Advice::Random);
-    }
-
-    #[allow(unsafe_code)]
-    fn map(&self) -> io::Result<Option<Mmap>> {
-        // SAFETY: an index's files are written once, before any manifest names them, and are afterwards only unlinked.
-        // So the mapped bytes never change. Every value read from them is bounds-checked before it is used as an offset.
-        let map = unsafe { Mmap::map(&self.file) }?;
-        // A search jumps about, so reading ahead would be waste.
-        let _ = map.advise(Advice::Random);
-        Ok(Some(map))
-    }
-}
-
-/// An exclusive `flock`. The operating system frees it if the process dies.
-#[derive(Debug)]
-struct FileLock {
-    file: File,
-    owner: u32,
-}
-
-impl Lock for FileLock {
-    fn is_ours(&self) -> bool {
-        self.owner == std::process::id()
-    }
-}
-
-impl Drop for FileLock {
-    fn drop(&mut self) {
-        // A forked child shares the lock: closing alone would leave it held, and the child must not free it.
-        if self.is_ours() {
-            let _ = self.file.unlock();
-        }
     }
 }
