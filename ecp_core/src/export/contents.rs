@@ -1,5 +1,6 @@
 //! An index's vectors, centroids or assignments, as a table for the writers of other formats.
 
+use std::ops::Range;
 use std::path::Path;
 
 use parking_lot::Mutex;
@@ -9,12 +10,11 @@ use crate::build::{RowSource, StoredRows};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::flags::FORCE;
-use crate::formats::array::ReadCost;
-use crate::id::IdKind;
+use crate::formats::{CellSink, Item, ReadCost, Scalar};
 use crate::index::Index;
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::names::named_enum;
-use crate::output::{ColumnSpec, ColumnType, MatrixSpec, Table, WriteOptions, WriteSummary, same_file, write_table};
+use crate::output::{WriteOptions, WriteSummary, same_file, write_table};
 use crate::quant::Factors;
 use crate::store::{Accesses, Snapshot, arrays};
 use crate::value::{Cell, ValueKind};
@@ -33,12 +33,6 @@ pub enum Export {
 }
 
 named_enum!(Export, "thing to export", { Vectors => "vectors", Centroids => "centroids", Assignments => "assignments" });
-
-impl From<IdKind> for ColumnType {
-    fn from(kind: IdKind) -> Self {
-        if kind == IdKind::Text { Self::Text } else { Self::U64 }
-    }
-}
 
 /// Makes names distinct, by appending underscores to the later of two that are the same.
 pub(super) fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
@@ -103,7 +97,8 @@ impl Index {
             given,
             leaves: Mutex::default(),
         };
-        write_table(&contents, output.as_ref(), options)
+        let metadata = vec![("metric".to_owned(), manifest.metric.to_string())];
+        write_table(contents.items(), metadata, output.as_ref(), options)
     }
 }
 
@@ -132,28 +127,31 @@ impl Contents<'_> {
         }
         Ok(window.1[(row - first) as usize])
     }
-}
 
-impl Table for Contents<'_> {
-    fn rows(&self) -> usize {
-        if self.what == Export::Centroids { self.snapshot.leaves() } else { self.vectors.rows() }
+    fn items(&self) -> Vec<Item<'_>> {
+        let (rows, dtype) = match self.what {
+            Export::Centroids => (self.snapshot.leaves(), EmbeddingDtype::F32),
+            Export::Vectors | Export::Assignments => (self.vectors.rows(), self.vectors.dtype()),
+        };
+        let columns = self.columns();
+        let names = distinct([self.what.to_string()].into_iter().chain(columns.iter().map(|(name, ..)| name.clone())));
+        let matrix = (self.what != Export::Assignments).then(|| {
+            let access = ReadCost { resident: self.snapshot.resident_bytes(), ..ReadCost::default() };
+            let read = |rows, out: &mut [u8]| self.read_rows(rows, out);
+            Item::matrix(&names[0], [rows, self.vectors.dim()], dtype.into(), access, read, |start, rows| start + rows)
+        });
+        let columns = names[1..].iter().zip(columns).enumerate().map(|(column, (name, (_, scalar, nullable)))| {
+            Item::column(name, rows, scalar, nullable, move |rows, sink| self.read_column(column, rows, sink))
+        });
+        matrix.into_iter().chain(columns).collect()
     }
 
-    fn matrix(&self) -> Option<MatrixSpec> {
-        let dtype = if self.what == Export::Centroids { EmbeddingDtype::F32 } else { self.vectors.dtype() };
-        (self.what != Export::Assignments).then(|| MatrixSpec {
-            name: self.what.to_string(),
-            dim: self.vectors.dim(),
-            dtype,
-        })
-    }
-
-    fn read_rows(&self, start: usize, end: usize, out: &mut [u8]) -> Result<()> {
+    fn read_rows(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let dim = self.vectors.dim();
         let Some(model) = self.snapshot.model.as_ref().filter(|_| self.what == Export::Centroids) else {
-            return self.vectors.read(start..end, out, &mut Vec::new());
+            return self.vectors.read(rows, out, &mut Vec::new());
         };
-        for (leaf, out) in (start..end).zip(out.chunks_exact_mut(4 * dim)) {
+        for (leaf, out) in rows.zip(out.chunks_exact_mut(4 * dim)) {
             let given = self.given.as_ref().and_then(|(centroids, _)| centroids.get(leaf * dim..(leaf + 1) * dim));
             EmbeddingDtype::F32
                 .narrow(&given.map_or_else(|| model.leaf_centroid(leaf), |given| Ok(given.to_vec()))?, out);
@@ -161,12 +159,13 @@ impl Table for Contents<'_> {
         Ok(())
     }
 
-    fn columns(&self) -> Vec<ColumnSpec> {
+    /// The name and type of each column, and whether it may hold nulls.
+    fn columns(&self) -> Vec<(String, Scalar, bool)> {
         let manifest = &self.snapshot.manifest;
         let mut columns = vec![("ids".to_owned(), manifest.id_kind.unwrap_or_default().into(), false)];
         match self.what {
             Export::Centroids => columns.clear(),
-            Export::Assignments => columns.push(("leaf".to_owned(), ColumnType::I64, false)),
+            Export::Assignments => columns.push(("leaf".to_owned(), Scalar::Int(8), false)),
             Export::Vectors => columns.extend(manifest.attributes.iter().enumerate().map(|(place, attribute)| {
                 let nullable = self
                     .snapshot
@@ -174,31 +173,19 @@ impl Table for Contents<'_> {
                     .iter()
                     .any(|table| table.attribute(place).is_none_or(|column| column.valid.is_some()));
                 let kind = match (attribute.kind, attribute.precision) {
-                    (Some(ValueKind::Float), Some(dtype)) => ColumnType::Narrow(dtype),
-                    (kind, _) => kind.map_or(ColumnType::Text, Into::into),
+                    (Some(ValueKind::Float), Some(dtype)) => dtype.into(),
+                    (kind, _) => kind.into(),
                 };
                 (attribute.name.clone(), kind, nullable)
             })),
         }
-        let names = distinct([self.what.to_string()].into_iter().chain(columns.iter().map(|(name, ..)| name.clone())));
-        names
-            .into_iter()
-            .skip(1)
-            .zip(columns)
-            .map(|(name, (_, kind, nullable))| ColumnSpec { name, kind, nullable })
-            .collect()
+        columns
     }
 
-    fn read_column(
-        &self,
-        column: usize,
-        start: usize,
-        end: usize,
-        visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
-    ) -> Result<()> {
+    fn read_column(&self, column: usize, rows: Range<usize>, visit: CellSink<'_>) -> Result<()> {
         let stored =
             |live: usize| self.live.select(live as u32).map_or(self.snapshot.manifest.stored_rows(), u64::from);
-        let rows = stored(start)..stored(end);
+        let rows = stored(rows.start)..stored(rows.end);
         if (self.what, column) != (Export::Assignments, 1) {
             return self.snapshot.for_each_live(column.checked_sub(1), rows, visit);
         }
@@ -206,18 +193,5 @@ impl Table for Contents<'_> {
         self.live
             .range(rows.start as u32..rows.end as u32)
             .try_for_each(|row| visit(Cell::Int(i128::from(self.leaf_of(row, window)?))))
-    }
-
-    fn metadata(&self) -> Vec<(String, String)> {
-        vec![("metric".to_owned(), self.snapshot.manifest.metric.to_string())]
-    }
-
-    fn access(&self) -> ReadCost {
-        let leaves = if self.what == Export::Assignments {
-            4 * self.snapshot.manifest.stored_rows().min(u64::from(LEAF_WINDOW))
-        } else {
-            0
-        };
-        ReadCost { resident: self.snapshot.resident_bytes() + leaves as usize, ..ReadCost::default() }
     }
 }

@@ -38,7 +38,7 @@ pub(super) fn table_fields(file: File) -> Option<Vec<String>> {
 pub(super) fn jsonl_fields(file: File) -> Option<Vec<String>> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
-    struct Line {
+    struct HitsLine {
         #[serde(rename = "query")]
         _query: IgnoredAny,
         #[serde(rename = "ids")]
@@ -51,7 +51,7 @@ pub(super) fn jsonl_fields(file: File) -> Option<Vec<String>> {
     let mut reader = BufReader::new(file);
     // serde would also take a list of three values for a line.
     reader.fill_buf().ok()?.first().filter(|byte| **byte == b'{')?;
-    let line = Line::deserialize(&mut serde_json::Deserializer::from_reader(reader)).ok()?;
+    let line = HitsLine::deserialize(&mut serde_json::Deserializer::from_reader(reader)).ok()?;
     Some(line.fields.into_keys().collect())
 }
 

@@ -1,4 +1,7 @@
 //! Streams hits as a table, JSON lines, CSV, Parquet or npz.
+//!
+//! CSV and the table are written here, for what no crate does. The csv crate cannot quote one field and not another,
+//! which is how empty text is told from null. Crates for tables hold every row to find the widths.
 
 use std::fmt::{self, Write as _};
 use std::io::{self, BufWriter, Write};
@@ -8,12 +11,21 @@ use super::earlier::{self, COLUMNS};
 use super::text::{csv_field, defused, json, json_float, printable, printable_json};
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::FIELDS;
+use crate::formats::extension;
 use crate::id::{Id, IdKind};
 use crate::index::{Index, SearchOptions};
 use crate::names::named_enum;
 use crate::output::{Claim, OutputFile, WriteOptions};
 use crate::search::Hits;
 use crate::value::{Cell, Value};
+
+/// As much as a pipe holds on Linux.
+const STREAM_BUFFER: usize = 1 << 16;
+/// A `k` beyond both this and the size of the index means "all", so the rows of an npz are not padded to it.
+#[cfg(feature = "zip")]
+const WIDEST_PADDING: usize = 1 << 16;
+/// A longer cell of a table pushes the rest of its own row aside, rather than widening every row.
+const WIDEST_COLUMN: usize = 60;
 
 /// A form of text for hits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -29,19 +41,19 @@ pub enum HitsFormat {
 
 named_enum!(HitsFormat, "format", { Table => "table", Jsonl => "jsonl", Csv => "csv" });
 
-enum Sink {
+enum HitsSink {
     /// With whether it is a terminal.
     Stream(BufWriter<Box<dyn Write + Send>>, bool),
     File(OutputFile),
     #[cfg(feature = "parquet")]
-    Parquet(Box<crate::output::ParquetRows>),
+    Parquet(Box<crate::formats::ParquetRows<OutputFile>>),
     #[cfg(feature = "zip")]
     Npz(Box<crate::output::HitsNpz>),
 }
 
 /// Writes the hits of one query after another, in bounded memory.
 pub struct HitsWriter {
-    sink: Sink,
+    sink: HitsSink,
     format: HitsFormat,
     fields: Vec<String>,
     /// Of a table's columns. They are set by the first hits, and only grow.
@@ -50,7 +62,7 @@ pub struct HitsWriter {
 }
 
 impl HitsWriter {
-    fn new(sink: Sink, format: HitsFormat, options: &SearchOptions) -> Result<Self> {
+    fn new(sink: HitsSink, format: HitsFormat, options: &SearchOptions) -> Result<Self> {
         let mut writer = Self { sink, format, fields: options.fields.clone(), widths: Vec::new(), text: String::new() };
         if format == HitsFormat::Csv {
             let header: Vec<String> = header(&writer.fields).iter().map(|name| writer.csv_text(name)).collect();
@@ -66,7 +78,11 @@ impl HitsWriter {
         format: HitsFormat,
         options: &SearchOptions,
     ) -> Result<Self> {
-        Self::new(Sink::Stream(BufWriter::with_capacity(1 << 16, Box::new(stream)), terminal), format, options)
+        Self::new(
+            HitsSink::Stream(BufWriter::with_capacity(STREAM_BUFFER, Box::new(stream)), terminal),
+            format,
+            options,
+        )
     }
 
     /// Writes a file that appears whole, on [`finish`](Self::finish), or not at all.
@@ -94,15 +110,14 @@ impl HitsWriter {
     ) -> Result<Self> {
         let (path, write) = (path.as_ref(), &write.clone().resources(options.resources.clone()));
         let _ = (queries, index);
-        let extension = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-        let format = match (extension.as_str(), format) {
+        let format = match (extension(path).as_str(), format) {
             #[cfg(feature = "parquet")]
             ("parquet" | "pq", _) => return Self::to_parquet(path, queries, index, options, write),
             #[cfg(feature = "zip")]
             ("npz", _) if options.fields.is_empty() => {
-                let width = options.limit().filter(|k| *k <= index.len().max(1 << 16)).unwrap_or(0);
+                let width = options.limit().filter(|k| *k <= index.len().max(WIDEST_PADDING)).unwrap_or(0);
                 let npz = crate::output::HitsNpz::create(path, index.id_kind(), width, write)?;
-                return Self::new(Sink::Npz(Box::new(npz)), HitsFormat::Table, options);
+                return Self::new(HitsSink::Npz(Box::new(npz)), HitsFormat::Table, options);
             }
             ("npz", _) if !options.fields.is_empty() => {
                 return Err(invalid!(
@@ -120,7 +135,11 @@ impl HitsWriter {
                 ));
             }
         };
-        Self::new(Sink::File(OutputFile::open(&claim_text(path, format, &options.fields, write)?)?), format, options)
+        Self::new(
+            HitsSink::File(OutputFile::open(&claim_text(path, format, &options.fields, write)?)?),
+            format,
+            options,
+        )
     }
 
     #[cfg(feature = "parquet")]
@@ -131,14 +150,14 @@ impl HitsWriter {
         options: &SearchOptions,
         write: &WriteOptions,
     ) -> Result<Self> {
-        use crate::output::{ColumnSpec, ColumnType, ParquetRows, TimeRange};
+        use crate::formats::{Entry, Scalar, TimeRange};
         let manifest = &index.snapshot().manifest;
-        let mut kinds = vec![queries.into(), ColumnType::I64, index.id_kind().into(), ColumnType::F64];
+        let mut kinds = vec![queries.into(), Scalar::Int(8), index.id_kind().into(), Scalar::F64];
         for name in &options.fields {
             let place = manifest.attribute(name)?;
-            let mut kind = manifest.attributes[place].kind.map_or(ColumnType::Text, Into::into);
+            let mut kind = Scalar::from(manifest.attributes[place].kind);
             // The unit is fixed before the first hit, so it must suit every row.
-            if let ColumnType::Time(tick) = &mut kind {
+            if let Scalar::Time(tick) = &mut kind {
                 let mut range = TimeRange::default();
                 index.snapshot().for_each_live(Some(place), 0..manifest.stored_rows(), &mut |cell| {
                     range.add(cell);
@@ -148,14 +167,15 @@ impl HitsWriter {
             }
             kinds.push(kind);
         }
-        let names = header(&options.fields);
-        let column = |(place, (name, kind))| ColumnSpec { name, kind, nullable: place >= COLUMNS.len() };
-        let columns: Vec<ColumnSpec> = names.into_iter().zip(kinds).enumerate().map(column).collect();
-        Self::new(Sink::Parquet(Box::new(ParquetRows::create(path, &columns, write)?)), HitsFormat::Table, options)
+        let columns =
+            header(&options.fields).into_iter().zip(kinds).map(|(name, kind)| Entry::new(name, vec![0], kind, 0));
+        let rows = crate::output::parquet_rows(path, columns.collect(), COLUMNS.len(), write)?;
+        Self::new(HitsSink::Parquet(Box::new(rows)), HitsFormat::Table, options)
     }
 
     fn csv_text(&self, text: &str) -> String {
-        csv_field(&if matches!(self.sink, Sink::Stream(_, true)) { printable(text) } else { text.into() }).into_owned()
+        csv_field(&if matches!(self.sink, HitsSink::Stream(_, true)) { printable(text) } else { text.into() })
+            .into_owned()
     }
 
     /// Writes the hits of the query called `query`: its number, or its id if it is a stored row.
@@ -180,11 +200,11 @@ impl HitsWriter {
         };
         match (&mut self.sink, self.format) {
             #[cfg(feature = "parquet")]
-            (Sink::Parquet(rows), _) => {
+            (HitsSink::Parquet(rows), _) => {
                 return (0..hits.len()).try_for_each(|place| rows.push(&row(place).collect::<Vec<_>>()));
             }
             #[cfg(feature = "zip")]
-            (Sink::Npz(npz), _) => return npz.push(hits.ids(), hits.distances()),
+            (HitsSink::Npz(npz), _) => return npz.push(hits.ids(), hits.distances()),
             (_, HitsFormat::Jsonl) => self.push_json(query, hits),
             (_, HitsFormat::Csv) => {
                 for place in 0..hits.len() {
@@ -234,7 +254,10 @@ impl HitsWriter {
             self.widths = vec![0; rows[0].len()];
         }
         for row in &rows {
-            self.widths.iter_mut().zip(row).for_each(|(width, cell)| *width = cell.chars().count().min(60).max(*width));
+            self.widths
+                .iter_mut()
+                .zip(row)
+                .for_each(|(width, cell)| *width = cell.chars().count().min(WIDEST_COLUMN).max(*width));
         }
         for row in rows {
             for (cell, width) in row.iter().zip(&self.widths) {
@@ -248,8 +271,8 @@ impl HitsWriter {
     fn flush_text(&mut self) -> Result<()> {
         let text = std::mem::take(&mut self.text);
         match &mut self.sink {
-            Sink::Stream(stream, _) => stream.write_all(text.as_bytes()).map_err(stream_error),
-            Sink::File(output) => output.put(text.as_bytes()),
+            HitsSink::Stream(stream, _) => stream.write_all(text.as_bytes()).map_err(stream_error),
+            HitsSink::File(output) => output.put(text.as_bytes()),
             #[cfg(any(feature = "parquet", feature = "zip"))]
             _ => Ok(()),
         }
@@ -271,12 +294,12 @@ impl HitsWriter {
     fn close(mut self) -> Result<Option<OutputFile>> {
         self.flush_text()?;
         match self.sink {
-            Sink::Stream(mut stream, _) => stream.flush().map(|()| None).map_err(stream_error),
-            Sink::File(output) => Ok(Some(output)),
+            HitsSink::Stream(mut stream, _) => stream.flush().map(|()| None).map_err(stream_error),
+            HitsSink::File(output) => Ok(Some(output)),
             #[cfg(feature = "parquet")]
-            Sink::Parquet(rows) => rows.finish().map(Some),
+            HitsSink::Parquet(rows) => rows.finish().map(Some),
             #[cfg(feature = "zip")]
-            Sink::Npz(npz) => npz.finish().map(Some),
+            HitsSink::Npz(npz) => npz.finish().map(Some),
         }
     }
 }

@@ -109,8 +109,8 @@ impl InputFile {
         self.vec_at(0, len.min(self.len))
     }
 
-    pub(crate) fn stream(&self, at: u64) -> Stream {
-        Stream { input: self.clone(), at }
+    pub(crate) fn stream(&self, at: u64) -> InputStream {
+        InputStream { input: self.clone(), at }
     }
 
     pub(crate) fn cut_short(&self, detail: impl Display) -> EcpError {
@@ -133,12 +133,12 @@ impl InputFile {
 }
 
 /// An [`InputFile`] as an unbuffered reader with its own position.
-pub(crate) struct Stream {
+pub(crate) struct InputStream {
     input: InputFile,
     at: u64,
 }
 
-impl Read for Stream {
+impl Read for InputStream {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let len = self.input.len.saturating_sub(self.at).min(out.len() as u64);
         if len > 0 {
@@ -149,7 +149,7 @@ impl Read for Stream {
     }
 }
 
-impl Seek for Stream {
+impl Seek for InputStream {
     fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
         let at = match to {
             SeekFrom::Start(at) => Some(at),
@@ -162,13 +162,13 @@ impl Seek for Stream {
 }
 
 /// Reads the fields of a header in order, checking each length against the file before it is used.
-pub(crate) struct Cursor {
+pub(crate) struct FieldReader {
     input: InputFile,
-    reader: BufReader<Stream>,
+    reader: BufReader<InputStream>,
     at: u64,
 }
 
-impl Cursor {
+impl FieldReader {
     pub(crate) fn new(input: &InputFile, at: u64) -> Self {
         Self { input: input.clone(), reader: BufReader::new(input.stream(at)), at }
     }
@@ -250,4 +250,9 @@ pub(crate) fn read_error(name: &str, cause: io::Error) -> EcpError {
         _ if cause.raw_os_error().is_none() => damaged(name, cause),
         _ => EcpError::io("read", Path::new(name), cause),
     }
+}
+
+/// In lower case, and empty if there is none.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase()
 }

@@ -2,6 +2,7 @@
 
 use super::array::PIECE;
 use super::file::{InputFile, past_limit, read_error};
+use super::scalar::Scalar;
 use crate::error::{EcpError, Result};
 
 /// The most values in JSON that is parsed with no fixed shape.
@@ -47,6 +48,13 @@ pub(crate) fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
         json = rest;
     }
     out
+}
+
+/// What stands in metadata for a list that is too long to show.
+pub(crate) fn summarise(len: u64, scalar: &Scalar) -> Option<serde_json::Value> {
+    /// Shapes and small tables are shown; vocabularies are not.
+    const LONGEST_SHOWN: u64 = 64;
+    (len > LONGEST_SHOWN).then(|| format!("<{len} values of {scalar}>").into())
 }
 
 pub(crate) fn json_error(input: &InputFile, cause: serde_json::Error) -> EcpError {

@@ -5,9 +5,11 @@ use std::fmt;
 use half::{bf16, f16};
 
 use crate::dtype::EmbeddingDtype;
+use crate::id::IdKind;
 use crate::value::{Cell, Time, ValueKind};
 
-/// Ticks of [`Scalar::Time`].
+/// Ticks of [`Scalar::Time`]. Every format counts in microseconds, and in 64 bits they reach any date.
+pub(crate) const MICROSECOND: u64 = 1000;
 pub(crate) const SECOND: u64 = 1_000_000_000;
 pub(crate) const DAY: u64 = 86_400 * SECOND;
 
@@ -150,6 +152,23 @@ impl Scalar {
         };
         (scalar, descr.starts_with('>'))
     }
+
+    /// The NumPy type string of a type that is written.
+    pub(crate) fn to_numpy(&self) -> String {
+        match self {
+            Self::Bool => "|b1".into(),
+            Self::PaddedUtf32(size) => format!("<U{}", size / 4),
+            Self::Int(size) => format!("<i{size}"),
+            Self::UInt(size) => format!("<u{size}"),
+            Self::Time(tick) => format!("<M8[{}]", numpy_unit(*tick)),
+            float => format!("<f{}", float.size()),
+        }
+    }
+}
+
+/// NumPy's name for a tick that is written, which is a microsecond or a nanosecond.
+pub(crate) fn numpy_unit(tick: u64) -> &'static str {
+    if tick == MICROSECOND { "us" } else { "ns" }
 }
 
 /// Nanoseconds in a tick of a type such as `M8[us]` or `M8[15m]`. Months and years have no fixed length.
@@ -179,6 +198,25 @@ impl From<EmbeddingDtype> for Scalar {
             EmbeddingDtype::UInt8 => Self::UInt(1),
             EmbeddingDtype::Int8 => Self::Int(1),
         }
+    }
+}
+
+/// The type in which a column is written. A column with no values has no kind, and is written as text.
+impl From<Option<ValueKind>> for Scalar {
+    fn from(kind: Option<ValueKind>) -> Self {
+        match kind {
+            Some(ValueKind::Bool) => Self::Bool,
+            Some(ValueKind::Int) => Self::Int(8),
+            Some(ValueKind::Float) => Self::F64,
+            Some(ValueKind::Time) => Self::Time(MICROSECOND),
+            Some(ValueKind::Text) | None => Self::Text,
+        }
+    }
+}
+
+impl From<IdKind> for Scalar {
+    fn from(kind: IdKind) -> Self {
+        if kind == IdKind::Text { Self::Text } else { Self::UInt(8) }
     }
 }
 

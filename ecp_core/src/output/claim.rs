@@ -157,11 +157,11 @@ fn resolved(path: &Path) -> PathBuf {
 
 fn is_index(folder: &Path) -> bool {
     #[derive(serde::Deserialize)]
-    struct Group {
+    struct ZarrGroup {
         attributes: HashMap<String, serde_json::Value>,
     }
     let manifest = folder.join(MANIFEST);
-    let group = || serde_json::from_reader::<_, Group>(BufReader::new(File::open(&manifest).ok()?)).ok();
+    let group = || serde_json::from_reader::<_, ZarrGroup>(BufReader::new(File::open(&manifest).ok()?)).ok();
     folder.join(LOCK).exists()
         || manifest.is_file() && group().is_some_and(|group| group.attributes.get("ecp").is_some_and(|m| m.is_object()))
 }

@@ -1,33 +1,30 @@
 //! Converts one input, or every array of one file.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::arrays::{write_arrays, write_table};
 use super::file::OutputFile;
-use super::layout::Layout;
+use super::layout::OutputLayout;
 use super::options::{WriteOptions, WriteSummary};
-use super::table::{ColumnType, MatrixSpec, Table, write_table};
-use super::target::Target;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{ALL, DATASET, STORE};
-use crate::formats;
-use crate::formats::Format;
-use crate::formats::array::ReadCost;
-use crate::formats::array::{Array, CellSink, Container, Entry, refuse_bad_rows};
-use crate::formats::batches::Rows;
-use crate::formats::file::InputFile;
-use crate::formats::guard::guard;
-use crate::formats::item::{Item, Values};
-use crate::formats::scalar::Scalar;
+use crate::formats::{
+    self, Array, CellSink, Container, CopiedBytes, Entry, Holds, InputFile, Item, ItemValues, RowReader, Scalar,
+    WrittenFormat, guard, refuse_bad_rows,
+};
 use crate::progress::Stage;
 use crate::source::stamp::Stamp;
 use crate::source::{EmbeddingsSource, one_file};
 
 /// What an array with no name is called in formats that need one.
 const UNNAMED: &str = "embeddings";
+/// The bytes that a rewrite copies at once: enough to hide the cost of a system call.
+const COPIED: usize = MIB;
 
 /// Writes the rows of `source` in the format that the extension of `output` names: `.npy`, `.npz`, `.safetensors`,
 /// `.gguf`, `.zarr`, `.h5` or `.parquet`. The output appears whole or not at all. Unless it is
@@ -50,37 +47,14 @@ pub fn convert(
     if source.shape()?.0 == 0 {
         return Err(invalid!("{}: has no rows", source.name()));
     }
-    write_table(&Source(source), output.as_ref(), &options.clone().source(source))
-}
-
-struct Source<'s>(&'s EmbeddingsSource<'s>);
-
-impl Table for Source<'_> {
-    fn rows(&self) -> usize {
-        self.0.rows()
-    }
-
-    fn matrix(&self) -> Option<MatrixSpec> {
-        Some(MatrixSpec { name: named(self.0.dataset()), dim: self.0.dim(), dtype: self.0.dtype() })
-    }
-
-    fn read_rows(&self, start: usize, end: usize, out: &mut [u8]) -> Result<()> {
+    let read = |rows: Range<usize>, out: &mut [u8]| {
         let mut bad = Vec::new();
-        self.0.read_native(start, end, out, &mut bad)?;
-        refuse_bad_rows(self.0.name(), &bad)
-    }
-
-    fn metadata(&self) -> Vec<(String, String)> {
-        self.0.metric_hint().map(|metric| ("metric".into(), metric.to_string())).into_iter().collect()
-    }
-
-    fn access(&self) -> ReadCost {
-        self.0.access()
-    }
-
-    fn batch_end(&self, start: usize, rows: usize) -> usize {
-        self.0.batch_end(start, rows)
-    }
+        source.read_native(rows.start, rows.end, out, &mut bad).and_then(|()| refuse_bad_rows(source.name(), &bad))
+    };
+    let (shape, batch_end) = ([source.rows(), source.dim()], |start, rows| source.batch_end(start, rows));
+    let matrix = Item::matrix(&named(source.dataset()), shape, source.dtype().into(), source.access(), read, batch_end);
+    let metadata = Vec::from_iter(source.metric_hint().map(|metric| ("metric".into(), metric.to_string())));
+    write_table(vec![matrix], metadata, output.as_ref(), &options.clone().source(source))
 }
 
 fn named(name: &str) -> String {
@@ -93,7 +67,7 @@ fn named(name: &str) -> String {
 /// other formats, an array that cannot be carried over is an error rather than left out.
 pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &WriteOptions) -> Result<WriteSummary> {
     let (input, output) = (one_file(input.as_ref())?, output.as_ref());
-    let (target, name) = (Target::of(output)?, input.to_string_lossy());
+    let (target, name) = (WrittenFormat::of(output)?, input.to_string_lossy());
     guard(&name, || {
         let stamp = Stamp::of(&input);
         let (format, container) = formats::open(&input)?;
@@ -104,29 +78,24 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
         options.stamp = Some(stamp.with(&data).into());
         options.inputs.extend(data);
         let rows = entries.iter().map(|entry| entry.rows() as u64).max().unwrap_or(0);
-        let rewrite = match (format, target.0, options.store) {
-            (Format::Gguf, Format::Gguf, None) => crate::formats::gguf::write::rewrite,
-            (Format::Safetensors, Format::Safetensors, None) => crate::formats::safetensors::write::rewrite,
-            (Format::Gguf, Format::Gguf, _) => {
-                return Err(invalid!(
-                    "{name}: {ALL} keeps the types of GGUF tensors; drop {STORE}, or name one with {DATASET}"
-                ));
-            }
-            (_, Format::Parquet | Format::Npy, _)
-                if entries.len() > 1
-                    || entries.iter().any(|entry| entry.shape.len() != 2 || entry.scalar.embedding().is_none()) =>
-            {
-                return Err(invalid!(
-                    "{}: {ALL} needs .npz, .safetensors, .gguf, .zarr or .h5; or name one array with {DATASET}",
-                    output.display()
-                ));
-            }
-            _ => {
-                let items = entries.into_iter().map(|entry| item(container.as_ref(), entry)).collect::<Result<_>>()?;
-                return target.write(items, 0, text_metadata(container.as_ref()), output, options);
-            }
+        let rewrite = target.spec.rewrite.filter(|_| format == target.format);
+        if rewrite.is_some() && options.store.is_some() && !target.spec.retypes {
+            let format = format.name();
+            return Err(invalid!(
+                "{name}: {ALL} keeps the types of {format} tensors; drop {STORE}, or name one with {DATASET}"
+            ));
+        }
+        let is_matrix = |entry: &Entry| entry.shape.len() == 2 && entry.scalar.embedding().is_some();
+        if target.spec.holds != Holds::Arrays && (entries.len() > 1 || !entries.iter().all(is_matrix)) {
+            let others = WrittenFormat::extensions(|spec| spec.holds == Holds::Arrays);
+            return Err(invalid!("{}: {ALL} needs {others}; or name one array with {DATASET}", output.display()));
+        }
+        let Some(rewrite) = rewrite.filter(|_| options.store.is_none()) else {
+            let items = entries.into_iter().map(|entry| item(container.as_ref(), entry)).collect::<Result<_>>()?;
+            return write_arrays(target, items, 0, text_metadata(container.as_ref()), output, options);
         };
-        let mut file = OutputFile::open(&Layout { format, arrays: entries, essential: 0 }.claim(output, options)?)?;
+        let layout = OutputLayout { format: target, arrays: entries, essential: 0 };
+        let mut file = OutputFile::open(&layout.claim(output, options)?)?;
         let (arrays, parts) = rewrite(&input, &options.metadata, &mut file)?;
         copy_parts(&parts, rows, &mut file, options)?;
         Ok(WriteSummary {
@@ -139,22 +108,16 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
     })
 }
 
-/// A run of bytes that a rewrite copies as it is.
-pub(crate) struct Part {
-    pub(crate) path: std::path::PathBuf,
-    pub(crate) bytes: std::ops::Range<u64>,
-}
-
 /// Copies `parts`, reporting progress as a share of `rows`.
-fn copy_parts(parts: &[Part], rows: u64, output: &mut OutputFile, options: &WriteOptions) -> Result<()> {
-    options.resources.budget().require(2 * MIB, "copy a file")?;
-    let (meter, mut buffer) = (options.resources.begin(Stage::Copy, rows), vec![0; MIB]);
+fn copy_parts(parts: &[CopiedBytes], rows: u64, output: &mut OutputFile, options: &WriteOptions) -> Result<()> {
+    options.resources.budget().require(2 * COPIED, "copy a file")?;
+    let (meter, mut buffer) = (options.resources.begin(Stage::Copy, rows), vec![0; COPIED]);
     let (total, mut done) = (parts.iter().map(|part| part.bytes.end - part.bytes.start).sum::<u64>(), 0);
     let share = |done: u64| (u128::from(done) * u128::from(rows) / u128::from(total)) as u64;
-    for Part { path, bytes } in parts {
+    for CopiedBytes { path, bytes } in parts {
         let input = InputFile::open(path)?;
-        for at in bytes.clone().step_by(MIB) {
-            let piece = &mut buffer[..(bytes.end - at).min(MIB as u64) as usize];
+        for at in bytes.clone().step_by(COPIED) {
+            let piece = &mut buffer[..(bytes.end - at).min(COPIED as u64) as usize];
             input.read_at(at, piece)?;
             output.put(piece)?;
             meter.advance(share(done + piece.len() as u64) - share(done))?;
@@ -171,7 +134,7 @@ fn text_metadata(container: &dyn Container) -> Vec<(String, String)> {
     pairs
         .filter(|(key, text)| {
             !(text.starts_with('<') && text.ends_with('>') && text[1..].starts_with(|c: char| c.is_ascii_digit()))
-                && key != formats::gguf::ALIGNMENT_KEY
+                && key != formats::ALIGNMENT_KEY
         })
         .collect()
 }
@@ -179,10 +142,9 @@ fn text_metadata(container: &dyn Container) -> Vec<(String, String)> {
 fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     let file = container.name();
     stored.checked_bytes(file)?;
-    let (kind, cells_only) =
-        (stored.scalar.kind().map_or(ColumnType::Text, ColumnType::from), container.has_cells_only(&stored));
-    let is_time = matches!(kind, ColumnType::Time(_));
-    let only_as_column = is_time || kind == ColumnType::Text;
+    let (as_column, cells_only) = (Scalar::from(stored.scalar.kind()), container.has_cells_only(&stored));
+    let is_time = matches!(as_column, Scalar::Time(_));
+    let only_as_column = is_time || as_column == Scalar::Text;
     if matches!(stored.scalar, Scalar::Other(_)) || only_as_column && stored.shape.len() != 1 {
         return Err(EcpError::Unsupported(format!(
             "{file}: {stored} cannot be converted; name one array with {DATASET}"
@@ -191,12 +153,12 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     let mut entry = Entry { name: named(&stored.name), ..stored.clone() };
     if only_as_column || cells_only {
         if !matches!(stored.scalar, Scalar::UInt(8) | Scalar::F16 | Scalar::F32) {
-            entry.scalar = kind.scalar();
+            entry.scalar = as_column;
         }
         // Only Parquet's writer asks for part of a column, and it is given none of these.
         let read = Rc::new(move |_, sink: CellSink<'_>| container.cells(&stored, sink));
         // A missing time shows as one, so it needs no companion.
-        return Ok(Item { entry, values: Values::Cells { read, nullable: cells_only && !is_time } });
+        return Ok(Item { entry, values: ItemValues::Cells { read, nullable: cells_only && !is_time } });
     }
     if let Scalar::Quantised(_) = entry.scalar {
         entry.scalar = Scalar::F32;
@@ -205,7 +167,7 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     let open = move || {
         let array: Arc<dyn Array> = container.open(&stored)?.into();
         let (chunking, name) = (array.chunking(), format!("{stored} of {file}"));
-        Ok(Rows {
+        Ok(RowReader {
             name: name.clone(),
             scalar: scalar.clone(),
             width: stored.width(),
@@ -217,5 +179,5 @@ fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
             }),
         })
     };
-    Ok(Item { entry, values: Values::Rows(Box::new(open)) })
+    Ok(Item { entry, values: ItemValues::Rows(Box::new(open)) })
 }

@@ -11,6 +11,10 @@ use tempfile::{TempDir, TempPath};
 use super::claim::Claim;
 use super::options::WriteOptions;
 use crate::error::{EcpError, IoContext, Result};
+use crate::formats::Destination;
+
+/// Gathers the small writes of headers and texts. Batches of rows are larger, and pass straight through.
+const BUFFER: usize = 256 << 10;
 
 /// A file of the caller's. It is written under a hidden name, and takes its own on [`commit`](Self::commit), with the
 /// mode of any file that it replaces. Dropping it changes nothing.
@@ -67,22 +71,12 @@ impl OutputFile {
             let (file, name) = draft(claim, 0o666).tempfile_in(claim.folder()).doing("create", path)?.into_parts();
             (file, Some(name))
         };
-        Ok(Self { claim: claim.clone(), file: BufWriter::with_capacity(256 << 10, file), temporary })
-    }
-
-    pub(crate) fn path(&self) -> &Path {
-        self.claim.path()
-    }
-
-    /// Where the file is until it is committed, for a library that opens files itself.
-    #[cfg(feature = "hdf5")]
-    pub(crate) fn temporary_path(&self) -> &Path {
-        self.temporary.as_deref().unwrap_or(self.path())
+        Ok(Self { claim: claim.clone(), file: BufWriter::with_capacity(BUFFER, file), temporary })
     }
 
     /// Appends `bytes`.
     pub fn put(&mut self, bytes: &[u8]) -> Result<()> {
-        self.file.write_all(bytes).doing("write", self.claim.path())
+        Destination::put(self, bytes)
     }
 
     /// Does all that a commit does but the rename, so that little is left to fail. Returns the file's size.
@@ -112,7 +106,7 @@ impl OutputFile {
     }
 
     /// Puts a prepared file in place until the result is dropped.
-    pub(crate) fn place(self) -> Result<Undo> {
+    pub(super) fn place(self) -> Result<Undo> {
         let undo = Undo::of(&self.claim)?;
         self.rename().map(|()| undo)
     }
@@ -122,6 +116,17 @@ impl OutputFile {
         temporary.persist(claim.target()).map_err(|failure| failure.error).doing("replace", claim.path())?;
         sync_name(&claim);
         Ok(())
+    }
+}
+
+impl Destination for OutputFile {
+    fn path(&self) -> &Path {
+        self.claim.path()
+    }
+
+    #[cfg(feature = "hdf5")]
+    fn draft_path(&self) -> &Path {
+        self.temporary.as_deref().unwrap_or(self.path())
     }
 }
 
@@ -148,7 +153,7 @@ impl std::fmt::Debug for OutputFile {
 }
 
 /// When it is dropped, it puts back the file that was at a path, or removes the one that was not.
-pub(crate) struct Undo {
+pub(super) struct Undo {
     /// `None` if there is nothing to undo.
     target: Option<PathBuf>,
     earlier: Option<TempPath>,
@@ -196,33 +201,27 @@ impl Drop for Undo {
 }
 
 /// A zarr store that is written under a hidden name.
-pub(crate) struct OutputFolder {
+pub(super) struct OutputFolder {
     claim: Claim,
     temporary: TempDir,
-    bytes: u64,
 }
 
 impl OutputFolder {
     pub(crate) fn open(claim: &Claim) -> Result<Self> {
-        let temporary = draft(claim, 0o777).tempdir_in(claim.folder()).doing("create", claim.path())?;
-        Ok(Self { claim: claim.clone(), temporary, bytes: 0 })
-    }
-
-    /// Writes the file at the relative path `key`.
-    pub(crate) fn put(&mut self, key: &str, bytes: &[u8]) -> Result<()> {
         OutputFile::fill_closed_streams();
-        let path = self.temporary.path().join(key);
-        self.bytes += bytes.len() as u64;
-        path.parent()
-            .into_iter()
-            .try_for_each(fs::create_dir_all)
-            .and_then(|()| fs::write(path, bytes))
-            .doing("write", &self.claim.path().join(key))
+        let temporary = draft(claim, 0o777).tempdir_in(claim.folder()).doing("create", claim.path())?;
+        Ok(Self { claim: claim.clone(), temporary })
     }
 
+    /// Where the store is until it is committed.
+    pub(crate) fn draft_path(&self) -> &Path {
+        self.temporary.path()
+    }
+
+    /// Puts the store in place, and returns the size of its files.
     pub(crate) fn commit(self) -> Result<u64> {
         let (path, target) = (self.claim.path(), self.claim.target());
-        prepare_tree(self.temporary.path(), target).doing("sync", path)?;
+        let bytes = prepare_tree(self.temporary.path(), target).doing("sync", path)?;
         self.claim.check()?;
         // A folder cannot be renamed over another, so the old store first moves into one that is then removed.
         let bin = hidden().tempdir_in(self.claim.folder()).doing("replace", path)?;
@@ -232,7 +231,7 @@ impl OutputFolder {
             return Err(EcpError::io("replace", path, cause));
         }
         sync_name(&self.claim);
-        Ok(self.bytes)
+        Ok(bytes)
     }
 }
 
@@ -265,15 +264,19 @@ fn inherit_access(new: &Path, old: &Path) -> io::Result<()> {
     Ok(())
 }
 
-fn prepare_tree(new: &Path, old: &Path) -> io::Result<()> {
+/// Syncs all that is in `new`, with the access of its counterpart in `old`. Returns the size of its files.
+fn prepare_tree(new: &Path, old: &Path) -> io::Result<u64> {
+    let mut bytes = 0;
     if new.is_dir() {
         for child in new.read_dir()? {
             let name = child?.file_name();
-            prepare_tree(&new.join(&name), &old.join(&name))?;
+            bytes += prepare_tree(&new.join(&name), &old.join(&name))?;
         }
+    } else {
+        bytes = new.metadata()?.len();
     }
     let file = File::open(new)?;
-    inherit_access(new, old).and_then(|()| file.sync_all())
+    inherit_access(new, old).and_then(|()| file.sync_all()).map(|()| bytes)
 }
 
 /// Makes a rename durable. The output is in place by now, so the call has succeeded whatever happens here.

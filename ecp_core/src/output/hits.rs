@@ -5,14 +5,10 @@ use std::io::{BufReader, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use super::file::OutputFile;
-use super::layout::Layout;
+use super::layout::OutputLayout;
 use super::options::WriteOptions;
 use crate::error::{IoContext, Result};
-use crate::formats::Format;
-use crate::formats::array::Entry;
-use crate::formats::batches::ByteSink;
-use crate::formats::npy::write::{NpzWriter, header, pad_text};
-use crate::formats::scalar::Scalar;
+use crate::formats::{ByteSink, Entry, NpzWriter, Scalar, WrittenFormat, npy_header, pad_text};
 use crate::id::{Id, IdKind};
 
 /// Takes the hits of one query after another. They wait in an unnamed file until the arrays' width is known.
@@ -20,14 +16,14 @@ use crate::id::{Id, IdKind};
 /// Short rows are padded with the distance infinity, and the id `u64::MAX` or empty text.
 pub(crate) struct HitsNpz {
     output: OutputFile,
-    spill: Spill,
+    spill: HitsSpill,
     kind: IdKind,
     /// Characters in the longest id.
     longest: usize,
 }
 
 /// For each query its count, then for each hit its distance, the length of its id, and the id.
-struct Spill {
+struct HitsSpill {
     folder: PathBuf,
     file: BufWriter<File>,
     queries: u64,
@@ -39,15 +35,16 @@ impl HitsNpz {
     pub(crate) fn create(path: &Path, kind: IdKind, k: usize, options: &WriteOptions) -> Result<Self> {
         let arrays = [("ids", 2, Scalar::UInt(8)), ("distances", 2, Scalar::F32), ("counts", 1, Scalar::Int(8))];
         let arrays = Vec::from(arrays.map(|(name, rank, scalar)| Entry::new(name, vec![0; rank], scalar, 0)));
-        let claim = Layout { format: Format::Npz, essential: arrays.len(), arrays }.claim(path, options)?;
+        let claim = OutputLayout { format: WrittenFormat::named("npz", path)?, essential: arrays.len(), arrays }
+            .claim(path, options)?;
         let (output, folder) = (OutputFile::open(&claim)?, options.resources.spill_dir(claim.folder()).to_owned());
         let file = BufWriter::new(tempfile::tempfile_in(&folder).doing("spill", &folder)?);
-        Ok(Self { output, spill: Spill { folder, file, queries: 0, width: k }, kind, longest: 1 })
+        Ok(Self { output, spill: HitsSpill { folder, file, queries: 0, width: k }, kind, longest: 1 })
     }
 
     pub(crate) fn push(&mut self, ids: &[Id], distances: &[f32]) -> Result<()> {
         assert_eq!(ids.len(), distances.len(), "each hit has an id and a distance");
-        let Spill { folder, file, queries, width } = &mut self.spill;
+        let HitsSpill { folder, file, queries, width } = &mut self.spill;
         (*queries, *width) = (*queries + 1, ids.len().max(*width));
         file.write_all(&(ids.len() as u64).to_le_bytes()).doing("spill", folder)?;
         for (id, distance) in ids.iter().zip(distances) {
@@ -62,10 +59,10 @@ impl HitsNpz {
 
     /// Writes the archive, which is then ready to commit.
     pub(crate) fn finish(mut self) -> Result<OutputFile> {
-        let (mut archive, shape) = (NpzWriter::new(self.output), [self.spill.queries, self.spill.width as u64]);
+        let (mut archive, shape) = (NpzWriter::new(&mut self.output), [self.spill.queries, self.spill.width as u64]);
         let (size, mut padded) = (4 * self.longest, Vec::new());
         archive.add("ids", |sink| {
-            sink(&header(
+            sink(&npy_header(
                 &if self.kind == IdKind::Text { Scalar::PaddedUtf32(size) } else { Scalar::UInt(8) },
                 &shape,
             ))?;
@@ -77,23 +74,24 @@ impl HitsNpz {
             })
         })?;
         archive.add("distances", |sink| {
-            sink(&header(&Scalar::F32, &shape))?;
+            sink(&npy_header(&Scalar::F32, &shape))?;
             self.spill.replay(&mut |_| Ok(()), &mut |hit| {
                 sink(hit.map_or(&f32::INFINITY.to_le_bytes(), |(distance, _)| distance))
             })
         })?;
         archive.add("counts", |sink| {
-            sink(&header(&Scalar::Int(8), &shape[..1]))?;
+            sink(&npy_header(&Scalar::Int(8), &shape[..1]))?;
             self.spill.replay(sink, &mut |_| Ok(()))
         })?;
-        archive.finish()
+        archive.finish()?;
+        Ok(self.output)
     }
 }
 
 /// Takes the bytes of a hit's distance and id, or `None` for padding.
 type HitSink<'s> = &'s mut dyn FnMut(Option<(&[u8], &[u8])>) -> Result<()>;
 
-impl Spill {
+impl HitsSpill {
     fn replay(&mut self, counts: ByteSink<'_>, hits: HitSink<'_>) -> Result<()> {
         self.file.rewind().doing("spill", &self.folder)?;
         let mut reader = BufReader::new(self.file.get_ref());

@@ -6,27 +6,26 @@ use std::path::Path;
 use super::claim::Claim;
 use super::options::WriteOptions;
 use crate::error::Result;
-use crate::formats::array::Entry;
-use crate::formats::{Format, VALID_SUFFIX};
+use crate::formats::{Entry, VALID_SUFFIX, Writes, WrittenFormat};
 use crate::source::{ArrayInfo, describe_file};
 
 /// What an output holds. An earlier one has the essential arrays, and none that this one lacks.
-pub(crate) struct Layout {
-    pub(crate) format: Format,
-    pub(crate) arrays: Vec<Entry>,
+pub(super) struct OutputLayout {
+    pub(super) format: WrittenFormat,
+    pub(super) arrays: Vec<Entry>,
     /// How many of the first arrays every output of this kind has.
-    pub(crate) essential: usize,
+    pub(super) essential: usize,
 }
 
-impl Layout {
-    pub(crate) fn claim(self, path: &Path, options: &WriteOptions) -> Result<Claim> {
-        match self.format {
-            Format::Zarr => Claim::store(path, options, move |path| self.objection_to_store(path)),
-            _ => Claim::file(path, options, move |path| self.objection(path)),
+impl OutputLayout {
+    pub(super) fn claim(self, path: &Path, options: &WriteOptions) -> Result<Claim> {
+        match self.format.spec.writes {
+            Writes::Folder(_) => Claim::store(path, options, move |path| self.objection_to_store(path)),
+            Writes::File(_) => Claim::file(path, options, move |path| self.objection(path)),
         }
     }
 
-    pub(crate) fn objection(&self, path: &Path) -> Option<String> {
+    pub(super) fn objection(&self, path: &Path) -> Option<String> {
         let Some(found) = describe_file(path).ok().filter(|found| found.format == self.format.name()) else {
             return Some(format!("exists, and cannot be read as an earlier {} output", self.format.name()));
         };
@@ -66,7 +65,7 @@ impl Layout {
 
     /// The names that an earlier output may have, each with its number of axes.
     fn ranks(&self) -> HashMap<String, usize> {
-        let columns = self.arrays.iter().filter(|array| array.shape.len() == 1 && self.format != Format::Parquet);
+        let columns = self.arrays.iter().filter(|array| array.shape.len() == 1 && !self.format.spec.has_nulls);
         let companions = columns.map(|column| (column.name.clone() + VALID_SUFFIX, 1));
         companions.chain(self.arrays.iter().map(|array| (array.name.clone(), array.shape.len()))).collect()
     }

@@ -1,20 +1,22 @@
 //! Tests of the writers that exports and search results use, which are not public.
 
+use std::ops::Range;
 use std::path::Path;
 
-use super::{ColumnSpec, ColumnType, HitsNpz, MatrixSpec, ParquetRows, Table, WriteOptions, write_table};
+use super::{HitsNpz, WriteOptions, parquet_rows, write_table};
 use crate::error::Result;
+use crate::formats::{Entry, Item, ReadCost, Scalar};
 use crate::source::read_truth;
 use crate::value::Cell;
-use crate::{Column, EmbeddingDtype, EmbeddingsSource, Id, IdKind};
+use crate::{Column, EmbeddingsSource, Id, IdKind};
 
 const ROWS: usize = 5000;
-const COLUMNS: [(&str, ColumnType); 5] = [
-    ("id", ColumnType::U64),
-    ("year", ColumnType::I64),
-    ("score", ColumnType::F64),
-    ("seen", ColumnType::Bool),
-    ("title", ColumnType::Text),
+const COLUMNS: [(&str, Scalar); 5] = [
+    ("id", Scalar::UInt(8)),
+    ("year", Scalar::Int(8)),
+    ("score", Scalar::F64),
+    ("seen", Scalar::Bool),
+    ("title", Scalar::Text),
 ];
 
 fn cell(column: usize, row: usize) -> Cell<'static> {
@@ -28,39 +30,17 @@ fn cell(column: usize, row: usize) -> Cell<'static> {
     }
 }
 
-fn specs() -> Vec<ColumnSpec> {
-    COLUMNS.iter().map(|(name, kind)| ColumnSpec { name: (*name).into(), kind: *kind, nullable: true }).collect()
-}
-
-struct Sample;
-
-impl Table for Sample {
-    fn rows(&self) -> usize {
-        ROWS
-    }
-
-    fn matrix(&self) -> Option<MatrixSpec> {
-        Some(MatrixSpec { name: "vectors".into(), dim: 3, dtype: EmbeddingDtype::Int8 })
-    }
-
-    fn read_rows(&self, start: usize, end: usize, out: &mut [u8]) -> Result<()> {
-        out.iter_mut().zip(3 * start..3 * end).for_each(|(out, at)| *out = at as u8);
+fn table() -> Vec<Item<'static>> {
+    let read = |rows: Range<usize>, out: &mut [u8]| {
+        out.iter_mut().zip(3 * rows.start..).for_each(|(out, at)| *out = at as u8);
         Ok(())
-    }
-
-    fn columns(&self) -> Vec<ColumnSpec> {
-        specs()
-    }
-
-    fn read_column(
-        &self,
-        column: usize,
-        start: usize,
-        end: usize,
-        f: &mut dyn FnMut(Cell<'_>) -> Result<()>,
-    ) -> Result<()> {
-        (start..end).try_for_each(|row| f(cell(column, row)))
-    }
+    };
+    let matrix =
+        Item::matrix("vectors", [ROWS, 3], Scalar::Int(1), ReadCost::default(), read, |start, rows| start + rows);
+    let columns = COLUMNS.into_iter().enumerate().map(|(column, (name, scalar))| {
+        Item::column(name, ROWS, scalar, true, move |mut rows, sink| rows.try_for_each(|row| sink(cell(column, row))))
+    });
+    [matrix].into_iter().chain(columns).collect()
 }
 
 fn assert_column(path: &Path, name: &str, rows: usize, expected: impl Fn(usize) -> Cell<'static>) -> Result<()> {
@@ -77,7 +57,7 @@ fn assert_column(path: &Path, name: &str, rows: usize, expected: impl Fn(usize) 
 fn every_format_keeps_every_column_and_its_nulls() -> Result<()> {
     for extension in ["npy", "npz", "safetensors", "gguf", "zarr", "h5", "parquet"] {
         let folder = tempfile::tempdir().unwrap();
-        write_table(&Sample, &folder.path().join(format!("out.{extension}")), &WriteOptions::new())?;
+        write_table(table(), Vec::new(), &folder.path().join(format!("out.{extension}")), &WriteOptions::new())?;
         let vectors = EmbeddingsSource::open(folder.path(), "")?.read_vecs(0, ROWS)?;
         assert!(vectors.iter().copied().eq((0..3 * ROWS).map(|at| f32::from(at as i8))), "{extension}");
         let has_nulls = extension == "parquet";
@@ -96,7 +76,8 @@ fn every_format_keeps_every_column_and_its_nulls() -> Result<()> {
 fn parquet_rows_span_row_groups() -> Result<()> {
     let folder = tempfile::tempdir().unwrap();
     let (path, rows) = (folder.path().join("hits.parquet"), 80_000);
-    let mut writer = ParquetRows::create(&path, &specs(), &WriteOptions::new())?;
+    let columns = COLUMNS.map(|(name, scalar)| Entry::new(name, vec![0], scalar, 0));
+    let mut writer = parquet_rows(&path, columns.into(), 0, &WriteOptions::new())?;
     (0..rows).try_for_each(|row| writer.push(&[0, 1, 2, 3, 4].map(|column| cell(column, row))))?;
     assert!(!path.exists());
     writer.finish()?.commit()?;

@@ -1,6 +1,6 @@
 //! Zip archives, whose members any thread can read at any offset: the shell of npz, torch and zipped zarr.
 
-pub(crate) mod checked;
+mod checked;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufReader, Read};
@@ -14,16 +14,18 @@ use zip::{CompressionMethod, ZipArchive};
 
 use self::checked::Checked;
 use super::array::several_saves;
-use super::file::{InputFile, ReadAt, Stream, read_error};
+use super::file::{InputFile, InputStream, ReadAt, read_error};
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
 
 const MAX_DIRECTORY: u64 = 64 * MIB as u64;
+/// Twice the window of deflate, so that a read is seldom cut short by its buffer.
+const INFLATE_BUFFER: usize = 64 << 10;
 /// The signature and the size of the record that ends an archive.
 const END: &[u8] = b"PK\x05\x06";
 const END_LEN: usize = 22;
 
-struct Member {
+struct ZipMember {
     header_at: u64,
     stored_len: u64,
     len: u64,
@@ -35,7 +37,7 @@ struct Member {
 
 pub(crate) struct Archive {
     pub(crate) input: InputFile,
-    members: BTreeMap<String, Member>,
+    members: BTreeMap<String, ZipMember>,
 }
 
 impl Archive {
@@ -49,7 +51,7 @@ impl Archive {
         let mut members = BTreeMap::new();
         for index in 0..archive.len() {
             let entry = archive.by_index_data(index).map_err(failed)?;
-            let member = Member {
+            let member = ZipMember {
                 header_at: entry.header_start(),
                 stored_len: entry.compressed_size(),
                 len: entry.size(),
@@ -82,7 +84,7 @@ impl Archive {
         let contents = self.unchecked(name)?;
         Ok(contents.map(|contents| match &self.members[name] {
             // torch writes 0 when it is told to compute no checksums.
-            Member { method: CompressionMethod::STORE, crc: crc @ 1.., len, passed, .. } => {
+            ZipMember { method: CompressionMethod::STORE, crc: crc @ 1.., len, passed, .. } => {
                 InputFile::new(self.input.name(), Checked::new(name, contents, *crc, passed.clone()), *len)
             }
             _ => contents,
@@ -169,7 +171,7 @@ struct Inflated {
 }
 
 struct Inflater {
-    decoder: DeflateDecoder<BufReader<Stream>>,
+    decoder: DeflateDecoder<BufReader<InputStream>>,
     at: u64,
     crc: crc32fast::Hasher,
 }
@@ -188,11 +190,11 @@ impl ReadAt for Inflated {
         let mut state = self.state.lock();
         // Taken out, so that a failure leaves no stream whose position is unknown.
         let mut inflater = state.take().filter(|inflater| inflater.at <= at).unwrap_or_else(|| Inflater {
-            decoder: DeflateDecoder::new(BufReader::with_capacity(64 << 10, self.stored.stream(0))),
+            decoder: DeflateDecoder::new(BufReader::with_capacity(INFLATE_BUFFER, self.stored.stream(0))),
             at: 0,
             crc: crc32fast::Hasher::new(),
         });
-        let mut skipped = vec![0; (at - inflater.at).min(64 << 10) as usize];
+        let mut skipped = vec![0; (at - inflater.at).min(INFLATE_BUFFER as u64) as usize];
         while inflater.at < at {
             let len = skipped.len().min((at - inflater.at) as usize);
             inflater.fill(&mut skipped[..len])?;

@@ -13,14 +13,14 @@ use crate::value::{Cell, ValueKind};
 const OUT_OF_RANGE: &str = "holds a time that is out of range";
 
 /// A container that gives stored values, and finds each of its arrays by name.
-pub(crate) trait Encoded: Container {
+pub(crate) trait HasConventions: Container {
     /// The attributes that say what an array's values mean.
     fn conventions(&self, entry: &Entry) -> Metadata;
 }
 
 pub(crate) struct Decoded<C>(pub(crate) C);
 
-impl<C: Encoded> Decoded<C> {
+impl<C: HasConventions> Decoded<C> {
     fn encoding(&self, stored: &Entry) -> Option<Encoding> {
         Encoding::of(&stored.scalar, &self.0.conventions(stored))
     }
@@ -43,7 +43,7 @@ impl<C: Encoded> Decoded<C> {
     }
 }
 
-impl<C: Encoded> Container for Decoded<C> {
+impl<C: HasConventions> Container for Decoded<C> {
     fn name(&self) -> &str {
         self.0.name()
     }
@@ -60,7 +60,7 @@ impl<C: Encoded> Container for Decoded<C> {
         let (stored, encoding) = self.stored(entry)?;
         let array = self.0.open(&stored)?;
         Ok(match encoding {
-            Some(encoding) => Box::new(Values { file: self.name().into(), entry: stored, array, encoding }),
+            Some(encoding) => Box::new(DecodedValues { file: self.name().into(), entry: stored, array, encoding }),
             None => array,
         })
     }
@@ -114,7 +114,7 @@ impl<C: Encoded> Container for Decoded<C> {
 }
 
 /// The decoded values of an open array.
-struct Values {
+struct DecodedValues {
     file: String,
     /// As it is stored.
     entry: Entry,
@@ -122,7 +122,7 @@ struct Values {
     encoding: Encoding,
 }
 
-impl Values {
+impl DecodedValues {
     /// Writes the value that `stored` stands for, or says why there is none.
     #[inline]
     fn decode(&self, stored: &[u8], out: &mut [u8], text: &mut String) -> Result<(), &'static str> {
@@ -148,7 +148,7 @@ impl Values {
     }
 }
 
-impl Array for Values {
+impl Array for DecodedValues {
     fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
         let (row_bytes, size, mut text) = (self.entry.row_bytes(), self.encoding.decoded.size(), String::new());
         if out.is_empty() {

@@ -3,16 +3,13 @@
 use half::{bf16, f16};
 use serde_json::Value as Json;
 
-use crate::formats::scalar::{DAY, SECOND, Scalar};
+use crate::formats::scalar::{DAY, MICROSECOND, SECOND, Scalar};
 use crate::value::{Cell, Time, ValueKind};
 
 /// The attributes that [`Encoding::of`] looks at.
 #[cfg(feature = "hdf5")]
 pub(crate) const KEYS: [&str; 8] =
     ["scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned", "dtype", "units", "calendar"];
-
-/// The tick of times that are stored as floats, which hold no finer one over a span of years.
-const MICROSECOND: u64 = 1000;
 
 /// A stored value that stands for none.
 #[derive(PartialEq)]
@@ -80,6 +77,7 @@ impl Encoding {
         match self.clock {
             // The longest tick that loses nothing gives the widest range.
             Some(Clock { unit, epoch }) if whole => Scalar::Time(gcd(unit, epoch.rem_euclid(unit.into()) as u64)),
+            // Times that are stored as floats hold no finer tick over a span of years.
             Some(Clock { unit, .. }) => Scalar::Time(unit.min(MICROSECOND)),
             None if self.scale.is_some() => Scalar::F64,
             None if whole && is_bool => Scalar::Bool,

@@ -24,6 +24,8 @@ pub(crate) const PIECE: usize = MIB / 2;
 pub(crate) const MAX_RANK: usize = 64;
 /// The most arrays a file may list.
 pub(crate) const MAX_ARRAYS: usize = 200_000;
+/// More bytes than any file or memory holds. Sizes are kept below it, so that a sum of a few does not overflow.
+pub(crate) const BEYOND_ANY_CAP: usize = 1 << 60;
 /// The longest text value, in bytes.
 pub(crate) const MAX_TEXT: u64 = MIB as u64;
 
@@ -146,7 +148,7 @@ impl Entry {
 
     /// Bytes in the whole array. Once this has succeeded, no offset within the array overflows.
     pub(crate) fn checked_bytes(&self, file: &str) -> Result<u64> {
-        if self.rows().max(1).saturating_mul(self.row_bytes().max(self.width()).max(1)) < 1 << 60 {
+        if self.rows().max(1).saturating_mul(self.row_bytes().max(self.width()).max(1)) < BEYOND_ANY_CAP {
             Ok((self.rows() * self.row_bytes()) as u64)
         } else {
             Err(damaged(file, format_args!("no file could hold {self}")))

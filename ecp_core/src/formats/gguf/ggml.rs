@@ -7,20 +7,20 @@ use half::f16;
 use crate::formats::scalar::Scalar;
 
 /// Decodes one block.
-pub(crate) type Decoder = fn(&[u8], &mut [f32]);
+pub(super) type DecodeBlock = fn(&[u8], &mut [f32]);
 
 /// A tensor type: `values` values take `bytes` bytes.
-pub(crate) struct TensorType {
-    pub(crate) scalar: Scalar,
-    pub(crate) values: u64,
-    pub(crate) bytes: u64,
-    pub(crate) decoder: Option<Decoder>,
+pub(super) struct TensorType {
+    pub(super) scalar: Scalar,
+    pub(super) values: u64,
+    pub(super) bytes: u64,
+    pub(super) decoder: Option<DecodeBlock>,
 }
 
 /// The type with this number, if it is known.
-pub(crate) fn tensor_type(number: u32) -> Option<TensorType> {
+pub(super) fn tensor_type(number: u32) -> Option<TensorType> {
     let plain = |scalar: Scalar| TensorType { values: 1, bytes: scalar.size() as u64, scalar, decoder: None };
-    let quantised = |name, values, bytes, decoder: Decoder| TensorType {
+    let quantised = |name, values, bytes, decoder: DecodeBlock| TensorType {
         scalar: Scalar::Quantised(name),
         values,
         bytes,

@@ -1,35 +1,40 @@
-//! GGUF, versions 2 and 3: typed metadata, then a table of tensors, then their data.
-
-pub(crate) mod ggml;
-pub(crate) mod write;
+//! Reads GGUF, and holds the rules of its header.
 
 use std::ops::Range;
 
 use serde_json::Value as Json;
 
-use super::array::{
+use super::ggml::{DecodeBlock, TensorType, tensor_type};
+use crate::budget::MIB;
+use crate::error::{EcpError, Result};
+use crate::formats::array::{
     Array, BadRow, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, PIECE, ReadCost, fixed_cells,
     not_unicode, several_saves,
 };
-use super::file::{Cursor, InputFile, MAX_HEADER, past_limit};
-use super::scalar::Scalar;
-use super::strided::Strided;
-use super::summarise;
-use crate::budget::MIB;
-use crate::error::{EcpError, Result};
+use crate::formats::file::{FieldReader, InputFile, MAX_HEADER, past_limit};
+use crate::formats::json::summarise;
+use crate::formats::scalar::Scalar;
+use crate::formats::strided::Strided;
 use crate::value::Cell;
-use ggml::{Decoder, TensorType, tensor_type};
 
+pub(super) const MAGIC: [u8; 4] = *b"GGUF";
 /// Metadata is skipped rather than held, so it may be far larger than other headers.
-pub(crate) const MAX_METADATA: u64 = 256 * MIB as u64;
+pub(super) const MAX_METADATA: u64 = 256 * MIB as u64;
+/// The format allows no longer key, and tensors have shorter names still.
+const MAX_NAME: u64 = 1 << 16;
+/// Longer text in the metadata, such as a whole tokenizer, is only described.
+const LONGEST_SHOWN: u64 = 1 << 16;
+/// A generous bound on the memory that one key or tensor takes once it is listed.
+const LISTED_BYTES: usize = 512;
+/// Lists in lists are skipped by recursion, so their depth is bounded.
 const MAX_NESTING: usize = 16;
-pub(crate) const STRING: u32 = 8;
-pub(crate) const ARRAY: u32 = 9;
+pub(super) const STRING: u32 = 8;
+pub(super) const ARRAY: u32 = 9;
 pub(crate) const ALIGNMENT_KEY: &str = "general.alignment";
-pub(crate) const DEFAULT_ALIGNMENT: u64 = 32;
+pub(super) const DEFAULT_ALIGNMENT: u64 = 32;
 
 /// The metadata type with this number, unless that is an array or unknown.
-pub(crate) fn value_type(number: u32) -> Option<Scalar> {
+pub(super) fn value_type(number: u32) -> Option<Scalar> {
     Some(match number {
         0 | 2 | 4 => Scalar::UInt(1 << (number / 2)),
         1 | 3 | 5 => Scalar::Int(1 << (number / 2)),
@@ -44,34 +49,34 @@ pub(crate) fn value_type(number: u32) -> Option<Scalar> {
 }
 
 /// One key of the metadata.
-pub(crate) struct Field {
-    pub(crate) key: String,
+pub(super) struct MetadataKey {
+    pub(super) key: String,
     /// The bytes of the key and the value.
-    pub(crate) span: Range<u64>,
+    pub(super) span: Range<u64>,
     /// Where the value's type is.
     typed_at: u64,
 }
 
 /// A tensor, or a list in the metadata, which can serve as a column.
-struct Stored {
+struct PlacedArray {
     entry: Entry,
     at: u64,
     kind: Option<TensorType>,
 }
 
-pub(crate) struct Gguf {
-    pub(crate) input: InputFile,
-    pub(crate) fields: Vec<Field>,
+pub(super) struct Gguf {
+    pub(super) input: InputFile,
+    pub(super) fields: Vec<MetadataKey>,
     /// The bytes of the table of tensors.
-    pub(crate) table: Range<u64>,
-    pub(crate) tensors: usize,
-    pub(crate) alignment: u64,
-    arrays: Vec<Stored>,
+    pub(super) table: Range<u64>,
+    pub(super) tensors: usize,
+    pub(super) alignment: u64,
+    arrays: Vec<PlacedArray>,
 }
 
 impl Gguf {
-    pub(crate) fn parse(input: InputFile) -> Result<Self> {
-        let mut header = Header { cursor: Cursor::new(&input, 4), names: 0 };
+    pub(super) fn parse(input: InputFile) -> Result<Self> {
+        let mut header = HeaderReader { cursor: FieldReader::new(&input, 4), names: 0 };
         match header.cursor.uint(4)? {
             2 | 3 => {}
             version => {
@@ -94,7 +99,7 @@ impl Gguf {
         (0..tensors).try_for_each(|_| file.read_tensor(&mut header))?;
         file.table = table_start..header.cursor.position();
         let mut end = file.table.end;
-        for Stored { entry, at, kind } in &mut file.arrays[lists..] {
+        for PlacedArray { entry, at, kind } in &mut file.arrays[lists..] {
             *at = at.saturating_add(file.table.end.next_multiple_of(file.alignment));
             entry.checked_bytes(file.input.name())?;
             let Some(kind) = kind else { continue };
@@ -105,7 +110,7 @@ impl Gguf {
             file.input.require(*at, len)?;
             end = end.max(*at + len);
         }
-        let starts_again = |at| file.input.array_at(at).is_ok_and(|next| next == *b"GGUF");
+        let starts_again = |at| file.input.array_at(at).is_ok_and(|next| next == MAGIC);
         if starts_again(end) || starts_again(end.next_multiple_of(file.alignment)) {
             return Err(several_saves(file.input.name()));
         }
@@ -114,7 +119,7 @@ impl Gguf {
         Ok(file)
     }
 
-    fn read_field(&mut self, header: &mut Header) -> Result<()> {
+    fn read_field(&mut self, header: &mut HeaderReader) -> Result<()> {
         let start = header.cursor.position();
         let (key, typed_at) = (header.name()?, header.cursor.position());
         let kind = header.cursor.uint(4)? as u32;
@@ -125,13 +130,17 @@ impl Gguf {
             }
         }
         if let Some((scalar, len)) = header.skip_value(kind, 0)? {
-            self.arrays.push(Stored { entry: Entry::new(&key, vec![len], scalar, 0), at: typed_at + 16, kind: None });
+            self.arrays.push(PlacedArray {
+                entry: Entry::new(&key, vec![len], scalar, 0),
+                at: typed_at + 16,
+                kind: None,
+            });
         }
-        self.fields.push(Field { key, span: start..header.cursor.position(), typed_at });
+        self.fields.push(MetadataKey { key, span: start..header.cursor.position(), typed_at });
         Ok(())
     }
 
-    fn read_tensor(&mut self, header: &mut Header) -> Result<()> {
+    fn read_tensor(&mut self, header: &mut HeaderReader) -> Result<()> {
         let (name, rank) = (header.name()?, header.cursor.uint(4)?);
         if rank > MAX_RANK as u64 {
             return Err(past_limit(self.input.name(), format_args!("{name:?} has {rank} axes"), MAX_RANK));
@@ -143,18 +152,18 @@ impl Gguf {
         let kind = tensor_type(number);
         let scalar =
             kind.as_ref().map_or_else(|| Scalar::Other(format!("unknown type {number}")), |kind| kind.scalar.clone());
-        self.arrays.push(Stored { entry: Entry::new(name, shape, scalar, 0), at, kind });
+        self.arrays.push(PlacedArray { entry: Entry::new(name, shape, scalar, 0), at, kind });
         Ok(())
     }
 }
 
-struct Header {
-    cursor: Cursor,
+struct HeaderReader {
+    cursor: FieldReader,
     /// Bytes of the names and shapes that are held.
     names: u64,
 }
 
-impl Header {
+impl HeaderReader {
     fn count(&mut self, what: &str) -> Result<usize> {
         let count = self.cursor.uint(8)?;
         self.cursor.input().require(self.cursor.position(), count.saturating_mul(13))?;
@@ -166,7 +175,7 @@ impl Header {
 
     fn name(&mut self) -> Result<String> {
         let len = self.cursor.uint(8)?;
-        let name = self.cursor.bytes("a name", len, 1 << 16)?;
+        let name = self.cursor.bytes("a name", len, MAX_NAME)?;
         self.names += len;
         self.cursor.input().limit("the list of names", self.names, MAX_HEADER)?;
         Ok(String::from_utf8_lossy(&name).into_owned())
@@ -208,7 +217,7 @@ impl Header {
 }
 
 /// A value as it is shown. Nested lists, long lists and long text are only described.
-fn show(cursor: &mut Cursor, kind: u32) -> Result<Json> {
+fn show(cursor: &mut FieldReader, kind: u32) -> Result<Json> {
     Ok(match value_type(kind) {
         None => {
             let (kind, len) = (cursor.uint(4)? as u32, cursor.uint(8)?);
@@ -219,7 +228,7 @@ fn show(cursor: &mut Cursor, kind: u32) -> Result<Json> {
             }
         }
         Some(Scalar::Text) => match cursor.uint(8)? {
-            len @ ..=0x10000 => String::from_utf8_lossy(&cursor.bytes("text", len, len)?).into(),
+            len @ ..=LONGEST_SHOWN => String::from_utf8_lossy(&cursor.bytes("text", len, len)?).into(),
             len => cursor.skip(len).map(|()| format!("<{len} bytes of text>").into())?,
         },
         Some(scalar) => {
@@ -243,7 +252,7 @@ impl Container for Gguf {
     }
 
     fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
-        let Stored { at, kind, .. } = &self.arrays[entry.key];
+        let PlacedArray { at, kind, .. } = &self.arrays[entry.key];
         let Some(TensorType { values, bytes, decoder: Some(decoder), .. }) = *kind else {
             return Ok(Box::new(Strided::packed(&self.input, *at, entry, false)?));
         };
@@ -252,14 +261,14 @@ impl Container for Gguf {
     }
 
     fn header_bytes(&self) -> usize {
-        512 * (self.arrays.len() + self.fields.len())
+        LISTED_BYTES * (self.arrays.len() + self.fields.len())
     }
 
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
         if entry.scalar != Scalar::Text {
             return fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink);
         }
-        let mut cursor = Cursor::new(&self.input, self.arrays[entry.key].at);
+        let mut cursor = FieldReader::new(&self.input, self.arrays[entry.key].at);
         (0..entry.rows()).try_for_each(|row| {
             let len = cursor.uint(8)?;
             let text = cursor.bytes("a text value", len, MAX_TEXT)?;
@@ -268,8 +277,8 @@ impl Container for Gguf {
     }
 
     fn metadata(&self) -> Metadata {
-        let mut cursor = Cursor::new(&self.input, 0);
-        let mut value = |field: &Field| {
+        let mut cursor = FieldReader::new(&self.input, 0);
+        let mut value = |field: &MetadataKey| {
             cursor.seek(field.typed_at)?;
             let kind = cursor.uint(4)? as u32;
             show(&mut cursor, kind)
@@ -284,7 +293,7 @@ struct Quantised {
     width: usize,
     values: usize,
     bytes: usize,
-    decoder: Decoder,
+    decoder: DecodeBlock,
 }
 
 impl Array for Quantised {

@@ -12,33 +12,33 @@ use crate::formats::file::{cut_short, damaged, past_limit, read_error};
 /// The most links on the way to a dataset, as in the HDF5 library.
 const MAX_LINKS: usize = 16;
 
-pub(crate) struct File {
-    pub(crate) name: String,
-    pub(crate) path: PathBuf,
-    pub(crate) handle: H5File,
+pub(super) struct File {
+    pub(super) name: String,
+    pub(super) path: PathBuf,
+    pub(super) handle: H5File,
 }
 
 /// Where a dataset really is.
 #[derive(Clone)]
-pub(crate) struct Address {
-    pub(crate) path: PathBuf,
-    pub(crate) dataset: String,
+pub(super) struct Address {
+    pub(super) path: PathBuf,
+    pub(super) dataset: String,
 }
 
 impl File {
-    pub(crate) fn open(path: &Path) -> Result<Self> {
+    pub(super) fn open(path: &Path) -> Result<Self> {
         let name = path.to_string_lossy().into_owned();
         // A notebook that wrote the file often still holds its lock, and many network file systems have no locks.
         let handle = H5File::options().no_locking().open(path).map_err(|cause| failure(&name, cause))?;
         Ok(Self { name, path: path.to_owned(), handle })
     }
 
-    pub(crate) fn dataset(&self, name: &str) -> Result<H5Dataset> {
+    pub(super) fn dataset(&self, name: &str) -> Result<H5Dataset> {
         self.handle.dataset(name).map_err(|cause| failure(&self.name, cause))
     }
 
     /// The soft and external links in all groups, with the file that each external one leads to.
-    pub(crate) fn links(&self) -> Vec<(String, Option<String>)> {
+    pub(super) fn links(&self) -> Vec<(String, Option<String>)> {
         let (mut links, mut groups, mut budget) =
             (Vec::new(), vec![(String::new(), self.handle.root_group())], MAX_ARRAYS);
         while let Some((prefix, group)) = groups.pop() {
@@ -60,7 +60,7 @@ impl File {
     }
 
     /// Follows the links on the way to the dataset `name`, and adds each further file on that way to `passed`.
-    pub(crate) fn follow(&self, name: &str, passed: &mut Vec<PathBuf>) -> Result<Address> {
+    pub(super) fn follow(&self, name: &str, passed: &mut Vec<PathBuf>) -> Result<Address> {
         let (mut name, mut other) = (name.trim_start_matches('/').to_owned(), None);
         for _ in 0..=MAX_LINKS {
             let file: &Self = other.as_ref().unwrap_or(self);
@@ -87,7 +87,7 @@ impl File {
 }
 
 /// The group that holds `name`.
-pub(crate) fn parent(name: &str) -> &str {
+pub(super) fn parent(name: &str) -> &str {
     name.rsplit_once('/').map_or("", |(group, _)| group)
 }
 
@@ -95,7 +95,7 @@ pub(crate) fn parent(name: &str) -> &str {
 ///
 /// These are the places in which the HDF5 library and the crate look, in their order. To look anywhere else would be to
 /// find a source that the crate then reads as the fill value.
-pub(crate) fn locate(from: &Path, named: &str, prefix_variable: &str) -> Result<PathBuf, PathBuf> {
+pub(super) fn locate(from: &Path, named: &str, prefix_variable: &str) -> Result<PathBuf, PathBuf> {
     let absolute = Some(Path::new(named)).filter(|named| named.is_absolute());
     let relative = absolute.and_then(Path::file_name).map_or(Path::new(named), Path::new);
     let folder = |path: &Path| path.parent().unwrap_or(Path::new("")).to_owned();
@@ -108,7 +108,7 @@ pub(crate) fn locate(from: &Path, named: &str, prefix_variable: &str) -> Result<
     places.find(|place| place.is_file()).ok_or_else(|| folder(from).join(named))
 }
 
-pub(crate) fn failure(name: &str, cause: Hdf5Error) -> EcpError {
+pub(super) fn failure(name: &str, cause: Hdf5Error) -> EcpError {
     let text = cause.to_string();
     match cause {
         _ if text.contains("truncated") || text.contains("buffer too short") => cut_short(name, text),

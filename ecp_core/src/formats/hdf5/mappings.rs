@@ -6,16 +6,16 @@ use rust_hdf5::format::FormatResult;
 use rust_hdf5::{Selection, VirtualMapping};
 
 /// A run of rows that take some or all of their values from one source.
-pub(crate) struct Link {
-    pub(crate) rows: Range<usize>,
-    pub(crate) source: usize,
+pub(super) struct Link {
+    pub(super) rows: Range<usize>,
+    pub(super) source: usize,
     /// The source's row that the first of them comes from, if they come row for row.
-    pub(crate) first: Option<usize>,
+    pub(super) first: Option<usize>,
 }
 
 impl Link {
     /// Those of `rows` that it holds, with the source's rows that they come from.
-    pub(crate) fn within(&self, rows: &Range<usize>) -> Option<(Range<usize>, Option<Range<usize>>)> {
+    pub(super) fn within(&self, rows: &Range<usize>) -> Option<(Range<usize>, Option<Range<usize>>)> {
         let rows = self.rows.start.max(rows.start)..self.rows.end.min(rows.end);
         let from = |row: usize| Some(self.first?.saturating_add(row - self.rows.start));
         (!rows.is_empty()).then(|| (rows.clone(), from(rows.start).zip(from(rows.end)).map(|(start, end)| start..end)))
@@ -23,7 +23,7 @@ impl Link {
 }
 
 /// The links of one mapping, between a virtual dataset of `shape` and a source of `source_shape`.
-pub(crate) fn links(
+pub(super) fn links(
     mapping: &VirtualMapping,
     shape: &[u64],
     source: usize,

@@ -1,19 +1,19 @@
 //! The columns of pandas' frames, which `to_hdf` gathers into blocks of one type, under their own names.
 
 use super::file::{File, failure, parent};
-use super::view::{Field, Layout, View, text_attribute};
+use super::view::{Field, View, ViewLayout, text_attribute};
 use crate::error::Result;
 use crate::formats::array::{CellSink, Entry, Metadata};
 use crate::formats::file::{InputFile, damaged, past_limit};
+use crate::formats::pickle::{Form, Literal, Pickle};
 use crate::formats::scalar::Scalar;
-use crate::formats::torch::pickle::{Form, Literal, Pickle};
 use crate::value::Cell;
 
 /// The most columns of a block that are listed by name. A wider block is a matrix.
 const MAX_NAMED: u64 = 256;
 
 /// Gives the `views` of a dataset the types that pandas noted, and adds a view for each named column of a frame.
-pub(crate) fn interpret(file: &File, views: &mut Vec<View>) {
+pub(super) fn interpret(file: &File, views: &mut Vec<View>) {
     let Some(name) = views.first().map(|view| view.dataset.clone()) else { return };
     let Ok(dataset) = file.dataset(&name) else { return };
     if !dataset.attr_names().is_ok_and(|keys| keys.iter().any(|key| key == "CLASS")) {
@@ -68,16 +68,16 @@ fn named_columns(file: &File, block: &View, frame: &str, names: &[String]) -> Ve
     let column = |(column, name): (usize, &String)| {
         let (mut shape, mut scalar) = (block.entry.shape.get(..1)?.to_vec(), block.entry.scalar.clone());
         let layout = match block.layout {
-            Layout::Whole if block.entry.shape == [1] && scalar.size() == 0 => {
+            ViewLayout::Whole if block.entry.shape == [1] && scalar.size() == 0 => {
                 (shape, scalar) = (file.dataset(&format!("{frame}/axis1")).ok()?.shape().ok()?, Scalar::Text);
-                Layout::Pickled { column, columns: names.len() }
+                ViewLayout::Pickled { column, columns: names.len() }
             }
             _ if block.entry.width() != names.len() || names.len() as u64 > MAX_NAMED => return None,
-            Layout::Field(field) => Layout::Field(Field { at: field.at + column * scalar.size(), ..field }),
+            ViewLayout::Field(field) => ViewLayout::Field(Field { at: field.at + column * scalar.size(), ..field }),
             _ => {
                 let order = file.dataset(&block.dataset).ok()?.datatype().ok()?.scalar_byte_order();
                 let big_endian = order == Some(rust_hdf5::ByteOrder::BigEndian);
-                Layout::Field(Field { at: column * scalar.size(), big_endian, padding: 1 })
+                ViewLayout::Field(Field { at: column * scalar.size(), big_endian, padding: 1 })
             }
         };
         let entry = Entry { alias: true, ..Entry::new(format!("{frame}/{name}"), shape, scalar, 0) };
@@ -87,7 +87,7 @@ fn named_columns(file: &File, block: &View, frame: &str, names: &[String]) -> Ve
 }
 
 /// Streams one column of a pickled block of text.
-pub(crate) fn pickled_texts(file: &File, view: &View, column: usize, columns: usize, sink: CellSink<'_>) -> Result<()> {
+pub(super) fn pickled_texts(file: &File, view: &View, column: usize, columns: usize, sink: CellSink<'_>) -> Result<()> {
     /// The crate reads the pickle only whole, and the rows bound its size better than anything else that is known.
     const MAX_VALUES: usize = 1_000_000;
     let (name, entry) = (&file.name, &view.entry);

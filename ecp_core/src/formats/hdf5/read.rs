@@ -1,40 +1,31 @@
-//! HDF5, through the rust-hdf5 crate, and the formats that stand on it: netCDF-4, MATLAB 7.3, PyTables and pandas.
+//! Lists the arrays of an HDF5 file, and opens them.
 
-pub(crate) mod file;
-pub(crate) mod mappings;
-pub(crate) mod pandas;
-pub(crate) mod rows;
-pub(crate) mod stored;
-pub(crate) mod text;
-pub(crate) mod types;
-pub(crate) mod view;
-#[cfg(feature = "hdf5")]
-pub(crate) mod write;
+use std::path::PathBuf;
 
-use std::path::{Path, PathBuf};
-
-use self::file::{File, failure, parent};
-use self::rows::Rows;
-use self::text::Texts;
-use self::types::{attributes, filter_name};
-use self::view::{Layout, View};
-use super::array::decoded::{Decoded, Encoded};
-use super::array::{Array, CellSink, Container, Details, Entry, MAX_ARRAYS, Metadata, encoding, fixed_cells};
-use super::file::{damaged, past_limit};
-use super::scalar::Scalar;
+use super::file::{File, failure, parent};
+use super::pandas;
+use super::rows::DatasetRows;
+use super::text::Texts;
+use super::types::{attributes, filter_name};
+use super::view::{View, ViewLayout};
 use crate::error::{EcpError, Result};
+use crate::formats::array::decoded::{Decoded, HasConventions};
+use crate::formats::array::{Array, CellSink, Container, Details, Entry, MAX_ARRAYS, Metadata, encoding, fixed_cells};
+use crate::formats::file::{damaged, past_limit};
+use crate::formats::scalar::Scalar;
+use crate::formats::spec::Probe;
 use crate::value::Cell;
 
 /// Values of variable length that are read at once.
 const TEXT_ROWS: usize = 1024;
 
-pub(crate) struct Hdf5(File);
+pub(super) fn open(probe: Probe<'_>) -> Result<Box<dyn Container>> {
+    Ok(Box::new(Decoded(Hdf5(File::open(probe.path)?))))
+}
+
+struct Hdf5(File);
 
 impl Hdf5 {
-    pub(crate) fn open(path: &Path) -> Result<Decoded<Self>> {
-        File::open(path).map(Self).map(Decoded)
-    }
-
     fn views(&self, dataset: &str) -> Result<Vec<View>> {
         let mut views = View::of(&self.0, dataset)?;
         pandas::interpret(&self.0, &mut views);
@@ -93,15 +84,15 @@ impl Container for Hdf5 {
     }
 
     fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
-        Ok(Box::new(Rows::open(&self.0, self.known(entry)?)?))
+        Ok(Box::new(DatasetRows::open(&self.0, self.known(entry)?)?))
     }
 
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
         let view = self.known(entry)?;
-        if let Layout::Pickled { column, columns } = view.layout {
+        if let ViewLayout::Pickled { column, columns } = view.layout {
             return pandas::pickled_texts(&self.0, &view, column, columns, sink);
         }
-        let rows = Rows::open(&self.0, view)?;
+        let rows = DatasetRows::open(&self.0, view)?;
         if entry.scalar != Scalar::Text {
             return fixed_cells(self.name(), entry, &rows, sink);
         }
@@ -112,11 +103,14 @@ impl Container for Hdf5 {
     }
 
     fn has_cells_only(&self, entry: &Entry) -> bool {
-        self.view(&entry.name).is_some_and(|view| matches!(view.layout, Layout::Pickled { .. }))
+        self.view(&entry.name).is_some_and(|view| matches!(view.layout, ViewLayout::Pickled { .. }))
     }
 
     fn data_paths(&self, entry: &Entry) -> Vec<PathBuf> {
-        self.known(entry).and_then(|view| Rows::open(&self.0, view)).map(|rows| rows.stored.paths).unwrap_or_default()
+        self.known(entry)
+            .and_then(|view| DatasetRows::open(&self.0, view))
+            .map(|rows| rows.stored.paths)
+            .unwrap_or_default()
     }
 
     fn metadata(&self) -> Metadata {
@@ -128,7 +122,7 @@ impl Container for Hdf5 {
         let Ok(dataset) = self.0.dataset(&view.dataset) else { return Details::default() };
         let filters: Vec<_> = dataset.filters().unwrap_or_default().iter().map(filter_name).collect();
         let mut chunks = dataset.chunk_dims();
-        chunks.iter_mut().filter(|_| view.layout == Layout::Transposed).for_each(|chunk| chunk.reverse());
+        chunks.iter_mut().filter(|_| view.layout == ViewLayout::Transposed).for_each(|chunk| chunk.reverse());
         let keys = dataset.attr_names().ok().filter(|_| view.dataset == entry.name).unwrap_or_default();
         Details {
             chunks,
@@ -138,7 +132,7 @@ impl Container for Hdf5 {
     }
 }
 
-impl Encoded for Hdf5 {
+impl HasConventions for Hdf5 {
     fn conventions(&self, entry: &Entry) -> Metadata {
         let Ok(dataset) = self.0.handle.dataset(&entry.name) else {
             let is_text = matches!(entry.scalar, Scalar::PaddedUtf8(_));

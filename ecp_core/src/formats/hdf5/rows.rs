@@ -5,8 +5,8 @@ use std::ops::Range;
 use rust_hdf5::{FillTime, FillValue, H5Type};
 
 use super::file::{File, failure};
-use super::stored::Stored;
-use super::view::{Field, Layout, View};
+use super::stored::StoredDataset;
+use super::view::{Field, View, ViewLayout};
 use crate::error::Result;
 use crate::formats::array::absent::FillWatch;
 use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
@@ -14,21 +14,21 @@ use crate::formats::file::{damaged, zeroed};
 use crate::formats::scalar::Scalar;
 use crate::formats::strided::Grid;
 
-pub(crate) struct Rows {
+pub(super) struct DatasetRows {
     entry: Entry,
-    layout: Layout,
-    pub(crate) stored: Stored,
+    layout: ViewLayout,
+    pub(super) stored: StoredDataset,
     /// Whether the crate leaves the buffer as it was where nothing was written.
     unfilled: bool,
     watch: FillWatch,
 }
 
-impl Rows {
-    pub(crate) fn open(file: &File, view: View) -> Result<Self> {
+impl DatasetRows {
+    pub(super) fn open(file: &File, view: View) -> Result<Self> {
         let View { entry, dataset, layout, .. } = view;
         entry.checked_bytes(&file.name)?;
-        let stored = Stored::open(file, &dataset, usize::from(layout == Layout::Transposed))?;
-        if matches!(layout, Layout::Field(Field { at, .. }) if at + entry.row_bytes() > stored.row_bytes()) {
+        let stored = StoredDataset::open(file, &dataset, usize::from(layout == ViewLayout::Transposed))?;
+        if matches!(layout, ViewLayout::Field(Field { at, .. }) if at + entry.row_bytes() > stored.row_bytes()) {
             return Err(damaged(&file.name, format_args!("{entry} does not fit in its records")));
         }
         let unfilled = matches!(stored.dataset.fill_time(), Ok(FillTime::Never))
@@ -56,7 +56,7 @@ impl Rows {
 
     /// Reads through `T`, which only gives the crate the size of a value.
     fn read_as<T: H5Type + bytemuck::Pod>(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let (Stored { name, dataset, .. }, (starts, counts)) = (&self.stored, self.stored.slice(rows));
+        let (StoredDataset { name, dataset, .. }, (starts, counts)) = (&self.stored, self.stored.slice(rows));
         let read = |values: &mut [T]| {
             match counts.is_empty() {
                 true => dataset.read_raw_into(values),
@@ -101,7 +101,7 @@ impl Rows {
     }
 }
 
-impl Array for Rows {
+impl Array for DatasetRows {
     fn read(&self, rows: Range<usize>, mut out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
         if out.is_empty() {
             return Ok(());
@@ -110,8 +110,8 @@ impl Array for Rows {
             let part;
             (part, out) = out.split_at_mut(piece.len() * self.entry.row_bytes());
             match self.layout {
-                Layout::Transposed => self.read_transposed(piece, part)?,
-                Layout::Field(field) => self.read_field(field, piece, part)?,
+                ViewLayout::Transposed => self.read_transposed(piece, part)?,
+                ViewLayout::Field(field) => self.read_field(field, piece, part)?,
                 _ => self.read_values(piece, part)?,
             }
             self.watch.see(&self.entry, part);
@@ -125,7 +125,7 @@ impl Array for Rows {
 
     fn access(&self) -> ReadCost {
         let mut access = self.stored.access;
-        if self.layout != Layout::Whole {
+        if self.layout != ViewLayout::Whole {
             let rows = self.stored.chunking.largest_piece(self.step()).min(self.entry.rows());
             access.scratch = access.scratch.saturating_add(rows.saturating_mul(self.stored.row_bytes()));
         }

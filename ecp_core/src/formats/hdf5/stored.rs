@@ -17,7 +17,7 @@ use super::types::{filter_name, known_filter};
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::formats::array::absent::in_absent_bands;
-use crate::formats::array::{Chunking, Entry, MAX_ARRAYS, PIECE, ReadCost, split};
+use crate::formats::array::{BEYOND_ANY_CAP, Chunking, Entry, MAX_ARRAYS, PIECE, ReadCost, split};
 use crate::formats::file::{cut_short, damaged, past_limit};
 use crate::formats::scalar::Scalar;
 
@@ -27,21 +27,23 @@ const CACHES: usize = 2 * MIB;
 const INDEX_ENTRY: usize = 80;
 /// How deep virtual datasets may stand on one another.
 const MAX_VIRTUAL_DEPTH: usize = 8;
+/// Counts of chunks are cut to this, so that the bytes of their index do not overflow.
+const MOST_CHUNKS: usize = 1 << 50;
 
-pub(crate) struct Stored {
+pub(super) struct StoredDataset {
     /// The file, for messages.
-    pub(crate) name: String,
-    pub(crate) address: Address,
-    pub(crate) dataset: H5Dataset,
-    pub(crate) shape: Vec<u64>,
+    pub(super) name: String,
+    pub(super) address: Address,
+    pub(super) dataset: H5Dataset,
+    pub(super) shape: Vec<u64>,
     /// The axis that counts rows.
     axis: usize,
-    pub(crate) chunking: Chunking,
-    pub(crate) access: ReadCost,
+    pub(super) chunking: Chunking,
+    pub(super) access: ReadCost,
     /// Every file that is needed.
-    pub(crate) paths: Vec<PathBuf>,
+    pub(super) paths: Vec<PathBuf>,
     /// Of a virtual dataset, in the order in which they overwrite one another.
-    pub(crate) links: Option<Vec<Link>>,
+    pub(super) links: Option<Vec<Link>>,
     sources: Vec<Address>,
     /// The crate's only reader of slices of any type.
     untyped: Mutex<Option<SwmrFileReader>>,
@@ -51,9 +53,9 @@ pub(crate) struct Stored {
     blank: OnceLock<bool>,
 }
 
-impl Stored {
+impl StoredDataset {
     /// Opens the dataset `name`, to be read along `axis`.
-    pub(crate) fn open(file: &File, name: &str, axis: usize) -> Result<Self> {
+    pub(super) fn open(file: &File, name: &str, axis: usize) -> Result<Self> {
         let stored = Self::open_at_depth(file, name, axis, 0)?;
         let (files, limit) = (stored.paths.len() as u64, rustix::process::getrlimit(rustix::process::Resource::Nofile));
         // The crate would read a source that it cannot open as the fill value.
@@ -94,16 +96,16 @@ impl Stored {
         Ok(stored)
     }
 
-    pub(crate) fn rows(&self) -> usize {
+    pub(super) fn rows(&self) -> usize {
         self.shape.get(self.axis).map_or(1, |rows| *rows as usize)
     }
 
-    pub(crate) fn row_bytes(&self) -> usize {
+    pub(super) fn row_bytes(&self) -> usize {
         self.slice(0..1).1.iter().fold(self.dataset.element_size(), |bytes, axis| bytes.saturating_mul(*axis as usize))
     }
 
     /// The start and the extent of `rows` along each axis.
-    pub(crate) fn slice(&self, rows: Range<usize>) -> (Vec<u64>, Vec<u64>) {
+    pub(super) fn slice(&self, rows: Range<usize>) -> (Vec<u64>, Vec<u64>) {
         let (mut starts, mut counts) = (vec![0; self.shape.len()], self.shape.clone());
         if !counts.is_empty() {
             (starts[self.axis], counts[self.axis]) = (rows.start as u64, rows.len() as u64);
@@ -112,7 +114,7 @@ impl Stored {
     }
 
     /// The bytes of `rows`, in the file's byte order.
-    pub(crate) fn bytes(&self, rows: Range<usize>) -> Result<Vec<u8>> {
+    pub(super) fn bytes(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         let (failed, mut reader) = (|cause| failure(&self.name, cause), self.untyped.lock());
         let reader = match &mut *reader {
             Some(reader) => reader,
@@ -147,20 +149,20 @@ impl Stored {
                 "{name}: {dataset:?} is compressed with {filter}, which is not read; save it with gzip"
             )));
         }
-        let mut scratch = PIECE.max(self.row_bytes()).min(1 << 60) + PIECE;
+        let mut scratch = PIECE.max(self.row_bytes()).min(BEYOND_ANY_CAP) + PIECE;
         let mut resident = if filters.is_empty() { CACHES / 2 } else { CACHES };
         if let Some((counts, chunk)) = self.grid() {
             let (rows, all) = (chunk[self.axis] as usize, counts.iter().fold(1, |all: u64, n| all.saturating_mul(*n)));
             let across = (all / counts[self.axis].max(1)) as usize;
             // Chunks that were never written take no room in the index, or in the file.
-            let most = self.address.path.metadata().map_or(u64::MAX, |file| file.len() / 8).min(1 << 50);
+            let most = self.address.path.metadata().map_or(u64::MAX, |file| file.len() / 8).min(MOST_CHUNKS as u64);
             resident += INDEX_ENTRY * all.min(most) as usize;
             let per_read = (PIECE / self.row_bytes().max(1) / rows + 2).saturating_mul(across);
-            scratch += 2 * INDEX_ENTRY * per_read.min(1 << 50);
+            scratch += 2 * INDEX_ENTRY * per_read.min(MOST_CHUNKS);
             self.chunking = if filters.is_empty() { Chunking::Plain(rows) } else { Chunking::Encoded(rows) };
             // The crate decodes all the chunks of a read before it places them, and a filter holds two copies.
             let held = if filters.is_empty() { 0 } else { across.saturating_add(2) };
-            scratch += (self.checked_bytes(&chunk)? as usize).saturating_mul(held).min(1 << 60);
+            scratch += (self.checked_bytes(&chunk)? as usize).saturating_mul(held).min(BEYOND_ANY_CAP);
         }
         self.access = ReadCost { sequential: false, resident, scratch };
         Ok(())
@@ -244,13 +246,13 @@ impl Stored {
     }
 
     /// Opens the source of `link`.
-    pub(crate) fn source(&self, link: &Link) -> Result<Self> {
+    pub(super) fn source(&self, link: &Link) -> Result<Self> {
         let Address { path, dataset } = &self.sources[link.source];
         Self::open_at_depth(&File::open(path)?, dataset, 0, 1)
     }
 
     /// The runs of `rows` of which no value was written.
-    pub(crate) fn absent(&self, rows: Range<usize>) -> Result<Vec<Range<usize>>> {
+    pub(super) fn absent(&self, rows: Range<usize>) -> Result<Vec<Range<usize>>> {
         match (&self.links, self.grid()) {
             (Some(links), _) if self.axis == 0 => self.absent_from_sources(links, rows),
             (None, Some((counts, chunk))) => {

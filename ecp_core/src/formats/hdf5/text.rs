@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::file::failure;
-use super::stored::Stored;
+use super::stored::StoredDataset;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::formats::array::{Entry, not_unicode};
@@ -11,8 +11,8 @@ use crate::formats::array::{Entry, not_unicode};
 /// The most memory for text that the crate reads only whole.
 const MAX_WHOLE: usize = 8 * MIB;
 
-pub(crate) struct Texts {
-    stored: Stored,
+pub(super) struct Texts {
+    stored: StoredDataset,
     /// The last source that was read, and its number.
     source: Option<(usize, Box<Self>)>,
     /// All the values, if they are UTF-8 that is labelled ASCII, as h5py labels all bytes.
@@ -20,16 +20,16 @@ pub(crate) struct Texts {
 }
 
 impl Texts {
-    pub(crate) fn new(stored: Stored) -> Self {
+    pub(super) fn new(stored: StoredDataset) -> Self {
         Self { stored, source: None, mislabelled: None }
     }
 
     /// The values of `rows`. `entry` is the array that was asked for.
-    pub(crate) fn read(&mut self, entry: &Entry, rows: Range<usize>) -> Result<Vec<String>> {
+    pub(super) fn read(&mut self, entry: &Entry, rows: Range<usize>) -> Result<Vec<String>> {
         if self.stored.links.is_some() {
             return self.read_sources(entry, rows);
         }
-        let Stored { name, dataset, .. } = &self.stored;
+        let StoredDataset { name, dataset, .. } = &self.stored;
         let (starts, counts) = self.stored.slice(rows.clone());
         let all = match &mut self.mislabelled {
             Some(all) => all,

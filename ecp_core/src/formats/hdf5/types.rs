@@ -5,10 +5,10 @@ use rust_hdf5::{DatatypeMessage, Filter, H5Attribute};
 use serde_json::Value as Json;
 
 use crate::formats::array::Metadata;
+use crate::formats::json::summarise;
 use crate::formats::scalar::Scalar;
-use crate::formats::summarise;
 
-pub(crate) fn scalar_of(datatype: &DatatypeMessage) -> Scalar {
+pub(super) fn scalar_of(datatype: &DatatypeMessage) -> Scalar {
     use DatatypeMessage as Type;
     let other = |name: &str| Scalar::Other(name.into());
     match datatype {
@@ -56,7 +56,7 @@ pub(crate) fn scalar_of(datatype: &DatatypeMessage) -> Scalar {
     }
 }
 
-pub(crate) fn known_filter(id: u16) -> Option<&'static str> {
+pub(super) fn known_filter(id: u16) -> Option<&'static str> {
     Some(match id {
         1 => "gzip",
         2 => "shuffle",
@@ -77,7 +77,7 @@ pub(crate) fn known_filter(id: u16) -> Option<&'static str> {
     })
 }
 
-pub(crate) fn filter_name(filter: &Filter) -> String {
+pub(super) fn filter_name(filter: &Filter) -> String {
     match (known_filter(filter.id), filter.name.as_deref()) {
         (Some(name), _) => name.into(),
         (None, Some(name)) => format!("filter {} ({:?})", filter.id, name.split(';').next().unwrap_or(name)),
@@ -85,7 +85,7 @@ pub(crate) fn filter_name(filter: &Filter) -> String {
     }
 }
 
-pub(crate) fn attributes(names: Vec<String>, open: impl Fn(&str) -> rust_hdf5::Result<H5Attribute>) -> Metadata {
+pub(super) fn attributes(names: Vec<String>, open: impl Fn(&str) -> rust_hdf5::Result<H5Attribute>) -> Metadata {
     let value = |attribute: H5Attribute| -> rust_hdf5::Result<Json> {
         let (scalar, shape) = (scalar_of(&attribute.datatype()?), attribute.shape()?);
         let mut values: Vec<Json> = match &scalar {

@@ -12,7 +12,7 @@ use crate::value::ValueKind;
 
 /// Where an array's values lie in its dataset.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Layout {
+pub(super) enum ViewLayout {
     /// They are its values, in order.
     Whole,
     /// Its rows are the array's columns.
@@ -24,24 +24,24 @@ pub(crate) enum Layout {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Field {
-    pub(crate) at: usize,
-    pub(crate) big_endian: bool,
+pub(super) struct Field {
+    pub(super) at: usize,
+    pub(super) big_endian: bool,
     /// How text is padded: 0 for an end mark, 1 for zeros and 2 for spaces.
-    pub(crate) padding: u8,
+    pub(super) padding: u8,
 }
 
 #[derive(Clone)]
-pub(crate) struct View {
-    pub(crate) entry: Entry,
-    pub(crate) dataset: String,
-    pub(crate) layout: Layout,
+pub(super) struct View {
+    pub(super) entry: Entry,
+    pub(super) dataset: String,
+    pub(super) layout: ViewLayout,
     /// What is known about its values, beside the dataset's own attributes.
-    pub(crate) conventions: Metadata,
+    pub(super) conventions: Metadata,
 }
 
 /// The text of the attribute `key`.
-pub(crate) fn text_attribute(dataset: &H5Dataset, key: &str) -> Option<String> {
+pub(super) fn text_attribute(dataset: &H5Dataset, key: &str) -> Option<String> {
     match attributes(vec![key.into()], |key| dataset.attr(key)).remove(key)? {
         Json::String(text) if text != "<unreadable>" => Some(text),
         _ => None,
@@ -50,14 +50,14 @@ pub(crate) fn text_attribute(dataset: &H5Dataset, key: &str) -> Option<String> {
 
 impl View {
     /// The dataset `name` as one array, or as one for each of its fields.
-    pub(crate) fn of(file: &File, name: &str) -> Result<Vec<Self>> {
+    pub(super) fn of(file: &File, name: &str) -> Result<Vec<Self>> {
         let (dataset, name) = (file.dataset(name)?, name.trim_start_matches('/'));
         let failed = |cause| failure(&file.name, cause);
         let (datatype, keys) = (dataset.datatype().map_err(failed)?, dataset.attr_names().unwrap_or_default());
         let has = |key: &str| keys.iter().any(|known| known == key);
         let shape = if dataset.is_null() { vec![0] } else { dataset.shape().map_err(failed)? };
         let entry = Entry::new(name, shape, scalar_of(&datatype), 0);
-        let mut whole = Self { entry, dataset: name.into(), layout: Layout::Whole, conventions: Metadata::new() };
+        let mut whole = Self { entry, dataset: name.into(), layout: ViewLayout::Whole, conventions: Metadata::new() };
         // PyTables' indexes, and the contents of MATLAB's cells and objects, are not the user's arrays.
         whole.entry.alias = name.starts_with('#') && name.contains("#/") || format!("/{name}").contains("/_i_");
         let is_dimension = |name: String| name.starts_with("This is a netCDF dimension but not a netCDF variable");
@@ -107,7 +107,7 @@ impl View {
             }
             _ => scalar_of(datatype),
         };
-        let layout = Layout::Field(Field { at, big_endian: order == Some(ByteOrder::BigEndian), padding });
+        let layout = ViewLayout::Field(Field { at, big_endian: order == Some(ByteOrder::BigEndian), padding });
         Self { entry, layout, ..self.clone() }
     }
 
@@ -128,7 +128,7 @@ impl View {
             if rows == 1 && !*alias && (!is_vector || has_matlab_matrix(file, len)) {
                 *shape = vec![len];
             } else {
-                self.layout = Layout::Transposed;
+                self.layout = ViewLayout::Transposed;
             }
         }
         self

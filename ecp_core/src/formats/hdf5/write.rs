@@ -2,39 +2,38 @@
 
 use std::path::Path;
 
-use rust_hdf5::{DatatypeMessage, H5File, H5Type, HBool, Hdf5Error, VarLenUnicode};
+use rust_hdf5::{DatatypeMessage, H5File, H5Type, HBool, VarLenUnicode};
 
-use crate::error::{EcpError, Result, invalid};
+use crate::error::{Result, invalid};
 use crate::formats::array::PIECE;
-use crate::formats::batches::Job;
-use crate::formats::item::Item;
-use crate::formats::scalar::Scalar;
-use crate::formats::times::MICROSECOND;
-use crate::output::claim::Claim;
-use crate::output::file::OutputFile;
-use crate::output::target::{Pairs, groups};
+use crate::formats::scalar::{MICROSECOND, Scalar};
+use crate::formats::write::batches::WriteJob;
+use crate::formats::write::item::Item;
+use crate::formats::write::{Destination, Pairs, WriteSpec, Writes, failure, groups};
 
+pub(super) const WRITER: WriteSpec = WriteSpec::new(Writes::File(write));
+
+/// Texts in a chunk. Each has a reference of 16 bytes there, so a chunk takes 64 KiB.
 const TEXT_CHUNK: usize = 4096;
 
-struct Writer<'w> {
-    job: &'w Job<'w>,
+struct Hdf5Writer<'w> {
+    job: &'w WriteJob<'w>,
     path: &'w Path,
     file: H5File,
 }
 
-pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
-    let (output, path) = (OutputFile::open(claim)?, claim.path());
+fn write(job: &WriteJob<'_>, items: &[Item<'_>], metadata: &Pairs, output: &mut dyn Destination) -> Result<()> {
+    let path = output.path();
     let failed = |cause| failure(path, cause);
-    let file = H5File::options().no_locking().create(output.temporary_path()).map_err(failed)?;
+    let file = H5File::options().no_locking().create(output.draft_path()).map_err(failed)?;
     metadata.iter().try_for_each(|(key, value)| file.set_attr_string(key, value)).map_err(failed)?;
     groups(path, items)?.into_iter().try_for_each(|group| file.create_group(group).map(drop)).map_err(failed)?;
-    let writer = Writer { job, path, file };
+    let writer = Hdf5Writer { job, path, file };
     items.iter().try_for_each(|item| writer.dataset(item))?;
-    writer.file.close_no_sync().map_err(failed)?;
-    output.commit()
+    writer.file.close_no_sync().map_err(failed)
 }
 
-impl Writer<'_> {
+impl Hdf5Writer<'_> {
     fn dataset(&self, item: &Item<'_>) -> Result<()> {
         match item.entry.scalar {
             Scalar::Text => self.texts(item),
@@ -112,8 +111,4 @@ impl Writer<'_> {
             Ok(())
         })
     }
-}
-
-fn failure(path: &Path, cause: Hdf5Error) -> EcpError {
-    EcpError::Store { context: format!("{}: cannot write", path.display()), source: cause.into() }
 }

@@ -1,29 +1,26 @@
-//! NumPy's `.npy`: a Python dict that gives the type, order and shape, and then the values.
+//! Reads an npy file, or one member of an npz archive.
 
-#[cfg(feature = "zip")]
-pub(crate) mod npz;
-pub(crate) mod write;
-
-use super::array::{Array, Container, Details, Entry, MAX_RANK, several_saves};
-use super::file::{Cursor, InputFile};
-use super::scalar::Scalar;
-use super::strided::Strided;
 use crate::error::{EcpError, Result};
+use crate::formats::array::{Array, Container, Details, Entry, MAX_RANK, several_saves};
+use crate::formats::file::{FieldReader, InputFile};
+use crate::formats::scalar::Scalar;
+use crate::formats::strided::Strided;
 
-pub(crate) const MAGIC: &[u8] = b"\x93NUMPY";
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// Far more than any header needs but that of records with thousands of fields.
 const MAX_HEADER: u64 = 1 << 20;
 
-pub(crate) struct Npy {
-    pub(crate) input: InputFile,
-    pub(crate) entry: Entry,
+pub(super) struct Npy {
+    pub(super) input: InputFile,
+    pub(super) entry: Entry,
     data: u64,
     big_endian: bool,
     fortran: bool,
 }
 
 impl Npy {
-    pub(crate) fn parse(input: InputFile) -> Result<Self> {
-        let mut cursor = Cursor::new(&input, 0);
+    pub(super) fn parse(input: InputFile) -> Result<Self> {
+        let mut cursor = FieldReader::new(&input, 0);
         let len = match cursor.array::<8>()? {
             start if !start.starts_with(MAGIC) => return Err(input.damaged("it does not start like an npy array")),
             [.., 1, _] => cursor.uint(2)?,

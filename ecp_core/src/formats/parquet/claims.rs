@@ -8,10 +8,10 @@ use super::page::sections;
 use super::rle::varint;
 
 /// The most values in a page of delta-coded text, whose lengths are all decoded at once.
-pub(crate) const MAX_DELTA_VALUES: u32 = 1 << 23;
+pub(super) const MAX_DELTA_VALUES: u32 = 1 << 23;
 
 /// A page's size decompressed and as stored. The crate does not give them, but writers put them second and third.
-pub(crate) fn page_sizes(mut header: &[u8]) -> Option<[usize; 2]> {
+pub(super) fn page_sizes(mut header: &[u8]) -> Option<[usize; 2]> {
     let mut field = || {
         header = header.strip_prefix(&[0x15])?;
         take_number(&mut header).map(|zigzag| zigzag / 2)
@@ -21,16 +21,18 @@ pub(crate) fn page_sizes(mut header: &[u8]) -> Option<[usize; 2]> {
 }
 
 /// Whether `stored` bytes can decompress to `plain`. The other codecs touch only the memory that they fill.
-pub(crate) fn can_expand(compression: Compression, [plain, stored]: [usize; 2]) -> bool {
-    !matches!(compression, Compression::SNAPPY | Compression::LZ4 | Compression::LZ4_RAW) || plain / 256 <= stored
+pub(super) fn can_expand(compression: Compression, [plain, stored]: [usize; 2]) -> bool {
+    /// None of these codecs writes more than 255 bytes for one.
+    const MAX_RATIO: usize = 256;
+    !matches!(compression, Compression::SNAPPY | Compression::LZ4 | Compression::LZ4_RAW) || plain / MAX_RATIO <= stored
 }
 
-pub(crate) fn is_delta_text(page: &Page) -> bool {
+pub(super) fn is_delta_text(page: &Page) -> bool {
     matches!(page.encoding(), Encoding::DELTA_LENGTH_BYTE_ARRAY | Encoding::DELTA_BYTE_ARRAY)
 }
 
 /// Whether a decompressed page can hold as many values as it says.
-pub(crate) fn holds_its_values(page: &Page, column: &ColumnDescriptor) -> bool {
+pub(super) fn holds_its_values(page: &Page, column: &ColumnDescriptor) -> bool {
     let count = page.num_values() as usize;
     if page.is_dictionary_page() {
         return count <= page.buffer().len();

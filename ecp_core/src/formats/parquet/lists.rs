@@ -2,6 +2,8 @@
 //!
 //! Page headers count values, not rows. Where a row group has just the values that its rows should, each page's first
 //! row is worked out from those counts, and checked when the page is decoded. Any other group is decoded once to count.
+//!
+//! The pages are decoded here too, rather than by the crate's column reader: `page.rs` has the figures.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,27 +15,29 @@ use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::Parquet;
-use super::page::{DataPage, Segment, Values, stored_size};
-use super::source::Source;
+use super::file::Parquet;
+use super::page::{DataPage, PageValues, Segment, stored_size};
+use super::source::PageSource;
 use crate::error::{EcpError, Result, invalid};
 use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
 use crate::formats::file::past_limit;
 
 /// The most values in a page.
 const MAX_LEVELS: usize = 1 << 28;
+/// Lists whose lengths are compared to find the usual one: enough to outvote a few bad rows.
+const SAMPLED_LISTS: usize = 100;
 
 /// Where a page lies, header and all.
 #[derive(Clone, Copy)]
-struct Extent {
+struct PageExtent {
     at: u64,
     len: u64,
     compression: Compression,
 }
 
 struct PageInfo {
-    extent: Extent,
-    dictionary: Option<Extent>,
+    extent: PageExtent,
+    dictionary: Option<PageExtent>,
     levels: usize,
     /// The rows that begin in the page.
     rows: Range<usize>,
@@ -41,8 +45,8 @@ struct PageInfo {
     starts_row: bool,
 }
 
-pub(crate) struct Lists {
-    source: Source,
+pub(super) struct Lists {
+    source: PageSource,
     column: ColumnDescPtr,
     pages: Vec<PageInfo>,
     ends: Arc<[usize]>,
@@ -53,7 +57,7 @@ pub(crate) struct Lists {
 
 /// What has been read of one row.
 #[derive(Default)]
-struct Row {
+struct RowSoFar {
     levels: usize,
     /// The lowest definition level, if it is not the full one.
     missing: Option<u32>,
@@ -66,7 +70,7 @@ impl Lists {
     }
 
     /// The length of a column's lists: the one that the footer's counts show, or else the commonest among the first.
-    pub(crate) fn usual_length(file: &Parquet, column: usize) -> usize {
+    pub(super) fn usual_length(file: &Parquet, column: usize) -> usize {
         let mut lengths = file
             .chunks(column)
             .map(|(chunk, rows)| (chunk.num_values() as usize / rows, chunk.num_values() as usize % rows));
@@ -86,9 +90,9 @@ impl Lists {
                         Some(length) if !starts_row => *length += levels,
                         _ => lengths.extend((definition >= holds_items).then_some(levels)),
                     }
-                    Some(lengths.len() < 100)
+                    Some(lengths.len() < SAMPLED_LISTS)
                 });
-                if lengths.len() >= 100 {
+                if lengths.len() >= SAMPLED_LISTS {
                     return commonest(&lengths);
                 }
             }
@@ -96,7 +100,7 @@ impl Lists {
         commonest(&lengths)
     }
 
-    pub(crate) fn open(file: &Parquet, entry: &Entry) -> Result<Self> {
+    pub(super) fn open(file: &Parquet, entry: &Entry) -> Result<Self> {
         let (mut lists, mut row) = (Self::empty(file, entry.key, entry.width().max(1), entry.scalar.size()), 0);
         for (chunk, rows) in file.chunks(entry.key) {
             let (mut pages, first, mut level) = (lists.locate_pages(chunk)?, row, 0);
@@ -133,7 +137,7 @@ impl Lists {
         while let Some(page) = reader.peek_next_page().map_err(|cause| source.failure(cause))? {
             let (at, [plain, stored]) = reader.peeked()?;
             reader.skip_next_page().map_err(|cause| source.failure(cause))?;
-            let extent = Extent { at, len: (start + len).saturating_sub(at), compression: chunk.compression() };
+            let extent = PageExtent { at, len: (start + len).saturating_sub(at), compression: chunk.compression() };
             let all = chunk.uncompressed_size().max(0) as usize;
             let levels = page.num_levels.unwrap_or(0);
             if plain > all || stored as u64 > extent.len {
@@ -141,17 +145,17 @@ impl Lists {
             } else if levels > MAX_LEVELS {
                 return Err(past_limit(source.input.name(), format_args!("a page holds {levels} values"), MAX_LEVELS));
             } else if page.is_dict {
-                (dictionary, dictionary_bytes) = (Some(extent), stored + 2 * plain.min(1 << 32));
+                (dictionary, dictionary_bytes) = (Some(extent), stored + 2 * plain);
             } else if levels > 0 {
                 let simplified = if simple { 0 } else { 2 * levels * stored_size(&self.column) };
-                self.scratch = self.scratch.max(dictionary_bytes + stored + plain.min(1 << 32) + simplified + PIECE);
+                self.scratch = self.scratch.max(dictionary_bytes + stored + plain + simplified + PIECE);
                 pages.push(PageInfo { extent, dictionary, levels, rows: 0..0, starts_row: true });
             }
         }
         Ok(pages)
     }
 
-    fn fetch(&self, Extent { at, len, compression }: Extent) -> Result<Page> {
+    fn fetch(&self, PageExtent { at, len, compression }: PageExtent) -> Result<Page> {
         let chunk = ColumnChunkMetaData::builder(self.column.clone()).set_compression(compression);
         let chunk = chunk.set_data_page_offset(at as i64).set_total_compressed_size(len as i64).build();
         let failed = |cause| self.source.failure(cause);
@@ -164,11 +168,11 @@ impl Lists {
             .ok_or_else(|| self.bad_page())
     }
 
-    fn dictionary(&self, extent: Option<Extent>) -> Result<Vec<u8>> {
+    fn dictionary(&self, extent: Option<PageExtent>) -> Result<Vec<u8>> {
         let page = self.fetch(extent.ok_or_else(|| self.bad_page())?)?;
         let stored = stored_size(&self.column);
         let mut table = vec![0; (page.num_values() as usize).min(page.buffer().len() / stored) * self.size];
-        Values::Plain(page.buffer(), stored).copy(self.size, &mut table).ok_or_else(|| self.bad_page())?;
+        PageValues::Plain(page.buffer(), stored).copy(self.size, &mut table).ok_or_else(|| self.bad_page())?;
         Ok(table)
     }
 
@@ -177,7 +181,7 @@ impl Lists {
     }
 
     /// Why `row` holds no vector, if it does not.
-    fn fault(&self, row: &Row) -> Option<String> {
+    fn fault(&self, row: &RowSoFar) -> Option<String> {
         let holds_items = self.column.repeated_ancestor_def_level() as u32;
         match row.missing {
             Some(level) if level >= holds_items => Some("holds a null value".into()),
@@ -204,8 +208,8 @@ impl Lists {
 impl Array for Lists {
     fn read(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
         let (row_bytes, full) = (self.dim * self.size, self.column.max_def_level() as u32);
-        let (mut dictionary, mut dictionary_at, mut open) = (Vec::new(), None, None::<(usize, Row)>);
-        let mut close = |open: Option<(usize, Row)>, out: &mut [u8]| {
+        let (mut dictionary, mut dictionary_at, mut open) = (Vec::new(), None, None::<(usize, RowSoFar)>);
+        let mut close = |open: Option<(usize, RowSoFar)>, out: &mut [u8]| {
             if let Some((row, reason)) = open.and_then(|(number, row)| Some((number, self.fault(&row)?))) {
                 out[(row - rows.start) * row_bytes..][..row_bytes].fill(0);
                 bad.push(BadRow { row, reason });
@@ -230,7 +234,7 @@ impl Array for Lists {
                 (page.values(&self.column, &dictionary).ok_or_else(|| self.bad_page())?, info.rows.start);
             let decoded = page.segments(&self.column, |segment| {
                 if segment.starts_row {
-                    close(std::mem::replace(&mut open, rows.contains(&next).then(|| (next, Row::default()))), out);
+                    close(std::mem::replace(&mut open, rows.contains(&next).then(|| (next, RowSoFar::default()))), out);
                     next += 1;
                 }
                 let Some((number, row)) = &mut open else {

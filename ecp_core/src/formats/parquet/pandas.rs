@@ -5,8 +5,8 @@ use serde::Deserialize;
 
 /// A `RangeIndex` that has a name.
 #[derive(Deserialize)]
-pub(crate) struct RangeIndex {
-    pub(crate) name: String,
+pub(super) struct RangeIndex {
+    pub(super) name: String,
     start: i64,
     stop: i64,
     step: i64,
@@ -14,7 +14,7 @@ pub(crate) struct RangeIndex {
 
 impl RangeIndex {
     /// `None` also if it does not have `rows` values, as when the file holds only some rows of the frame.
-    pub(crate) fn of(footer: &FileMetaData, rows: u64) -> Option<Self> {
+    pub(super) fn of(footer: &FileMetaData, rows: u64) -> Option<Self> {
         #[derive(Deserialize)]
         struct Frame {
             index_columns: [RangeIndex; 1],
@@ -26,7 +26,7 @@ impl RangeIndex {
         (len == i128::from(rows)).then_some(index)
     }
 
-    pub(crate) fn value(&self, row: u64) -> i128 {
+    pub(super) fn value(&self, row: u64) -> i128 {
         i128::from(self.start) + i128::from(row) * i128::from(self.step)
     }
 }

@@ -1,75 +1,27 @@
-//! Parquet: its schema as arrays, and its flat columns as cells.
-
-#[cfg(feature = "parquet")]
-pub(crate) mod claims;
-#[cfg(feature = "parquet")]
-pub(crate) mod lists;
-#[cfg(feature = "parquet")]
-pub(crate) mod page;
-#[cfg(feature = "parquet")]
-pub(crate) mod pandas;
-#[cfg(feature = "parquet")]
-pub(crate) mod rle;
-#[cfg(feature = "parquet")]
-pub(crate) mod source;
-#[cfg(feature = "parquet")]
-pub(crate) mod write;
+//! Reads Parquet's schema as arrays, and its flat columns as cells.
 
 use parquet::basic::{ConvertedType, LogicalType, TimeUnit, Type as Physical};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::data_type::{DataType, Int96};
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
-use super::file::InputFile;
-use super::scalar::{DAY, Scalar};
-use crate::budget::MIB;
-use crate::error::{EcpError, Result, invalid};
+use super::file::Parquet;
+use super::lists::Lists;
+use crate::error::{Result, invalid};
+use crate::formats::array::{Array, CellSink, Container, Details, Entry, MAX_TEXT, Metadata, fixed_cells};
+use crate::formats::scalar::{DAY, Scalar};
+use crate::formats::spec::Probe;
 use crate::value::{Cell, Time};
-use lists::Lists;
-use pandas::RangeIndex;
-use source::Source;
 
-const MAX_FOOTER: u64 = 64 * MIB as u64;
+/// Rows that are decoded at once. Each text among them keeps its whole page in memory.
+const DECODED_ROWS: usize = 256;
 
-pub(crate) struct Parquet {
-    pub(crate) source: Source,
-    pub(crate) footer: ParquetMetaData,
-    rows: u64,
-    /// It is listed as one more column.
-    index: Option<RangeIndex>,
+pub(super) fn open(probe: Probe<'_>) -> Result<Box<dyn Container>> {
+    Ok(Box::new(Parquet::parse(probe.input)?))
 }
 
 impl Parquet {
-    pub(crate) fn parse(input: InputFile) -> Result<Self> {
-        let tail = input.array_at::<8>(input.len().saturating_sub(8))?;
-        match &tail[4..] {
-            b"PAR1" => {}
-            b"PARE" => return Err(EcpError::Unsupported(format!("{}: is encrypted; save a plain copy", input.name()))),
-            _ => return Err(input.cut_short("its Parquet footer is missing")),
-        }
-        let len = u64::from(u32::from_le_bytes([tail[0], tail[1], tail[2], tail[3]]));
-        input.require(12, len)?;
-        input.limit("the Parquet footer", len, MAX_FOOTER)?;
-        let (footer, source) = (input.vec_at(input.len() - 8 - len, len)?, Source { input });
-        let footer = ParquetMetaDataReader::decode_metadata(&footer).map_err(|cause| source.failure(cause))?;
-        let rows = footer
-            .row_groups()
-            .iter()
-            .try_fold(0u64, |rows, group| rows.checked_add(group.num_rows().try_into().ok()?));
-        let rows =
-            rows.filter(|rows| *rows < 1 << 48).ok_or_else(|| source.input.damaged("its row counts are impossible"))?;
-        Ok(Self { index: RangeIndex::of(footer.file_metadata(), rows), source, footer, rows })
-    }
-
-    /// The part of `column` in each row group that has rows, and their number.
-    pub(crate) fn chunks(&self, column: usize) -> impl Iterator<Item = (&ColumnChunkMetaData, usize)> {
-        let groups =
-            self.footer.row_groups().iter().filter(move |group| group.num_rows() > 0 && column < group.num_columns());
-        groups.map(move |group| (group.column(column), group.num_rows() as usize))
-    }
-
     fn entry(&self, key: usize, column: &ColumnDescriptor) -> Entry {
         const LIST_PARTS: [&str; 6] = ["list", "element", "item", "array", "bag", "array_element"];
         let is_list = column.max_rep_level() > 0;
@@ -95,6 +47,16 @@ impl Parquet {
         Entry::new(name, shape, scalar, key)
     }
 
+    /// Refuses, before a page is decompressed, a flat column so large that one of its values must be over the limit.
+    fn check_size(&self, chunk: &ColumnChunkMetaData) -> Result<()> {
+        /// A value may stand twice more in its page's statistics, and the rest allows for headers.
+        const COPIES: u64 = 4;
+        match (chunk.uncompressed_size() / chunk.num_values().max(1)).max(0) as u64 {
+            mean if mean > COPIES * MAX_TEXT => self.source.input.limit("the average text value", mean, MAX_TEXT),
+            _ => Ok(()),
+        }
+    }
+
     /// Streams a flat column's part of one row group, turning each value into a cell with `cell`.
     fn stream<T: DataType>(
         &self,
@@ -108,7 +70,7 @@ impl Parquet {
             levels.clear();
             values.clear();
             let (rows, ..) = reader
-                .read_records(256, Some(&mut levels), None, &mut values)
+                .read_records(DECODED_ROWS, Some(&mut levels), None, &mut values)
                 .map_err(|cause| self.source.failure(cause))?;
             if rows == 0 {
                 return Ok(());
@@ -125,11 +87,14 @@ impl Parquet {
                         _ => invalid!("{file}: the column {name:?} holds bytes that are not UTF-8 text or a number"),
                     }
                 };
-                sink(if present {
-                    values.next().and_then(|value| cell(value, &mut text)).ok_or_else(wrong)?
-                } else {
-                    Cell::Null
-                })?;
+                let cell = match present {
+                    true => values.next().and_then(|value| cell(value, &mut text)).ok_or_else(wrong)?,
+                    false => Cell::Null,
+                };
+                if let Cell::Text(text) = cell {
+                    self.source.input.limit("a text value", text.len() as u64, MAX_TEXT)?;
+                }
+                sink(cell)?;
             }
         }
     }
@@ -246,6 +211,7 @@ impl Container for Parquet {
         }
         let unsigned = matches!(entry.scalar, Scalar::UInt(_));
         self.chunks(entry.key).try_for_each(|(chunk, _)| {
+            self.check_size(chunk)?;
             let column = chunk.column_descr();
             let integer = |value: i64, mask: u64| if unsigned { i128::from(value as u64 & mask) } else { value.into() };
             // An entry that is retyped as integers gives the ticks of its times.

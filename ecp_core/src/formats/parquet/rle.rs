@@ -1,7 +1,7 @@
 //! Parquet's mixture of run lengths and bit packing, in which levels and dictionary indices are stored.
 
 /// A stream of numbers of `width` bits. Each method returns `None` if the bytes end too soon.
-pub(crate) struct Rle<'a> {
+pub(super) struct Rle<'a> {
     bytes: &'a [u8],
     width: usize,
     /// The header of the next run.
@@ -15,7 +15,7 @@ pub(crate) struct Rle<'a> {
 }
 
 impl<'a> Rle<'a> {
-    pub(crate) fn new(bytes: &'a [u8], width: usize) -> Option<Self> {
+    pub(super) fn new(bytes: &'a [u8], width: usize) -> Option<Self> {
         // A level that can only be zero is not stored at all.
         let left = if width == 0 { usize::MAX } else { 0 };
         (width <= 32).then_some(Self { bytes, width, next: 0, left, repeated: Some(0), bit: 0 })
@@ -51,7 +51,7 @@ impl<'a> Rle<'a> {
 
     /// The next number, and how many times it repeats, up to `most`.
     #[inline]
-    pub(crate) fn run(&mut self, most: usize) -> Option<(u32, usize)> {
+    pub(super) fn run(&mut self, most: usize) -> Option<(u32, usize)> {
         self.start_run()?;
         let (number, most) = (self.repeated.unwrap_or_else(|| self.packed(self.bit)), most.min(self.left));
         let same = |at: &usize| self.packed(self.bit + at * self.width) == number;
@@ -65,7 +65,7 @@ impl<'a> Rle<'a> {
         self.bit += count * self.width;
     }
 
-    pub(crate) fn skip(&mut self, mut count: usize) -> Option<()> {
+    pub(super) fn skip(&mut self, mut count: usize) -> Option<()> {
         while count > 0 {
             self.start_run()?;
             let step = count.min(self.left);
@@ -76,7 +76,7 @@ impl<'a> Rle<'a> {
     }
 
     /// Fills `out` with the entries of `table` that the next numbers name.
-    pub(crate) fn look_up<T: Copy>(&mut self, table: &[T], mut out: &mut [T]) -> Option<()> {
+    pub(super) fn look_up<T: Copy>(&mut self, table: &[T], mut out: &mut [T]) -> Option<()> {
         while !out.is_empty() {
             self.start_run()?;
             let part = out.split_off_mut(..out.len().min(self.left))?;
@@ -95,7 +95,7 @@ impl<'a> Rle<'a> {
 }
 
 /// A number of up to 32 bits, seven to a byte, and its length.
-pub(crate) fn varint(bytes: &[u8]) -> Option<(u32, usize)> {
+pub(super) fn varint(bytes: &[u8]) -> Option<(u32, usize)> {
     let len = 1 + bytes.iter().take(5).position(|byte| *byte < 0x80)?;
     Some((bytes[..len].iter().rfold(0, |number, byte| number << 7 | u32::from(byte & 0x7f)), len))
 }

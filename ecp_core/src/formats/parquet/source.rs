@@ -14,33 +14,38 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_delta_text, page_sizes};
 use crate::error::{EcpError, Result};
-use crate::formats::file::{InputFile, Stream, past_limit, read_error};
+use crate::formats::file::{InputFile, InputStream, past_limit, read_error};
+
+/// Only headers of pages are read as a stream, and most are this short.
+const HEADER_BUFFER: usize = 256;
+/// The most that the first three fields of such a header take.
+const SIZES_BYTES: u64 = 18;
 
 /// A Parquet file's bytes.
 #[derive(Clone)]
-pub(crate) struct Source {
-    pub(crate) input: InputFile,
+pub(super) struct PageSource {
+    pub(super) input: InputFile,
 }
 
 /// An [`InputFile`] as the crate's page reader sees it.
-struct Watched {
+struct WatchedFile {
     input: InputFile,
     /// Where the crate last began to read a header, which is how the offsets of pages are learned.
     last_header: AtomicU64,
 }
 
-impl Length for Watched {
+impl Length for WatchedFile {
     fn len(&self) -> u64 {
         self.input.len()
     }
 }
 
-impl ChunkReader for Watched {
-    type T = BufReader<Stream>;
+impl ChunkReader for WatchedFile {
+    type T = BufReader<InputStream>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
         self.last_header.store(start, Ordering::Relaxed);
-        Ok(BufReader::with_capacity(256, self.input.stream(start)))
+        Ok(BufReader::with_capacity(HEADER_BUFFER, self.input.stream(start)))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes, ParquetError> {
@@ -52,8 +57,8 @@ fn external(error: EcpError) -> ParquetError {
     ParquetError::External(error.into())
 }
 
-impl Source {
-    pub(crate) fn failure(&self, cause: ParquetError) -> EcpError {
+impl PageSource {
+    pub(super) fn failure(&self, cause: ParquetError) -> EcpError {
         match cause {
             ParquetError::NYI(what) => {
                 EcpError::Unsupported(format!("{}: {what}; save it with pyarrow's defaults", self.input.name()))
@@ -69,14 +74,14 @@ impl Source {
         }
     }
 
-    pub(crate) fn bad_page(&self, column: &ColumnDescriptor) -> EcpError {
+    pub(super) fn bad_page(&self, column: &ColumnDescriptor) -> EcpError {
         self.input.damaged(format_args!("a page of the column {} does not decode", column.path()))
     }
 
-    pub(crate) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
+    pub(super) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
         self.input.require(start as u64, chunk.compressed_size() as u64)?;
-        let watched = Arc::new(Watched { input: self.input.clone(), last_header: AtomicU64::new(0) });
+        let watched = Arc::new(WatchedFile { input: self.input.clone(), last_header: AtomicU64::new(0) });
         let reader = SerializedPageReader::new(watched.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))?;
         Ok(Pages {
             source: self.clone(),
@@ -89,19 +94,19 @@ impl Source {
 }
 
 /// The pages of one column in one row group.
-pub(crate) struct Pages {
-    source: Source,
-    watched: Arc<Watched>,
-    reader: SerializedPageReader<Watched>,
+pub(super) struct Pages {
+    source: PageSource,
+    watched: Arc<WatchedFile>,
+    reader: SerializedPageReader<WatchedFile>,
     column: ColumnDescPtr,
     compression: Compression,
 }
 
 impl Pages {
     /// Where the page that was last peeked at begins, and its [`page_sizes`]. It fails unless they could be true.
-    pub(crate) fn peeked(&self) -> Result<(u64, [usize; 2])> {
+    pub(super) fn peeked(&self) -> Result<(u64, [usize; 2])> {
         let (input, at) = (&self.source.input, self.watched.last_header.load(Ordering::Relaxed));
-        let sizes = page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(18))?);
+        let sizes = page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(SIZES_BYTES))?);
         let sizes = sizes.filter(|sizes| can_expand(self.compression, *sizes));
         Ok((at, sizes.ok_or_else(|| self.source.bad_page(&self.column))?))
     }

@@ -1,6 +1,7 @@
 //! Writes Parquet: a matrix as a column of lists, beside flat columns.
 
-use std::path::{Path, PathBuf};
+use std::io::Write;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use parquet::basic::{Compression, LogicalType, Repetition, TimeUnit, Type as Physical};
@@ -13,39 +14,49 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::{ColumnPath, Type};
 
 use crate::budget::MIB;
-use crate::error::{EcpError, Result, invalid};
-use crate::formats::Format;
+use crate::error::{Result, invalid};
 use crate::formats::array::{Entry, split};
-use crate::formats::batches::Job;
-use crate::formats::item::{Item, Values, number_bits};
-use crate::formats::scalar::Scalar;
-use crate::formats::times::MICROSECOND;
-use crate::output::claim::Claim;
-use crate::output::file::OutputFile;
-use crate::output::layout::Layout;
-use crate::output::options::WriteOptions;
-use crate::output::table::ColumnSpec;
-use crate::output::target::Pairs;
+use crate::formats::scalar::{MICROSECOND, Scalar};
+use crate::formats::write::batches::WriteJob;
+use crate::formats::write::item::{Item, ItemValues, number_bits};
+use crate::formats::write::{Destination, Holds, Pairs, WriteSpec, Writes, failure};
 use crate::value::Cell;
 
+pub(super) const WRITER: WriteSpec =
+    WriteSpec { holds: Holds::Table, has_nulls: true, ..WriteSpec::new(Writes::File(write)) };
+
+/// The size of a row group: the defaults of parquet-mr in bytes and of pyarrow in rows, which readers are tuned for.
 const GROUP_BYTES: usize = 128 * MIB;
 const GROUP_ROWS: usize = 1 << 20;
+/// Values of a matrix that are handed to the crate at once. It takes them with two levels each, and f16 in 32 bytes.
+const LIST_VALUES: usize = 1 << 14;
+/// The cells that are gathered for one column of a table, which are few beside a page.
+const PENDING_BYTES: usize = MIB / 4;
+/// The cells that [`ParquetRows`] gathers for a row group. With the crate's copies, it holds about three times this.
+const ROWS_BYTES: usize = 4 * MIB;
+/// What a gathered cell takes with its level, and what a text takes beside its bytes.
+const CELL_BYTES: usize = 10;
+const TEXT_BYTES: usize = 64;
 
 type Outcome<T = ()> = std::result::Result<T, ParquetError>;
 
-struct Writer {
+struct ParquetWriter<W: Write> {
     path: PathBuf,
-    file: SerializedFileWriter<OutputFile>,
+    file: SerializedFileWriter<W>,
 }
 
-impl Writer {
+impl<W: Write + Send> ParquetWriter<W> {
     /// An entry with two axes becomes a column of lists.
-    fn create<'e>(claim: &Claim, entries: impl Iterator<Item = &'e Entry>, metadata: &Pairs) -> Result<Self> {
-        let path = claim.path();
+    fn create<'e>(
+        path: PathBuf,
+        output: W,
+        entries: impl Iterator<Item = &'e Entry>,
+        metadata: &Pairs,
+    ) -> Result<Self> {
         let pairs = metadata.iter().map(|(key, value)| KeyValue::new(key.clone(), value.clone())).collect();
         let mut properties =
             WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(pairs));
-        let (mut fields, failed) = (Vec::new(), |cause| failure(path, cause));
+        let (mut fields, failed) = (Vec::new(), |cause| failure(&path, cause));
         for entry in entries {
             if entry.shape.len() == 1 {
                 fields.push(primitive(&entry.name, &entry.scalar).map_err(failed)?);
@@ -62,9 +73,8 @@ impl Writer {
                 .set_column_compression(leaf, if bytes { Compression::SNAPPY } else { Compression::UNCOMPRESSED });
         }
         let schema = Type::group_type_builder("schema").with_fields(fields).build().map_err(failed)?;
-        let file = SerializedFileWriter::new(OutputFile::open(claim)?, schema.into(), properties.build().into())
-            .map_err(failed)?;
-        Ok(Self { path: path.into(), file })
+        let file = SerializedFileWriter::new(output, schema.into(), properties.build().into()).map_err(failed)?;
+        Ok(Self { path, file })
     }
 
     /// Writes a row group, calling `fill` with the position and the writer of each column.
@@ -79,7 +89,7 @@ impl Writer {
         group.close().map(drop).map_err(failed)
     }
 
-    fn finish(self) -> Result<OutputFile> {
+    fn finish(self) -> Result<W> {
         self.file.into_inner().map_err(|cause| failure(&self.path, cause))
     }
 }
@@ -118,7 +128,7 @@ fn list(name: &str, scalar: &Scalar) -> Outcome<Arc<Type>> {
 fn write_lists(column: &mut ColumnWriter<'_>, entry: &Entry, rows: &[u8]) -> Outcome {
     /// The definition level of a value in a list, both being optional.
     const PRESENT: i16 = 3;
-    let step = ((1 << 14) / entry.width()).max(1);
+    let step = (LIST_VALUES / entry.width()).max(1);
     let mut repetitions = vec![1; step * entry.width()];
     repetitions.iter_mut().step_by(entry.width()).for_each(|level| *level = 0);
     let definitions = vec![PRESENT; repetitions.len()];
@@ -151,7 +161,7 @@ fn write_lists(column: &mut ColumnWriter<'_>, entry: &Entry, rows: &[u8]) -> Out
 
 /// The cells of a flat column that are not yet written.
 #[derive(Default)]
-struct Pending {
+struct PendingCells {
     definitions: Vec<i16>,
     numbers: Vec<u64>,
     texts: Vec<ByteArray>,
@@ -159,20 +169,20 @@ struct Pending {
     bytes: usize,
 }
 
-impl Pending {
+impl PendingCells {
     fn push(&mut self, entry: &Entry, cell: Cell<'_>) -> Result<()> {
         match cell {
             Cell::Null => {}
             Cell::Text(text) if entry.scalar == Scalar::Text => {
                 self.texts.push(text.into());
-                self.bytes += text.len() + 64;
+                self.bytes += text.len() + TEXT_BYTES;
             }
             _ => self
                 .numbers
                 .push(number_bits(cell, &entry.scalar).ok_or_else(|| invalid!("{entry} cannot hold {cell:?}"))?),
         }
         self.definitions.push((cell != Cell::Null).into());
-        self.bytes += 10;
+        self.bytes += CELL_BYTES;
         Ok(())
     }
 
@@ -205,61 +215,52 @@ impl Pending {
 }
 
 /// Writes items that have the same number of rows.
-pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
-    let mut writer = Writer::create(claim, items.iter().map(|item| &item.entry), metadata)?;
-    let failed = |cause| failure(claim.path(), cause);
+fn write(job: &WriteJob<'_>, items: &[Item<'_>], metadata: &Pairs, output: &mut dyn Destination) -> Result<()> {
+    let path = output.path().to_owned();
+    let mut writer = ParquetWriter::create(path.clone(), output, items.iter().map(|item| &item.entry), metadata)?;
+    let failed = |cause| failure(&path, cause);
     let matrix = match &items[0].values {
-        Values::Rows(open) => Some(open()?),
-        Values::Cells { .. } => None,
+        ItemValues::Rows(open) => Some(open()?),
+        ItemValues::Cells { .. } => None,
     };
     let step = (GROUP_BYTES / items[0].entry.row_bytes().max(1)).clamp(1, GROUP_ROWS);
     for rows in split(items[0].all_rows(), |start| {
         matrix.as_ref().map_or(start + step, |matrix| (matrix.batch_end)(start, step))
     }) {
         writer.group(|position, column| {
-            let (item, mut pending) = (&items[position], Pending::default());
+            let (item, mut pending) = (&items[position], PendingCells::default());
             if let Some(matrix) = matrix.as_ref().filter(|_| position == 0) {
-                return matrix.pump(job, rows.clone(), &item.entry.scalar, &mut |bytes| {
+                return matrix.stream(job, rows.clone(), &item.entry.scalar, &mut |bytes| {
                     write_lists(column, &item.entry, bytes).map_err(failed)
                 });
             }
             item.cells(job, rows.clone(), &mut |cell| {
                 pending.push(&item.entry, cell)?;
-                if pending.bytes < MIB / 4 { Ok(()) } else { pending.flush(column).map_err(failed) }
+                if pending.bytes < PENDING_BYTES { Ok(()) } else { pending.flush(column).map_err(failed) }
             })?;
             pending.flush(column).map_err(failed)
         })?;
     }
-    writer.finish()?.commit()
+    writer.finish().map(drop)
 }
 
-/// A Parquet file of flat columns, to which rows are added one at a time. It holds at most about 12 MiB.
-pub(crate) struct ParquetRows {
-    writer: Writer,
-    columns: Vec<(Entry, Pending)>,
+/// A Parquet file of flat columns, to which rows are added one at a time.
+pub(crate) struct ParquetRows<W: Destination> {
+    writer: ParquetWriter<W>,
+    columns: Vec<(Entry, PendingCells)>,
 }
 
-impl ParquetRows {
-    /// An earlier output has the columns that come before the first nullable one.
-    pub(crate) fn create(path: &Path, columns: &[ColumnSpec], options: &WriteOptions) -> Result<Self> {
-        if let Some((_, twice)) =
-            columns.iter().enumerate().find(|(at, column)| columns[..*at].iter().any(|other| other.name == column.name))
-        {
-            return Err(invalid!("{}: two columns would be named {:?}; leave one out", path.display(), twice.name));
-        }
-        let entries = columns.iter().map(|column| Entry::new(&column.name, vec![0], column.kind.scalar(), 0));
-        let essential = columns.iter().take_while(|column| !column.nullable).count();
-        let layout = Layout { format: Format::Parquet, arrays: entries.clone().collect(), essential };
-        let claim = layout.claim(path, options)?;
-        let columns: Vec<_> = entries.map(|entry| (entry, Pending::default())).collect();
-        Ok(Self { writer: Writer::create(&claim, columns.iter().map(|(entry, _)| entry), &[])?, columns })
+impl<W: Destination> ParquetRows<W> {
+    pub(crate) fn new(output: W, columns: Vec<Entry>) -> Result<Self> {
+        let writer = ParquetWriter::create(output.path().into(), output, columns.iter(), &[])?;
+        Ok(Self { writer, columns: columns.into_iter().map(|entry| (entry, PendingCells::default())).collect() })
     }
 
     /// Adds a row: one cell for each column.
     pub(crate) fn push(&mut self, row: &[Cell<'_>]) -> Result<()> {
         assert_eq!(row.len(), self.columns.len(), "a row has a cell for each column");
         self.columns.iter_mut().zip(row).try_for_each(|((entry, pending), cell)| pending.push(entry, *cell))?;
-        if self.held() < 4 * MIB { Ok(()) } else { self.flush() }
+        if self.held() < ROWS_BYTES { Ok(()) } else { self.flush() }
     }
 
     fn held(&self) -> usize {
@@ -273,14 +274,10 @@ impl ParquetRows {
     }
 
     /// Ends the file, which is then ready to commit.
-    pub(crate) fn finish(mut self) -> Result<OutputFile> {
+    pub(crate) fn finish(mut self) -> Result<W> {
         if self.held() > 0 {
             self.flush()?;
         }
         self.writer.finish()
     }
-}
-
-fn failure(path: &Path, cause: ParquetError) -> EcpError {
-    EcpError::Store { context: format!("{}: cannot write", path.display()), source: cause.into() }
 }

@@ -3,13 +3,13 @@
 //! A call is recorded and never made, so unknown classes are no obstacle. A value is a four-byte [`Ref`]: the memo
 //! shares it instead of copying, and text and numbers stay in the file until someone asks for them.
 
-pub(crate) mod latin1;
+mod latin1;
 pub(crate) mod numpy;
 
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
 use crate::formats::array::MAX_TEXT;
-use crate::formats::file::{Cursor, InputFile};
+use crate::formats::file::{FieldReader, InputFile};
 
 /// The longest pickle: every offset must fit in a [`Ref`].
 pub(crate) const MAX_PICKLE: u64 = 1 << PAYLOAD_BITS;
@@ -31,7 +31,7 @@ pub(crate) enum Kind {
     Node,
 }
 
-/// A kind, and a value, the offset of an opcode or the position of a [`Node`].
+/// A kind, and a value, the offset of an opcode or the position of a [`PickleNode`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ref(u32);
 
@@ -67,7 +67,7 @@ pub(crate) enum Form {
     Persistent,
 }
 
-pub(crate) struct Node {
+pub(crate) struct PickleNode {
     pub(crate) form: Form,
     pub(crate) items: Vec<Ref>,
 }
@@ -84,7 +84,7 @@ pub(crate) enum Literal {
 
 pub(crate) struct Pickle {
     input: InputFile,
-    nodes: Vec<Node>,
+    nodes: Vec<PickleNode>,
     pub(crate) root: Ref,
     /// The offset just after the pickle.
     pub(crate) end: u64,
@@ -95,7 +95,7 @@ pub(crate) struct Pickle {
 impl Pickle {
     /// Reads the pickle that starts at byte `at`.
     pub(crate) fn parse(input: &InputFile, at: u64) -> Result<Self> {
-        let cursor = Cursor::new(input, at);
+        let cursor = FieldReader::new(input, at);
         let mut machine =
             Machine { cursor, nodes: Vec::new(), stack: Vec::new(), marks: Vec::new(), memo: Vec::new(), held: 0 };
         while machine.step()? {}
@@ -109,7 +109,7 @@ impl Pickle {
         })
     }
 
-    pub(crate) fn node(&self, value: Ref) -> Option<&Node> {
+    pub(crate) fn node(&self, value: Ref) -> Option<&PickleNode> {
         (value.kind() == Kind::Node).then(|| &self.nodes[value.payload() as usize])
     }
 
@@ -128,12 +128,12 @@ impl Pickle {
     }
 
     pub(crate) fn literals(&self) -> Literals {
-        Literals(Cursor::new(&self.input, 0))
+        Literals(FieldReader::new(&self.input, 0))
     }
 }
 
 /// Reads text and numbers back from the file.
-pub(crate) struct Literals(Cursor);
+pub(crate) struct Literals(FieldReader);
 
 impl Literals {
     pub(crate) fn get(&mut self, value: Ref) -> Result<Literal> {
@@ -174,7 +174,7 @@ impl Literals {
     }
 }
 
-fn line(cursor: &mut Cursor) -> Result<Vec<u8>> {
+fn line(cursor: &mut FieldReader) -> Result<Vec<u8>> {
     let mut line = Vec::new();
     loop {
         match cursor.array()? {
@@ -186,8 +186,8 @@ fn line(cursor: &mut Cursor) -> Result<Vec<u8>> {
 }
 
 struct Machine {
-    cursor: Cursor,
-    nodes: Vec<Node>,
+    cursor: FieldReader,
+    nodes: Vec<PickleNode>,
     stack: Vec<Ref>,
     marks: Vec<u32>,
     memo: Vec<Ref>,
@@ -290,7 +290,7 @@ impl Machine {
             }
             b'b' => {
                 let state = self.pop()?;
-                if let Some(Node { form: Form::Object, items }) = self.top_node()? {
+                if let Some(PickleNode { form: Form::Object, items }) = self.top_node()? {
                     items[2] = state;
                 }
             }
@@ -344,7 +344,7 @@ impl Machine {
         self.stack.last().copied().ok_or_else(|| self.wrong("takes from an empty stack"))
     }
 
-    fn top_node(&mut self) -> Result<Option<&mut Node>> {
+    fn top_node(&mut self) -> Result<Option<&mut PickleNode>> {
         let top = self.top()?;
         Ok(self.nodes.get_mut(top.payload() as usize).filter(|_| top.kind() == Kind::Node))
     }
@@ -365,9 +365,9 @@ impl Machine {
     }
 
     fn push(&mut self, form: Form, items: Vec<Ref>) {
-        self.held += size_of::<Node>() + heap_bytes(items.len());
+        self.held += size_of::<PickleNode>() + heap_bytes(items.len());
         self.stack.push(Ref::new(Kind::Node, self.nodes.len() as u64));
-        self.nodes.push(Node { form, items });
+        self.nodes.push(PickleNode { form, items });
     }
 
     /// Adds items, or keys and values, to the object on top of the stack, if it is of a form that keeps them.
@@ -390,7 +390,7 @@ impl Machine {
     }
 
     fn keep(&mut self, pairs: bool, items: Vec<Ref>) -> Result<()> {
-        let keeps = |node: &&mut Node| {
+        let keeps = |node: &&mut PickleNode| {
             if pairs { matches!(node.form, Form::Dict | Form::Object) } else { node.form == Form::Sequence }
         };
         if let Some(node) = self.top_node()?.filter(keeps) {

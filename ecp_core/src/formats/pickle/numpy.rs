@@ -4,7 +4,7 @@ use super::latin1::Latin1;
 use super::{Form, Kind, Literal, Literals, Pickle, Ref};
 use crate::error::Result;
 use crate::formats::array::{MAX_RANK, MAX_TEXT};
-use crate::formats::file::{Cursor, InputFile};
+use crate::formats::file::{FieldReader, InputFile};
 use crate::formats::scalar::Scalar;
 use crate::value::Cell;
 
@@ -83,7 +83,7 @@ impl Pickle {
     pub(crate) fn bytes(&self, value: Ref) -> Result<InputFile> {
         let encoded = self.call(value, "_codecs", &mut self.literals()).and_then(|(_, args, _)| args.first().copied());
         let literal = encoded.unwrap_or(value);
-        let mut cursor = Cursor::new(&self.input, literal.payload().into());
+        let mut cursor = FieldReader::new(&self.input, literal.payload().into());
         let len = match (literal.kind(), cursor.array()?) {
             (Kind::Opaque | Kind::Text, [b'C' | b'U' | 0x8c]) => cursor.uint(1)?,
             (Kind::Opaque | Kind::Text, [b'B' | b'T' | b'X']) => cursor.uint(4)?,

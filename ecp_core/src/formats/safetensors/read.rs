@@ -1,6 +1,4 @@
-//! safetensors: a JSON header that places each tensor, and the index that spreads a model over several such files.
-
-pub(crate) mod write;
+//! Reads safetensors, and holds its names for types and for columns of text.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::BufReader;
@@ -9,22 +7,28 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::{self, MapAccess};
 
-use super::array::{
+use crate::error::{EcpError, Result};
+use crate::formats::array::{
     Array, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, fixed_cells, not_unicode,
     several_saves,
 };
-use super::file::{Cursor, InputFile, MAX_HEADER, past_limit};
-use super::json::{self, json_error};
-use super::scalar::Scalar;
-use super::strided::Strided;
-use crate::error::{EcpError, Result};
+use crate::formats::file::{FieldReader, InputFile, MAX_HEADER, past_limit};
+use crate::formats::json::{self, json_error};
+use crate::formats::scalar::Scalar;
+use crate::formats::strided::Strided;
 use crate::value::Cell;
 
 /// The format has no text, so a text column `x` is the tensors `x.utf8` and `x.offsets`, as Arrow lays it out.
-pub(crate) const TEXT_BYTES: &str = ".utf8";
-pub(crate) const TEXT_OFFSETS: &str = ".offsets";
+pub(super) const TEXT_BYTES: &str = ".utf8";
+pub(super) const TEXT_OFFSETS: &str = ".offsets";
 
-pub(crate) const DTYPES: [(&str, Scalar); 13] = [
+/// The one key of the header that is not a tensor.
+pub(super) const METADATA_KEY: &str = "__metadata__";
+/// Generous bounds on the memory that a tensor takes once it is listed, and a key of the metadata beside its text.
+const TENSOR_BYTES: usize = 1024;
+const KEY_BYTES: usize = 256;
+
+pub(super) const DTYPES: [(&str, Scalar); 13] = [
     ("F16", Scalar::F16),
     ("BF16", Scalar::Bf16),
     ("F32", Scalar::F32),
@@ -41,10 +45,10 @@ pub(crate) const DTYPES: [(&str, Scalar); 13] = [
 ];
 
 #[derive(Debug, Deserialize)]
-pub(crate) struct Tensor {
-    pub(crate) dtype: String,
-    pub(crate) shape: Vec<u64>,
-    pub(crate) data_offsets: [u64; 2],
+pub(super) struct Tensor {
+    pub(super) dtype: String,
+    pub(super) shape: Vec<u64>,
+    pub(super) data_offsets: [u64; 2],
 }
 
 impl Tensor {
@@ -68,7 +72,7 @@ impl<'de> de::Visitor<'de> for HeaderVisitor {
         let (mut tensors, mut metadata) = (Vec::new(), None);
         while let Some(name) = map.next_key::<String>()? {
             match name.as_str() {
-                "__metadata__" => metadata = map.next_value()?,
+                METADATA_KEY => metadata = map.next_value()?,
                 _ => tensors.push((name, map.next_value()?)),
             }
         }
@@ -77,17 +81,17 @@ impl<'de> de::Visitor<'de> for HeaderVisitor {
 }
 
 /// One file.
-pub(crate) struct Safetensors {
+pub(super) struct Safetensors {
     /// The bytes after the header.
-    pub(crate) data: InputFile,
+    pub(super) data: InputFile,
     /// In the order of their bytes.
-    pub(crate) tensors: Vec<(String, Tensor)>,
-    pub(crate) metadata: BTreeMap<String, String>,
+    pub(super) tensors: Vec<(String, Tensor)>,
+    pub(super) metadata: BTreeMap<String, String>,
     positions: HashMap<String, usize>,
 }
 
 impl Safetensors {
-    pub(crate) fn parse(input: &InputFile) -> Result<Self> {
+    pub(super) fn parse(input: &InputFile) -> Result<Self> {
         let len = u64::from_le_bytes(input.array_at(0)?);
         let header = input.window(8, len)?;
         input.limit("the safetensors header", len, MAX_HEADER)?;
@@ -169,8 +173,8 @@ impl Container for Safetensors {
     }
 
     fn header_bytes(&self) -> usize {
-        1024 * self.tensors.len()
-            + self.metadata.iter().map(|(key, value)| 256 + key.len() + 3 * value.len()).sum::<usize>()
+        TENSOR_BYTES * self.tensors.len()
+            + self.metadata.iter().map(|(key, value)| KEY_BYTES + key.len() + 3 * value.len()).sum::<usize>()
     }
 
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
@@ -178,8 +182,8 @@ impl Container for Safetensors {
             return fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink);
         };
         let [from, to] = bytes.data_offsets;
-        let mut offsets = Cursor::new(&self.data, offsets.data_offsets[0]);
-        let mut bytes = Cursor::new(&self.data.window(from, to - from)?, 0);
+        let mut offsets = FieldReader::new(&self.data, offsets.data_offsets[0]);
+        let mut bytes = FieldReader::new(&self.data.window(from, to - from)?, 0);
         bytes.seek(offsets.uint(8)?)?;
         (0..entry.rows()).try_for_each(|row| {
             let text = bytes.bytes("a text value", offsets.uint(8)?.wrapping_sub(bytes.position()), MAX_TEXT)?;
@@ -194,7 +198,7 @@ impl Container for Safetensors {
 
 /// A model's `*.safetensors.index.json`.
 #[derive(Deserialize)]
-pub(crate) struct Index {
+pub(super) struct ShardedModel {
     #[serde(skip)]
     name: String,
     #[serde(skip)]
@@ -204,8 +208,8 @@ pub(crate) struct Index {
     weight_map: BTreeMap<String, String>,
 }
 
-impl Index {
-    pub(crate) fn parse(input: &InputFile, path: &Path) -> Result<Self> {
+impl ShardedModel {
+    pub(super) fn parse(input: &InputFile, path: &Path) -> Result<Self> {
         input.limit("the safetensors index", input.len(), 2 * MAX_HEADER)?;
         json::check_counts(input, json::MAX_VALUES, usize::MAX)?;
         let index =
@@ -214,7 +218,7 @@ impl Index {
     }
 
     /// The files of the model, in order.
-    pub(crate) fn files(&self) -> Vec<PathBuf> {
+    pub(super) fn files(&self) -> Vec<PathBuf> {
         self.weight_map.values().collect::<BTreeSet<_>>().into_iter().map(|file| self.folder.join(file)).collect()
     }
 
@@ -225,7 +229,7 @@ impl Index {
     }
 }
 
-impl Container for Index {
+impl Container for ShardedModel {
     fn name(&self) -> &str {
         &self.name
     }

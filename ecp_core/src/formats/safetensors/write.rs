@@ -6,29 +6,33 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{DTYPES, Index, Safetensors, TEXT_BYTES, TEXT_OFFSETS};
+use super::read::{DTYPES, METADATA_KEY, Safetensors, ShardedModel, TEXT_BYTES, TEXT_OFFSETS};
 use crate::error::{Result, invalid};
 use crate::formats::array::Metadata;
-use crate::formats::batches::Job;
 use crate::formats::file::{InputFile, MAX_HEADER};
-use crate::formats::item::Item;
-use crate::output::claim::Claim;
-use crate::output::convert::Part;
-use crate::output::file::OutputFile;
-use crate::output::target::Pairs;
+use crate::formats::scalar::Scalar;
+use crate::formats::write::batches::WriteJob;
+use crate::formats::write::item::Item;
+use crate::formats::write::{CopiedBytes, Destination, Pairs, WriteSpec, Writes};
+
+pub(super) const WRITER: WriteSpec = WriteSpec {
+    nearest: |scalar, _| if matches!(scalar, Scalar::Time(_)) { Scalar::Text } else { scalar },
+    rewrite: Some(rewrite),
+    ..WriteSpec::new(Writes::File(write))
+};
 
 /// A header whose tensors lie one after another.
-struct Header {
+struct HeaderWriter {
     json: Metadata,
     end: u64,
 }
 
-impl Header {
+impl HeaderWriter {
     fn new() -> Self {
-        Self { json: [("__metadata__".to_owned(), json!({}))].into_iter().collect(), end: 0 }
+        Self { json: [(METADATA_KEY.to_owned(), json!({}))].into_iter().collect(), end: 0 }
     }
 
-    fn add(&mut self, output: &OutputFile, name: &str, dtype: &str, shape: &[u64], len: u64) -> Result<()> {
+    fn add(&mut self, output: &dyn Destination, name: &str, dtype: &str, shape: &[u64], len: u64) -> Result<()> {
         let tensor = json!({"dtype": dtype, "shape": shape, "data_offsets": [self.end, self.end + len]});
         self.end += len;
         match self.json.insert(name.into(), tensor) {
@@ -37,9 +41,9 @@ impl Header {
         }
     }
 
-    fn write(mut self, metadata: BTreeMap<String, String>, output: &mut OutputFile) -> Result<()> {
-        self.json["__metadata__"] = json!(metadata);
-        self.json.retain(|key, _| key != "__metadata__" || !metadata.is_empty());
+    fn write(mut self, metadata: BTreeMap<String, String>, output: &mut dyn Destination) -> Result<()> {
+        self.json[METADATA_KEY] = json!(metadata);
+        self.json.retain(|key, _| key != METADATA_KEY || !metadata.is_empty());
         let mut text = json!(self.json).to_string().into_bytes();
         text.resize(text.len().next_multiple_of(8), b' ');
         if text.len() as u64 > MAX_HEADER {
@@ -61,8 +65,8 @@ enum Share {
     TextBytes,
 }
 
-pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
-    let (mut output, mut header, mut tensors) = (OutputFile::open(claim)?, Header::new(), Vec::new());
+fn write(job: &WriteJob<'_>, items: &[Item<'_>], metadata: &Pairs, output: &mut dyn Destination) -> Result<()> {
+    let (mut header, mut tensors) = (HeaderWriter::new(), Vec::new());
     for item in items {
         match item.is_text() {
             true => tensors.extend([(8, item, Share::TextOffsets), (1, item, Share::TextBytes)]),
@@ -77,19 +81,19 @@ pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: 
             Share::Values => {
                 let dtype = DTYPES.iter().find(|(_, scalar)| *scalar == entry.scalar).map(|(dtype, _)| *dtype);
                 let dtype =
-                    dtype.ok_or_else(|| invalid!("{}: safetensors cannot hold {entry}", claim.path().display()))?;
-                header.add(&output, &entry.name, dtype, &entry.shape, item.len())?;
+                    dtype.ok_or_else(|| invalid!("{}: safetensors cannot hold {entry}", output.path().display()))?;
+                header.add(output, &entry.name, dtype, &entry.shape, item.len())?;
             }
             Share::TextOffsets => {
-                header.add(&output, &(entry.name.clone() + TEXT_OFFSETS), "I64", &[offsets], 8 * offsets)?
+                header.add(output, &(entry.name.clone() + TEXT_OFFSETS), "I64", &[offsets], 8 * offsets)?
             }
             Share::TextBytes => {
                 let len = item.survey(job)?.text_bytes;
-                header.add(&output, &(entry.name.clone() + TEXT_BYTES), "U8", &[len], len)?;
+                header.add(output, &(entry.name.clone() + TEXT_BYTES), "U8", &[len], len)?;
             }
         }
     }
-    header.write(metadata.iter().cloned().collect(), &mut output)?;
+    header.write(metadata.iter().cloned().collect(), output)?;
     for (_, item, share) in tensors {
         match share {
             Share::Values => item.bytes(job, &mut |bytes| output.put(bytes))?,
@@ -104,14 +108,15 @@ pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: 
             }
         }
     }
-    output.commit()
+    Ok(())
 }
 
-/// Writes the header of a copy of a file or a sharded model. Returns the tensors' names, and the bytes to append.
-pub(crate) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Result<(Vec<String>, Vec<Part>)> {
+/// A sharded model becomes one file.
+fn rewrite(path: &Path, extra: &Pairs, output: &mut dyn Destination) -> Result<(Vec<String>, Vec<CopiedBytes>)> {
     let input = InputFile::open(path)?;
     // Only a file of tensors has a zero among its first bytes.
-    let files = if input.head(8)?.contains(&0) { vec![path.to_owned()] } else { Index::parse(&input, path)?.files() };
+    let files =
+        if input.head(8)?.contains(&0) { vec![path.to_owned()] } else { ShardedModel::parse(&input, path)?.files() };
     let (mut metadata, mut tensors) = (BTreeMap::new(), Vec::new());
     for path in files {
         let input = InputFile::open(&path)?;
@@ -120,13 +125,13 @@ pub(crate) fn rewrite(path: &Path, extra: &Pairs, output: &mut OutputFile) -> Re
         metadata.extend(file.metadata);
         tensors.extend(file.tensors.into_iter().map(|(name, tensor)| {
             let [from, to] = tensor.data_offsets;
-            (name, tensor, Part { path: path.clone(), bytes: start + from..start + to })
+            (name, tensor, CopiedBytes { path: path.clone(), bytes: start + from..start + to })
         }));
     }
     tensors.sort_by_key(|(_, tensor, _)| {
         Reverse(DTYPES.iter().find(|(dtype, _)| *dtype == tensor.dtype).map(|(_, scalar)| scalar.size()))
     });
-    let mut header = Header::new();
+    let mut header = HeaderWriter::new();
     for (name, tensor, part) in &tensors {
         header.add(output, name, &tensor.dtype, &tensor.shape, part.bytes.end - part.bytes.start)?;
     }

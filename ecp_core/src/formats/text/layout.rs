@@ -5,8 +5,12 @@ use std::io::Read;
 use super::spelling::parse_int;
 use crate::error::{EcpError, invalid};
 use crate::flags::IDS;
+use crate::formats::choice::{ID_NAMES, listing};
 use crate::id::whole_u64;
-use crate::source::choose::{Choice, Role, listing};
+use crate::source::choose::Choice;
+
+/// Rows that are compared to find the delimiter and the header, which is far more than any titles take.
+const SAMPLE_ROWS: usize = 100;
 
 /// The delimiter of a list, which splits nothing, as UTF-8 never holds this byte.
 const UNSPLIT: u8 = 0xff;
@@ -30,13 +34,13 @@ impl Dialect {
     fn rows(self, sample: &[u8]) -> Vec<Vec<String>> {
         let cells =
             |row: csv::ByteRecord| row.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned()).collect();
-        self.reader(sample).into_byte_records().map_while(Result::ok).take(100).map(cells).collect()
+        self.reader(sample).into_byte_records().map_while(Result::ok).take(SAMPLE_ROWS).map(cells).collect()
     }
 }
 
 /// Where a column lies in a text file.
 #[derive(Debug, Clone)]
-pub(crate) struct Layout {
+pub(crate) struct TextLayout {
     pub(crate) dialect: Dialect,
     /// Rows before the first value.
     pub(crate) skip: usize,
@@ -53,7 +57,7 @@ pub(crate) struct Layout {
     pub(crate) sure: bool,
 }
 
-impl Layout {
+impl TextLayout {
     /// Finds the column `name` in `sample`, the start of `file`.
     pub(crate) fn find(file: &str, sample: &[u8], name: &str) -> Choice<Self> {
         let found =
@@ -97,7 +101,7 @@ impl Layout {
             })
         };
         match name {
-            "" => find(&|cell| Role::Column.is_default(cell)),
+            "" => find(&|cell| is_id(cell)),
             _ => find(&|cell| cell == name).or_else(|| find(&|cell| cell.eq_ignore_ascii_case(name))),
         }
     }
@@ -134,13 +138,13 @@ impl Layout {
         let Some((first, rest)) = cells.get(skip..).and_then(<[_]>::split_first) else {
             return Choice::Found(Self::new(dialect, skip, at, columns, ""));
         };
-        let for_ids = name.is_empty() || Role::Column.is_default(name);
+        let for_ids = name.is_empty() || is_id(name);
         let is_header = is_header(first, name) || for_ids && is_csv && is_worded(first) && are_numbers(rest);
         if !is_header {
             return Choice::Found(Self::new(dialect, start, at, columns, ""));
         }
         let head = cells[start..=skip].iter().filter(|_| for_ids).map(|cell| (*cell).to_owned()).collect();
-        let sure = are_numbers(rest) || skip == start && Role::Column.is_default(first);
+        let sure = are_numbers(rest) || skip == start && is_id(first);
         Choice::Found(Self { head, sure, ..Self::new(dialect, skip + 1, at, columns, first) })
     }
 }
@@ -158,14 +162,14 @@ pub(crate) fn names(file: &str, sample: &[u8], known: &[&str]) -> Vec<String> {
         even.then(|| rows[at].clone())
     };
     let single = || {
-        let headed = known.iter().chain(&[""]).find_map(|name| match Layout::only_column(file, sample, name) {
+        let headed = known.iter().chain(&[""]).find_map(|name| match TextLayout::only_column(file, sample, name) {
             Choice::Found(layout) if !layout.name.is_empty() => Some(vec![layout.name]),
             _ => None,
         });
         let first = || Dialect { delimiter: UNSPLIT, quoting: true }.rows(sample).into_iter().next();
         headed.or_else(|| first().filter(|line| is_csv(file) && line[0].starts_with(char::is_alphabetic)))
     };
-    let named = known.iter().chain(&[""]).find_map(|name| Layout::under_header(sample, name));
+    let named = known.iter().chain(&[""]).find_map(|name| TextLayout::under_header(sample, name));
     let header = named.map(|layout| layout.header(sample));
     let header = header.or_else(|| DELIMITERS.into_iter().filter_map(table).max_by_key(Vec::len)).or_else(single);
     header.unwrap_or_default().into_iter().filter(|name| !name.is_empty()).collect()
@@ -184,12 +188,12 @@ fn titles(lines: &[Vec<String>], sample: &[u8], name: &str, is_csv: bool) -> usi
     };
     let heads = |at: &usize| {
         let (above, cell, below) = (&cells[..*at], cells[*at], &cells[*at + 1..]);
-        let is_exact = cell.eq_ignore_ascii_case(name) || name.is_empty() && Role::Column.is_default(cell);
+        let is_exact = cell.eq_ignore_ascii_case(name) || name.is_empty() && is_id(cell);
         is_header(cell, name)
             && above.iter().all(|title| whole_u64(title).is_none() && !title.eq_ignore_ascii_case(cell))
             && (are_numbers(below) || follows_gap(cell) || is_csv && is_exact)
     };
-    let opens = |cell: &&str| cell.eq_ignore_ascii_case(name) || Role::Column.is_default(cell);
+    let opens = |cell: &&str| cell.eq_ignore_ascii_case(name) || is_id(cell);
     if cells.first().is_some_and(opens) { 0 } else { (1..cells.len().min(TITLE_ROWS)).find(heads).unwrap_or(0) }
 }
 
@@ -199,14 +203,14 @@ fn is_csv(file: &str) -> bool {
 
 /// Whether `cell` looks like the header of the column `name`.
 fn is_header(cell: &str, name: &str) -> bool {
-    if name.is_empty() || Role::Column.is_default(name) { names_ids(cell) } else { cell.eq_ignore_ascii_case(name) }
+    if name.is_empty() || is_id(name) { names_ids(cell) } else { cell.eq_ignore_ascii_case(name) }
 }
 
 /// Whether the last word of `name` is `id` or `ids`, as in `doc_id`, `Doc ID` and `docId`.
 pub(crate) fn names_ids(name: &str) -> bool {
     let word = name.rsplit(['_', ' ', '-', '.', '/']).next().unwrap_or_default();
     let is_joined = |end| word.strip_suffix(end).is_some_and(|start| start.ends_with(char::is_lowercase));
-    is_worded(name) && (Role::Column.is_default(word) || ["Id", "ID", "Ids", "IDs"].into_iter().any(is_joined))
+    is_worded(name) && (is_id(word) || ["Id", "ID", "Ids", "IDs"].into_iter().any(is_joined))
 }
 
 fn is_worded(cell: &str) -> bool {
@@ -228,4 +232,8 @@ fn no_such_column(file: &str, name: &str, header: &[String]) -> EcpError {
         ),
         _ => format!("{file}: has no column named {name:?}; its first row has {columns}"),
     })
+}
+
+fn is_id(name: &str) -> bool {
+    ID_NAMES.iter().any(|id| id.eq_ignore_ascii_case(name))
 }

@@ -1,14 +1,14 @@
 //! Columns of CSV files, and lists with one value a line, as editors and spreadsheets save them.
 
-pub(crate) mod decode;
-pub(crate) mod layout;
+mod decode;
+mod layout;
 pub(crate) mod spelling;
 
 use std::io::{self, BufRead, BufReader, Read};
 
 pub(crate) use self::decode::looks_like_text;
 use self::decode::{decoded, is_converted};
-use self::layout::Layout;
+use self::layout::TextLayout;
 pub(crate) use self::layout::names_ids;
 use self::spelling::{Seen, spelled};
 use super::array::{CellSink, MAX_TEXT};
@@ -45,7 +45,7 @@ pub(crate) fn column_names(input: &InputFile, known: &[&str]) -> Result<Vec<Stri
 /// A column of a text file, and what it holds.
 #[derive(Debug, Clone)]
 pub(crate) struct TextColumn {
-    layout: Layout,
+    layout: TextLayout,
     len: usize,
     seen: Seen,
 }
@@ -54,7 +54,7 @@ impl TextColumn {
     /// Finds the column `name`, and reads it once to count its values and infer their type.
     pub(crate) fn scan(input: &InputFile, name: &str) -> Result<Choice<Self>> {
         let (file, sample) = (input.name(), sample(input)?);
-        match Layout::find(file, &sample, name) {
+        match TextLayout::find(file, &sample, name) {
             Choice::Found(layout) if name.is_ascii() || !layout.name.is_empty() => {
                 layout.check_unique(file, &sample)?;
                 Self::read(input, layout).map(Choice::Found)
@@ -67,7 +67,7 @@ impl TextColumn {
         }
     }
 
-    fn read(input: &InputFile, layout: Layout) -> Result<Self> {
+    fn read(input: &InputFile, layout: TextLayout) -> Result<Self> {
         let (column, mut len, mut seen) = (Self { layout, len: 0, seen: Seen::default() }, 0, Seen::default());
         column.for_each_text(input, &mut |text| {
             len += 1;
@@ -107,7 +107,7 @@ impl TextColumn {
     /// The list, with its [`doubtful_lines`](Self::doubtful_lines) as values.
     pub(crate) fn without_header(&self, input: &InputFile) -> Result<Self> {
         let skip = self.layout.skip - self.doubtful_lines();
-        Self::read(input, Layout { skip, name: String::new(), head: Vec::new(), ..self.layout.clone() })
+        Self::read(input, TextLayout { skip, name: String::new(), head: Vec::new(), ..self.layout.clone() })
     }
 
     /// Streams the values: as `kind` where they spell one, and otherwise as text.

@@ -1,26 +1,28 @@
-//! Files of `torch.save`: a pickle of tensors, and the storages that they view, in a zip archive or one after another.
-
-pub(crate) mod checkpoint;
-pub(crate) mod pickle;
+//! Reads the tensors of a checkpoint from the storages that they view.
 
 use std::collections::HashMap;
 
-#[cfg(feature = "zip")]
-use super::archive::{Archive, verify};
-use super::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells, several_saves};
-use super::file::{InputFile, past_limit};
-use super::strided::Strided;
+use super::checkpoint::{Payload, Walker};
 use crate::error::{EcpError, Result};
-use checkpoint::{Content, Walker};
-use pickle::{Form, Pickle};
+#[cfg(feature = "zip")]
+use crate::formats::archive::{Archive, verify};
+use crate::formats::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells, several_saves};
+use crate::formats::file::{InputFile, past_limit};
+use crate::formats::pickle::{Form, Pickle};
+use crate::formats::strided::Strided;
+
+/// The member of an archive that describes the rest.
+pub(super) const PICKLE: &str = "data.pkl";
+/// A generous bound on the memory that a tensor takes once it is listed.
+const TENSOR_BYTES: usize = 1024;
 
 /// Finds the bytes of the storage with a key, for a reader that goes no further than an offset.
 type Storages = Box<dyn Fn(&str, u64) -> Result<Option<InputFile>>>;
 
-pub(crate) struct Torch {
+pub(super) struct Torch {
     input: InputFile,
     pickle: Pickle,
-    arrays: Vec<(Entry, Content)>,
+    arrays: Vec<(Entry, Payload)>,
     storages: Storages,
     big_endian: bool,
 }
@@ -28,13 +30,13 @@ pub(crate) struct Torch {
 impl Torch {
     /// Reads an archive whose members lie in the folder `root`.
     #[cfg(feature = "zip")]
-    pub(crate) fn of_archive(archive: Archive, root: String) -> Result<Self> {
+    pub(super) fn of_archive(archive: Archive, root: String) -> Result<Self> {
         let input = archive.input.clone();
-        let mut data = archive.member(&format!("{root}data.pkl"))?.ok_or_else(|| input.damaged("it has no pickle"))?;
-        input.limit("the pickle", data.len(), pickle::MAX_PICKLE)?;
+        let mut data = archive.member(&format!("{root}{PICKLE}"))?.ok_or_else(|| input.damaged("it has no pickle"))?;
+        input.limit("the pickle", data.len(), crate::formats::pickle::MAX_PICKLE)?;
         // Text is read back at random, which a deflated stream is too slow for.
         if data.sequential() {
-            input.limit("the deflated pickle", data.len(), super::file::MAX_HEADER)?;
+            input.limit("the deflated pickle", data.len(), crate::formats::file::MAX_HEADER)?;
             data = InputFile::new(input.name(), data.vec_at(0, data.len())?, data.len());
         }
         verify(&data)?;
@@ -50,7 +52,7 @@ impl Torch {
 
     /// Reads the format from before torch 1.6: three pickles about the format, the object, a list of the storages' keys,
     /// and then each storage as its length and its values.
-    pub(crate) fn of_stream(input: InputFile) -> Result<Self> {
+    pub(super) fn of_stream(input: InputFile) -> Result<Self> {
         let start = (0..3).try_fold(0, |at, _| Pickle::parse(&input, at).map(|pickle| pickle.end))?;
         let pickle = Pickle::parse(&input, start)?;
         let mut walker = Walker::new(&input, &pickle);
@@ -91,11 +93,11 @@ impl Container for Torch {
     }
 
     fn open(&self, entry: &Entry) -> Result<Box<dyn Array>> {
-        if let Content::Numpy(array) = &self.arrays[entry.key].1 {
+        if let Payload::Numpy(array) = &self.arrays[entry.key].1 {
             let bytes = self.pickle.bytes(array.values)?;
             return Ok(Box::new(Strided::in_order(&bytes, 0, entry, array.fortran, array.big_endian)?));
         }
-        let Content::Tensor { storage, offset, strides } = &self.arrays[entry.key].1 else {
+        let Payload::Tensor { storage, offset, strides } = &self.arrays[entry.key].1 else {
             return Err(EcpError::Unsupported(format!(
                 "{}: {entry} is not a dense tensor; save it as one, with torch.stack, to_dense or dequantize",
                 self.name()
@@ -111,15 +113,15 @@ impl Container for Torch {
     }
 
     fn header_bytes(&self) -> usize {
-        self.pickle.bytes + 1024 * self.arrays.len()
+        self.pickle.bytes + TENSOR_BYTES * self.arrays.len()
     }
 
     fn has_cells_only(&self, entry: &Entry) -> bool {
-        matches!(self.arrays[entry.key].1, Content::List(_))
+        matches!(self.arrays[entry.key].1, Payload::List(_))
     }
 
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
-        let Content::List(list) = self.arrays[entry.key].1 else {
+        let Payload::List(list) = self.arrays[entry.key].1 else {
             return fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink);
         };
         let mut literals = self.pickle.literals();

@@ -4,16 +4,16 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use super::array::ReadCost;
-use super::array::split;
-use super::scalar::Scalar;
 use crate::budget::{Budget, MIB};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::flags::STORE;
+use crate::formats::array::{ReadCost, split};
+use crate::formats::scalar::Scalar;
 use crate::parallel;
 use crate::progress::{Meter, Resources};
 
+/// Large enough that starting threads for a batch costs little, and small enough to give each one under a low cap.
 const BATCH: usize = 2 * MIB;
 /// The most that a format's writer holds, with a column on its way through.
 const WRITER: usize = 14 * MIB;
@@ -22,14 +22,14 @@ pub(crate) type ByteSink<'s> = &'s mut dyn FnMut(&[u8]) -> Result<()>;
 type ReadRows<'a> = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync + 'a;
 
 /// One call's limits and progress.
-pub(crate) struct Job<'a> {
+pub(crate) struct WriteJob<'a> {
     pub(crate) resources: &'a Resources,
     pub(crate) budget: Budget,
     pub(crate) meter: Meter<'a>,
 }
 
 /// An open array of fixed-size values.
-pub(crate) struct Rows<'a> {
+pub(crate) struct RowReader<'a> {
     /// For messages.
     pub(crate) name: String,
     pub(crate) scalar: Scalar,
@@ -40,9 +40,15 @@ pub(crate) struct Rows<'a> {
     pub(crate) batch_end: Box<dyn Fn(usize, usize) -> usize + Sync + 'a>,
 }
 
-impl Rows<'_> {
+impl RowReader<'_> {
     /// Streams `rows` as `scalar`, which is the stored type or a float type.
-    pub(crate) fn pump(&self, job: &Job<'_>, rows: Range<usize>, scalar: &Scalar, sink: ByteSink<'_>) -> Result<()> {
+    pub(crate) fn stream(
+        &self,
+        job: &WriteJob<'_>,
+        rows: Range<usize>,
+        scalar: &Scalar,
+        sink: ByteSink<'_>,
+    ) -> Result<()> {
         let (stored_row, written_row) = (self.width * self.scalar.size(), self.width * scalar.size());
         if stored_row == 0 || rows.is_empty() {
             return job.meter.advance(rows.len() as u64);

@@ -5,21 +5,26 @@ use std::rc::Rc;
 
 use half::{bf16, f16};
 
-use super::array::{CellSink, Entry};
-use super::batches::{ByteSink, Job, Rows};
-use super::scalar::Scalar;
+use super::batches::{ByteSink, RowReader, WriteJob};
 use super::times::{TimeRange, ticks};
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::{CellSink, Entry, ReadCost};
+use crate::formats::scalar::Scalar;
 use crate::value::Cell;
 
 /// A column `x` that has nulls is joined by the booleans `x_valid`, in formats that have no nulls.
 pub(crate) const VALID_SUFFIX: &str = "_valid";
 
+/// The bytes of a column that are gathered for one write: few beside a batch of rows, but many for a system call.
+const GATHERED_BYTES: usize = 1 << 18;
+/// Cells between checks for cancellation, so that the check costs nothing beside them.
+const CELLS_PER_CHECK: usize = 1 << 14;
+
 type ReadCells<'a> = dyn Fn(Range<usize>, CellSink<'_>) -> Result<()> + 'a;
 
-pub(crate) enum Values<'a> {
+pub(crate) enum ItemValues<'a> {
     /// Opened only while it is written, so that a file of many arrays needs the memory of one.
-    Rows(Box<dyn Fn() -> Result<Rows<'a>> + 'a>),
+    Rows(Box<dyn Fn() -> Result<RowReader<'a>> + 'a>),
     /// A column of text, booleans, numbers or times.
     Cells { read: Rc<ReadCells<'a>>, nullable: bool },
 }
@@ -27,7 +32,7 @@ pub(crate) enum Values<'a> {
 pub(crate) struct Item<'a> {
     /// The name, the shape, and the type to write.
     pub(crate) entry: Entry,
-    pub(crate) values: Values<'a>,
+    pub(crate) values: ItemValues<'a>,
 }
 
 /// What one pass over a column of text found.
@@ -39,6 +44,39 @@ pub(crate) struct Survey {
 }
 
 impl<'a> Item<'a> {
+    /// A matrix of `rows` rows. Several threads call `read` at once, and `batch_end` is as in [`RowReader`].
+    pub(crate) fn matrix(
+        name: &str,
+        [rows, width]: [usize; 2],
+        scalar: Scalar,
+        access: ReadCost,
+        read: impl Fn(Range<usize>, &mut [u8]) -> Result<()> + Copy + Sync + 'a,
+        batch_end: impl Fn(usize, usize) -> usize + Copy + Sync + 'a,
+    ) -> Self {
+        let (entry, name) =
+            (Entry::new(name, vec![rows as u64, width as u64], scalar.clone(), 0), format!("the array {name:?}"));
+        let open = move || {
+            let (read, batch_end) = (Box::new(read), Box::new(batch_end));
+            Ok(RowReader { name: name.clone(), scalar: scalar.clone(), width, access, read, batch_end })
+        };
+        Self { entry, values: ItemValues::Rows(Box::new(open)) }
+    }
+
+    /// A column, which `read` may be asked for several times. For times and narrow floats, `scalar` is only a wish:
+    /// see [`exact_scalar`](Self::exact_scalar).
+    pub(crate) fn column(
+        name: impl Into<String>,
+        rows: usize,
+        scalar: Scalar,
+        nullable: bool,
+        read: impl Fn(Range<usize>, CellSink<'_>) -> Result<()> + 'a,
+    ) -> Self {
+        Self {
+            entry: Entry::new(name, vec![rows as u64], scalar, 0),
+            values: ItemValues::Cells { read: Rc::new(read), nullable },
+        }
+    }
+
     pub(crate) fn all_rows(&self) -> Range<usize> {
         0..self.entry.rows()
     }
@@ -53,21 +91,21 @@ impl<'a> Item<'a> {
     }
 
     /// Streams whole rows of little-endian values. A null is written as zero, false, NaN or NaT.
-    pub(crate) fn bytes(&self, job: &Job<'_>, sink: ByteSink<'_>) -> Result<()> {
-        if let Values::Rows(open) = &self.values {
-            return open()?.pump(job, self.all_rows(), &self.entry.scalar, sink);
+    pub(crate) fn bytes(&self, job: &WriteJob<'_>, sink: ByteSink<'_>) -> Result<()> {
+        if let ItemValues::Rows(open) = &self.values {
+            return open()?.stream(job, self.all_rows(), &self.entry.scalar, sink);
         }
         let (scalar, mut buffer) = (&self.entry.scalar, Vec::new());
         self.cells(job, self.all_rows(), &mut |cell| {
             let bits = number_bits(cell, scalar).ok_or_else(|| self.misfit(cell))?;
             buffer.extend_from_slice(&bits.to_le_bytes()[..scalar.size()]);
-            if buffer.len() >= 1 << 18 { sink(&std::mem::take(&mut buffer)) } else { Ok(()) }
+            if buffer.len() >= GATHERED_BYTES { sink(&std::mem::take(&mut buffer)) } else { Ok(()) }
         })?;
         if buffer.is_empty() { Ok(()) } else { sink(&buffer) }
     }
 
     /// Streams a column as text. A null is written as empty text, and a time as ISO 8601.
-    pub(crate) fn texts(&self, job: &Job<'_>, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+    pub(crate) fn texts(&self, job: &WriteJob<'_>, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         self.cells(job, self.all_rows(), &mut |cell| match cell {
             Cell::Text(text) => sink(text),
             Cell::Time(time) => sink(&time.to_string()),
@@ -77,12 +115,14 @@ impl<'a> Item<'a> {
     }
 
     /// Streams exactly `rows` of a column.
-    pub(crate) fn cells(&self, job: &Job<'_>, rows: Range<usize>, sink: CellSink<'_>) -> Result<()> {
-        let Values::Cells { read, .. } = &self.values else { return Err(invalid!("{} is not a column", self.entry)) };
+    pub(crate) fn cells(&self, job: &WriteJob<'_>, rows: Range<usize>, sink: CellSink<'_>) -> Result<()> {
+        let ItemValues::Cells { read, .. } = &self.values else {
+            return Err(invalid!("{} is not a column", self.entry));
+        };
         let mut count = 0usize;
         read(rows.clone(), &mut |cell| {
             count += 1;
-            if count.is_multiple_of(1 << 14) {
+            if count.is_multiple_of(CELLS_PER_CHECK) {
                 job.resources.check_cancelled()?;
             }
             sink(cell)
@@ -94,7 +134,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    pub(crate) fn survey(&self, job: &Job<'_>) -> Result<Survey> {
+    pub(crate) fn survey(&self, job: &WriteJob<'_>) -> Result<Survey> {
         let mut survey = Survey::default();
         self.texts(job, &mut |text| {
             survey.text_bytes += text.len() as u64;
@@ -105,15 +145,15 @@ impl<'a> Item<'a> {
     }
 
     /// The type that holds every value of a column of times or of narrow floats. Any other item keeps its own.
-    pub(crate) fn exact_scalar(&self, job: &Job<'_>) -> Result<Scalar> {
+    pub(crate) fn exact_scalar(&self, job: &WriteJob<'_>) -> Result<Scalar> {
         let scalar = &self.entry.scalar;
         match (&self.values, scalar) {
-            (Values::Cells { .. }, Scalar::Time(_)) => {
+            (ItemValues::Cells { .. }, Scalar::Time(_)) => {
                 let mut range = TimeRange::default();
                 self.scan(job, |cell| range.add(cell))?;
                 range.tick(&self.entry.name).map(Scalar::Time)
             }
-            (Values::Cells { .. }, Scalar::F16 | Scalar::Bf16 | Scalar::F32) => {
+            (ItemValues::Cells { .. }, Scalar::F16 | Scalar::Bf16 | Scalar::F32) => {
                 let mut fits = true;
                 self.scan(job, |cell| fits &= number_bits(cell, scalar).is_some())?;
                 Ok(if fits { scalar.clone() } else { Scalar::F64 })
@@ -122,7 +162,7 @@ impl<'a> Item<'a> {
         }
     }
 
-    fn scan(&self, job: &Job<'_>, mut visit: impl FnMut(Cell<'_>)) -> Result<()> {
+    fn scan(&self, job: &WriteJob<'_>, mut visit: impl FnMut(Cell<'_>)) -> Result<()> {
         self.cells(job, self.all_rows(), &mut |cell| {
             visit(cell);
             Ok(())
@@ -130,16 +170,14 @@ impl<'a> Item<'a> {
     }
 
     /// The column that tells which rows of this one have a value, if any has none.
-    pub(crate) fn validity(&self, job: &Job<'_>) -> Result<Option<Self>> {
-        let Values::Cells { read, nullable: true } = &self.values else { return Ok(None) };
+    pub(crate) fn validity(&self, job: &WriteJob<'_>) -> Result<Option<Self>> {
+        let ItemValues::Cells { read, nullable: true } = &self.values else { return Ok(None) };
         let source = read.clone();
-        let read =
-            Rc::new(move |rows, sink: CellSink<'_>| source(rows, &mut |cell| sink(Cell::Bool(cell != Cell::Null))));
-        let entry =
-            Entry { name: format!("{}{VALID_SUFFIX}", self.entry.name), scalar: Scalar::Bool, ..self.entry.clone() };
+        let read = move |rows, sink: CellSink<'_>| source(rows, &mut |cell| sink(Cell::Bool(cell != Cell::Null)));
+        let name = self.entry.name.clone() + VALID_SUFFIX;
         let mut nulls = false;
         self.scan(job, |cell| nulls |= cell == Cell::Null)?;
-        Ok(nulls.then_some(Self { entry, values: Values::Cells { read, nullable: false } }))
+        Ok(nulls.then(|| Self::column(name, self.entry.rows(), Scalar::Bool, false, read)))
     }
 
     pub(crate) fn misfit(&self, cell: Cell<'_>) -> EcpError {

@@ -1,10 +1,8 @@
 //! Chooses the unit in which a column of times is counted.
 
 use crate::error::{Result, invalid};
+use crate::formats::scalar::MICROSECOND;
 use crate::value::{Cell, Time};
-
-/// Nanoseconds in a microsecond. Every format counts in those, and in 64 bits they reach any date.
-pub(crate) const MICROSECOND: u64 = 1000;
 
 /// What the times of a column need.
 #[derive(Default)]
@@ -40,9 +38,4 @@ impl TimeRange {
 pub(crate) fn ticks(time: Time, tick: u64) -> Option<i64> {
     let (nanos, tick) = (time.unix_nanos(), i128::from(tick));
     i64::try_from(nanos / tick).ok().filter(|count| nanos % tick == 0 && *count != i64::MIN)
-}
-
-/// The unit of a tick that [`TimeRange`] chose, as NumPy names it.
-pub(crate) fn numpy_unit(tick: u64) -> &'static str {
-    if tick == MICROSECOND { "us" } else { "ns" }
 }

@@ -7,22 +7,24 @@ use std::sync::Arc;
 use zarrs::array::{ArrayBytes, ArrayError, ArrayMetadata, ArraySubset, CodecError, CodecOptions, FromArrayBytes};
 use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StorageError};
 
-use super::header::Header;
+use super::header::ArrayHeader;
 use super::store::Store;
 use crate::error::{EcpError, Result};
 use crate::formats::archive::verify;
 use crate::formats::array::absent::{FillWatch, in_absent_bands};
-use crate::formats::array::{Array, BadRow, CellSink, Chunking, Entry, PIECE, ReadCost};
+use crate::formats::array::{Array, BEYOND_ANY_CAP, BadRow, CellSink, Chunking, Entry, PIECE, ReadCost};
 use crate::formats::file::{damaged, past_limit};
 use crate::formats::strided::Strided;
 use crate::value::Cell;
 
 /// The most that one compressed chunk may hold.
 const MAX_CHUNK: u64 = 8 << 30;
+/// Texts that are decoded at once, unless a chunk holds more.
+const TEXT_ROWS: usize = 4096;
 
-pub(crate) struct Chunks {
+pub(super) struct Chunks {
     name: String,
-    header: Header,
+    header: ArrayHeader,
     array: zarrs::array::Array<dyn ReadableStorageTraits>,
     local: Option<Arc<Store>>,
     options: CodecOptions,
@@ -34,7 +36,7 @@ pub(crate) struct Chunks {
 
 /// Runs `work` in a pool of one thread. zarrs would otherwise start rayon's global pool, and a process that then forks
 /// leaves its child a pool with no threads.
-fn isolated<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+pub(super) fn isolated<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     if rayon::current_thread_index().is_some() {
         return work();
     }
@@ -44,13 +46,18 @@ fn isolated<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     pool.map_err(|cause| EcpError::Store { context: "cannot start a thread".into(), source: cause.into() })?
 }
 
+/// Options for a codec, which must be made [`isolated`].
+pub(super) fn one_thread() -> CodecOptions {
+    CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1)
+}
+
 impl Chunks {
     /// `local` is the same store as `storage`, unless that is the caller's.
-    pub(crate) fn open(
+    pub(super) fn open(
         name: &str,
         storage: ReadableStorage,
         local: Option<Arc<Store>>,
-        header: Header,
+        header: ArrayHeader,
     ) -> Result<Self> {
         let entry = &header.entry;
         if !matches!(entry.shape.len(), 1 | 2) {
@@ -70,7 +77,7 @@ impl Chunks {
             };
             let (metadata, path) = (metadata.map_err(|cause| unknown(&cause))?, format!("/{}", entry.name));
             let array = zarrs::array::Array::new_with_metadata(storage, &path, metadata).map_err(|e| unknown(&e))?;
-            Ok((array, CodecOptions::default().with_concurrent_target(1).with_chunk_concurrent_minimum(1)))
+            Ok((array, one_thread()))
         })?;
         Entry { shape: header.chunk.clone(), ..entry.clone() }.checked_bytes(name)?;
         let unit_bytes = Entry { shape: header.unit.clone(), ..entry.clone() }.checked_bytes(name)?;
@@ -126,7 +133,7 @@ impl Chunks {
 
     /// Reads `rows` and the first `columns` of a chunk into rows that start a whole row apart in `out`.
     fn read_chunk(&self, chunk: [usize; 2], rows: Range<usize>, columns: usize, out: &mut [u8]) -> Result<()> {
-        let Header { entry, big_endian, .. } = &self.header;
+        let ArrayHeader { entry, big_endian, .. } = &self.header;
         let stored = match &self.local {
             Some(store) if self.plain => store.value(self.array.chunk_key(&self.indices(chunk)).as_str())?,
             _ => None,
@@ -159,14 +166,14 @@ impl Chunks {
             .map(move |rows| (rows.start / height, rows.start % height..rows.start % height + rows.len()))
     }
 
-    pub(crate) fn texts(&self, sink: CellSink<'_>) -> Result<()> {
+    pub(super) fn texts(&self, sink: CellSink<'_>) -> Result<()> {
         if self.header.entry.width() != 1 || self.header.unit[0] > MAX_CHUNK / 64 {
             return Err(EcpError::Unsupported(format!(
                 "{}: {} is not a column of text in chunks that can be read",
                 self.name, self.header.entry
             )));
         }
-        self.bands(0..self.header.entry.rows(), 4096).try_for_each(|(band, rows)| {
+        self.bands(0..self.header.entry.rows(), TEXT_ROWS).try_for_each(|(band, rows)| {
             self.decode::<Vec<String>>([band, 0], rows, 1)?.iter().try_for_each(|text| sink(Cell::Text(text)))
         })
     }
@@ -193,7 +200,7 @@ impl Array for Chunks {
     }
 
     fn access(&self) -> ReadCost {
-        let (Header { entry, chunk, unit, .. }, resident) =
+        let (ArrayHeader { entry, chunk, unit, .. }, resident) =
             (&self.header, self.local.as_deref().map_or(0, Store::resident));
         let units = chunk
             .iter()
@@ -202,7 +209,11 @@ impl Array for Chunks {
         let band = Self::plane(unit)[0].saturating_mul(entry.row_bytes()).min(units.saturating_mul(self.unit_bytes));
         // The piece that is returned; a unit as stored, decoded and reordered; and a shard's index, twice.
         let decoding = band.saturating_add(self.unit_bytes.saturating_mul(3)).saturating_add(units.saturating_mul(32));
-        ReadCost { sequential: false, resident, scratch: decoding.min(1 << 60) * usize::from(!self.plain) + 3 * PIECE }
+        ReadCost {
+            sequential: false,
+            resident,
+            scratch: decoding.min(BEYOND_ANY_CAP) * usize::from(!self.plain) + 3 * PIECE,
+        }
     }
 
     fn chunking(&self) -> Chunking {

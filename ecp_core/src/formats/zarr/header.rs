@@ -7,26 +7,44 @@ use zarrs::storage::byte_range::ByteRange;
 
 use super::numcodecs::translate;
 use crate::formats::array::{Entry, MAX_RANK};
-use crate::formats::scalar::Scalar;
+use crate::formats::scalar::{Scalar, numpy_unit};
 
-pub(crate) struct Header {
-    pub(crate) entry: Entry,
+pub(super) struct ArrayHeader {
+    pub(super) entry: Entry,
     /// The shape of what one key holds.
-    pub(crate) chunk: Vec<u64>,
+    pub(super) chunk: Vec<u64>,
     /// The shape of what is decoded at once: an inner chunk of a shard, or else `chunk`.
-    pub(crate) unit: Vec<u64>,
+    pub(super) unit: Vec<u64>,
     /// Everything done to the values, but for writing them as bytes.
-    pub(crate) codecs: Vec<String>,
-    pub(crate) big_endian: bool,
-    pub(crate) json: Json,
+    pub(super) codecs: Vec<String>,
+    pub(super) big_endian: bool,
+    pub(super) json: Json,
+}
+
+const DATETIME: &str = "numpy.datetime64";
+
+/// The v3 data type of a type that is written, and its fill value.
+pub(super) fn data_type(scalar: &Scalar) -> (Json, Json) {
+    let sized = |family: &str| (format!("{family}{}", 8 * scalar.size()).into(), json!(0));
+    match scalar {
+        Scalar::Text => (json!("string"), json!("")),
+        Scalar::Bool => (json!("bool"), json!(false)),
+        Scalar::Int(_) => sized("int"),
+        Scalar::UInt(_) => sized("uint"),
+        Scalar::Time(tick) => (
+            json!({"name": DATETIME, "configuration": {"unit": numpy_unit(*tick), "scale_factor": 1}}),
+            json!(i64::MIN),
+        ),
+        _ => sized("float"),
+    }
 }
 
 fn axes(json: &Json) -> Option<Vec<u64>> {
     json.as_array().filter(|axes| axes.len() <= MAX_RANK)?.iter().map(Json::as_u64).collect()
 }
 
-impl Header {
-    pub(crate) fn of_v2(node: &str, json: Json) -> Option<Self> {
+impl ArrayHeader {
+    pub(super) fn of_v2(node: &str, json: Json) -> Option<Self> {
         let filters = json["filters"].as_array().into_iter().flatten().chain([&json["compressor"]]);
         let mut codecs: Vec<String> = filters.filter_map(|codec| codec["id"].as_str()).map(Into::into).collect();
         let (scalar, big_endian) = match json["dtype"].as_str() {
@@ -42,7 +60,7 @@ impl Header {
         Self { entry, unit: chunk.clone(), chunk, codecs, big_endian, json }.checked()
     }
 
-    pub(crate) fn of_v3(node: &str, json: Json) -> Option<Self> {
+    pub(super) fn of_v3(node: &str, json: Json) -> Option<Self> {
         let (data_type, options) = (&json["data_type"], &json["data_type"]["configuration"]);
         let numpy = |descr: String| Scalar::from_numpy(&descr).0;
         let scalar = match data_type.as_str().or(data_type["name"].as_str())? {
@@ -51,7 +69,7 @@ impl Header {
             "string" | "bytes" | "variable_length_bytes" => Scalar::Text,
             "fixed_length_utf32" => numpy(format!("U{}", options["length_bytes"].as_u64()? / 4)),
             "null_terminated_bytes" => numpy(format!("S{}", options["length_bytes"].as_u64()?)),
-            "numpy.datetime64" => numpy(format!("M8[{}{}]", options["scale_factor"], options["unit"].as_str()?)),
+            DATETIME => numpy(format!("M8[{}{}]", options["scale_factor"], options["unit"].as_str()?)),
             name => {
                 let sized = [("float", 'f'), ("int", 'i'), ("uint", 'u')].into_iter().find_map(|(prefix, code)| {
                     let bits = name.strip_prefix(prefix)?.parse::<usize>().ok().filter(|bits| bits % 8 == 0)?;
@@ -98,7 +116,7 @@ impl Header {
     }
 
     /// Where a shard's index says where its inner chunk `unit` is, given the shard's size.
-    pub(crate) fn index_entry(&self, unit: &[u64], shard_len: u64) -> Option<ByteRange> {
+    pub(super) fn index_entry(&self, unit: &[u64], shard_len: u64) -> Option<ByteRange> {
         /// An offset and a length.
         const ENTRY: u64 = 16;
         let options = Some(&self.json["codecs"][0]["configuration"]).filter(|_| self.unit != self.chunk)?;
@@ -118,12 +136,12 @@ impl Header {
         Some(ByteRange::FromStart(start + position * ENTRY, Some(ENTRY)))
     }
 
-    pub(crate) fn is_v2(&self) -> bool {
+    pub(super) fn is_v2(&self) -> bool {
         self.json["node_type"].is_null()
     }
 
     /// Metadata of the same chunks, in the types and codecs that zarrs knows, and without the attributes.
-    pub(crate) fn for_zarrs(&self) -> Json {
+    pub(super) fn for_zarrs(&self) -> Json {
         let (mut json, v2, order) = (self.json.clone(), self.is_v2(), if self.big_endian { '>' } else { '<' });
         let fill = json["fill_value"].take();
         let (types, fill) = match &self.entry.scalar {

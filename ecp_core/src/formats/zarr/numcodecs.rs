@@ -34,7 +34,7 @@ enum Decoder {
 }
 
 /// Rewrites a list of codecs, or v2's one compressor, as ones that zarrs can decode with. The rest are left to be refused.
-pub(crate) fn translate(codecs: &mut Json) {
+pub(super) fn translate(codecs: &mut Json) {
     let Some(codecs) = codecs.as_array_mut() else { return translate_one(codecs) };
     // These round values on their way in, and leave nothing to undo.
     codecs.retain(|codec| !(["bitround", "quantize"].contains(&name_of(codec)) && keeps_type(codec)));

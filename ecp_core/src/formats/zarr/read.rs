@@ -1,13 +1,5 @@
 //! The arrays of a zarr store, v2 or v3, as their metadata describes them.
 
-#[cfg(feature = "zarr")]
-pub(crate) mod chunks;
-pub(crate) mod header;
-pub(crate) mod numcodecs;
-#[cfg(feature = "zarr")]
-pub(crate) mod store;
-pub(crate) mod write;
-
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,16 +8,28 @@ use base64::prelude::BASE64_STANDARD;
 use serde_json::Value as Json;
 use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StoreKey};
 
-use self::header::Header;
-use super::array::decoded::{Decoded, Encoded};
-use super::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
-use super::file::{InputFile, MAX_HEADER, damaged};
-use super::json::{self, json_error};
-use super::scalar::Scalar;
+use super::chunks::Chunks;
+use super::header::ArrayHeader;
+use super::layout::METADATA_FILES;
+use super::store::Store;
 use crate::error::{EcpError, Result};
+use crate::formats::array::decoded::{Decoded, HasConventions};
+use crate::formats::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
+use crate::formats::file::{InputFile, MAX_HEADER, damaged};
+use crate::formats::json::{self, json_error};
+use crate::formats::scalar::Scalar;
+use crate::formats::spec::Probe;
 use crate::value::ValueKind;
-use chunks::Chunks;
-use store::Store;
+
+pub(super) fn open_folder(path: &Path) -> Box<dyn Container> {
+    Zarr::local(&path.to_string_lossy(), Store::Folder(path.into()))
+}
+
+pub(super) fn open_archive(probe: Probe<'_>) -> Result<Box<dyn Container>> {
+    let found = probe.zip_folder(&METADATA_FILES).zip(probe.archive);
+    let (root, archive) = found.ok_or_else(|| probe.input.damaged("it holds no zarr store"))?;
+    Ok(Zarr::local(probe.input.name(), Store::Zip(archive, root)))
+}
 
 pub(crate) struct Zarr {
     name: String,
@@ -35,15 +39,12 @@ pub(crate) struct Zarr {
 }
 
 impl Zarr {
-    pub(crate) fn local(name: &str, store: Store) -> Decoded<Self> {
+    fn local(name: &str, store: Store) -> Box<dyn Container> {
         let store = Arc::new(store);
-        Decoded(Self { name: name.into(), storage: store.clone(), local: Some(store) })
+        Box::new(Decoded(Self { name: name.into(), storage: store.clone(), local: Some(store) }))
     }
 
-    pub(crate) fn folder(path: &Path) -> Decoded<Self> {
-        Self::local(&path.to_string_lossy(), Store::Folder(path.into()))
-    }
-
+    /// A store of the caller's.
     pub(crate) fn foreign(storage: Arc<dyn ReadableStorageTraits>) -> Decoded<Self> {
         Decoded(Self { name: "the zarr store".into(), storage, local: None })
     }
@@ -73,12 +74,12 @@ impl Zarr {
     }
 
     /// The header of the array at `node`, or `None` if no array is there.
-    fn header(&self, node: &str) -> Result<Option<Header>> {
+    fn header(&self, node: &str) -> Result<Option<ArrayHeader>> {
         let header = match self.json(node, "zarr.json")? {
-            Some(json) if json["node_type"] == "array" => Header::of_v3(node, json),
+            Some(json) if json["node_type"] == "array" => ArrayHeader::of_v3(node, json),
             Some(_) => return Ok(None),
             None => match self.json(node, ".zarray")? {
-                Some(json) => Header::of_v2(node, json),
+                Some(json) => ArrayHeader::of_v2(node, json),
                 None => return Ok(None),
             },
         };
@@ -144,13 +145,13 @@ impl Container for Zarr {
     }
 }
 
-impl Encoded for Zarr {
+impl HasConventions for Zarr {
     fn conventions(&self, entry: &Entry) -> Metadata {
         let mut attributes = self.attributes(&entry.name);
         // xarray keeps `_FillValue` as the fill value of a v2 array. In v3 it writes a float's bytes in base 64.
         let fill = match attributes.get("_FillValue") {
             None if attributes.contains_key("_ARRAY_DIMENSIONS") && entry.scalar.kind() != Some(ValueKind::Text) => {
-                let header = self.header(&entry.name).ok().flatten().filter(Header::is_v2);
+                let header = self.header(&entry.name).ok().flatten().filter(ArrayHeader::is_v2);
                 header.map(|mut header| header.json["fill_value"].take())
             }
             Some(Json::String(text)) if entry.scalar.kind() == Some(ValueKind::Float) => {

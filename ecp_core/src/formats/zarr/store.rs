@@ -7,19 +7,24 @@ use std::sync::Arc;
 use zarrs::storage::byte_range::{ByteRange, ByteRangeIterator};
 use zarrs::storage::{MaybeBytesIterator, ReadableStorageTraits, StorageError, StoreKey};
 
+use super::layout::{METADATA_FILES, is_zarr_folder};
 use crate::error::{EcpError, Result};
 use crate::formats::archive::{Archive, verify};
 use crate::formats::array::MAX_ARRAYS;
 use crate::formats::file::{InputFile, open_error, past_limit};
+use crate::formats::spec::folder_holding;
 
-pub(crate) enum Store {
+/// About the memory that an archive's directory takes for a member, beside its name.
+const MEMBER_BYTES: usize = 200;
+
+pub(super) enum Store {
     Folder(PathBuf),
     /// An archive, and the folder in it that is the store's root.
     Zip(Archive, String),
 }
 
 impl Store {
-    pub(crate) fn value(&self, key: &str) -> Result<Option<InputFile>> {
+    pub(super) fn value(&self, key: &str) -> Result<Option<InputFile>> {
         match self {
             Self::Zip(archive, root) => archive.member(&format!("{root}{key}")),
             Self::Folder(root) => match InputFile::open(&root.join(key)) {
@@ -30,13 +35,12 @@ impl Store {
     }
 
     /// The paths of the arrays and groups. `is_array` stops the search from listing an array's chunks.
-    pub(crate) fn nodes(&self, is_array: impl Fn(&str) -> Result<bool>) -> Result<Vec<String>> {
+    pub(super) fn nodes(&self, is_array: impl Fn(&str) -> Result<bool>) -> Result<Vec<String>> {
         let mut nodes = Vec::new();
         match self {
             Self::Zip(archive, root) => {
-                let folders = archive.names().filter_map(|name| {
-                    crate::formats::folder_holding(name.strip_prefix(root)?, &crate::formats::ZARR_METADATA)
-                });
+                let folders =
+                    archive.names().filter_map(|name| folder_holding(name.strip_prefix(root)?, &METADATA_FILES));
                 nodes.extend(folders.map(|folder| folder.trim_end_matches('/').to_owned()));
             }
             Self::Folder(root) => {
@@ -50,10 +54,7 @@ impl Store {
                         for child in folder.read_dir().map_err(|cause| open_error(&folder, cause))? {
                             let child = child.map_err(|cause| open_error(&folder, cause))?;
                             let path = format!("{node}/{}", child.file_name().to_string_lossy());
-                            pending.extend(
-                                crate::formats::is_zarr_folder(&child.path())
-                                    .then(|| path.trim_start_matches('/').into()),
-                            );
+                            pending.extend(is_zarr_folder(&child.path()).then(|| path.trim_start_matches('/').into()));
                         }
                     }
                     nodes.push(node);
@@ -66,9 +67,9 @@ impl Store {
     }
 
     /// Bytes held.
-    pub(crate) fn resident(&self) -> usize {
+    pub(super) fn resident(&self) -> usize {
         match self {
-            Self::Zip(archive, _) => archive.names().map(|name| name.len() + 200).sum(),
+            Self::Zip(archive, _) => archive.names().map(|name| name.len() + MEMBER_BYTES).sum(),
             Self::Folder(_) => 0,
         }
     }

@@ -1,30 +1,41 @@
 //! Writes a zarr v3 group of uncompressed arrays, chunked by rows.
 
-use serde_json::{Value as Json, json};
+use std::error::Error;
+use std::path::Path;
+use std::sync::Arc;
 
+use zarrs::array::{Array, ArrayBuilder, ArrayBytes, ArrayBytesOffsets, ArrayMetadataOptions, FillValueMetadata};
+use zarrs::filesystem::FilesystemStore;
+use zarrs::group::GroupBuilder;
+
+use super::chunks::{isolated, one_thread};
+use super::header::data_type;
 use crate::budget::MIB;
 use crate::error::Result;
-use crate::formats::array::Metadata;
-use crate::formats::batches::Job;
-use crate::formats::item::Item;
-use crate::formats::scalar::Scalar;
-use crate::formats::times::numpy_unit;
-use crate::output::claim::Claim;
-use crate::output::file::OutputFolder;
-use crate::output::target::{Pairs, groups};
+use crate::formats::array::{Entry, Metadata};
+use crate::formats::write::batches::WriteJob;
+use crate::formats::write::item::Item;
+use crate::formats::write::{Pairs, WriteSpec, Writes, failure, groups};
 
+pub(super) const WRITER: WriteSpec = WriteSpec::new(Writes::Folder(write));
+
+/// Large enough that a big array is not a great many files, and small enough for the memory that a writer is allowed.
 const CHUNK: usize = 4 * MIB;
 
-pub(crate) fn write(job: &Job<'_>, items: &[Item<'_>], metadata: &Pairs, claim: &Claim) -> Result<u64> {
-    let mut folder = OutputFolder::open(claim)?;
-    let group = |attributes: Metadata| json!({"zarr_format": 3, "node_type": "group", "attributes": attributes});
-    let attributes = metadata.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect();
-    folder.put("zarr.json", format!("{:#}\n", group(attributes)).as_bytes())?;
-    for name in groups(claim.path(), items)? {
-        folder.put(&format!("{name}/zarr.json"), format!("{:#}\n", group(Metadata::new())).as_bytes())?;
-    }
-    items.iter().try_for_each(|item| write_array(job, item, &axis_names(item, items), &mut folder))?;
-    folder.commit()
+type ZarrsResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
+
+fn write(job: &WriteJob<'_>, items: &[Item<'_>], metadata: &Pairs, path: &Path, draft: &Path) -> Result<()> {
+    let store = Arc::new(FilesystemStore::new(draft).map_err(|cause| failure(path, cause))?);
+    let group = |name: &str, attributes: Metadata| -> ZarrsResult<()> {
+        Ok(GroupBuilder::new().attributes(attributes).build(store.clone(), &format!("/{name}"))?.store_metadata()?)
+    };
+    let groups = groups(path, items)?;
+    isolated(|| {
+        group("", metadata.iter().map(|(key, value)| (key.clone(), value.as_str().into())).collect())
+            .and_then(|()| groups.iter().try_for_each(|name| group(name, Metadata::new())))
+            .map_err(|cause| failure(path, cause))
+    })?;
+    items.iter().try_for_each(|item| write_array(job, item, &axis_names(item, items), &store, path))
 }
 
 /// The names that xarray needs. Axes of one name must have one length, so those unlike the first array's carry theirs.
@@ -43,80 +54,77 @@ fn axis_names(item: &Item<'_>, items: &[Item<'_>]) -> Vec<String> {
     item.entry.shape.iter().enumerate().map(name).collect()
 }
 
-fn write_array(job: &Job<'_>, item: &Item<'_>, axes: &[String], folder: &mut OutputFolder) -> Result<()> {
+/// Stores the metadata of an array whose chunks have `rows` rows.
+fn create(
+    store: &Arc<FilesystemStore>,
+    entry: &Entry,
+    axes: &[String],
+    rows: u64,
+) -> ZarrsResult<Array<FilesystemStore>> {
+    let chunk: Vec<_> =
+        entry.shape.iter().enumerate().map(|(axis, len)| if axis == 0 { rows } else { *len.max(&1) }).collect();
+    let (data_type, fill) = data_type(&entry.scalar);
+    let fill: FillValueMetadata = serde_json::from_value(fill)?;
+    let array = ArrayBuilder::new(entry.shape.clone(), chunk, data_type.to_string(), fill)
+        .dimension_names(Some(axes.iter().map(String::as_str)))
+        .build(store.clone(), &format!("/{}", entry.name))?;
+    array.store_metadata_opt(&ArrayMetadataOptions::default().with_include_zarrs_metadata(false))?;
+    Ok(array)
+}
+
+fn write_array(
+    job: &WriteJob<'_>,
+    item: &Item<'_>,
+    axes: &[String],
+    store: &Arc<FilesystemStore>,
+    path: &Path,
+) -> Result<()> {
     let entry = &item.entry;
-    let row_bytes = if item.is_text() { 4 + 4 * item.survey(job)?.longest } else { entry.row_bytes().max(1) };
+    // A text has up to four bytes a character, and an offset.
+    let row_bytes =
+        if item.is_text() { 4 * item.survey(job)?.longest + size_of::<usize>() } else { entry.row_bytes().max(1) };
     // Chunks of one size, as the last is padded to it.
     let rows = entry.rows().div_ceil(entry.rows().div_ceil((CHUNK / row_bytes).max(1)).max(1)).max(1);
-    folder
-        .put(&format!("{}/zarr.json", entry.name), format!("{:#}\n", describe(item, axes, rows as u64)).as_bytes())?;
-    let mut chunks = 0..;
-    let mut flush = |chunk: &mut Vec<u8>| {
-        let indices = [chunks.next().unwrap_or(0u64)].into_iter().chain(std::iter::repeat(0)).take(entry.shape.len());
-        let key: String = indices.map(|index| format!("/{index}")).collect();
-        folder.put(&format!("{}/c{key}", entry.name), chunk).map(|()| chunk.clear())
+    let (array, options) = isolated(|| {
+        let array = create(store, entry, axes, rows as u64).map_err(|cause| failure(path, cause))?;
+        // A reader would take a chunk of zeros that was left out for rows that were never written.
+        Ok((array, one_thread().with_store_empty_chunks(true)))
+    })?;
+    let (mut indices, mut chunk) = (vec![0; entry.shape.len()], Vec::new());
+    let mut store_next = |values: ArrayBytes<'_>| -> Result<()> {
+        array.store_chunk_opt(&indices, values, &options).map_err(|cause| failure(path, cause))?;
+        indices.iter_mut().take(1).for_each(|index| *index += 1);
+        Ok(())
     };
-    let mut chunk = Vec::with_capacity(rows * row_bytes + 4);
     if item.is_text() {
-        let mut count = 0;
+        let mut offsets = vec![0];
         let mut add = |text: &str| {
-            if count % rows == 0 {
-                chunk.extend((rows as u32).to_le_bytes());
+            chunk.extend_from_slice(text.as_bytes());
+            offsets.push(chunk.len());
+            if offsets.len() <= rows {
+                return Ok(());
             }
-            chunk.extend((text.len() as u32).to_le_bytes().iter().chain(text.as_bytes()));
-            count += 1;
-            if count % rows == 0 { flush(&mut chunk) } else { Ok(()) }
+            let offsets = ArrayBytesOffsets::new(std::mem::replace(&mut offsets, vec![0]))
+                .map_err(|cause| failure(path, cause))?;
+            store_next(ArrayBytes::new_vlen(std::mem::take(&mut chunk), offsets).map_err(|cause| failure(path, cause))?)
         };
         item.texts(job, &mut add)?;
         return (entry.rows()..entry.rows().next_multiple_of(rows)).try_for_each(|_| add(""));
     }
+    let full = rows * row_bytes;
     item.bytes(job, &mut |mut bytes| {
-        while !bytes.is_empty() {
-            let (part, rest) = bytes.split_at(bytes.len().min(rows * row_bytes - chunk.len()));
+        while let Some(part) = bytes.split_off(..bytes.len().min(full - chunk.len())).filter(|part| !part.is_empty()) {
+            chunk.reserve_exact(full - chunk.len());
             chunk.extend_from_slice(part);
-            bytes = rest;
-            if chunk.len() == rows * row_bytes {
-                flush(&mut chunk)?;
+            if chunk.len() == full {
+                store_next(std::mem::take(&mut chunk).into())?;
             }
         }
         Ok(())
     })?;
-    if !chunk.is_empty() {
-        chunk.resize(rows * row_bytes, 0);
-        flush(&mut chunk)?;
+    if chunk.is_empty() {
+        return Ok(());
     }
-    Ok(())
-}
-
-/// The metadata of an array whose chunks have `rows` rows.
-fn describe(item: &Item<'_>, axes: &[String], rows: u64) -> Json {
-    let (entry, bits) = (&item.entry, 8 * item.entry.scalar.size());
-    let (data_type, fill_value) = match entry.scalar {
-        Scalar::Text => (json!("string"), json!("")),
-        Scalar::Bool => (json!("bool"), json!(false)),
-        Scalar::Int(_) => (json!(format!("int{bits}")), json!(0)),
-        Scalar::UInt(_) => (json!(format!("uint{bits}")), json!(0)),
-        Scalar::Time(tick) => {
-            let configuration = json!({"unit": numpy_unit(tick), "scale_factor": 1});
-            (json!({"name": "numpy.datetime64", "configuration": configuration}), json!(i64::MIN))
-        }
-        _ => (json!(format!("float{bits}")), json!(0.0)),
-    };
-    let codec = match item.is_text() {
-        true => json!({"name": "vlen-utf8", "configuration": {}}),
-        false => json!({"name": "bytes", "configuration": {"endian": "little"}}),
-    };
-    let chunk: Vec<_> =
-        entry.shape.iter().enumerate().map(|(axis, len)| if axis == 0 { rows } else { *len.max(&1) }).collect();
-    json!({
-        "zarr_format": 3,
-        "node_type": "array",
-        "shape": entry.shape,
-        "data_type": data_type,
-        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": chunk}},
-        "chunk_key_encoding": {"name": "default", "configuration": {"separator": "/"}},
-        "fill_value": fill_value,
-        "codecs": [codec],
-        "dimension_names": axes,
-    })
+    chunk.resize(full, 0);
+    store_next(chunk.into())
 }

@@ -1,16 +1,16 @@
 //! Finds the tensors and NumPy arrays among the objects of a torch pickle, and gives them dotted names.
 
-pub(crate) mod types;
+mod types;
 
 use std::collections::HashMap;
 use std::fmt::Write;
 
 use self::types::element_type;
-use super::pickle::numpy::Ndarray;
-use super::pickle::{Form, Kind, Literal, Literals, Pickle, Ref};
 use crate::error::Result;
 use crate::formats::array::{Entry, MAX_ARRAYS, MAX_RANK};
 use crate::formats::file::{InputFile, MAX_HEADER, past_limit};
+use crate::formats::pickle::numpy::Ndarray;
+use crate::formats::pickle::{Form, Kind, Literal, Literals, Pickle, Ref};
 use crate::formats::scalar::Scalar;
 use crate::value::ValueKind;
 
@@ -20,16 +20,19 @@ const LIST_DEPTH: usize = 2;
 /// Bounds the walk, which visits an object once for each name that leads to it.
 const MAX_VISITS: usize = 20_000_000;
 
+/// No class that is known, and no key of a storage, has a name this long.
+const MAX_NAME: usize = 256;
+
 /// The buffer that a tensor views.
 #[derive(Debug, Clone)]
-pub(crate) struct Storage {
-    pub(crate) key: String,
-    pub(crate) scalar: Scalar,
+pub(super) struct TensorStorage {
+    pub(super) key: String,
+    pub(super) scalar: Scalar,
     /// Bytes in a value, or 0 if the type is unknown.
-    pub(crate) size: u64,
+    pub(super) size: u64,
 }
 
-pub(crate) enum Content {
+pub(super) enum Payload {
     /// The offset and the strides count values.
     Tensor { storage: String, offset: u64, strides: Vec<u64> },
     /// An array whose bytes are in the pickle.
@@ -42,7 +45,7 @@ pub(crate) enum Content {
 
 /// A step from a container to what it holds.
 #[derive(Clone, Copy)]
-enum Step {
+enum PathStep {
     Position(usize),
     Key(Ref),
 }
@@ -56,18 +59,18 @@ enum Mark {
     Barren,
 }
 
-pub(crate) struct Walker<'p> {
+pub(super) struct Walker<'p> {
     input: &'p InputFile,
     pickle: &'p Pickle,
     literals: Literals,
     globals: HashMap<Ref, [String; 2]>,
-    path: Vec<Step>,
+    path: Vec<PathStep>,
     /// For each node.
     marks: Vec<Mark>,
     depth: usize,
     visits: usize,
     name_bytes: u64,
-    found: Vec<(Entry, Content)>,
+    found: Vec<(Entry, Payload)>,
     /// Lists give way to tensors: beyond a few, they are records rather than columns.
     lists_left: usize,
     /// Whether the walk is among the arguments of a call, whose lists are shapes and settings.
@@ -77,7 +80,7 @@ pub(crate) struct Walker<'p> {
 }
 
 impl<'p> Walker<'p> {
-    pub(crate) fn new(input: &'p InputFile, pickle: &'p Pickle) -> Self {
+    pub(super) fn new(input: &'p InputFile, pickle: &'p Pickle) -> Self {
         let (globals, path, found) = Default::default();
         Self {
             input,
@@ -96,7 +99,7 @@ impl<'p> Walker<'p> {
         }
     }
 
-    pub(crate) fn arrays(mut self) -> Result<Vec<(Entry, Content)>> {
+    pub(super) fn arrays(mut self) -> Result<Vec<(Entry, Payload)>> {
         self.visit(self.pickle.root)?;
         // Where no array is named, a dense matrix must not be taken for the vectors if a larger one of another kind,
         // which cannot be read, is there too. So that one is listed as a matrix, and makes the choice a doubtful one.
@@ -105,7 +108,7 @@ impl<'p> Walker<'p> {
         let dense = self.found.iter().map(|(entry, _)| entry).filter(is_dense).map(size).max();
         if let Some(rival) = self.rival.filter(|rival| dense.is_some_and(|dense| dense < size(rival))) {
             let key = self.found.iter().position(|(entry, _)| entry.name == rival.name).unwrap_or(self.found.len());
-            self.found.splice(key..self.found.len().min(key + 1), [(Entry { key, ..rival }, Content::Unreadable)]);
+            self.found.splice(key..self.found.len().min(key + 1), [(Entry { key, ..rival }, Payload::Unreadable)]);
         }
         Ok(self.found)
     }
@@ -114,8 +117,8 @@ impl<'p> Walker<'p> {
     fn names(&mut self, value: Ref) -> &[String; 2] {
         self.globals.entry(value).or_insert_with(|| {
             let Some(&[module, name]) = self.pickle.items(value, Form::Global) else { return Default::default() };
-            let [module, name] =
-                [module, name].map(|part| self.literals.text(part).filter(|part| part.len() < 256).unwrap_or_default());
+            let [module, name] = [module, name]
+                .map(|part| self.literals.text(part).filter(|part| part.len() < MAX_NAME).unwrap_or_default());
             [module.split('.').next().unwrap_or_default().into(), name]
         })
     }
@@ -157,13 +160,13 @@ impl<'p> Walker<'p> {
         }
     }
 
-    fn visit_child(&mut self, step: Step, value: Ref) -> Result<()> {
+    fn visit_child(&mut self, step: PathStep, value: Ref) -> Result<()> {
         self.path.push(step);
         self.visit(value).map(|()| self.path.truncate(self.path.len() - 1))
     }
 
     fn visit_pairs(&mut self, items: &[Ref]) -> Result<()> {
-        items.as_chunks().0.iter().try_for_each(|[key, value]| self.visit_child(Step::Key(*key), *value))
+        items.as_chunks().0.iter().try_for_each(|[key, value]| self.visit_child(PathStep::Key(*key), *value))
     }
 
     /// The type of a list of NumPy's scalars, such as `list(array)` gives.
@@ -199,12 +202,12 @@ impl<'p> Walker<'p> {
             return Ok(());
         }
         self.lists_left -= 1;
-        self.record(vec![items.len() as u64], scalar, Content::List(list))
+        self.record(vec![items.len() as u64], scalar, Payload::List(list))
     }
 
     fn visit_items(&mut self, items: &[Ref]) -> Result<()> {
         let before = self.found.len();
-        items.iter().enumerate().try_for_each(|(at, item)| self.visit_child(Step::Position(at), *item))?;
+        items.iter().enumerate().try_for_each(|(at, item)| self.visit_child(PathStep::Position(at), *item))?;
         let floats = |row: &&[Ref]| row.iter().any(|value| value.kind() == Kind::Float);
         let width = match &self.found[before..] {
             rows @ [(first, _), ..] if rows.len() == items.len() && first.scalar.embedding().is_some() => {
@@ -237,8 +240,8 @@ impl<'p> Walker<'p> {
     fn visit_ndarray(&mut self, array: Ndarray) -> Result<()> {
         match (self.pickle.node(array.values).map(|node| node.form), &array.shape[..]) {
             (Some(Form::Sequence), [_]) => self.visit(array.values),
-            (Some(Form::Sequence), _) => self.record(array.shape, array.scalar, Content::Unreadable),
-            _ => self.record(array.shape.clone(), array.scalar.clone(), Content::Numpy(array)),
+            (Some(Form::Sequence), _) => self.record(array.shape, array.scalar, Payload::Unreadable),
+            _ => self.record(array.shape.clone(), array.scalar.clone(), Payload::Numpy(array)),
         }
     }
 
@@ -253,7 +256,7 @@ impl<'p> Walker<'p> {
                 let shape = pickle.items(items[2], Form::Sequence).and_then(|state| self.axes(*state.get(1)?));
                 let scalar = Scalar::Other(format!("object of {package}"));
                 self.note_rival(shape.as_deref().unwrap_or_default())?;
-                return self.record(shape.unwrap_or_default(), scalar, Content::Unreadable);
+                return self.record(shape.unwrap_or_default(), scalar, Payload::Unreadable);
             }
             ("numpy", _) => return Ok(()),
             _ => {}
@@ -280,7 +283,7 @@ impl<'p> Walker<'p> {
                     name.trim_start_matches("_rebuild_").replace("qtensor", "quantised tensor").replace('_', " ");
                 let shape = self.shape_among(args).unwrap_or_default();
                 self.note_rival(&shape)?;
-                self.record(Vec::new(), Scalar::Other(kind), Content::Unreadable)
+                self.record(Vec::new(), Scalar::Other(kind), Payload::Unreadable)
             }
             // Python 2 gave an OrderedDict its pairs as a list.
             ("OrderedDict", [pairs]) => sequence(*pairs)
@@ -301,12 +304,12 @@ impl<'p> Walker<'p> {
     }
 
     /// The storage that a persistent id names.
-    pub(crate) fn storage(&mut self, id: Ref) -> Option<Storage> {
+    pub(super) fn storage(&mut self, id: Ref) -> Option<TensorStorage> {
         let &[_, class, key, _, _, ref view @ ..] = self.pickle.items(id, Form::Sequence)? else { return None };
         let (scalar, size) = element_type(self.global(class));
         let is_view = view.first().is_some_and(|view| view.kind() != Kind::None);
         let scalar = if is_view { Scalar::Other("view of a storage, from torch 0.3".into()) } else { scalar };
-        Some(Storage { key: self.literals.text(key).filter(|key| key.len() < 256)?, scalar, size })
+        Some(TensorStorage { key: self.literals.text(key).filter(|key| key.len() < MAX_NAME)?, scalar, size })
     }
 
     fn axes(&mut self, list: Ref) -> Option<Vec<u64>> {
@@ -314,9 +317,10 @@ impl<'p> Walker<'p> {
         axes.iter().map(|axis| self.literals.uint(*axis)).collect()
     }
 
-    fn tensor(&mut self, args: &[Ref], typed: bool) -> Option<(Vec<u64>, Scalar, Content)> {
+    fn tensor(&mut self, args: &[Ref], typed: bool) -> Option<(Vec<u64>, Scalar, Payload)> {
         let &[storage, offset, shape, strides, ..] = args else { return None };
-        let Storage { key, mut scalar, .. } = self.storage(*self.pickle.items(storage, Form::Persistent)?.first()?)?;
+        let TensorStorage { key, mut scalar, .. } =
+            self.storage(*self.pickle.items(storage, Form::Persistent)?.first()?)?;
         if typed {
             scalar = element_type(self.global(*args.get(6)?)).0;
         }
@@ -326,7 +330,7 @@ impl<'p> Walker<'p> {
             scalar = Scalar::Other("negated or conjugated view".into());
         }
         let (shape, strides, offset) = (self.axes(shape)?, self.axes(strides)?, self.literals.uint(offset)?);
-        (shape.len() == strides.len()).then_some((shape, scalar, Content::Tensor { storage: key, offset, strides }))
+        (shape.len() == strides.len()).then_some((shape, scalar, Payload::Tensor { storage: key, offset, strides }))
     }
 
     /// The name of what is being visited.
@@ -335,8 +339,8 @@ impl<'p> Walker<'p> {
         for step in &self.path {
             let before = name.len();
             let written = match step {
-                Step::Position(at) => write!(name, "{at}."),
-                Step::Key(key) => match self.literals.get(*key)? {
+                PathStep::Position(at) => write!(name, "{at}."),
+                PathStep::Key(key) => match self.literals.get(*key)? {
                     // Without these, a whole pickled module has the names that its `state_dict` has.
                     Literal::Text(text) if ["_modules", "_parameters", "_buffers"].contains(&text.as_str()) => Ok(()),
                     Literal::Text(text) => write!(name, "{text}."),
@@ -354,7 +358,7 @@ impl<'p> Walker<'p> {
         Ok(name)
     }
 
-    fn record(&mut self, shape: Vec<u64>, scalar: Scalar, content: Content) -> Result<()> {
+    fn record(&mut self, shape: Vec<u64>, scalar: Scalar, content: Payload) -> Result<()> {
         let name = self.name()?;
         self.name_bytes += 16 * shape.len() as u64;
         if self.found.len() == MAX_ARRAYS {

@@ -3,7 +3,7 @@
 use crate::formats::scalar::Scalar;
 
 /// The values of a storage class or a dtype, and their size.
-pub(crate) fn element_type(name: &str) -> (Scalar, u64) {
+pub(super) fn element_type(name: &str) -> (Scalar, u64) {
     let other = |size| (Scalar::Other(name.trim_end_matches("Storage").to_lowercase()), size);
     let scalar = match name.trim_end_matches("Storage") {
         "Half" | "float16" => Scalar::F16,

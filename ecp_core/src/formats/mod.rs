@@ -1,0 +1,59 @@
+//! The file formats that vectors and columns are read from and written to.
+//!
+//! Each format is a folder with its reader, its writer and a [`Spec`](spec::Spec) that describes them, and one line in
+//! `registry.rs`. A reader gives a [`Container`] of named arrays, and a writer streams [`Item`]s.
+
+// What every format is built from, and the contract that it meets.
+#[cfg(feature = "zip")]
+mod archive;
+pub(crate) mod array;
+#[allow(dead_code)]
+mod choice;
+pub(crate) mod file;
+pub(crate) mod guard;
+mod json;
+mod pickle;
+pub(crate) mod scalar;
+mod spec;
+pub(crate) mod strided;
+mod write;
+
+mod gguf;
+mod hdf5;
+mod npy;
+mod parquet;
+mod raw;
+mod safetensors;
+pub(crate) mod text;
+mod torch;
+pub(crate) mod zarr;
+
+mod detect;
+mod registry;
+
+#[allow(unused_imports)]
+pub(crate) use self::{
+    array::{Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
+    array::{refuse_bad_rows, split},
+    choice::{Choice, ID_NAMES, listing},
+    detect::{has_array_extension, has_text_extension, open, open_input},
+    file::{InputFile, damaged, extension, open_error, zeroed},
+    gguf::ALIGNMENT_KEY,
+    guard::guard,
+    registry::{Format, WrittenFormat},
+    scalar::Scalar,
+    strided::Grid,
+    text::spelling::{Seen, is_missing_word, spelled},
+    text::{TextColumn, column_names, names_ids},
+    write::batches::{RowReader, WriteJob},
+    write::item::{Item, ItemValues, VALID_SUFFIX},
+    write::{CopiedBytes, Destination, Holds, WriteFile, Writes},
+    zarr::is_zarr_folder,
+};
+#[cfg(feature = "zip")]
+pub(crate) use self::{
+    npy::{NpzWriter, npy_header, pad_text},
+    write::batches::ByteSink,
+};
+#[cfg(feature = "parquet")]
+pub(crate) use self::{parquet::ParquetRows, write::times::TimeRange};
