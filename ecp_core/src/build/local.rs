@@ -49,12 +49,12 @@ fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Resu
     let input = &input.clone().with_ids_found(&[])?;
     let (row_source, resources) = (input.row_source(builder.store)?, &builder.resources);
     let (job, mut folder, allowance) = PlannedBuild::begin(builder, input, &*row_source, location, None)?;
-    let steps = job.steps(resources, false);
+    let steps = Steps { all_its_own: true, ..job.steps(resources, false) };
     let summary = encode_parts(&job, &steps, &*row_source, &allowance).and_then(|resumed| {
         // The segments with lower numbers are those of a staged build's tasks, which each hold some of the leaves.
         let whole = job.plan.parts.len()..job.plan.parts.len() + 1;
         job.merge(&steps, whole.start, whole.clone())?;
-        Ok((BuildSummary { resumed, ..job.commit(&mut folder, whole, resources)? }, job.root.clone()))
+        Ok((BuildSummary { resumed, ..job.commit(&steps, &mut folder, whole)? }, job.root.clone()))
     });
     summary.map_err(|error| job.abandon(folder, error))
 }

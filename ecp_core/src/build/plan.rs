@@ -271,7 +271,7 @@ impl PlannedBuild {
     /// With `sync`, each unit is made durable as it is finished.
     pub(super) fn steps<'a>(&'a self, resources: &'a Resources, sync: bool) -> Steps<'a> {
         let naming = Naming::Planned { generation: self.plan.manifest.generation, plan: self.plan.fingerprint };
-        Steps { root: &self.root, resources, naming, sync }
+        Steps { root: &self.root, resources, naming, sync, all_its_own: false }
     }
 
     /// A finished unit of this plan.

@@ -254,6 +254,6 @@ impl Plan {
     pub fn commit(&self, resources: &Resources) -> Result<BuildSummary> {
         let mut folder = Folder::claim(self.0.root.clone(), true)?;
         self.require_current()?;
-        self.0.commit(&mut folder, 0..self.parts(), resources)
+        self.0.commit(&self.0.steps(resources, false), &mut folder, 0..self.parts())
     }
 }

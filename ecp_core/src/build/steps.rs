@@ -51,6 +51,8 @@ pub(crate) struct Steps<'a> {
     pub(crate) naming: Naming<'a>,
     /// Whether each unit is made durable as it is finished, as a task's must be. Otherwise the commit does that.
     pub(crate) sync: bool,
+    /// Whether this process has written, or checked, every unit of the index.
+    pub(crate) all_its_own: bool,
 }
 
 /// The units made of a run of rows.
@@ -176,6 +178,9 @@ impl<'a> Steps<'a> {
             accesses.rows = Access::Mapped;
         }
         let snapshot = Snapshot::open(self.root, manifest.clone(), &accesses, None)?;
+        if self.all_its_own {
+            snapshot.assume_sound();
+        }
         let queries = manifest.calibration.queries.as_ref().map(|unit| stored_queries(&snapshot, unit)).transpose()?;
         let each_thread = CALIBRATION_BYTES_PER_THREAD + CALIBRATION_BYTES_PER_LEAF * snapshot.leaves();
         let calibrator = Calibrator {

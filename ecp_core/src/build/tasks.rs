@@ -12,7 +12,7 @@ use super::row_source::RowSource;
 use super::steps::{CALIBRATION_BYTES_PER_THREAD, Steps, adopt_model};
 use crate::error::{Result, invalid};
 use crate::model::Filer;
-use crate::progress::{Resources, Stage};
+use crate::progress::Stage;
 use crate::store::{Folder, Span, read_dead};
 
 /// What a calibration holds for each leaf, besides the tree.
@@ -64,14 +64,8 @@ impl PlannedBuild {
     }
 
     /// Calibrates and publishes. `merges` are the tasks that the merge was cut into.
-    pub(super) fn commit(
-        &self,
-        folder: &mut Folder,
-        merges: Range<usize>,
-        resources: &Resources,
-    ) -> Result<BuildSummary> {
-        let (mut manifest, recipe, steps) =
-            (self.plan.manifest.clone(), &self.plan.recipe, self.steps(resources, false));
+    pub(super) fn commit(&self, steps: &Steps<'_>, folder: &mut Folder, merges: Range<usize>) -> Result<BuildSummary> {
+        let (mut manifest, recipe, resources) = (self.plan.manifest.clone(), &self.plan.recipe, steps.resources);
         for (number, rows) in self.plan.parts.iter().enumerate() {
             manifest
                 .parts

@@ -64,6 +64,10 @@ impl Checksums {
         true
     }
 
+    pub(super) fn mark_all(&self) {
+        self.checked.iter().for_each(|word| word.store(u64::MAX, Ordering::Relaxed));
+    }
+
     pub(super) fn mark(&self, block: u64) {
         self.checked[(block / 64) as usize].fetch_or(1 << (block % 64), Ordering::Relaxed);
     }

@@ -1,6 +1,6 @@
 //! Reads a finished file, through a mapping or by position.
 //!
-//! Invariant: a byte is handed out only once its block has matched its checksum. [`ReadFile::peek`] alone is exempt.
+//! Invariant: a byte is handed out only once its block has matched its checksum. Calls that are exempt say so.
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -165,6 +165,11 @@ impl ReadFile {
             return Ok(());
         }
         self.check_blocks(blocks, 0, if let Backing::Map(map) = &self.backing { map } else { &[] })
+    }
+
+    /// Counts every block as checked.
+    pub(crate) fn assume_sound(&self) {
+        self.checksums.mark_all();
     }
 
     /// Reads any bytes of the file, past [`Self::len`] too, with no check.

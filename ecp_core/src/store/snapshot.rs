@@ -176,6 +176,11 @@ impl Snapshot {
         model + checks + 2 * size_of_val(self.lists()) + 2 * self.dead.serialized_size()
     }
 
+    /// Skips the checks of rows, codes and tables, for a job that has itself just written or checked them all.
+    pub(crate) fn assume_sound(&self) {
+        self.files.values().for_each(|file| file.assume_sound());
+    }
+
     pub(crate) fn leaves(&self) -> usize {
         self.model.as_ref().map_or(0, |model| model.leaves())
     }

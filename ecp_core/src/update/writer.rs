@@ -256,7 +256,7 @@ impl IndexWriter {
 
     pub(super) fn steps(&self) -> Steps<'_> {
         let naming = Naming::Counted { generation: self.published.generation + 1, next: &self.serial };
-        Steps { root: self.root(), resources: &self.resources, naming, sync: false }
+        Steps { root: self.root(), resources: &self.resources, naming, sync: false, all_its_own: false }
     }
 }
 
