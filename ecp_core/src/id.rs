@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use crate::names::named_enum;
-use crate::value::Cell;
+use crate::value::{Cell, ValueKind};
 
 /// The id of a row. An index holds one kind.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -30,6 +30,13 @@ pub enum IdKind {
 }
 
 named_enum!(IdKind, "id kind", { U64 => "u64", Text => "text" });
+
+impl IdKind {
+    /// The type of column that holds such ids.
+    pub(crate) fn value_kind(self) -> ValueKind {
+        if self == Self::Text { ValueKind::Text } else { ValueKind::Int }
+    }
+}
 
 impl Id {
     /// The number, if this id is one.

@@ -5,12 +5,13 @@ use std::sync::{Arc, RwLock};
 
 use roaring::RoaringBitmap;
 
-use super::condition::{Condition, Test};
+use super::condition::Condition;
 use super::expression::{Expression, Filter, Join, too_large};
 use super::selection::Selection;
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
 use crate::store::Snapshot;
+use crate::value::Test;
 
 impl Filter {
     pub(crate) fn prepare(&self, snapshot: &Snapshot) -> Result<Self> {

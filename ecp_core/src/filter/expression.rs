@@ -4,12 +4,12 @@ use std::fmt;
 use std::ops::Not;
 use std::sync::{Arc, RwLock};
 
-use super::condition::{Condition, Test};
+use super::condition::Condition;
 use super::operand::Operand;
 use super::selection::Selection;
 use crate::error::{EcpError, invalid};
 use crate::id::Id;
-use crate::value::Value;
+use crate::value::{Test, Value};
 
 /// The most levels of nesting. Everything but a chain is walked by recursion, and this fits a small thread's stack.
 pub(super) const MAX_DEPTH: usize = 256;

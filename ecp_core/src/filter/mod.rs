@@ -1,17 +1,13 @@
 //! Which rows a search, a count or a delete applies to.
 
-mod operand;
-mod selection;
-
-mod condition;
-
-mod expression;
-
 mod binding;
+mod condition;
 mod evaluate;
-mod tokens;
-
+mod expression;
+mod operand;
 mod parse;
+mod selection;
+mod tokens;
 
 pub(crate) use binding::Binding;
 pub use expression::Filter;

@@ -13,13 +13,14 @@
 
 use std::str::FromStr;
 
-use super::condition::{Condition, Test};
+use super::condition::Condition;
 use super::expression::{Expression, Filter, Join, MAX_DEPTH, too_large};
 use super::operand::Operand;
 use super::tokens::{
     QUOTES, after, after_join, bare_name, is_operator, places, quote, symbol_operator, symbols, unquote, word_operator,
 };
 use crate::error::{EcpError, Result, invalid};
+use crate::value::Test;
 
 /// The most characters that a message repeats from either side of a mistake.
 const SHOWN: usize = 120;
@@ -46,11 +47,11 @@ struct Parser<'a> {
     /// Brackets that are open around conditions.
     open: usize,
     /// The latest value, while a mistake could be a part of it that lacks quotes.
-    value: Option<Value<'a>>,
+    value: Option<LatestValue<'a>>,
 }
 
 #[derive(Clone, Copy)]
-struct Value<'a> {
+struct LatestValue<'a> {
     /// The name and the operator before it, or `None` in a list in brackets.
     head: Option<&'a str>,
     /// The text from its start on.
@@ -168,7 +169,7 @@ impl<'a> Parser<'a> {
         let closer = if bracket.starts_with('(') { ')' } else { ']' };
         self.skip_to(&bracket[1..]);
         while !self.rest.is_empty() && !self.rest.starts_with(closer) {
-            self.value = Some(Value { head: None, onward: self.rest });
+            self.value = Some(LatestValue { head: None, onward: self.rest });
             operands.push(self.operand()?);
             if !self.take(',') {
                 break;
@@ -182,7 +183,7 @@ impl<'a> Parser<'a> {
         if many && (self.rest.is_empty() || (self.open > 0 && self.rest.starts_with(')'))) {
             return Ok(vec![Operand::Bare(String::new())]);
         }
-        self.value = Some(Value { head: Some(head), onward: self.rest });
+        self.value = Some(LatestValue { head: Some(head), onward: self.rest });
         let mut operands = vec![self.operand()?];
         while let Some(rest) = self.rest.strip_prefix(',') {
             if !many {
@@ -291,7 +292,7 @@ impl Parser<'_> {
     }
 
     /// The value in quotes, taken to run up to the next thing that reads as a condition.
-    fn in_quotes(&self, Value { head, onward }: Value<'_>) -> Option<String> {
+    fn in_quotes(&self, LatestValue { head, onward }: LatestValue<'_>) -> Option<String> {
         let ends = |rest: &str, word: bool| match head {
             Some(_) => {
                 word && after_join(rest).is_some_and(|next| next.starts_with(QUOTES) || bare_name(next).is_some())

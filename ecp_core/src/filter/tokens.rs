@@ -1,6 +1,6 @@
 //! The pieces that conditions are written in. Each function looks at the start of a text.
 
-use super::condition::Test;
+use crate::value::Test;
 
 pub(super) const QUOTES: [char; 2] = ['\'', '"'];
 

@@ -37,3 +37,4 @@ pub use fuzzing::fuzz_file;
 pub use memory::{Element, ElementType, StridedLayout};
 pub use select::SourceFile;
 pub(crate) use series::check_pairing;
+pub(crate) use stamp::Stamp;

@@ -14,7 +14,7 @@ mod row_set;
 mod rows;
 mod segment;
 mod snapshot;
-pub(crate) mod table;
+mod table;
 mod unit;
 mod v1;
 
@@ -30,8 +30,5 @@ pub(crate) use row_set::{read_dead, write_rows};
 pub(crate) use rows::RowFormat;
 pub(crate) use segment::List;
 pub(crate) use snapshot::{Accesses, Snapshot};
-pub(crate) use table::Table;
-pub(crate) use table::column::{ColumnNames, StoredColumn, text_hash};
-pub(crate) use table::lookup::id_key;
-pub(crate) use table::origins::{Numbered, StoredFile};
+pub(crate) use table::{Keep, Numbered, StoredFile, Table, TableWriter, copy_replaced, write_column, write_files};
 pub(crate) use unit::{Unit, UnitWriter};

@@ -1,11 +1,9 @@
-//! The values of attributes.
-
-mod time;
+//! One value of an attribute, owned or borrowed.
 
 use serde::{Deserialize, Serialize};
-pub use time::Time;
 
-use crate::names::named_enum;
+use super::time::Time;
+use crate::error::Result;
 
 /// One value of an attribute.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,24 +25,6 @@ pub enum Value {
     Time(Time),
 }
 
-/// The type of a column.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum ValueKind {
-    /// [`Value::Bool`].
-    Bool,
-    /// [`Value::Int`].
-    Int,
-    /// [`Value::Float`].
-    Float,
-    /// [`Value::Text`].
-    Text,
-    /// [`Value::Time`].
-    Time,
-}
-
-named_enum!(ValueKind, "column type", { Bool => "bool", Int => "int", Float => "float", Text => "text", Time => "time" });
-
 /// A value on its way between a column and a file, borrowed so that streaming text allocates nothing.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) enum Cell<'a> {
@@ -57,10 +37,29 @@ pub(crate) enum Cell<'a> {
     Time(Time),
 }
 
+pub(crate) type CellSink<'s> = &'s mut dyn FnMut(Cell<'_>) -> Result<()>;
+
 impl Cell<'_> {
     /// NaN is null too.
     pub(crate) fn is_null(self) -> bool {
         matches!(self, Self::Null) || matches!(self, Self::Float(float) if float.is_nan())
+    }
+
+    /// Whether it is null in a column that is not text.
+    pub(crate) fn is_missing(self) -> bool {
+        self.is_null() || matches!(self, Self::Text(text) if is_missing_word(text))
+    }
+
+    /// The value of an attribute, whose integers fit in an i64.
+    pub(crate) fn to_value(self) -> Value {
+        match self {
+            Self::Null => Value::Null,
+            Self::Bool(value) => Value::Bool(value),
+            Self::Int(value) => Value::Int(value as i64),
+            Self::Float(value) => Value::Float(value),
+            Self::Text(value) => Value::from(value),
+            Self::Time(value) => Value::Time(value),
+        }
     }
 }
 
@@ -108,4 +107,41 @@ impl std::fmt::Display for Cell<'_> {
             Self::Time(value) => value.fmt(f),
         }
     }
+}
+
+/// What R, pandas, databases, spreadsheets and people write for a value that is missing.
+const MISSING: [&str; 27] = [
+    "na",
+    "n/a",
+    "n.a.",
+    "<na>",
+    "nan",
+    "-nan",
+    "+nan",
+    "nat",
+    "null",
+    "(null)",
+    "none",
+    "nil",
+    "missing",
+    "undefined",
+    "\\n",
+    "#na",
+    "#n/a",
+    "#null!",
+    "#div/0!",
+    "#value!",
+    "#num!",
+    "-",
+    "--",
+    "\u{2013}",
+    "\u{2014}",
+    "?",
+    ".",
+];
+
+/// Whether `text` stands for null in a column that is not text.
+pub(crate) fn is_missing_word(text: &str) -> bool {
+    let text = text.trim();
+    text.is_empty() || MISSING.iter().any(|word| word.eq_ignore_ascii_case(text))
 }

@@ -1,14 +1,12 @@
 //! Reads a column as ids.
 
+use super::Column;
 use super::part::Part;
-use super::{Column, cast};
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::IDS;
-use crate::formats::array::CellSink;
-use crate::formats::text::spelling::is_missing_word;
 use crate::id::{Id, IdKind, is_rounded, plain_u64, whole_u64};
 use crate::source::select::SourceFile;
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, CellSink, ValueKind, is_missing_word, whole};
 
 impl Column {
     /// Reads the whole column as ids. Those of a text or CSV file are numbers only if each is written as a whole one,
@@ -70,12 +68,12 @@ impl Column {
         let (mut rows, mut text, given) = (0u64.., String::new(), self.given_kind());
         self.stream(ValueKind::Text, &mut |cell| {
             let row = rows.next().unwrap_or(0);
-            let id = given.and_then(|given| cast::as_asked(cell, given, self.0.precision, &mut text)).unwrap_or(cell);
+            let id = given.and_then(|given| given.as_asked(cell, self.0.precision, &mut text)).unwrap_or(cell);
             let number = match id {
                 Cell::Text(_) if kind == IdKind::Text => return sink(id),
                 Cell::Text(text) => whole_u64(text),
                 Cell::Int(number) => number.try_into().ok(),
-                Cell::Float(value) => cast::whole(value, self.0.precision).and_then(|number| number.try_into().ok()),
+                Cell::Float(value) => whole(value, self.0.precision).and_then(|number| number.try_into().ok()),
                 _ => None,
             };
             match (number.ok_or_else(|| self.not_an_id(row, id))?, kind) {

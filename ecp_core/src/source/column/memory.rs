@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::cast::is_missing;
 use super::{Column, Inner, Values};
 use crate::dtype::EmbeddingDtype;
 use crate::id::Id;
@@ -16,23 +15,12 @@ impl Column {
     ) -> Self {
         let cells = || values.iter().map(cell);
         // Where kinds clash, the first stands, and whoever stores the column reports the value that differs.
-        let widen = |kind, next| if (kind, next) == (ValueKind::Int, ValueKind::Float) { next } else { kind };
-        let kind = cells().filter(|cell| !is_missing(*cell)).filter_map(kind_of).reduce(widen);
+        let widen = |kind: ValueKind, next| kind.common(next).unwrap_or(kind);
+        let kind = cells().filter(|cell| !cell.is_missing()).filter_map(ValueKind::of).reduce(widen);
         let kind = kind.or_else(|| cells().any(|cell| matches!(cell, Cell::Text(_))).then_some(ValueKind::Text));
         let len = values.len();
         let values = Values::Memory(Arc::new(move |sink| values.iter().try_for_each(|value| sink(cell(value)))));
         Self(Arc::new(Inner { name: "the column in memory".into(), len, kind, given: None, precision, values }))
-    }
-}
-
-fn kind_of(cell: Cell<'_>) -> Option<ValueKind> {
-    match cell {
-        Cell::Null => None,
-        Cell::Bool(_) => Some(ValueKind::Bool),
-        Cell::Int(_) => Some(ValueKind::Int),
-        Cell::Float(_) => Some(ValueKind::Float),
-        Cell::Text(_) => Some(ValueKind::Text),
-        Cell::Time(_) => Some(ValueKind::Time),
     }
 }
 

@@ -1,6 +1,5 @@
 //! Columns of ids and attributes, in memory or in files.
 
-mod cast;
 mod ids;
 mod memory;
 mod named;
@@ -21,9 +20,8 @@ use super::select::{SourceFile, select};
 use super::shards::label;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::array::CellSink;
 use crate::formats::guard::guard;
-use crate::value::{Cell, ValueKind};
+use crate::value::{CellSink, ValueKind};
 
 /// One value for each row: its id, or one of its attributes. A column in files is streamed, and cloning is cheap.
 ///
@@ -181,10 +179,10 @@ impl Column {
         }
         let (mut row, mut text) = (0u64, String::new());
         self.stream(given.unwrap_or(kind), &mut |cell| {
-            let asked = given.map_or(Some(cell), |given| cast::as_asked(cell, given, self.0.precision, &mut text));
-            let Some(stored) = asked.and_then(|cell| cast::losslessly(cell, kind, self.0.precision)) else {
+            let asked = given.map_or(Some(cell), |given| given.as_asked(cell, self.0.precision, &mut text));
+            let Some(stored) = asked.and_then(|cell| kind.losslessly(cell, self.0.precision)) else {
                 let kind = given.filter(|_| asked.is_none()).unwrap_or(kind);
-                let (fault, other) = cast::fault(cell, kind);
+                let (fault, other) = kind.fault(cell);
                 let fix = match (self.name_in_file(), other) {
                     (Some(_), Some(other)) => format!("correct it, or ask for {}", spec(other)),
                     (None, Some(other)) => format!("correct it, or give the values as {other}"),
@@ -216,18 +214,16 @@ impl Column {
             let description = format!("{name}\0{}\0{:?}", self.len(), self.given_kind());
             return fingerprint(&description, self.parts().iter().map(|part| part.path.as_path()));
         }
-        let mut hasher = Xxh3::new();
-        let mut add = |tag: u8, number: i128, text: &str| {
-            [&[tag], &number.to_le_bytes()[..], text.as_bytes()].iter().for_each(|bytes| hasher.update(bytes));
+        let (mut hasher, mut bytes) = (Xxh3::new(), Vec::new());
+        let hashed = self.stream(ValueKind::Text, &mut |cell| {
+            bytes.clear();
+            if let Some(kind) = ValueKind::of(cell) {
+                bytes.push(kind as u8);
+                kind.rules().encode(cell, &mut bytes);
+            }
+            hasher.update(&bytes.len().to_le_bytes());
+            hasher.update(&bytes);
             Ok(())
-        };
-        let hashed = self.stream(ValueKind::Text, &mut |cell| match cell {
-            Cell::Null => add(0, 0, ""),
-            Cell::Bool(value) => add(1, value.into(), ""),
-            Cell::Int(value) => add(2, value, ""),
-            Cell::Float(value) => add(3, value.to_bits().into(), ""),
-            Cell::Text(text) => add(4, text.len() as i128, text),
-            Cell::Time(time) => add(5, time.unix_nanos(), ""),
         });
         hashed.ok().map(|()| hasher.digest())
     }

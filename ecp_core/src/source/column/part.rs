@@ -8,18 +8,18 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
 use crate::formats;
 use crate::formats::Format;
-use crate::formats::array::{CellSink, Container, Entry};
+use crate::formats::array::{Container, Entry};
 use crate::formats::file::InputFile;
 use crate::formats::guard::guard;
 use crate::formats::scalar::Scalar;
-use crate::formats::text::spelling::{Seen, spelled};
+use crate::formats::text::spelling::Seen;
 use crate::formats::text::{TextColumn, column_names};
 use crate::source::choose::{Choice, Role, choose};
 use crate::source::paths::is_named;
 use crate::source::select::Holding;
 use crate::source::shards::reopen_entry;
 use crate::source::stamp::Stamp;
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, CellSink, ValueKind};
 
 /// In a format that has no nulls, an export marks those of `x` with the booleans `x_valid`.
 const VALID_SUFFIX: &str = "_valid";
@@ -150,7 +150,7 @@ impl Part {
             _ if self.len() == 0 => Ok(()),
             Content::Text(column) => column.cells(&InputFile::open(&self.path)?, Some(wanted), &mut counted),
             Content::Partition { value, rows, .. } => {
-                let cell = if value.is_empty() { Cell::Null } else { spelled(value, wanted) };
+                let cell = if value.is_empty() { Cell::Null } else { wanted.spelled(value) };
                 (0..*rows).try_for_each(|_| counted(cell))
             }
             Content::Array { entry, format, nulls } => {
@@ -279,16 +279,15 @@ pub(super) fn local_date(parts: &[Part]) -> Option<&str> {
 
 /// The kind that holds the values of every part. Text files can always be read as text.
 pub(super) fn common_kind(parts: &[Part]) -> Result<Option<ValueKind>> {
-    use ValueKind::{Float, Int, Text};
+    use ValueKind::Text;
     let typed = || parts.iter().filter_map(|part| Some((part, part.kind()?)));
     let Some((first, mut common)) = typed().next() else {
         // With no number beside it, `NA` is as likely to be Namibia.
         return Ok(parts.iter().filter_map(Part::seen).any(Seen::has_missing_words).then_some(Text));
     };
     for (part, kind) in typed() {
-        common = match (common, kind) {
-            _ if common == kind => kind,
-            (Int, Float) | (Float, Int) => Float,
+        common = match common.common(kind) {
+            Some(both) => both,
             _ if typed().all(|(part, kind)| kind == Text || part.seen().is_some()) => return Ok(Some(Text)),
             _ => {
                 let (path, first, name) = (part.path.display(), first.path.display(), &part.name);

@@ -1,55 +1,102 @@
-//! Reads one stored column of ids or attributes, without loading it.
+//! One stored column of ids or attributes. Its type says what the bytes of a value are, and this file where they lie.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use bytemuck::Pod;
 
-use super::lookup::id_key;
 use crate::error::{EcpError, Result};
-use crate::kernel::AlignedBytes;
+use crate::kernel::{AlignedBytes, Kernels};
+use crate::progress::Meter;
 use crate::storage::ReadFile;
-use crate::value::{Cell, Time, ValueKind};
+use crate::store::array::ZarrType;
+use crate::store::unit::UnitWriter;
+use crate::value::{Cell, CellSink, StoredAs, ValueKind, Word};
 
-/// What a text column stores for each row, so that an equality filter need not read the text.
-pub(crate) fn text_hash(text: &str) -> u32 {
-    id_key(Cell::Text(text)) as u32
+/// The bytes that a scan reads at once: enough to spread the cost of a read, and little beside any memory cap.
+const WINDOW_BYTES: u64 = 1 << 18;
+/// The rows that a scan decodes between reads, which keeps the widest values within a window.
+const BATCH_ROWS: u64 = 4096;
+/// Rows written between reports of progress, so that reporting costs nothing beside the writing.
+const REPORT_ROWS: u64 = 1 << 14;
+
+/// Passes a value for each row to the sink.
+pub(super) type Cells<'a> = &'a mut dyn FnMut(CellSink<'_>) -> Result<()>;
+
+/// Opens an array of a table's unit, if the unit has it.
+pub(super) type OpenArray<'a> = dyn FnMut(&str) -> Result<Option<Arc<ReadFile>>> + 'a;
+
+/// The names of the arrays of the attribute at that position, or else of the ids, in the order of [`StoredColumn`]'s.
+fn array_names(attribute: Option<usize>) -> [String; 4] {
+    let column = attribute.map_or("ids".to_owned(), |place| format!("attr{place}"));
+    ["", "_text", "_hashes", "_valid"].map(|suffix| format!("{column}{suffix}"))
 }
 
-/// The names of a column's arrays.
-pub(crate) struct ColumnNames {
-    /// The values; or, for text, where each row's ends.
-    pub(crate) values: String,
-    pub(crate) text: String,
-    pub(crate) hashes: String,
-    /// A byte a row, 0 for null. It is left out if no row is null.
-    pub(crate) valid: String,
-}
-
-impl ColumnNames {
-    /// For the attribute at that position, or else for the ids.
-    pub(crate) fn new(attribute: Option<usize>) -> Self {
-        let values = attribute.map_or("ids".to_owned(), |place| format!("attr{place}"));
-        Self {
-            text: format!("{values}_text"),
-            hashes: format!("{values}_hashes"),
-            valid: format!("{values}_valid"),
-            values,
-        }
+/// The type of the array of values, and its columns. Ids are unsigned.
+fn shape(attribute: Option<usize>, stored: StoredAs) -> (ZarrType, usize) {
+    match stored {
+        StoredAs::Fixed(Word::U8, words) => (ZarrType::Uint8, words),
+        StoredAs::Fixed(Word::F64, words) => (ZarrType::Float64, words),
+        StoredAs::Fixed(Word::I64, words) if attribute.is_some() => (ZarrType::Int64, words),
+        StoredAs::Fixed(Word::I64, _) | StoredAs::Variable => (ZarrType::Uint64, 1),
     }
 }
 
-/// Opens an array of a table's unit, if the unit has it.
-pub(crate) type OpenArray<'a> = dyn FnMut(&str) -> Result<Option<Arc<ReadFile>>> + 'a;
+fn short_hash(bytes: &[u8]) -> u32 {
+    xxhash_rust::xxh3::xxh3_64(bytes) as u32
+}
 
-pub(crate) struct StoredColumn {
+/// Writes an attribute, or else the ids, from cells of the right type. A null is stored as zeros, or as no bytes.
+pub(crate) fn write_column(
+    unit: &mut UnitWriter,
+    attribute: Option<usize>,
     kind: ValueKind,
+    cells: Cells<'_>,
+    meter: Option<&Meter<'_>>,
+) -> Result<()> {
+    let ([values, text, hashes, valid_name], rules) = (array_names(attribute), kind.rules());
+    let ((dtype, words), variable) = (shape(attribute, rules.stored_as()), rules.stored_as() == StoredAs::Variable);
+    let mut values = unit.appender(&values, dtype, (words > 1).then_some(words))?;
+    let mut text = variable.then(|| unit.appender(&text, ZarrType::Uint8, None)).transpose()?;
+    let hashed = variable && attribute.is_some();
+    let mut hashes = hashed.then(|| unit.appender(&hashes, ZarrType::Uint32, None)).transpose()?;
+    let (mut valid, mut rows, mut bytes) = (None, 0u64, Vec::new());
+    cells(&mut |cell| {
+        if cell == Cell::Null && valid.is_none() {
+            let flags = valid.insert(unit.appender(&valid_name, ZarrType::Uint8, None)?);
+            (0..rows).try_for_each(|_| flags.push(&[1]))?;
+        }
+        valid.iter_mut().try_for_each(|flags| flags.push(&[u8::from(cell != Cell::Null)]))?;
+        rows += 1;
+        meter.iter().filter(|_| rows.is_multiple_of(REPORT_ROWS)).try_for_each(|meter| meter.advance(REPORT_ROWS))?;
+        bytes.clear();
+        rules.encode(cell, &mut bytes);
+        let Some(text) = &mut text else {
+            bytes.resize(words * dtype.size() as usize, 0);
+            return values.push(&bytes);
+        };
+        hashes.iter_mut().try_for_each(|hashes| hashes.push(&short_hash(&bytes).to_le_bytes()))?;
+        text.push(&bytes)?;
+        values.push(&text.bytes().to_le_bytes())
+    })?;
+    meter.iter().try_for_each(|meter| meter.advance(rows % REPORT_ROWS))?;
+    [Some(values), text, hashes, valid].into_iter().flatten().try_for_each(|array| unit.close_appender(array))
+}
+
+pub(super) struct StoredColumn {
+    kind: ValueKind,
+    stored: StoredAs,
     /// Whether integers are ids, and so unsigned.
     unsigned: bool,
-    pub(crate) values: Arc<ReadFile>,
+    /// Bytes for each row in `values`.
+    width: usize,
+    /// The values; or, if they vary in length, where each row's ends in `text`.
+    values: Arc<ReadFile>,
     text: Option<Arc<ReadFile>>,
-    pub(crate) hashes: Option<Arc<ReadFile>>,
-    pub(crate) valid: Option<Arc<ReadFile>>,
+    /// Of each row's `text`, so that an equality filter need not read that.
+    hashes: Option<Arc<ReadFile>>,
+    /// A byte a row, 0 for null. It is left out if no row is null.
+    valid: Option<Arc<ReadFile>>,
 }
 
 fn read_one<T: Pod>(file: &ReadFile, place: u64) -> Result<T> {
@@ -59,25 +106,25 @@ fn read_one<T: Pod>(file: &ReadFile, place: u64) -> Result<T> {
 }
 
 impl StoredColumn {
-    pub(crate) fn open(attribute: Option<usize>, kind: ValueKind, open: &mut OpenArray<'_>) -> Result<Option<Self>> {
-        let names = ColumnNames::new(attribute);
-        let Some(values) = open(&names.values)? else { return Ok(None) };
-        let (text, hashes, valid) = (open(&names.text)?, open(&names.hashes)?, open(&names.valid)?);
-        Ok(Some(Self { kind, unsigned: attribute.is_none(), values, text, hashes, valid }))
+    pub(super) fn open(attribute: Option<usize>, kind: ValueKind, open: &mut OpenArray<'_>) -> Result<Option<Self>> {
+        let ([values, text, hashes, valid], stored) = (array_names(attribute), kind.rules().stored_as());
+        let Some(values) = open(&values)? else { return Ok(None) };
+        let (text, hashes, valid) = (open(&text)?, open(&hashes)?, open(&valid)?);
+        let (dtype, words) = shape(attribute, stored);
+        let width = words * dtype.size() as usize;
+        Ok(Some(Self { kind, stored, unsigned: attribute.is_none(), width, values, text, hashes, valid }))
     }
 
-    fn number(&self, bits: u64) -> Cell<'static> {
-        match self.kind {
-            ValueKind::Float if f64::from_bits(bits).is_nan() => Cell::Null,
-            ValueKind::Float => Cell::Float(f64::from_bits(bits)),
-            _ if self.unsigned => Cell::Int(i128::from(bits)),
-            _ => Cell::Int(i128::from(bits as i64)),
+    pub(super) fn damaged(&self) -> EcpError {
+        self.values.corrupt("a value is damaged")
+    }
+
+    #[inline(always)]
+    fn decode<'b>(&self, bytes: &'b [u8]) -> Result<Cell<'b>> {
+        match self.kind.decode(bytes) {
+            Some(Cell::Int(id)) if self.unsigned => Ok(Cell::Int((id as u64).into())),
+            cell => cell.ok_or_else(|| self.damaged()),
         }
-    }
-
-    fn time(&self, [seconds, nanos]: [i64; 2]) -> Result<Cell<'static>> {
-        let time = Time::from_unix_nanos(i128::from(seconds) * Time::NANOS_PER_SECOND + i128::from(nanos));
-        time.map(Cell::Time).ok_or_else(|| self.damaged())
     }
 
     fn text<'a>(&'a self, extent: Range<u64>, buffer: &'a mut AlignedBytes) -> Result<&'a [u8]> {
@@ -86,69 +133,73 @@ impl StoredColumn {
         file.read(extent.start, len as usize, buffer)
     }
 
-    pub(crate) fn damaged(&self) -> EcpError {
-        self.values.corrupt("a value is damaged")
-    }
-
     /// Where the text of `row` begins.
     fn text_start(&self, row: u64) -> Result<u64> {
-        if row == 0 { Ok(0) } else { read_one(&self.values, row - 1) }
+        if row == 0 || self.stored != StoredAs::Variable { Ok(0) } else { read_one(&self.values, row - 1) }
     }
 
     /// The value of one row, counted within the table.
-    pub(crate) fn cell<'a>(&'a self, row: u64, buffer: &'a mut AlignedBytes) -> Result<Cell<'a>> {
+    pub(super) fn cell<'a>(&'a self, row: u64, buffer: &'a mut AlignedBytes) -> Result<Cell<'a>> {
         if self.valid.as_ref().map(|valid| read_one::<u8>(valid, row)).transpose()? == Some(0) {
             return Ok(Cell::Null);
         }
-        Ok(match self.kind {
-            ValueKind::Bool => Cell::Bool(read_one::<u8>(&self.values, row)? != 0),
-            ValueKind::Int | ValueKind::Float => self.number(read_one(&self.values, row)?),
-            ValueKind::Time => self.time(read_one(&self.values, row)?)?,
-            ValueKind::Text => {
-                let bytes = self.text(self.text_start(row)?..read_one(&self.values, row)?, buffer)?;
-                Cell::Text(str::from_utf8(bytes).map_err(|_| self.damaged())?)
-            }
+        self.decode(match self.stored {
+            StoredAs::Fixed(..) => self.values.read(row * self.width as u64, self.width, buffer)?,
+            StoredAs::Variable => self.text(self.text_start(row)?..read_one(&self.values, row)?, buffer)?,
         })
     }
 
     /// Streams the values of `rows`, counted within the table.
-    pub(crate) fn for_each(&self, rows: Range<u64>, visit: &mut dyn FnMut(Cell<'_>) -> Result<()>) -> Result<()> {
-        const BATCH: u64 = 4096;
-        const TEXT_WINDOW: u64 = 1 << 18;
+    pub(super) fn for_each(&self, rows: Range<u64>, visit: CellSink<'_>) -> Result<()> {
         let (mut values, mut valid, mut window) = <(AlignedBytes, AlignedBytes, AlignedBytes)>::default();
-        let size = match self.kind {
-            ValueKind::Bool => 1,
-            ValueKind::Time => 16,
-            _ => 8,
-        };
-        let mut start = if self.kind == ValueKind::Text { self.text_start(rows.start)? } else { 0 };
+        let (mut start, variable) = (self.text_start(rows.start)?, self.stored == StoredAs::Variable);
         let (mut text, mut text_start): (&[u8], u64) = (&[], start);
-        for first in rows.clone().step_by(BATCH as usize) {
-            let count = BATCH.min(rows.end - first) as usize;
-            let values = self.values.read(first * size as u64, count * size, &mut values)?;
+        for first in rows.clone().step_by(BATCH_ROWS as usize) {
+            let count = BATCH_ROWS.min(rows.end - first) as usize;
+            let values = self.values.read(first * self.width as u64, count * self.width, &mut values)?;
             let valid = self.valid.as_ref().map(|file| file.read(first, count, &mut valid)).transpose()?;
-            for (row, value) in values.chunks_exact(size).enumerate() {
-                let word = || bytemuck::pod_read_unaligned::<u64>(value);
-                let cell = match self.kind {
-                    ValueKind::Bool => Cell::Bool(value[0] != 0),
-                    ValueKind::Int | ValueKind::Float => self.number(word()),
-                    ValueKind::Time => self.time(bytemuck::pod_read_unaligned(value))?,
-                    ValueKind::Text => {
-                        if word() > text_start + text.len() as u64 {
-                            let last = bytemuck::pod_read_unaligned::<u64>(&values[values.len() - 8..]);
-                            let end = word().max(last.min(start + TEXT_WINDOW));
-                            (text, text_start) = (self.text(start..end, &mut window)?, start);
-                        }
-                        let extent =
-                            word().checked_sub(text_start).map(|end| (start - text_start) as usize..end as usize);
-                        start = word();
-                        let value = extent.and_then(|extent| str::from_utf8(text.get(extent)?).ok());
-                        Cell::Text(value.ok_or_else(|| self.damaged())?)
+            for (row, mut bytes) in values.chunks_exact(self.width).enumerate() {
+                if variable {
+                    let end = bytemuck::pod_read_unaligned::<u64>(bytes);
+                    if end > text_start + text.len() as u64 {
+                        let last = bytemuck::pod_read_unaligned::<u64>(&values[values.len() - self.width..]);
+                        let ahead = end.max(last.min(start + WINDOW_BYTES));
+                        (text, text_start) = (self.text(start..ahead, &mut window)?, start);
                     }
-                };
+                    let extent = end.checked_sub(text_start).map(|end| (start - text_start) as usize..end as usize);
+                    (bytes, start) = (extent.and_then(|extent| text.get(extent)).ok_or_else(|| self.damaged())?, end);
+                }
+                let cell = self.decode(bytes)?;
                 visit(if valid.is_some_and(|valid| valid[row] == 0) { Cell::Null } else { cell })?;
             }
         }
         Ok(())
     }
+
+    /// Visits the rows that may hold `sought`, at the speed of memory. Returns false, having visited none, if the
+    /// column has no array of integers that would show them.
+    pub(super) fn each_match(&self, sought: Cell<'_>, mut visit: impl FnMut(u64, Cell<'_>)) -> Result<bool> {
+        let (mut bytes, mut buffer) = (Vec::new(), AlignedBytes::default());
+        self.kind.rules().encode(sought, &mut bytes);
+        let check = |row: u64| self.cell(row, &mut buffer).map(|cell| visit(row, cell));
+        match (self.stored, &self.hashes, bytes.first_chunk()) {
+            (StoredAs::Fixed(Word::I64, 1), _, Some(word)) => {
+                find_equal(&self.values, i64::from_le_bytes(*word), check)
+            }
+            (StoredAs::Variable, Some(hashes), _) => find_equal(hashes, short_hash(&bytes), check),
+            _ => return Ok(false),
+        }?;
+        Ok(true)
+    }
+}
+
+/// Visits the places in an array of `T` that hold `value`.
+fn find_equal<T: Pod + Eq>(file: &ReadFile, value: T, mut visit: impl FnMut(u64) -> Result<()>) -> Result<()> {
+    let (kernels, mut buffer, mut places) = (Kernels::best(), AlignedBytes::default(), Vec::new());
+    for start in (0..file.len()).step_by(WINDOW_BYTES as usize) {
+        let bytes = file.read(start, WINDOW_BYTES.min(file.len() - start) as usize, &mut buffer)?;
+        kernels.find_equal(bytemuck::try_cast_slice(bytes).unwrap_or_default(), value, &mut places);
+        places.drain(..).try_for_each(|place| visit(start / size_of::<T>() as u64 + place as u64))?;
+    }
+    Ok(())
 }

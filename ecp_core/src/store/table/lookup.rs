@@ -5,18 +5,24 @@ use crate::kernel::AlignedBytes;
 use crate::storage::ReadFile;
 use crate::value::Cell;
 
+/// An entry is a key and a row.
+pub(super) const ENTRY_BYTES: u64 = 16;
+/// 2^64 over the golden ratio, which spreads neighbouring numbers evenly, and its inverse modulo 2^64.
+const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+const UNSPREAD: u64 = 0xF1DE_83E1_9937_733D;
+
 /// The key under which an id is looked up. Keys are spread evenly, and those of different numbers differ.
-pub(crate) fn id_key(id: Cell<'_>) -> u64 {
+pub(super) fn id_key(id: Cell<'_>) -> u64 {
     match id {
         Cell::Text(text) => xxhash_rust::xxh3::xxh3_64(text.as_bytes()),
-        Cell::Int(number) => (number as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15),
+        Cell::Int(number) => (number as u64).wrapping_mul(SPREAD),
         _ => 0,
     }
 }
 
 /// The numeric id whose key this is.
 pub(crate) fn number_of_key(key: u64) -> u64 {
-    key.wrapping_mul(0xF1DE_83E1_9937_733D)
+    key.wrapping_mul(UNSPREAD)
 }
 
 /// The lookup entries read last, kept because ids are often sought in the order of their keys.
@@ -25,25 +31,28 @@ pub(crate) struct LookupWindow {
     first: u64,
     entries: Vec<[u64; 2]>,
     /// For reading the ids that entries point to.
-    pub(crate) text: AlignedBytes,
+    pub(super) text: AlignedBytes,
 }
 
 impl LookupWindow {
+    /// A KiB, so that a guess that is nearly right needs no further read.
     const ENTRIES: u64 = 64;
+    /// Among even keys, interpolating takes about log log n reads, which is five for the largest table.
+    const MOST_GUESSES: usize = 8;
 
-    pub(crate) fn entry(&mut self, lookup: &ReadFile, place: u64) -> Result<[u64; 2]> {
+    pub(super) fn entry(&mut self, lookup: &ReadFile, place: u64) -> Result<[u64; 2]> {
         if !(self.first..self.first + self.entries.len() as u64).contains(&place) {
             self.first = place - place % Self::ENTRIES;
-            self.entries.resize(Self::ENTRIES.min(lookup.len() / 16 - self.first) as usize, [0; 2]);
-            lookup.read_into(self.first * 16, bytemuck::cast_slice_mut(&mut self.entries))?;
+            self.entries.resize(Self::ENTRIES.min(lookup.len() / ENTRY_BYTES - self.first) as usize, [0; 2]);
+            lookup.read_into(self.first * ENTRY_BYTES, bytemuck::cast_slice_mut(&mut self.entries))?;
         }
         Ok(self.entries[(place - self.first) as usize])
     }
 
     /// The first entry whose key is not below `key`. Interpolating finds it in a few reads; if the keys turn out not
     /// to be spread evenly, halving takes over.
-    pub(crate) fn lower_bound(&mut self, lookup: &ReadFile, key: u64) -> Result<u64> {
-        let ((mut low, mut low_key), (mut high, mut high_key)) = ((0, 0), (lookup.len() / 16, u64::MAX));
+    pub(super) fn lower_bound(&mut self, lookup: &ReadFile, key: u64) -> Result<u64> {
+        let ((mut low, mut low_key), (mut high, mut high_key)) = ((0, 0), (lookup.len() / ENTRY_BYTES, u64::MAX));
         let mut reads = 0;
         while low < high {
             if let (Some(first), Some(last)) = (self.entries.first(), self.entries.last()) {
@@ -57,7 +66,7 @@ impl LookupWindow {
             }
             if low < high {
                 let share = key.saturating_sub(low_key) as f64 / (high_key.saturating_sub(low_key) as f64 + 1.0);
-                let share = if reads < 8 { share } else { 0.5 };
+                let share = if reads < Self::MOST_GUESSES { share } else { 0.5 };
                 self.entry(lookup, (low + ((high - low) as f64 * share) as u64).min(high - 1))?;
                 reads += 1;
             }

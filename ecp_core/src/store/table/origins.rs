@@ -2,7 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::error::Result;
 use crate::source::SourceFile;
+use crate::store::array::ZarrType;
+use crate::store::layout::arrays;
+use crate::store::unit::UnitWriter;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct StoredFile {
@@ -19,4 +23,12 @@ pub(crate) struct Numbered {
     pub(crate) hash: u64,
     /// The id that its first row got.
     pub(crate) first_id: u64,
+}
+
+pub(crate) fn write_files(unit: &mut UnitWriter, files: &[StoredFile]) -> Result<()> {
+    if files.is_empty() {
+        Ok(())
+    } else {
+        unit.put(arrays::FILES, ZarrType::Uint8, None, serde_json::json!(files).to_string().as_bytes())
+    }
 }

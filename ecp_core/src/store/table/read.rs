@@ -1,22 +1,17 @@
 //! Reads the ids and attributes of a run of rows, without loading them.
 
-pub(crate) mod column;
-pub(crate) mod lookup;
-pub(crate) mod origins;
-pub(crate) mod sort;
-
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::arrays;
-use super::manifest::{Manifest, TableEntry};
+use super::column::{OpenArray, StoredColumn};
+use super::lookup::{ENTRY_BYTES, LookupWindow, id_key};
 use crate::error::Result;
-use crate::id::{Id, IdKind};
+use crate::id::Id;
 use crate::kernel::AlignedBytes;
 use crate::storage::{Access, ReadFile, Root};
-use crate::value::{Cell, Value, ValueKind};
-use column::{OpenArray, StoredColumn};
-use lookup::{LookupWindow, id_key};
+use crate::store::layout::arrays;
+use crate::store::manifest::{Manifest, TableEntry};
+use crate::value::{Cell, CellSink, Value};
 
 enum Ids {
     From(u64),
@@ -36,7 +31,7 @@ pub(crate) struct Table {
 impl Table {
     /// Returns `None` if the unit lacks the ids that the entry promises.
     pub(crate) fn open(entry: &TableEntry, manifest: &Manifest, open: &mut OpenArray<'_>) -> Result<Option<Self>> {
-        let kind = if manifest.id_kind == Some(IdKind::Text) { ValueKind::Text } else { ValueKind::Int };
+        let kind = manifest.id_kind.unwrap_or_default().value_kind();
         let ids = match (entry.first_id, StoredColumn::open(None, kind, open)?, open(arrays::LOOKUP)?) {
             (Some(first), ..) => Ids::From(first),
             (None, Some(column), Some(lookup)) => Ids::Stored(column, lookup),
@@ -60,11 +55,15 @@ impl Table {
 
     /// Visits the stored ids' keys in order, each with its row.
     pub(crate) fn each_key(&self, mut visit: impl FnMut(u64, u32) -> Result<()>) -> Result<()> {
+        /// Bytes read at once: enough to spread the cost of a read, and little beside any memory cap.
         const WINDOW: u64 = 1 << 16;
         let Ids::Stored(_, lookup) = &self.ids else { return Ok(()) };
         let (mut buffer, count, mut last) = (AlignedBytes::default(), self.rows.end - self.rows.start, 0);
         for start in (0..lookup.len()).step_by(WINDOW as usize) {
-            for entry in lookup.read(start, WINDOW.min(lookup.len() - start) as usize, &mut buffer)?.chunks_exact(16) {
+            for entry in lookup
+                .read(start, WINDOW.min(lookup.len() - start) as usize, &mut buffer)?
+                .chunks_exact(ENTRY_BYTES as usize)
+            {
                 let [key, row] = bytemuck::pod_read_unaligned::<[u64; 2]>(entry);
                 if row >= count || std::mem::replace(&mut last, key) > key {
                     return Err(lookup.corrupt("the lookup is out of order"));
@@ -78,7 +77,7 @@ impl Table {
     pub(crate) fn has_key(&self, key: u64, window: &mut LookupWindow) -> Result<bool> {
         let Ids::Stored(_, lookup) = &self.ids else { return Ok(false) };
         let place = window.lower_bound(lookup, key)?;
-        Ok(place < lookup.len() / 16 && window.entry(lookup, place)?[0] == key)
+        Ok(place < lookup.len() / ENTRY_BYTES && window.entry(lookup, place)?[0] == key)
     }
 
     /// Checks that the lookup is in order, and pairs each row with the key of its id.
@@ -98,7 +97,7 @@ impl Table {
         if sum == 0 { Ok(()) } else { Err(lookup.corrupt("the lookup does not match the ids")) }
     }
 
-    pub(crate) fn attribute(&self, place: usize) -> Option<&StoredColumn> {
+    fn attribute(&self, place: usize) -> Option<&StoredColumn> {
         self.attributes.get(place)?.as_ref()
     }
 
@@ -120,32 +119,36 @@ impl Table {
     }
 
     pub(crate) fn value(&self, attribute: usize, row: u32, buffer: &mut AlignedBytes) -> Result<Value> {
-        Ok(match self.cell(attribute, row, buffer)? {
-            Cell::Null => Value::Null,
-            Cell::Bool(value) => Value::Bool(value),
-            Cell::Int(value) => Value::Int(value as i64),
-            Cell::Float(value) => Value::Float(value),
-            Cell::Text(value) => Value::from(value),
-            Cell::Time(value) => Value::Time(value),
+        self.cell(attribute, row, buffer).map(Cell::to_value)
+    }
+
+    /// Visits each row with its value of an attribute. It may leave out rows that do not hold the value `sought`.
+    pub(crate) fn scan(
+        &self,
+        attribute: usize,
+        sought: Option<Cell<'_>>,
+        mut visit: impl FnMut(u32, Cell<'_>),
+    ) -> Result<()> {
+        let mut row = self.rows.start;
+        if let Some((column, sought)) = self.attribute(attribute).zip(sought)
+            && column.each_match(sought, |local, cell| visit((row + local) as u32, cell))?
+        {
+            return Ok(());
+        }
+        self.for_each(Some(attribute), &mut |cell| {
+            visit(row as u32, cell);
+            row += 1;
+            Ok(())
         })
     }
 
     /// Streams an attribute, or else the ids, of every row.
-    pub(crate) fn for_each(
-        &self,
-        attribute: Option<usize>,
-        visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
-    ) -> Result<()> {
+    pub(crate) fn for_each(&self, attribute: Option<usize>, visit: CellSink<'_>) -> Result<()> {
         self.for_each_in(attribute, &self.rows, visit)
     }
 
     /// The same for those of `rows` that are here.
-    pub(crate) fn for_each_in(
-        &self,
-        attribute: Option<usize>,
-        rows: &Range<u64>,
-        visit: &mut dyn FnMut(Cell<'_>) -> Result<()>,
-    ) -> Result<()> {
+    pub(crate) fn for_each_in(&self, attribute: Option<usize>, rows: &Range<u64>, visit: CellSink<'_>) -> Result<()> {
         let local = |row: u64| row.clamp(self.rows.start, self.rows.end) - self.rows.start;
         let mut rows = local(rows.start)..local(rows.end);
         match (attribute.map(|place| self.attribute(place)), &self.ids) {
@@ -171,7 +174,7 @@ impl Table {
             (Ids::From(_), _) => return Ok(None),
             (Ids::Stored(column, lookup), _) => (column, lookup),
         };
-        let (key, entries) = (id_key(id), lookup.len() / 16);
+        let (key, entries) = (id_key(id), lookup.len() / ENTRY_BYTES);
         for place in window.lower_bound(lookup, key)?..entries {
             let [found, row] = window.entry(lookup, place)?;
             if found != key {

@@ -9,7 +9,10 @@ use crate::storage::Spill;
 
 type Pair = [u64; 2];
 
-pub(crate) struct Sorter<'a> {
+/// Pairs of one run that a merge reads at once. At 256 KiB, the cost of a read is already spread.
+const MOST_READ_AHEAD: usize = 1 << 14;
+
+pub(super) struct Sorter<'a> {
     make_spill: &'a dyn Fn() -> Result<Spill>,
     capacity: usize,
     pairs: Vec<Pair>,
@@ -19,12 +22,12 @@ pub(crate) struct Sorter<'a> {
 
 impl<'a> Sorter<'a> {
     /// Expects `count` pairs, and holds at most `bytes` of them.
-    pub(crate) fn new(make_spill: &'a dyn Fn() -> Result<Spill>, count: usize, bytes: usize) -> Self {
+    pub(super) fn new(make_spill: &'a dyn Fn() -> Result<Spill>, count: usize, bytes: usize) -> Self {
         let capacity = (bytes / size_of::<Pair>()).max(2);
         Self { make_spill, capacity, pairs: Vec::with_capacity(capacity.min(count)), spill: None }
     }
 
-    pub(crate) fn push(&mut self, pair: Pair) -> Result<()> {
+    pub(super) fn push(&mut self, pair: Pair) -> Result<()> {
         if self.pairs.len() == self.capacity {
             self.spill_run()?;
         }
@@ -45,7 +48,7 @@ impl<'a> Sorter<'a> {
         Ok(())
     }
 
-    pub(crate) fn for_each(mut self, mut visit: impl FnMut(Pair) -> Result<()>) -> Result<()> {
+    pub(super) fn for_each(mut self, mut visit: impl FnMut(Pair) -> Result<()>) -> Result<()> {
         if self.spill.is_some() {
             self.spill_run()?;
         }
@@ -57,7 +60,7 @@ impl<'a> Sorter<'a> {
         // For each run: what is still on disk, and what has been read, last first.
         let run = |start: usize| (start..count.min(start + self.capacity), Vec::new());
         let mut runs: Vec<(Range<usize>, Vec<Pair>)> = (0..count).step_by(self.capacity).map(run).collect();
-        let window = (self.capacity / runs.len()).clamp(1, 1 << 14);
+        let window = (self.capacity / runs.len()).clamp(1, MOST_READ_AHEAD);
         let next = |(unread, held): &mut (Range<usize>, Vec<Pair>)| -> Result<Option<Pair>> {
             if held.is_empty() {
                 held.resize(window.min(unread.len()), [0; 2]);

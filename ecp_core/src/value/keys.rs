@@ -1,0 +1,54 @@
+//! Compares values with the operands of a condition.
+
+use std::cmp::Ordering;
+
+use super::cell::Cell;
+use super::rules::{Key, Test};
+use super::types::{ValueKind, round, round_key};
+use crate::dtype::EmbeddingDtype;
+
+/// A condition's operands in an attribute's type, in order.
+pub(crate) struct Keys<'a> {
+    kind: ValueKind,
+    exact: Vec<Key<'a>>,
+    /// The same in each precision that the attribute's floats may have come in, narrowest first.
+    rounded: Vec<(EmbeddingDtype, Vec<Key<'a>>)>,
+}
+
+impl<'a> Keys<'a> {
+    pub(crate) fn new(kind: ValueKind, exact: Vec<Key<'a>>, narrowest: Option<EmbeddingDtype>) -> Self {
+        let sorted = |mut keys: Vec<Key<'a>>| {
+            keys.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
+            keys
+        };
+        let wider = narrowest.filter(|precision| *precision != EmbeddingDtype::F32).map(|_| EmbeddingDtype::F32);
+        let round_all = |precision| (precision, sorted(exact.iter().map(|key| round_key(*key, precision)).collect()));
+        Self { kind, rounded: narrowest.into_iter().chain(wider).map(round_all).collect(), exact: sorted(exact) }
+    }
+
+    /// The operand, if there is just one.
+    pub(crate) fn only(&self) -> Option<Cell<'a>> {
+        if let [key] = self.exact[..] { Some(key.cell) } else { None }
+    }
+
+    /// Whether a value that is not null passes `test`.
+    #[inline]
+    pub(crate) fn pass(&self, test: Test, cell: Cell<'_>) -> bool {
+        let value = Key::at(cell);
+        match (test, self.to_meet(cell)) {
+            (Test::In, keys) => keys.get(keys.partition_point(|key| *key < value)) == Some(&value),
+            (Test::Less, [key]) => value < *key,
+            (Test::AtMost, [key]) => value <= *key,
+            (_, [key]) => self.kind.passes_own_test(cell, key.cell),
+            _ => false,
+        }
+    }
+
+    /// Rows can be added in a wider type than the first, so each float meets operands only as coarse as it is.
+    #[inline]
+    fn to_meet(&self, cell: Cell<'_>) -> &[Key<'a>] {
+        let Cell::Float(float) = cell else { return &self.exact };
+        let narrow = self.rounded.iter().find(|(precision, _)| round(float, *precision) == float);
+        narrow.map_or(&self.exact, |(_, keys)| keys)
+    }
+}
