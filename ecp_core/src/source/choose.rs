@@ -3,8 +3,8 @@
 use crate::dtype::MAX_DIM;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{DATASET, Flag, IDS, TRUTH};
-use crate::formats::array::{Container, Entry};
-use crate::formats::scalar::Scalar;
+pub(crate) use crate::formats::{Choice, listing};
+use crate::formats::{Container, Entry, ID_NAMES, Scalar};
 use crate::value::ValueKind;
 
 /// What an array is wanted for.
@@ -15,22 +15,6 @@ pub(crate) enum Role {
     Column,
     /// The true neighbours of queries.
     Truth,
-}
-
-/// What looking in one file found.
-pub(crate) enum Choice<T> {
-    Found(T),
-    /// The file is sound, but holds something else. In a folder, that need not be a fault.
-    Absent(EcpError),
-}
-
-impl<T> Choice<T> {
-    pub(crate) fn required(self) -> Result<T> {
-        match self {
-            Self::Found(found) => Ok(found),
-            Self::Absent(error) => Err(error),
-        }
-    }
 }
 
 impl Role {
@@ -65,7 +49,7 @@ impl Role {
     pub(crate) fn is_default(self, name: &str) -> bool {
         let names: &[&str] = match self {
             Self::Embeddings => &[],
-            Self::Column => &["id", "ids"],
+            Self::Column => &ID_NAMES,
             Self::Truth => &["neighbors"],
         };
         names.iter().any(|default| default.eq_ignore_ascii_case(name))
@@ -144,16 +128,5 @@ pub(crate) fn check_dim(name: &str, dim: usize) -> Result<()> {
         _ => Err(EcpError::Unsupported(format!(
             "{name}: rows have {dim} dimensions, and the limit is {MAX_DIM}; if the vectors are its columns, transpose it"
         ))),
-    }
-}
-
-/// The first of `items`, and a count of the rest.
-pub(crate) fn listing(items: &[impl ToString]) -> String {
-    const SHOWN: usize = 24;
-    let shown = items.iter().take(SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    match items.len() {
-        0 => "no arrays".into(),
-        1..=SHOWN => shown,
-        all => format!("{shown} and {} more (`ecp info` lists them)", all - SHOWN),
     }
 }

@@ -94,7 +94,7 @@ impl<'a> EmbeddingsSource<'a> {
             Some(Format::Npz) => Self::Npz,
             Some(Format::Parquet) => Self::Parquet,
             Some(Format::Raw(_)) => Self::Raw,
-            Some(Format::Text) | None => Self::Shards,
+            _ => Self::Shards,
         };
         Ok(variant(OpenMatrix(shards)))
     }

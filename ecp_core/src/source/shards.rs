@@ -8,13 +8,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::Stamp;
 use super::choose::{Choice, Role, check_dim, choose};
 use super::content::{FileContent, content_hash};
 use super::fingerprint::fingerprint;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
 use super::select::{Holding, SourceFile, sort_out};
-use super::stamp::Stamp;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::formats;

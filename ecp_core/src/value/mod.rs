@@ -12,7 +12,7 @@ mod types;
 pub use cell::Value;
 pub(crate) use cell::{Cell, CellSink, is_missing_word};
 pub(crate) use keys::Keys;
-pub(crate) use rules::{Key, StoredAs, Test, Word};
+pub(crate) use rules::{StoredAs, Test, Word};
 pub use time::Time;
 pub use types::ValueKind;
 pub(crate) use types::whole;

@@ -17,7 +17,7 @@ pub(crate) enum Test {
 /// A place in the order of an attribute's values.
 #[derive(Debug, Clone, Copy, PartialEq, PartialOrd)]
 pub(crate) struct Key<'a> {
-    pub(crate) cell: Cell<'a>,
+    pub(super) cell: Cell<'a>,
     /// Whether it lies between `cell` and the next value of the type, as 2.5 does among integers.
     pub(super) above: bool,
 }

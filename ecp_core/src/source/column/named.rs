@@ -7,8 +7,8 @@ use super::part::{self, Part};
 use super::{Column, split_type};
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{IDS, NO_IDS};
-use crate::formats::guard::guard;
 use crate::formats::text::names_ids;
+use crate::formats::{ID_NAMES, guard};
 use crate::id::IdKind;
 use crate::source::choose::listing;
 use crate::source::paths::expand;
@@ -47,7 +47,7 @@ impl Column {
     /// A column that could be the ids is never passed over: it is taken if its name says so or it is a plain list, and
     /// is otherwise an error.
     pub(crate) fn ids_beside(paths: &[&Path], attributes: &[&Self], all: bool, rows: usize) -> Result<Option<Self>> {
-        for name in ["id", "ids"] {
+        for name in ID_NAMES {
             if let Some(ids) = Self::find(paths, name, None)? {
                 return Ok(Some(ids));
             }

@@ -7,22 +7,19 @@ use roaring::RoaringTreemap;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
 use crate::formats;
-use crate::formats::Format;
 use crate::formats::array::{Container, Entry};
 use crate::formats::file::InputFile;
 use crate::formats::guard::guard;
 use crate::formats::scalar::Scalar;
 use crate::formats::text::spelling::Seen;
 use crate::formats::text::{TextColumn, column_names};
+use crate::formats::{Format, VALID_SUFFIX};
 use crate::source::choose::{Choice, Role, choose};
 use crate::source::paths::is_named;
 use crate::source::select::Holding;
 use crate::source::shards::reopen_entry;
 use crate::source::stamp::Stamp;
 use crate::value::{Cell, CellSink, ValueKind};
-
-/// In a format that has no nulls, an export marks those of `x` with the booleans `x_valid`.
-const VALID_SUFFIX: &str = "_valid";
 
 #[derive(Clone)]
 pub(super) struct Part {

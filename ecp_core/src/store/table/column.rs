@@ -83,7 +83,7 @@ pub(crate) fn write_column(
     [Some(values), text, hashes, valid].into_iter().flatten().try_for_each(|array| unit.close_appender(array))
 }
 
-pub(super) struct StoredColumn {
+pub(crate) struct StoredColumn {
     kind: ValueKind,
     stored: StoredAs,
     /// Whether integers are ids, and so unsigned.
@@ -96,7 +96,7 @@ pub(super) struct StoredColumn {
     /// Of each row's `text`, so that an equality filter need not read that.
     hashes: Option<Arc<ReadFile>>,
     /// A byte a row, 0 for null. It is left out if no row is null.
-    valid: Option<Arc<ReadFile>>,
+    pub(crate) valid: Option<Arc<ReadFile>>,
 }
 
 fn read_one<T: Pod>(file: &ReadFile, place: u64) -> Result<T> {

@@ -97,7 +97,7 @@ impl Table {
         if sum == 0 { Ok(()) } else { Err(lookup.corrupt("the lookup does not match the ids")) }
     }
 
-    fn attribute(&self, place: usize) -> Option<&StoredColumn> {
+    pub(crate) fn attribute(&self, place: usize) -> Option<&StoredColumn> {
         self.attributes.get(place)?.as_ref()
     }
 
