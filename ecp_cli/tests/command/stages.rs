@@ -171,3 +171,15 @@ fn damage_between_stages_is_named_and_planning_again_repairs_it() {
         assert_eq!(shell.index("e.ecp").len(), 9000);
     }
 }
+
+#[test]
+fn a_commit_that_is_run_again_succeeds_in_a_folder_of_any_name() {
+    let shell = furnished();
+    let script = r"here=$(printf 'donn\351es'); mkdir $here; cp clean.npy $here; ln -s $here linked; cd $here
+        ecp stage plan -i clean.npy -o e.ecp --parts 2; for stage in train encode merge commit; do ecp stage $stage e.ecp; done";
+    shell.script(script).ok();
+    let before = files(&shell.path("linked/e.ecp"));
+    assert_mentions(shell.run("stage commit linked/e.ecp").ok().err, &["committed already", "9000 rows"]);
+    assert!(files(&shell.path("linked/e.ecp")) == before);
+    shell.run("stage encode linked/e.ecp").fails(2, &["its last build is committed"]);
+}

@@ -1,7 +1,7 @@
 //! What a build is to do, written down so that it can be resumed or shared out.
 
+use std::ffi::OsString;
 use std::ops::Range;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use roaring::RoaringBitmap;
@@ -39,7 +39,8 @@ pub(super) struct Blueprint {
     pub(super) recipe: Recipe,
     pub(super) parts: Vec<Range<usize>>,
     pub(super) skip_invalid: bool,
-    pub(super) files: Vec<PathBuf>,
+    /// They are stored as bytes, since a path need not be UTF-8.
+    pub(super) files: Vec<OsString>,
     pub(super) dataset: String,
     pub(super) files_fingerprint: Option<u64>,
 }
@@ -84,7 +85,7 @@ impl PlannedBuild {
         let files = input
             .files()
             .iter()
-            .map(|file| std::path::absolute(&file.path).doing("find", file.path.as_ref()))
+            .map(|file| std::path::absolute(&file.path).map(OsString::from).doing("find", file.path.as_ref()))
             .collect::<Result<_>>()?;
         let (dataset, files_fingerprint) =
             source.map_or_else(Default::default, |source| (source.dataset().to_owned(), source.fingerprint()));
@@ -244,6 +245,24 @@ impl PlannedBuild {
             invalid!("{}: the plan is damaged ({cause}); run `ecp stage plan` again", root.name_of(PLAN_FILE).display())
         })?;
         Ok(Self { root, plan })
+    }
+
+    /// The build whose index is in `root`, if it has committed and no other is planned. It has no input to work on.
+    pub(super) fn committed(root: &Root) -> Option<Self> {
+        let manifest = Manifest::read(root).ok().filter(|_| !root.has(PLAN_FILE))?;
+        let (fingerprint, rows) = (manifest.model.as_ref()?.unit.plan, manifest.stored_rows() as usize);
+        let plan = Blueprint {
+            fingerprint,
+            staged: true,
+            recipe: Recipe::new(manifest.options, manifest.dim, rows, rows, None).ok()?,
+            parts: manifest.parts.iter().map(|part| part.rows.start as usize..part.rows.end as usize).collect(),
+            skip_invalid: false,
+            files: Vec::new(),
+            dataset: String::new(),
+            files_fingerprint: None,
+            manifest,
+        };
+        (fingerprint != 0).then(|| Self { root: root.clone(), plan })
     }
 
     /// Clears up after `error`. A staged build keeps its work, and an interrupted one its finished parts, for the same

@@ -89,7 +89,7 @@ impl Plan {
             )),
             other => other,
         })?;
-        PlannedBuild::read(root).map(Self)
+        PlannedBuild::committed(&root).map_or_else(|| PlannedBuild::read(root), Ok).map(Self)
     }
 
     /// The tasks in each stage. It is below the number asked for if the input has fewer chunks.
@@ -251,8 +251,13 @@ impl Plan {
     }
 
     /// Calibrates the index and publishes it. It refuses a part that is missing or foreign, and copies no vectors.
+    /// If the build is committed already, as when a scheduler runs a job again, it succeeds and changes nothing.
     pub fn commit(&self, resources: &Resources) -> Result<BuildSummary> {
         let mut folder = Folder::claim(self.0.root.clone(), true)?;
+        if let Some(done) = PlannedBuild::committed(&self.0.root).filter(|done| done.plan.fingerprint == self.id()) {
+            log::info!("{}: the build was committed already", done.root);
+            return Ok(BuildSummary { rows: done.plan.manifest.live_rows(), ..BuildSummary::default() });
+        }
         self.require_current()?;
         self.0.commit(&self.0.steps(resources, false), &mut folder, 0..self.parts())
     }
