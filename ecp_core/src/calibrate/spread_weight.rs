@@ -11,10 +11,16 @@ use crate::search::Searcher;
 
 /// What may be added to the usual weight of a leaf's squared spread. The first is no change.
 const WEIGHTS: [f32; 5] = [0.0, -0.35, -0.2, 0.3, 0.55];
-/// A spread weight slows each probe a little, so it must save this share of the delays.
+/// Any other slows each probe a little, so it must save this share of the delays.
 const LEAST_GAIN: f64 = 0.12;
+/// Only a large gain matters, which a few queries show, each searched at half the usual depth for the default `k`.
 const TRIALS: usize = 96;
+const DEPTH_SHARE: f32 = 0.5;
 const NEIGHBOURS: usize = 10;
+/// Another weight may put a neighbour's leaf later. It is followed to this multiple of its place and a few leaves more,
+/// and any later place counts as that one.
+const FOLLOWED: usize = 3;
+const FOLLOWED_BEYOND: usize = 32;
 
 /// For each of [`WEIGHTS`]: the leaves that came before those of a query's neighbours, each count to the power 1.5,
 /// since it is the latest neighbours that set the effort for a high recall.
@@ -35,16 +41,16 @@ pub(super) fn choose_spread_weight(trials: &Trials<'_>, threads: usize) -> Resul
 fn delays_of(deep: &mut Deep, trials: &Trials<'_>, number: usize) -> Result<Delays> {
     trials.resources.check_cancelled()?;
     deep.start(trials, number, 0.0)?;
-    let Some(Truth { traces, needed, .. }) = deep.search(trials, NEIGHBOURS, 0.5)? else {
+    let Some(Truth { traces, needed, .. }) = deep.search(trials, NEIGHBOURS, DEPTH_SHARE)? else {
         return Ok(Delays::default());
     };
     let (model, Searcher { query, tools, .. }) = (trials.model, &mut deep.searcher);
     let leaf_of = |code: &Trace| (code.rank, model.leaf_of(&tools.probe.taken()[code.place]));
     let filed: Vec<_> = traces.iter().map(leaf_of).collect();
-    let (probe, depth) = (&mut tools.probe, (3 * needed + 32).min(model.leaves()));
+    let (probe, depth) = (&mut tools.probe, (FOLLOWED * needed + FOLLOWED_BEYOND).min(model.leaves()));
     Ok(WEIGHTS.map(|spread_weight| {
         probe.start(model, query, spread_weight);
-        probe.leaf_gap(model, query);
+        probe.glance(model, query);
         probe.take(model, query, depth);
         let place = |(_, leaf): &(usize, u32)| probe.taken().iter().position(|taken| model.leaf_of(taken) == *leaf);
         let neighbours = filed.chunk_by(|a, b| a.0 == b.0);

@@ -7,6 +7,10 @@ use crate::progress::Resources;
 
 /// Rows in each piece of a [`Points`], and so in one task of an assignment.
 pub(super) const PIECE: usize = 256;
+/// A cluster with no more than this share of the mean size is starved, and little is lost by dissolving it.
+const STARVED: f32 = 0.25;
+/// One with this multiple is crowded: each of its halves is still near the mean.
+const CROWDED: f32 = 1.5;
 
 /// Rows less the centre of the node being split, in pieces of [`PIECE`].
 pub(super) struct Points(pub(super) Vec<QuantRows>);
@@ -123,7 +127,7 @@ fn rebalance(owners: &mut [u32], sizes: &mut [usize], rng: &mut fastrand::Rng) {
     order.sort_by_key(|cluster| sizes[*cluster]);
     let mut heir: Vec<u32> = (0..sizes.len() as u32).collect();
     for (&small, &large) in order.iter().zip(order.iter().rev()) {
-        if sizes[small] as f32 > 0.25 * mean || (sizes[large] as f32) < 1.5 * mean {
+        if sizes[small] as f32 > STARVED * mean || (sizes[large] as f32) < CROWDED * mean {
             break;
         }
         (heir[small], heir[large]) = (NO_CLUSTER, small as u32);

@@ -16,6 +16,18 @@ use crate::quant::Space;
 
 /// Rounds of k-means at each node. Twice as many save a search only a few percent.
 const ITERATIONS: usize = 7;
+/// Up to this many leaves, comparing a row with all of them costs little more than a level of branches would.
+const MOST_FLAT_LEAVES: usize = 256;
+/// A level is added when the fan-out would pass this. More levels file rows faster, and misfile more.
+const MOST_FAN_OUT: usize = 128;
+/// A crowded node may have this many times the usual children, which bounds the memory for splitting it,
+const CROWDED_FAN_OUT: usize = 4;
+/// or this many, which take little in any tree.
+const AFFORDABLE_CHILDREN: usize = 512;
+/// The allowance for a point's slot, factors and assignment, beside its bytes.
+const POINT_BYTES: usize = 40;
+/// For each value of a child: its sum as a float, and its copies in bytes.
+const CHILD_VALUE_BYTES: usize = 8;
 
 /// How the centres of the tree's nodes are chosen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
@@ -51,13 +63,14 @@ pub(crate) struct TreeShape {
 }
 
 impl TreeShape {
+    /// More than the largest index needs. It ends the deepening of a branch whose rows cannot be split.
     pub(crate) const MOST_LEVELS: usize = 8;
-    /// The sample rows that each child of a node is trained on, at most.
+    /// The sample rows that each child of a node is trained on, at most. More hardly move a mean.
     const POINTS_PER_CHILD: usize = 128;
 
     /// `levels` if given, or else as few as keep the fan-out near a hundred.
     pub(crate) fn new(leaves: usize, levels: Option<usize>, leaders: Leaders) -> Self {
-        let natural = if leaves <= 256 { 1 } else { (leaves - 1).ilog(128) as usize + 1 };
+        let natural = if leaves <= MOST_FLAT_LEAVES { 1 } else { (leaves - 1).ilog(MOST_FAN_OUT) as usize + 1 };
         Self { leaves, levels: levels.unwrap_or(natural), deepen: levels.is_none(), leaders }
     }
 
@@ -71,13 +84,18 @@ impl TreeShape {
 
     /// The most children that a node gets, however skewed the rows.
     fn widest(self) -> usize {
-        if self.levels == 1 { self.leaves } else { (4 * self.top_fan_out()).max(512).min(self.leaves) }
+        if self.levels == 1 {
+            self.leaves
+        } else {
+            (CROWDED_FAN_OUT * self.top_fan_out()).max(AFFORDABLE_CHILDREN).min(self.leaves)
+        }
     }
 
     /// The most memory that splitting one node takes, if the sample has `per_leaf` rows a leaf.
     pub(crate) fn working_bytes(self, per_leaf: usize, width: usize) -> usize {
         let inner = if self.levels == 1 { 0 } else { self.top_fan_out() * Self::POINTS_PER_CHILD };
-        inner.max(self.widest() * per_leaf) * (width + 40) + (8 * self.widest() + PIECE) * width
+        inner.max(self.widest() * per_leaf) * (width + POINT_BYTES)
+            + (CHILD_VALUE_BYTES * self.widest() + PIECE) * width
     }
 }
 

@@ -1,21 +1,32 @@
-//! Recall, speed and latency at several efforts, against exact neighbours.
-
-pub(crate) mod plot;
-mod truth;
+//! Times searches at each setting, and counts the true neighbours that they find.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+use super::truth;
 use crate::error::{Result, invalid};
 use crate::flags::QUERIES;
 use crate::id::Id;
-use crate::index::{Index, SearchOptions};
+use crate::index::{DEFAULT_K, Index, SearchOptions};
 use crate::kernel::Kernels;
 use crate::progress::Resources;
 use crate::search::Hits;
 use crate::source::EmbeddingsSource;
+
+/// Stored rows that play the queries. They measure recall to well within a hundredth.
+const OWN_QUERIES: usize = 1000;
+/// Efforts rise until recall reaches this. Beyond it, the last few neighbours cost more than all before.
+const ENOUGH_RECALL: f64 = 0.99;
+/// The fastest pass is the one least disturbed, so this many are made, unless they take longer than [`PATIENCE`].
+const USUAL_PASSES: usize = 3;
+const PATIENCE: Duration = Duration::from_secs(2);
+/// Short passes are the most easily disturbed, so more are made for as long as nobody would notice.
+const MOST_PASSES: usize = 20;
+const UNNOTICED: Duration = Duration::from_millis(200);
+/// Distances within this share of each other tie, since they differ only in the rounding of an f32.
+const TIE: f32 = 1e-6;
 
 /// What [`Index::evaluate`] measures.
 #[derive(Debug, Clone)]
@@ -29,7 +40,7 @@ pub struct EvalOptions {
 
 impl Default for EvalOptions {
     fn default() -> Self {
-        Self::top(10)
+        Self::top(DEFAULT_K)
     }
 }
 
@@ -133,7 +144,10 @@ impl Index {
         let mut points = options.efforts.iter().copied().map(at_effort).collect::<Result<Vec<_>>>()?;
         if options.efforts.is_empty() && options.recalls.is_empty() {
             let mut effort = 1;
-            while points.last().is_none_or(|point| point.recall < 0.99 && point.effort < self.snapshot().leaves()) {
+            while points
+                .last()
+                .is_none_or(|point| point.recall < ENOUGH_RECALL && point.effort < self.snapshot().leaves())
+            {
                 points.push(at_effort(effort)?);
                 effort = (effort * 3 / 2).max(effort + 1);
             }
@@ -157,7 +171,7 @@ impl<'a> Exam<'a> {
         } else if options.truth.is_some() {
             return Err(invalid!("true neighbours were given without their queries; add {QUERIES}"));
         } else {
-            let (live, count) = (snapshot.live(), index.len().min(1000));
+            let (live, count) = (snapshot.live(), index.len().min(OWN_QUERIES));
             for row in (0..count).filter_map(|place| live.select(((2 * place + 1) * index.len() / (2 * count)) as u32))
             {
                 exam.queries.extend(snapshot.vector(row)?);
@@ -187,8 +201,8 @@ impl<'a> Exam<'a> {
         let (count, started) = (self.answers.len() as f64, Instant::now());
         let mut fastest: Option<(Duration, Vec<Duration>)> = None;
         let (mut found, mut work) = (0, [0; 3]);
-        for pass in 0.. {
-            if started.elapsed() > Duration::from_millis(if pass < 3 { 2000 } else { 200 }) && pass > 0 || pass == 20 {
+        for pass in 0..MOST_PASSES {
+            if pass > 0 && started.elapsed() > if pass < USUAL_PASSES { PATIENCE } else { UNNOTICED } {
                 break;
             }
             let mut times = Vec::with_capacity(self.answers.len());
@@ -204,7 +218,7 @@ impl<'a> Exam<'a> {
                 times.push(start.elapsed());
                 if pass == 0 {
                     let stats = hits.stats();
-                    found += hits.distances().iter().filter(|distance| **distance <= last + 1e-6 * last.abs()).count();
+                    found += hits.distances().iter().filter(|distance| **distance <= last + TIE * last.abs()).count();
                     work = [work[0] + stats.leaves, work[1] + stats.rows_scanned, work[2] + stats.rows_reranked];
                 }
             }

@@ -1,6 +1,6 @@
 //! Draws recall against speed.
 
-use super::{EvalPoint, Evaluation};
+use super::measure::{EvalPoint, Evaluation};
 
 /// The size that [`Evaluation::SVG_START`] declares.
 const WIDTH: f64 = 720.0;

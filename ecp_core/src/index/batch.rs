@@ -1,20 +1,21 @@
-//! Answers many queries on threads, and hands the hits on in order.
+//! Searches with many queries: a slice of them, a source of any size, or the stored rows.
 
-use std::ops::Range;
-
-use super::options::{Depth, SearchOptions};
-use super::{Index, Request};
+use super::handle::Index;
+use super::options::SearchOptions;
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
-use crate::parallel::{self, InOrder};
 use crate::progress::Stage;
-use crate::search::hits::Hits;
-use crate::search::task::{HIT_BYTES, Method, Queries};
+use crate::search::{Hits, Queries};
 use crate::source::EmbeddingsSource;
 
-type Sink<'a> = dyn FnMut(u64, Hits) -> Result<()> + Send + 'a;
+/// A filter's masks take a pass over all the codes to make, which only this many queries repay.
+const MANY_QUERIES: usize = 64;
+/// Queries read from a source at once, with no cap: enough for many to share each leaf.
+const READ_BYTES: usize = 32 * MIB;
+/// Under a cap they get one part in this many of the batch's memory, since their hits need more.
+const READ_SHARE: usize = 8;
 
 impl Index {
     /// Searches for each row of `queries`, which holds them end to end, on the options' threads.
@@ -27,10 +28,10 @@ impl Index {
             ));
         }
         let (request, meter) =
-            (self.request(options, count >= 64)?, options.resources.begin(Stage::Search, count as u64));
+            (self.request(options, count >= MANY_QUERIES)?, options.resources.begin(Stage::Search, count as u64));
         let mut all = Vec::with_capacity(count);
         let given = Queries::Given { values: queries, first: 0, name: "the batch" };
-        request.run(given, 0..count as u64, &|done| meter.advance(done), &mut |_, hits| {
+        request.answer_all(given, 0..count as u64, &meter, &mut |_, hits| {
             all.push(hits);
             Ok(())
         })?;
@@ -47,14 +48,14 @@ impl Index {
         let (count, dim) = (queries.rows(), self.dim());
         self.snapshot().require_dim(queries.name(), queries.shape()?.1)?;
         let (request, meter) =
-            (self.request(options, count >= 64)?, options.resources.begin(Stage::Search, count as u64));
-        let rows = (self.batch_memory().map_or(32 * MIB, |bytes| bytes / 8) / (4 * dim)).max(1);
+            (self.request(options, count >= MANY_QUERIES)?, options.resources.begin(Stage::Search, count as u64));
+        let rows = (request.batch_memory.map_or(READ_BYTES, |bytes| bytes / READ_SHARE) / (4 * dim)).max(1);
         let mut start = 0;
         while start < count {
             let end = queries.batch_end(start, rows);
             let values = queries.read_vecs(start, end)?.into_raw_vec_and_offset().0;
             let given = Queries::Given { values: &values, first: start as u64, name: queries.name() };
-            request.run(given, start as u64..end as u64, &|done| meter.advance(done), &mut sink)?;
+            request.answer_all(given, start as u64..end as u64, &meter, &mut sink)?;
             start = end;
         }
         Ok(())
@@ -80,41 +81,8 @@ impl Index {
         let edge = |part: usize| (u128::from(snapshot.manifest.stored_rows()) * part as u128 / parts as u128) as u64;
         let rows = edge(part)..edge(part + 1);
         let meter = options.resources.begin(Stage::Search, rows.end - rows.start);
-        self.request(options, true)?.run(Queries::Stored, rows, &|done| meter.advance(done), &mut |row, hits| {
+        self.request(options, true)?.answer_all(Queries::Stored, rows, &meter, &mut |row, hits| {
             sink(snapshot.table_of(row as u32).id(row as u32, &mut buffer)?, hits)
         })
-    }
-}
-
-impl Request<'_> {
-    fn run(
-        &self,
-        queries: Queries<'_>,
-        numbers: Range<u64>,
-        advance: &(dyn Fn(u64) -> Result<()> + Sync),
-        sink: &mut Sink<'_>,
-    ) -> Result<()> {
-        let count = (numbers.end - numbers.start) as usize;
-        let memory = self.index.batch_memory().unwrap_or(usize::MAX);
-        let threads = self.options.resources.thread_count().min(memory / MIB).max(1);
-        // A thread takes longer to start than a few approximate queries take to answer.
-        let threads = if self.options.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(8).max(1)) };
-        let room = (memory / threads).min(128 * MIB) / 2;
-        let (method, most) = self.method(room, count.div_ceil(threads));
-        // Equal tasks, as many for each thread, so that all end together.
-        let size = count.div_ceil(count.div_ceil(most).next_multiple_of(threads).max(1)).max(1) as u64;
-        let method = if size < 8 { Method::Singly } else { method };
-        let order = InOrder::new(sink, room);
-        let tasks = parallel::map(threads, (count as u64).div_ceil(size) as usize, |task| {
-            let first = numbers.start + task as u64 * size;
-            let numbers = first..numbers.end.min(first + size);
-            let done = numbers.end - numbers.start;
-            order.run(task, |emit| {
-                let mut emit = |number: u64, hits: Hits| emit(HIT_BYTES * (1 + hits.len()), number, hits);
-                self.answer_task(method, queries, numbers, &mut emit)
-            })?;
-            advance(done)
-        });
-        tasks.map(drop)
     }
 }

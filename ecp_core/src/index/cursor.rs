@@ -1,22 +1,16 @@
 //! Pages through the results of one query.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::fmt;
 use std::sync::Arc;
 
-use roaring::RoaringBitmap;
 use serde::{Deserialize, Serialize};
 
-use super::Index;
+use super::handle::Index;
 use super::options::SearchOptions;
 use crate::error::{Result, invalid};
 use crate::filter::{Binding, Selection};
 use crate::id::Id;
-use crate::kernel::split_key;
-use crate::search::hits::{Hits, SearchStats};
-use crate::search::searcher::Searcher;
-use crate::stopping::plan::Goal;
+use crate::search::{Hits, Pager};
 
 /// Gives a query's results a page at a time, carrying on from the work that earlier pages did.
 ///
@@ -27,9 +21,8 @@ pub struct Cursor {
     /// Without the filter, which is in `selection`.
     options: SearchOptions,
     selection: Option<Arc<Selection>>,
-    searcher: Box<Searcher>,
+    pager: Pager,
     saved: Saved,
-    excluded: RoaringBitmap,
     done: bool,
 }
 
@@ -50,17 +43,15 @@ impl Index {
     /// A cursor over the rows nearest to `query`. The options' `k` is not used: each page has its own size.
     pub fn cursor(&self, query: &[f32], options: &SearchOptions) -> Result<Cursor> {
         let selection = self.request(options, false)?.selection;
-        let mut searcher = Box::<Searcher>::default();
-        searcher.start(self.snapshot(), query)?;
-        searcher.best.spare = Some(BinaryHeap::new());
+        let mut pager = Pager::default();
+        pager.start(self.snapshot(), query)?;
         let filter = Some(Binding::of(options.filter.as_ref()));
         Ok(Cursor {
             index: self.clone(),
             options: SearchOptions { filter: None, ..options.clone() },
             selection,
-            searcher,
+            pager,
             saved: Saved { ecp_cursor: VERSION, query: query.to_vec(), spent: Vec::new(), filter },
-            excluded: RoaringBitmap::new(),
             done: false,
         })
     }
@@ -96,38 +87,17 @@ impl Cursor {
     pub fn next_page(&mut self, size: usize) -> Result<Hits> {
         let mut request = self.index.request(&self.options, false)?;
         request.selection.clone_from(&self.selection);
-        let goal = Goal { k: size, ..request.goal(0..0) };
-        let searcher = &mut *self.searcher;
-        searcher.stats = SearchStats::default();
-        searcher.best.reset(size, goal.radius);
-        while let Some(Reverse(key)) = (!searcher.best.is_full()).then(|| searcher.best.spare.as_mut()?.pop()).flatten()
-        {
-            if !self.excluded.contains(split_key(key).1) {
-                searcher.best.insert(key);
-            }
-        }
-        let filled = self.index.timed(searcher, |searcher| searcher.fill(&goal, self.saved.spent.len()));
-        let found = searcher.best.sorted();
-        let hits = filled.and_then(|()| request.hits(&found, searcher.stats));
-        let Ok(page) = &hits else {
-            // The failed page may have settled rows that it never returned, so the search starts over.
-            searcher.start(self.index.snapshot(), &self.saved.query)?;
-            searcher.best.spare = Some(BinaryHeap::new());
-            searcher.settled.extend(&self.excluded);
-            return hits;
-        };
-        self.excluded.extend(found.iter().map(|(_, row)| *row));
+        (request.base.k, request.base.earlier) = (size, self.saved.spent.len());
+        let page = self.pager.next(&request, &self.saved.query)?;
         self.saved.spent.extend_from_slice(page.ids());
         self.done |= page.len() < size;
-        hits
+        Ok(page)
     }
 
     /// Keeps these ids out of all later pages.
     pub fn exclude(&mut self, ids: impl IntoIterator<Item = impl Into<Id>>) -> Result<()> {
         let ids: Vec<Id> = ids.into_iter().map(Into::into).collect();
-        let rows = self.index.snapshot().rows_of(&ids)?;
-        self.searcher.settled.extend(&rows);
-        self.excluded |= rows;
+        self.pager.exclude(self.index.snapshot().rows_of(&ids)?);
         self.saved.spent.extend(ids);
         Ok(())
     }

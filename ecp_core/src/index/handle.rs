@@ -1,38 +1,26 @@
-//! An open index.
+//! Opens an index, and searches it with one query.
 
-pub(crate) mod batch;
-pub(crate) mod count;
-pub(crate) mod cursor;
-pub(crate) mod id_list;
-pub(crate) mod info;
-pub(crate) mod options;
-
-use std::cell::Cell;
 use std::fmt;
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Instant;
 
+use super::options::SearchOptions;
 use crate::budget::{Budget, MIB};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result};
 use crate::filter::Filter;
-use crate::filter::Selection;
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
 use crate::metric::Metric;
-use crate::search::hits::{Hits, Row, SearchStats};
-use crate::search::searcher::Searcher;
-use crate::stopping::plan::Goal;
+use crate::search::{Hits, Request, Row, Warmth};
+use crate::stopping::Goal;
 use crate::storage::{Access, Location, ReadCache, Root};
 use crate::store::{Accesses, Attribute, Manifest, Snapshot};
-pub use cursor::Cursor;
-pub(crate) use info::Fit;
-pub use info::{CalibrationInfo, CalibrationPoint, Health, IndexInfo, LeafSizes, SizeBucket};
-pub(crate) use options::Depth;
-pub use options::SearchOptions;
+
+/// Under a cap, the least that the cache and a batch share, so that each still holds what a query needs.
+const LEAST_SPARE: usize = 4 * MIB;
+/// Kept back from both, for a search's own buffers.
+const SEARCH_BYTES: usize = 2 * MIB;
 
 /// How to open an index.
 #[derive(Debug, Clone, Default)]
@@ -85,23 +73,7 @@ struct Shared {
     manifest_text: Vec<u8>,
     /// The memory for a batch's queries and hits, if there is a cap.
     batch_memory: Option<usize>,
-    /// How many more searches will assume that their bytes are on the device.
-    cold_for: AtomicU32,
-}
-
-/// Searches that stay on guard after a slow one.
-const COLD_SEARCHES: u32 = 8;
-
-thread_local! {
-    static SEARCHER: Cell<Option<Box<Searcher>>> = const { Cell::new(None) };
-}
-
-/// Options, resolved against one snapshot.
-pub(crate) struct Request<'a> {
-    pub(crate) index: &'a Index,
-    pub(crate) options: &'a SearchOptions,
-    pub(crate) selection: Option<Arc<Selection>>,
-    fields: Vec<usize>,
+    warmth: Warmth,
 }
 
 impl Index {
@@ -143,20 +115,15 @@ impl Index {
             return Ok(Self::new(location, open(&Accesses::all(Access::Mapped))?, None));
         };
         let fixed = open(&Accesses::all(Access::Direct))?.0.resident_bytes();
-        let spare = 4 * MIB + Budget::new(Some(cap), options.reserved).require(fixed + 6 * MIB, "search this index")?;
-        // The allocator needs room too, as entries of every size come and go.
+        let least = fixed + LEAST_SPARE + SEARCH_BYTES;
+        let spare = LEAST_SPARE + Budget::new(Some(cap), options.reserved).require(least, "search this index")?;
+        // The cache and a batch leave a third of it to the allocator, as entries of every size come and go.
         let accesses = Accesses::all(Access::Cached(Arc::new(ReadCache::new(spare * 2 / 5))));
         Ok(Self::new(location, open(&accesses)?, Some(spare / 4)))
     }
 
     fn new(location: Location, (snapshot, manifest_text): (Snapshot, Vec<u8>), batch_memory: Option<usize>) -> Self {
-        Self(Arc::new(Shared {
-            location,
-            snapshot,
-            manifest_text,
-            batch_memory,
-            cold_for: AtomicU32::new(COLD_SEARCHES),
-        }))
+        Self(Arc::new(Shared { location, snapshot, manifest_text, batch_memory, warmth: Warmth::cold() }))
     }
 
     /// The newest commit. It shares with this one every file that has not changed, and if none has it is this one.
@@ -174,10 +141,6 @@ impl Index {
 
     pub(crate) fn snapshot(&self) -> &Snapshot {
         &self.0.snapshot
-    }
-
-    pub(crate) fn batch_memory(&self) -> Option<usize> {
-        self.0.batch_memory
     }
 
     /// The index's folder, as an absolute path.
@@ -241,7 +204,7 @@ impl Index {
         self.request(options, false)?.answer(&self.snapshot().vector(row)?, row..row + 1)
     }
 
-    pub(crate) fn row_of(&self, id: &Id) -> Result<u32> {
+    pub(super) fn row_of(&self, id: &Id) -> Result<u32> {
         let missing =
             || EcpError::NotFound(format!("{}: no row has the id {:?}", self.path().display(), id.to_string()));
         self.snapshot().finder().row_of(id)?.ok_or_else(missing)
@@ -271,82 +234,20 @@ impl Index {
         self.snapshot().warm(what == Warm::All)
     }
 
+    /// How many live rows pass `filter`. They are the ones that a delete with it would remove from this commit.
+    pub fn count(&self, filter: &Filter) -> Result<u64> {
+        Ok(filter.select(self.snapshot(), false)?.count)
+    }
+
     /// With `many`, spends longer on the filter to make each search faster.
-    pub(crate) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
+    pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
         options.check()?;
-        let fields =
-            options.fields.iter().map(|name| self.snapshot().manifest.attribute(name)).collect::<Result<_>>()?;
-        let selection = options.filter.as_ref().map(|filter| filter.select(self.snapshot(), many)).transpose()?;
-        Ok(Request { index: self, options, selection, fields })
-    }
-
-    /// Whether searches should assume that their bytes are on the device, and ask for each step's together. That makes
-    /// a cold search many times faster, and a warm one slower.
-    pub(crate) fn is_cold(&self) -> bool {
-        self.0.cold_for.load(Ordering::Relaxed) > 0
-    }
-
-    /// Runs a search, and learns from its speed whether the index is in memory.
-    pub(crate) fn timed<T>(&self, searcher: &mut Searcher, search: impl FnOnce(&mut Searcher) -> T) -> T {
-        searcher.cold = self.is_cold();
-        let start = Instant::now();
-        let result = search(searcher);
-        self.learn(start, searcher.stats);
-        result
-    }
-
-    pub(crate) fn learn(&self, start: Instant, SearchStats { leaves, rows_scanned, rows_reranked }: SearchStats) {
-        let (code_bytes, row_bytes) =
-            (self.snapshot().layout.code_bytes(), self.snapshot().manifest.row_format().bytes());
-        let bytes = rows_scanned * code_bytes as u64 + rows_reranked * row_bytes as u64;
-        let fetches = if leaves == 0 { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };
-        // No device serves a read in two microseconds, or a byte in a nanosecond.
-        let slow = start.elapsed().as_nanos() > u128::from(100_000 + 2_000 * fetches + bytes);
-        let cold_for = self.0.cold_for.load(Ordering::Relaxed);
-        // One pause puts only the next search on guard.
-        if slow || cold_for > 0 {
-            self.0
-                .cold_for
-                .store(if slow { (cold_for + 1).min(COLD_SEARCHES) } else { cold_for - 1 }, Ordering::Relaxed);
-        }
-    }
-}
-
-impl Request<'_> {
-    pub(crate) fn goal(&self, skip: Range<u32>) -> Goal<'_> {
-        let SearchOptions { depth, radius, resources, .. } = self.options;
-        Goal {
-            snapshot: self.index.snapshot(),
-            k: self.options.limit().unwrap_or(usize::MAX),
-            radius: radius.unwrap_or(f32::INFINITY),
-            depth: *depth,
-            selection: self.selection.as_deref(),
-            skip,
-            resources,
-        }
-    }
-
-    pub(crate) fn answer(&self, query: &[f32], skip: Range<u32>) -> Result<Hits> {
-        let mut searcher = SEARCHER.take().unwrap_or_default();
-        let found = searcher
-            .start(self.index.snapshot(), query)
-            .and_then(|()| self.index.timed(&mut searcher, |searcher| searcher.run(&self.goal(skip))));
-        let stats = searcher.stats;
-        SEARCHER.set(Some(searcher));
-        self.hits(&found?, stats)
-    }
-
-    pub(crate) fn hits(&self, found: &[(f32, u32)], stats: SearchStats) -> Result<Hits> {
-        let (snapshot, mut buffer) = (self.index.snapshot(), AlignedBytes::default());
-        let mut ids = Vec::with_capacity(found.len());
-        for (_, row) in found {
-            ids.push(snapshot.table_of(*row).id(*row, &mut buffer)?);
-        }
-        let column = |field: &usize| {
-            found.iter().map(|(_, row)| snapshot.table_of(*row).value(*field, *row, &mut buffer)).collect()
-        };
-        let fields = self.fields.iter().map(column).collect::<Result<_>>()?;
-        Ok(Hits { ids, distances: found.iter().map(|(distance, _)| *distance).collect(), fields, stats })
+        let Shared { snapshot, warmth, batch_memory, .. } = &*self.0;
+        let fields = options.fields.iter().map(|name| snapshot.manifest.attribute(name)).collect::<Result<_>>()?;
+        let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, many)).transpose()?;
+        let top = Goal::top(snapshot, options.limit().unwrap_or(usize::MAX), options.depth, &options.resources);
+        let base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), ..top };
+        Ok(Request { base, selection, fields, warmth, batch_memory: *batch_memory })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Index;
+use super::handle::Index;
 use crate::error::{EcpError, Result, invalid};
 use crate::id::{Id, IdKind, whole_u64};
 use crate::source::Column;

@@ -2,14 +2,26 @@
 
 use serde::Serialize;
 
-use super::Index;
+use super::handle::Index;
+use super::options::DEFAULT_K;
 use crate::cluster::Leaders;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::id::IdKind;
 use crate::metric::Metric;
 use crate::source::SourceFile;
-use crate::store::{Attribute, List, Snapshot, Unit};
+use crate::store::{Attribute, List, Snapshot, Unit, arrays};
+
+/// A tree is due to be retrained once it has not seen this share of the rows. A compaction rewrites them all anyway.
+const MOST_UNSEEN: f64 = 0.1;
+/// Or once only this share of its rows is left, since small leaves make a search probe more of them.
+const LEAST_GROWTH: f64 = 0.7;
+/// Or once new rows have multiplied its skew by this much, since the rows scanned grow with the skew.
+const MOST_SKEW_GROWTH: f64 = 1.5;
+/// The most bars of a histogram, which is to fit on a screen with the rest of a description.
+const BARS: u64 = 12;
+/// The targets that are most often asked for.
+const COMMON_RECALLS: [f64; 4] = [0.8, 0.9, 0.95, 0.99];
 
 /// The facts of one commit. `ecp info --format json` prints this.
 #[derive(Debug, Clone, Serialize)]
@@ -151,7 +163,9 @@ impl<'a> Fit<'a> {
         // Rows that were replaced one for one leave the count as it was, yet the tree has not seen their successors.
         let drifted = manifest.model.as_ref().is_some_and(|model| {
             let unseen = (manifest.rows_read - model.rows_read.min(manifest.rows_read)) as f64;
-            unseen > 0.1 * model.trained_rows as f64 || growth < 0.7 || (unseen > 0.0 && skew > 1.5 * model.skew)
+            unseen > MOST_UNSEEN * model.trained_rows as f64
+                || growth < LEAST_GROWTH
+                || (unseen > 0.0 && skew > MOST_SKEW_GROWTH * model.skew)
         });
         Health {
             growth,
@@ -174,7 +188,7 @@ impl<'a> Fit<'a> {
         let (Some(&min), Some(&max)) = (sizes.first(), sizes.last()) else {
             return LeafSizes { target, ..LeafSizes::default() };
         };
-        let step = max.div_ceil(12).next_power_of_two();
+        let step = max.div_ceil(BARS).next_power_of_two();
         let bucket = |bar: u64| {
             let (from, to) = (bar * step + 1, (bar + 1) * step);
             SizeBucket {
@@ -196,7 +210,7 @@ impl Index {
         let calibration = &manifest.calibration;
         let point = |recall: f64| CalibrationPoint {
             recall,
-            effort: (calibration.for_recall(10, recall as f32).effort.ceil() as usize).min(snapshot.leaves()),
+            effort: (calibration.for_recall(DEFAULT_K, recall as f32).effort.ceil() as usize).min(snapshot.leaves()),
         };
         let source = match (&calibration.queries, calibration.curves.is_empty()) {
             (_, true) => "none",
@@ -224,12 +238,8 @@ impl Index {
             health: fit.health(),
             calibration: CalibrationInfo {
                 source,
-                stored_queries: calibration.queries.as_ref().map_or(0, |unit| unit.rows(crate::store::arrays::VECTORS)),
-                points: if calibration.curves.is_empty() {
-                    Vec::new()
-                } else {
-                    [0.8, 0.9, 0.95, 0.99].map(point).to_vec()
-                },
+                stored_queries: calibration.queries.as_ref().map_or(0, |unit| unit.rows(arrays::VECTORS)),
+                points: if calibration.curves.is_empty() { Vec::new() } else { COMMON_RECALLS.map(point).to_vec() },
             },
             sources: snapshot.stored_files(0..snapshot.tables.len())?.into_iter().map(|stored| stored.file).collect(),
         })

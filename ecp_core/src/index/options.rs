@@ -3,31 +3,28 @@
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
 use crate::progress::Resources;
+use crate::stopping::Depth;
 
-/// How hard to look.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Depth {
-    Recall(f32),
-    Effort(usize),
-    Exact,
-}
+/// The usual setting of published measurements, and so the defaults.
+pub(crate) const DEFAULT_K: usize = 10;
+const DEFAULT_RECALL: f32 = 0.95;
 
 /// The options of a search. The default is the 10 nearest rows at a recall of 0.95.
 ///
 /// Of [`recall`](Self::recall), [`effort`](Self::effort) and [`exact`](Self::exact), the last one set applies.
 #[derive(Debug, Clone)]
 pub struct SearchOptions {
-    pub(crate) k: Option<usize>,
-    pub(crate) depth: Depth,
-    pub(crate) radius: Option<f32>,
-    pub(crate) filter: Option<Filter>,
+    pub(super) k: Option<usize>,
+    pub(super) depth: Depth,
+    pub(super) radius: Option<f32>,
+    pub(super) filter: Option<Filter>,
     pub(crate) fields: Vec<String>,
     pub(crate) resources: Resources,
 }
 
 impl Default for SearchOptions {
     fn default() -> Self {
-        let depth = Depth::Recall(0.95);
+        let depth = Depth::Recall(DEFAULT_RECALL);
         Self { k: None, depth, radius: None, filter: None, fields: Vec::new(), resources: Resources::new() }
     }
 }
@@ -100,10 +97,10 @@ impl SearchOptions {
 
     /// The most hits that a query returns; `None` for a radius with no limit.
     pub fn limit(&self) -> Option<usize> {
-        self.k.or(self.radius.is_none().then_some(10))
+        self.k.or(self.radius.is_none().then_some(DEFAULT_K))
     }
 
-    pub(crate) fn check(&self) -> Result<()> {
+    pub(super) fn check(&self) -> Result<()> {
         match self.depth {
             Depth::Recall(recall) if !(recall > 0.0 && recall <= 1.0) => {
                 Err(invalid!("a recall of {recall} is out of range; give one above 0 and at most 1, such as 0.95"))

@@ -6,6 +6,10 @@ use super::{Kernels, dispatch};
 
 /// Panels whose columns can be told apart by the low byte of a float.
 const GROUP: usize = 16;
+/// The most units in a coarsely rounded vector: 181 squared fits an i16.
+const COARSE_LENGTH: f32 = 180.9;
+/// Wider rows of that length would be mostly zeros.
+const WIDEST_COARSE: usize = 4096;
 
 /// How finely rows and centroids are rounded. Both sides of a product must agree.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -21,8 +25,8 @@ pub enum Rounding {
 impl Rounding {
     /// The most units that a vector may be long before it is rounded, if there is a limit.
     fn longest(self, width: usize) -> Option<f32> {
-        // 181 squared fits an i16, and rounding moves each value by at most a half. Wider rows would be mostly zeros.
-        (self == Self::Coarse && width <= 4096).then(|| 180.9 - 0.5 * (width as f32).sqrt())
+        // Rounding moves each value by at most a half.
+        (self == Self::Coarse && width <= WIDEST_COARSE).then(|| COARSE_LENGTH - 0.5 * (width as f32).sqrt())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Scans blocks of codes through a query's lookup table.
 
-use super::simd::{AlignedBytes, LANES, Line, ROUND_TO_BYTE, Simd, prefetch_lines};
+use super::simd::{AlignedBytes, LANES, LEAST_SIZE, Line, ROUND_TO_BYTE, Simd, prefetch_lines};
 use super::transform::signs_where;
 use super::{Kernels, dispatch};
 
@@ -195,7 +195,7 @@ fn build_lut<S: Simd>(s: S, query: &[f32], bits: usize, lut: &mut Lut) {
         let pairs = s.add(magnitudes, s.swap::<1>(magnitudes));
         lowest = s.min(s.negate(s.add(pairs, s.swap::<2>(pairs))), lowest);
     }
-    let largest = (-s.store(s.least(lowest))[0]).max(1e-30);
+    let largest = (-s.store(s.least(lowest))[0]).max(LEAST_SIZE);
     lut.unit = largest / 63.0;
     lut.two_bits = bits > query.len();
     lut.entries.resize(4 * bits);

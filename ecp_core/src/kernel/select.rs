@@ -14,8 +14,11 @@ fn padded(found: &mut Found) -> &[[f32; LANES]] {
 
 #[inline(always)]
 fn cutoff<S: Simd>(s: S, found: &mut Found, wanted: usize) -> f32 {
+    /// As many halvings as an f32 has bits of precision.
     const TRIES: usize = 24;
-    let (total, most) = (found.len, wanted + wanted / 8);
+    /// One more entry for this many wanted is let through, which saves most of the halvings.
+    const WANTED_PER_SPARE: usize = 8;
+    let (total, most) = (found.len, wanted + wanted / WANTED_PER_SPARE);
     if total <= most {
         return f32::MAX;
     }
@@ -51,6 +54,7 @@ impl Kernels {
 
     /// Appends the places at which `values` holds `wanted`.
     pub fn find_equal<T: Copy + Eq>(self, values: &[T], wanted: T, places: &mut Vec<usize>) {
+        /// The bits of a mask.
         const RUN: usize = 32;
         dispatch!(self, _s => {
             let (runs, tail) = values.as_chunks::<RUN>();

@@ -10,6 +10,8 @@ pub const LANES: usize = 16;
 pub(super) const TILE_ROWS: usize = 4;
 /// Adding this to a small float leaves the nearest integer, plus 64, in the low byte of its bits.
 pub(super) const ROUND_TO_BYTE: f32 = 12_582_912.0 + 64.0;
+/// The least size that values are rounded against, so that a vector of zeros still has a unit to divide by.
+pub(super) const LEAST_SIZE: f32 = 1e-30;
 /// Lines of codes whose table entries, at most 127 each, are sure to sum within 16 bits.
 pub(super) const LINES_PER_SUM: usize = 64;
 

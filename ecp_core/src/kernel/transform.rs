@@ -1,7 +1,7 @@
 //! Kernels that turn a row into the forms that clustering and coding use. All lengths are whole vectors.
 
 use super::distance::{Stored, with_stored};
-use super::simd::{LANES, ROUND_TO_BYTE, Simd};
+use super::simd::{LANES, LEAST_SIZE, ROUND_TO_BYTE, Simd};
 use super::{Kernels, dispatch};
 use crate::dtype::EmbeddingDtype;
 
@@ -119,7 +119,7 @@ pub(super) fn quantise<S: Simd>(s: S, row: &[f32], centre: &[f32], longest: f32,
             square[half] = s.mul_add(residual, residual, square[half]);
         }
     }
-    let largest = (-s.store(s.least(s.min(lowest[0], lowest[1])))[0]).max(1e-30);
+    let largest = (-s.store(s.least(s.min(lowest[0], lowest[1])))[0]).max(LEAST_SIZE);
     let square = s.sum(s.add(square[0], square[1]));
     let unit = (largest / 63.0).max(square.sqrt() / longest);
     let (scale, round) = (s.splat(unit.recip()), s.splat(ROUND_TO_BYTE));
@@ -228,13 +228,16 @@ impl Kernels {
 
     /// Writes `values` as words whose [`Self::dot_words`] with any bytes fits an i32, and returns the length of a unit.
     pub fn quantise_words(self, values: &[f32], out: &mut [i16]) -> f32 {
+        /// A word fits an i16, and 128 times the sum of their sizes an i32, with room for rounding.
+        const LARGEST_WORD: f32 = 32_000.0;
+        const LARGEST_SUM: f32 = 16e6;
         dispatch!(self, s => {
             let (mut lowest, mut total) = (s.splat(0.0), s.splat(0.0));
             for value in vectors(values) {
                 let size = s.abs(s.load(value));
                 (lowest, total) = (s.min(s.negate(size), lowest), s.add(total, size));
             }
-            let unit = (-s.store(s.least(lowest))[0] / 32_000.0).max(s.sum(total) / 16e6).max(1e-30);
+            let unit = (-s.store(s.least(lowest))[0] / LARGEST_WORD).max(s.sum(total) / LARGEST_SUM).max(LEAST_SIZE);
             let scale = unit.recip();
             for (out, value) in out.iter_mut().zip(values) {
                 *out = (value * scale + (ROUND_TO_BYTE - 64.0)).to_bits() as i16;
@@ -250,7 +253,7 @@ impl Kernels {
             for value in vectors(values) {
                 lowest = s.min(s.negate(s.abs(s.load(value))), lowest);
             }
-            let largest = (-s.store(s.least(lowest))[0]).max(1e-30);
+            let largest = (-s.store(s.least(lowest))[0]).max(LEAST_SIZE);
             let (scale, round) = (s.splat(127.0 / largest), s.splat(ROUND_TO_BYTE - 64.0));
             for (value, out) in vectors(values).iter().zip(out.as_chunks_mut().0) {
                 *out = s.low_bytes(s.mul_add(s.load(value), scale, round));

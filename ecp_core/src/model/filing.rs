@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Model;
+use super::tree::Model;
 use crate::dtype::EmbeddingDtype;
+use crate::error::Result;
 use crate::kernel::{AlignedBytes, Nearest, Panels, QuantRows, prefetch};
 use crate::quant::Factors;
 
@@ -16,7 +17,7 @@ pub(crate) struct Filer {
 }
 
 impl Filer {
-    pub(crate) fn new(model: Arc<Model>) -> crate::error::Result<Self> {
+    pub(crate) fn new(model: Arc<Model>) -> Result<Self> {
         model.check()?;
         let pack = |branch| {
             let mut panels = Panels::default();
@@ -27,14 +28,14 @@ impl Filer {
         Ok(Self { panels: (0..model.branches() as u32).map(pack).collect(), model })
     }
 
-    /// Rows to file together: enough that each branch's centroids are loaded once for several rows.
+    /// Rows to file together.
     pub(crate) fn rows_at_once(leaves: usize) -> usize {
-        (leaves / 16).clamp(256, 8192)
+        (leaves / LEAVES_PER_ROW).clamp(ROWS_AT_ONCE[0], ROWS_AT_ONCE[1])
     }
 
     /// The memory that an [`Encoder`] takes.
     pub(crate) fn encoder_bytes(leaves: usize, width: usize) -> usize {
-        Self::rows_at_once(leaves) * (4 * width + 256) + (GROUP + 8) * width
+        Self::rows_at_once(leaves) * (4 * width + ROW_STATE_BYTES) + (GROUP + 8) * width
     }
 
     pub(crate) fn encoder(&self) -> Encoder<'_> {
@@ -53,21 +54,30 @@ impl Filer {
     }
 }
 
-/// Rows quantised for one call of the matrix kernel.
+/// A row is filed with one other for every so many leaves, so that a branch's centroids are loaded once for several rows.
+const LEAVES_PER_ROW: usize = 16;
+/// Fewer rows together would not fill the matrix kernel's calls, and more would take too much memory.
+const ROWS_AT_ONCE: [usize; 2] = [256, 8192];
+/// The allowance for a row's candidates, lift and visits.
+const ROW_STATE_BYTES: usize = 256;
+/// Rows quantised for one call of the matrix kernel, which stay in cache while it reads a branch's centroids.
 const GROUP: usize = 32;
 /// The most branches of each level under which a row's leaf is sought. Following only one misfiles many rows.
 const BRANCHES_OPENED: usize = 8;
-/// The nearest leaves among which a row's two are chosen.
+/// The nearest leaves among which a row's two are chosen. Farther ones seldom have a short enough residual.
 const LEAVES_KEPT: usize = 5;
 /// A second leaf's loss is its squared residual, plus the square of that residual's part along the first. Filing the row
 /// twice in one leaf would lose twice the first's square; a second code must do better than this multiple of it.
 const SECOND_CODE_LOSS: f32 = 1.95;
+/// Over a branch's place, how much farther than the first it may be, in squared distance: the third 24%, and the eighth
+/// 8%. That opens two to four, and files rows about as well as six.
+const BRANCH_SLACK: f32 = 0.6;
 
-/// A row's nearest branches, but for those so much farther than the first that they seldom hold its leaf. The third may
-/// be 24% farther, in squared distance, and the eighth 8%. That opens two to four, and files rows about as well as six.
+/// A row's nearest branches, but for those so much farther than the first that they seldom hold its leaf.
 fn worth_opening(nearest: &Nearest) -> &[(f32, u32)] {
     let found = nearest.found();
-    let is_near = |place: &usize| *place < 2 || found[*place].0 <= found[0].0 * (1.0 + 0.6 / (*place as f32 + 0.5));
+    let is_near =
+        |place: &usize| *place < 2 || found[*place].0 <= found[0].0 * (1.0 + BRANCH_SLACK / (*place as f32 + 0.5));
     &found[..(0..found.len()).take_while(is_near).count()]
 }
 

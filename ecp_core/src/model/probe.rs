@@ -5,18 +5,51 @@
 
 use std::ops::Range;
 
-use serde::{Deserialize, Serialize};
-
-use super::Model;
+use super::tree::Model;
 use crate::kernel::{Found, ScanParams, prefetch, sort_key};
 use crate::metric::Metric;
 use crate::quant::Query;
+
+/// The most leaves that are measured to find a query's home. A tree with no more has all of them measured.
+const MOST_DOUBTFUL: usize = 128;
+/// An estimate that is within this many errors of the nearest leaf may hide a nearer one.
+const DOUBTFUL_SIGMAS: f32 = 2.5;
+/// Estimates misorder leaves that are close, so one more is measured for every three that are wanted,
+const WANTED_PER_SPARE: usize = 3;
+/// and a few more, which matter when few are wanted. The same goes for branches.
+const SPARE_NODES: usize = 2;
+/// Short codes rank branches poorly, but short centroids are cheap to measure: this many bytes more of them are.
+const SPARE_BRANCH_BYTES: usize = 768;
+/// Branches differ in size, so this many times the branches that should hold enough leaves are measured.
+const BRANCH_MARGIN: f32 = 1.15;
+/// Each level above the last looks wider by this power of two, since a branch missed there loses all below it.
+const WIDENING_BITS: usize = 3;
+/// Centroids are prefetched this many ahead, to hide the wait for memory.
+const AHEAD: usize = 6;
+
+/// The leaves to estimate in a tree of `leaves`, to be nearly sure of the `wanted` best.
+///
+/// The nearest leaves lie under many branches, so far more are estimated than measured. The formula is empirical.
+fn breadth(leaves: usize, wanted: usize) -> usize {
+    /// In a tree of this size it is `BASE + FACTOR * wanted^POWER`: the next leaves lie under the same branches ever more often.
+    const USUAL_LEAVES: f32 = 4000.0;
+    const BASE: f32 = 50.0;
+    const FACTOR: f32 = 70.0;
+    const POWER: f32 = 0.75;
+    /// It follows the fan-out of two levels, the root of the size, between these multiples: larger trees get more levels.
+    const SIZES: [f32; 2] = [0.5, 2.5];
+    /// The power falls behind for very many leaves, which still need some to be chosen from.
+    const LEAST_PER_WANTED: usize = 4;
+
+    let size = (leaves as f32 / USUAL_LEAVES).sqrt().clamp(SIZES[0], SIZES[1]);
+    ((size * (BASE + FACTOR * (wanted as f32).powf(POWER))) as usize).max(LEAST_PER_WANTED * wanted)
+}
 
 /// A node that a probe measured.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Probed {
     /// Lower is more promising.
-    rank: f32,
+    pub(crate) rank: f32,
     /// The squared distance from the query.
     pub(crate) square: f32,
     node: u32,
@@ -60,37 +93,9 @@ struct Scratch {
     unsorted: Vec<Probed>,
 }
 
-/// How [`Probe::leaf_gap`] is spread over typical queries.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LeafGaps {
-    mean: f32,
-    /// Zero gives every query the same effort.
-    deviation: f32,
-}
-
-impl LeafGaps {
-    pub(crate) fn of(gaps: &[f32]) -> Self {
-        let mean_of = |term: &dyn Fn(f32) -> f32| {
-            gaps.iter().map(|leaf_gap| term(*leaf_gap)).sum::<f32>() / gaps.len().max(1) as f32
-        };
-        let mean = mean_of(&|leaf_gap| leaf_gap);
-        Self { mean, deviation: mean_of(&|leaf_gap| (leaf_gap - mean).powi(2)).sqrt() }
-    }
-
-    /// The leaves that a query should scan, as a multiple of the average: from about a fifth to two and a half.
-    pub(crate) fn share(self, leaf_gap: f32) -> f32 {
-        if self.deviation > 1e-3 {
-            (0.6 * (self.mean - leaf_gap) / self.deviation - 0.12).clamp(-1.5, 0.95).exp()
-        } else {
-            1.0
-        }
-    }
-}
-
 impl Probe {
-    /// The leaves that [`Self::leaf_gap`] looks at.
-    const GLANCE: usize = 6;
-    const MOST_DOUBTFUL: usize = 128;
+    /// The leaves that a glance ranks after the first: few enough that even an easy query needs most of that work.
+    pub(crate) const GLANCE: usize = 6;
 
     /// Begins a new query. A `spread_weight` above 0 puts wide leaves later than usual, and one below puts them earlier.
     pub(crate) fn start(&mut self, model: &Model, query: &Query, spread_weight: f32) {
@@ -107,21 +112,14 @@ impl Probe {
         self.branches[0].measured.push(Probed { rank: 0.0, square: query.reach, node: 0 });
     }
 
-    /// How far the nearest leaf stands out from the next few. Where it does, the neighbours are in few leaves, so
-    /// giving such queries fewer leaves and others more reaches the same recall with a fifth to a half less work.
-    pub(crate) fn leaf_gap(&mut self, model: &Model, query: &Query) -> f32 {
+    /// Ranks the first few leaves, which comes before any is taken. Returns the first and the last, if there are enough.
+    pub(crate) fn glance(&mut self, model: &Model, query: &Query) -> Option<[Probed; 2]> {
         self.measure_for(model, query, Self::GLANCE);
-        let leaf_gap = match (self.leaves.measured.first(), self.leaves.measured.get(Self::GLANCE)) {
-            (Some(first), Some(last)) => {
-                let gap = (last.rank - first.rank) / last.square;
-                if gap.is_nan() { 0.0 } else { gap.clamp(1e-3, 1e3).ln() }
-            }
-            _ => 0.0,
-        };
+        let ends = self.leaves.measured.get(Self::GLANCE).map(|last| [self.leaves.measured[0], *last]);
         if model.space.metric != Metric::Ip {
             self.put_home_first(model);
         }
-        leaf_gap
+        ends
     }
 
     /// A row equal to the query is filed under the nearest centroid, so that leaf comes first however wide it is.
@@ -130,8 +128,9 @@ impl Probe {
         let Level { measured, estimates, error, .. } = &mut self.leaves;
         let nearest = measured.iter().map(|leaf| leaf.square).fold(f32::MAX, f32::min);
         let promise = measured.iter().map(|leaf| leaf.rank - leaf.square).fold(0.0, f32::max);
-        let limit = if model.leaves() <= Self::MOST_DOUBTFUL { f32::MAX } else { nearest + promise + 2.5 * *error };
-        let doubtful = estimates.keys().iter().filter(|key| **key <= limit).count().min(Self::MOST_DOUBTFUL);
+        let limit =
+            if model.leaves() <= MOST_DOUBTFUL { f32::MAX } else { nearest + promise + DOUBTFUL_SIGMAS * *error };
+        let doubtful = estimates.keys().iter().filter(|key| **key <= limit).count().min(MOST_DOUBTFUL);
         let total = measured.len() + doubtful;
         self.leaves.measure(model, total, model.branches()..model.parents.len(), &mut self.scratch);
 
@@ -142,7 +141,7 @@ impl Probe {
         }
     }
 
-    /// The most promising leaf, once [`Self::leaf_gap`] has looked.
+    /// The most promising leaf, after the [glance](Self::glance).
     pub(crate) fn first(&self) -> Option<&Probed> {
         self.leaves.measured.first()
     }
@@ -162,22 +161,18 @@ impl Probe {
 
     /// Measures enough leaves to be nearly sure of the `wanted` best.
     fn measure_for(&mut self, model: &Model, query: &Query, wanted: usize) {
-        let enough = wanted * 4 / 3 + 2;
+        let enough = wanted + wanted / WANTED_PER_SPARE + SPARE_NODES;
         if self.leaves.measured.len() >= enough {
             return;
         }
-        // The nearest leaves lie under many branches, so far more are estimated than measured.
-        let size = (model.leaves() as f32 / 4000.0).sqrt().clamp(0.5, 2.5);
-        let breadth = ((size * (50.0 + 70.0 * (wanted as f32).powf(0.75))) as usize).max(4 * wanted);
+        let breadth = breadth(model.leaves(), wanted);
         for depth in 0..self.branches.len() {
-            // Each level above the last looks wider still.
-            let breadth = breadth.saturating_mul(1 << (3 * (self.branches.len() - 1 - depth)));
+            let breadth = breadth.saturating_mul(1 << (WIDENING_BITS * (self.branches.len() - 1 - depth)));
             let (above, below) = self.branches.split_at_mut(depth + 1);
             let level = &mut above[depth];
             let nodes = level.measured.len() + level.estimates.count();
-            let needed = (1.15 * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
-            // Short codes rank branches poorly, but short centroids are cheap to measure.
-            let spare = 2 + 768 / model.space.width();
+            let needed = (BRANCH_MARGIN * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
+            let spare = SPARE_NODES + SPARE_BRANCH_BYTES / model.space.width();
             level.measure(model, needed.saturating_add(spare), 1..model.branches(), &mut self.scratch);
             while let Some(&Probed { square, node, .. }) =
                 level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
@@ -211,7 +206,6 @@ impl Probe {
 impl Level {
     /// Measures the best estimates until about `total` are measured. Numbers outside `valid` come from damaged codes.
     fn measure(&mut self, model: &Model, total: usize, valid: Range<usize>, scratch: &mut Scratch) {
-        const AHEAD: usize = 6;
         if total <= self.measured.len() || self.estimates.count() == 0 {
             return;
         }

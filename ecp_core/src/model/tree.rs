@@ -1,38 +1,38 @@
-//! What training produces: the space and the tree, in the flat form that filing and searching use.
+//! The space and the tree, in the flat form that filing and searching use.
 //!
 //! Nodes are numbered breadth first, the root at 0 and all branches before all leaves, so that a branch's children
 //! are a run of numbers. Every level has the same shape: children are coded against their parent just as rows are
 //! against their leaf.
 
-mod bytes;
-mod filing;
-mod probe;
-
 use std::ops::Range;
 
 use bytemuck::{Pod, Zeroable};
-pub(crate) use bytes::TreeBytes;
-pub(crate) use filing::{Encoder, Filer};
-pub(crate) use probe::{LeafGaps, Probe, Probed};
 
+use super::bytes::TreeBytes;
 use crate::cluster::Node;
 use crate::error::Result;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Centroid};
 use crate::metric::Metric;
 use crate::quant::{Factors, Space, layout_of};
 
+/// The usual weight of a node's squared spread in its rank, which is part of its stored code. At the same distance a
+/// tight node holds nearer rows than a wide one. Its typical row would give a weight of 1, but neighbours are its nearest.
+const SPREAD_WEIGHT: f32 = 0.35;
+/// For the inner product a wide node reaches further along the query, so it comes a little earlier.
+const IP_SPREAD_WEIGHT: f32 = -0.1;
+
 /// The floats of a node.
 #[derive(Debug, Clone, Copy, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct NodeFactors {
     /// The length of one unit of the node's offset.
-    step: f32,
+    pub(super) step: f32,
     /// Makes `|q - node|^2` equal `|q - parent|^2 + anchor - 2 step q.offset`.
-    anchor: f32,
+    pub(super) anchor: f32,
     /// What a row at the node's position adds to its key.
-    lift: f32,
+    pub(super) lift: f32,
     /// The root-mean-square distance of its training rows.
-    spread: f32,
+    pub(super) spread: f32,
 }
 
 /// The arrays of a tree, as they are stored.
@@ -50,11 +50,11 @@ pub(crate) struct Model {
     pub(crate) space: Space,
     pub(crate) arrays: TreeArrays,
     pub(crate) layout: BlockLayout,
-    parents: Vec<u32>,
+    pub(super) parents: Vec<u32>,
     /// For each branch: the leaves below it.
-    leaves_below: Vec<u32>,
+    pub(super) leaves_below: Vec<u32>,
     /// For each branch, and one more: its first block in `codes`.
-    first_blocks: Vec<usize>,
+    pub(super) first_blocks: Vec<usize>,
     /// For each branch: `width` floats.
     positions: AlignedBytes,
 }
@@ -160,25 +160,22 @@ impl Model {
         self.arrays.codes = TreeBytes::Held(codes);
     }
 
-    /// What is added to the squared distance of a node to rank it. A leaf's spread counts for `spread_weight` more than usual.
-    ///
-    /// At the same distance a tight node holds nearer rows than a wide one. But where rows differ in length, tight
-    /// branches of short rows would come before every other. For the inner product a wide node reaches further along
-    /// the query.
+    /// What is added to the squared distance of a node to rank it. `spread_weight` is added to a leaf's usual weight.
     #[inline]
-    fn promise(&self, node: u32, spread_weight: f32) -> f32 {
+    pub(super) fn promise(&self, node: u32, spread_weight: f32) -> f32 {
         let weight = match (self.space.metric, node as usize >= self.branches()) {
-            (Metric::Ip, true) => spread_weight - 0.1,
-            (Metric::Ip, false) => -0.1,
-            (Metric::L2 | Metric::Cosine, true) => spread_weight + 0.35,
-            (Metric::Cosine, false) => 0.35,
+            (Metric::Ip, true) => spread_weight + IP_SPREAD_WEIGHT,
+            (Metric::Ip, false) => IP_SPREAD_WEIGHT,
+            (Metric::L2 | Metric::Cosine, true) => spread_weight + SPREAD_WEIGHT,
+            (Metric::Cosine, false) => SPREAD_WEIGHT,
+            // Where rows differ in length, tight branches of short rows would come before every other.
             (Metric::L2, false) => 0.0,
         };
         let NodeFactors { lift, spread, .. } = self.arrays.factors[node as usize];
         lift + weight * spread * spread
     }
 
-    fn branches(&self) -> usize {
+    pub(super) fn branches(&self) -> usize {
         self.arrays.links.len()
     }
 
@@ -195,12 +192,16 @@ impl Model {
 
     /// The memory that the model takes when all of it is resident.
     pub(crate) fn bytes(&self) -> usize {
-        self.arrays.offsets.len() + self.arrays.codes.len() + self.positions.len() + 20 * self.parents.len()
+        self.arrays.offsets.len()
+            + self.arrays.codes.len()
+            + self.positions.len()
+            + (size_of::<NodeFactors>() + size_of::<u32>()) * self.parents.len()
     }
 
     /// An upper bound on [`Self::bytes`] for a tree of `leaves` leaves and `levels` levels.
     pub(crate) fn bytes_for(leaves: usize, levels: usize, width: usize) -> usize {
         let branches = 2 * (leaves as f64).powf(1.0 - 1.0 / levels as f64) as usize + levels;
+        // A branch's position is in floats, and its last block is padded, so it counts as several leaves.
         (leaves + 8 * branches) * (width + layout_of(width).code_bytes() + 32)
     }
 
@@ -218,25 +219,25 @@ impl Model {
 
     /// Where a node's offset is in its array.
     #[inline]
-    fn offset_range(&self, node: u32) -> Range<usize> {
+    pub(super) fn offset_range(&self, node: u32) -> Range<usize> {
         node as usize * self.space.width()..(node as usize + 1) * self.space.width()
     }
 
-    fn children(&self, branch: u32) -> Range<u32> {
+    pub(super) fn children(&self, branch: u32) -> Range<u32> {
         let [first, count] = self.arrays.links[branch as usize];
         first..first + count
     }
 
-    fn holds_leaves(&self, branch: u32) -> bool {
+    pub(super) fn holds_leaves(&self, branch: u32) -> bool {
         self.children(branch).start as usize >= self.branches()
     }
 
-    fn branch_position(&self, branch: u32) -> &[f32] {
+    pub(super) fn branch_position(&self, branch: u32) -> &[f32] {
         &self.positions.floats()[branch as usize * self.space.width()..][..self.space.width()]
     }
 
     #[inline]
-    fn centroid(&self, node: u32) -> Centroid<'_> {
+    pub(super) fn centroid(&self, node: u32) -> Centroid<'_> {
         let (parent, step) =
             (self.branch_position(self.parents[node as usize]), self.arrays.factors[node as usize].step);
         Centroid { parent, offset: self.arrays.offsets.get(self.offset_range(node)), step }

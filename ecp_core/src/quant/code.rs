@@ -7,6 +7,9 @@
 
 use crate::kernel::{CodeSums, Lut};
 
+/// With two bits a value, a share 0.119 lies across `r`, of a `b` whose values have a mean square of 0.885.
+const TWO_BIT_ACROSS: f32 = 0.105;
+
 /// The two floats stored beside a row's code.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Factors {
@@ -38,7 +41,6 @@ impl Factors {
 /// since it is the same for rows with like codes, and so can lose all of a tight cluster at once.
 #[inline]
 pub(crate) fn code_error(square: f32, lut: &Lut) -> f32 {
-    // With two bits the share is 0.119, of a `b` whose values have a mean square of 0.885.
-    let across = if lut.has_two_bits() { 0.105 } else { 1.0 - std::f32::consts::FRAC_2_PI };
+    let across = if lut.has_two_bits() { TWO_BIT_ACROSS } else { 1.0 - std::f32::consts::FRAC_2_PI };
     (across * square.max(0.0) + 4.0 * lut.variance()).sqrt()
 }

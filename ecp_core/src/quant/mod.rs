@@ -13,12 +13,13 @@ pub(crate) fn width_of(dim: usize) -> usize {
     dim.next_multiple_of(32)
 }
 
-/// Bits in the code of a row of `width` values. This is part of the format.
-///
 /// One bit a value estimates short rows so roughly that reranking costs more than scanning a second bit would. The two
-/// break even near 256 values.
+/// break even near 256 values. This is part of the format.
+const WIDEST_TWO_BIT: usize = 192;
+
+/// Bits in the code of a row of `width` values.
 fn code_bits(width: usize) -> usize {
-    if width <= 192 { 2 * width } else { width }
+    if width <= WIDEST_TWO_BIT { 2 * width } else { width }
 }
 
 /// The blocks that hold the codes of rows of `dim` values.

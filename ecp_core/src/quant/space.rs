@@ -20,6 +20,12 @@ pub(crate) const SMALLEST_VALUE: f32 = 1e-15;
 const MAGNIFICATION: f32 = (1u128 << 100) as f32;
 /// Inner products below this have lost digits to underflow.
 const SMALLEST_PRODUCT: f64 = 1e-36;
+/// A spread below this share of the rows' length is lost in their rounding, so it is not scaled up any further.
+const LEAST_SPREAD: f64 = 1e-6;
+/// The scale stays within this power of two, so that its square fits an f32.
+const MOST_SCALE_BITS: i32 = 60;
+/// The rounding in a key, as a share of the terms that cancel in it: a few dozen steps of an f32.
+const KEY_ERROR: f32 = 4e-6;
 
 pub(crate) struct Space {
     pub(crate) kernels: Kernels,
@@ -35,7 +41,7 @@ pub(crate) struct Space {
 }
 
 impl Space {
-    /// Fits a space to the rows that `visit` feeds it, which it does twice.
+    /// Fits a space to the rows that `visit` gives it, which it does twice.
     pub(crate) fn fit<E>(
         metric: Metric,
         dim: usize,
@@ -65,8 +71,8 @@ impl Space {
         })?;
         let variance = squares.iter().sum::<f64>() / rows.max(1.0);
         let length = (variance + mean.iter().map(|value| value * value).sum::<f64>()).sqrt();
-        let spread = if length > 0.0 { variance.sqrt().max(length * 1e-6) } else { 1.0 };
-        let scale = 2f64.powi(-(spread.log2().round() as i32).clamp(-60, 60));
+        let spread = if length > 0.0 { variance.sqrt().max(length * LEAST_SPREAD) } else { 1.0 };
+        let scale = 2f64.powi(-(spread.log2().round() as i32).clamp(-MOST_SCALE_BITS, MOST_SCALE_BITS));
         Ok(Self {
             kernels,
             metric,
@@ -148,9 +154,8 @@ impl Space {
         self.place(query.position.floats_mut(), factor);
         self.kernels.build_lut(query.position.floats(), code_bits(self.width()), &mut query.lut);
         let reach = self.kernels.square(query.position.floats());
-        // Rounding in the keys grows with the size of the terms that cancel in them.
         let lengths = if self.metric == Metric::L2 { 0.0 } else { row_length * row_length };
-        (query.reach, query.slope, query.intercept) = (reach, slope, intercept + 4e-6 * (reach + lengths));
+        (query.reach, query.slope, query.intercept) = (reach, slope, intercept + KEY_ERROR * (reach + lengths));
     }
 
     /// Prepares a query whose squared length has underflowed, or nearly.

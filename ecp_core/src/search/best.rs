@@ -3,46 +3,76 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
+use roaring::RoaringBitmap;
+
 use super::hits::SearchStats;
 use crate::kernel::{sort_key, split_key};
 
 /// (distance, row) pairs, nearest first, and the work that they took.
-pub(crate) type Answer = (Vec<(f32, u32)>, SearchStats);
+pub(super) type Answer = (Vec<(f32, u32)>, SearchStats);
 
 /// The nearest rows so far, as keys that sort by distance and then by row.
 #[derive(Default)]
-pub(crate) struct Best {
+pub(super) struct Best {
     k: usize,
     /// No farther row can enter.
-    pub(crate) limit: f32,
+    pub(super) limit: f32,
     heap: BinaryHeap<u64>,
     /// For a cursor: the rows within the radius that did not fit, for later pages.
-    pub(crate) spare: Option<BinaryHeap<Reverse<u64>>>,
-    pub(crate) radius: f32,
+    spare: Option<BinaryHeap<Reverse<u64>>>,
+    radius: f32,
 }
 
 impl Best {
-    pub(crate) fn reset(&mut self, k: usize, radius: f32) {
+    pub(super) fn reset(&mut self, k: usize, radius: f32) {
         (self.k, self.radius, self.limit) = (k, radius, radius);
         self.heap.clear();
     }
 
-    pub(crate) fn count(&self) -> usize {
-        self.heap.len()
+    /// From now on, keeps the rows that do not fit.
+    pub(super) fn start_paging(&mut self) {
+        self.spare = Some(BinaryHeap::new());
     }
 
-    pub(crate) fn is_full(&self) -> bool {
+    pub(super) fn is_paged(&self) -> bool {
+        self.spare.is_some()
+    }
+
+    /// Begins a page with the nearest spare rows that are not `spent`.
+    pub(super) fn turn_page(&mut self, k: usize, radius: f32, spent: &RoaringBitmap) {
+        self.reset(k, radius);
+        while !self.is_full()
+            && let Some(Reverse(key)) = self.spare.as_mut().and_then(BinaryHeap::pop)
+        {
+            if !spent.contains(split_key(key).1) {
+                self.insert(key);
+            }
+        }
+    }
+
+    /// No farther row is of use, to this page or a later one.
+    #[inline]
+    pub(super) fn horizon(&self) -> f32 {
+        if self.is_paged() { self.radius } else { self.limit }
+    }
+
+    /// In no order.
+    pub(super) fn keys(&self) -> &[u64] {
+        self.heap.as_slice()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
         self.heap.len() >= self.k
     }
 
     #[inline]
-    pub(crate) fn offer(&mut self, distance: f32, row: u32) {
-        if distance <= self.limit || (self.spare.is_some() && distance <= self.radius) {
+    pub(super) fn offer(&mut self, distance: f32, row: u32) {
+        if distance <= self.horizon() {
             self.insert(sort_key(distance, row));
         }
     }
 
-    pub(crate) fn insert(&mut self, mut key: u64) {
+    fn insert(&mut self, mut key: u64) {
         if self.is_full() {
             if let Some(mut worst) = self.heap.peek_mut().filter(|worst| key < **worst) {
                 std::mem::swap(&mut key, &mut *worst);
@@ -59,8 +89,8 @@ impl Best {
     }
 
     /// (distance, row) pairs, nearest first.
-    pub(crate) fn sorted(&self) -> Vec<(f32, u32)> {
-        let mut keys = self.heap.as_slice().to_vec();
+    pub(super) fn sorted(&self) -> Vec<(f32, u32)> {
+        let mut keys = self.keys().to_vec();
         keys.sort_unstable();
         keys.into_iter().map(split_key).collect()
     }

@@ -8,8 +8,23 @@ use super::searcher::Searcher;
 use crate::error::Result;
 use crate::kernel::{AlignedBytes, Kernels, LANES, Panels, QuantRows, Rounding, Screen, sort_key};
 use crate::quant::Query;
-use crate::stopping::plan::Goal;
+use crate::stopping::Goal;
 use crate::store::Snapshot;
+
+/// What is asked of a device at once: enough to keep it reading in sequence. Cancelling is checked as often.
+const REQUEST: u64 = 4 << 20;
+/// A window of rows stays in the second-level cache while every query of a batch meets it,
+const WINDOW_BYTES: usize = 256 << 10;
+/// and is short, since the limits of a batch tighten only between windows.
+const WINDOW_ROWS: usize = 256;
+/// A filter's rows are fetched this many at a time, which bounds their list and the wait for a cancel.
+const SELECTED_AT_ONCE: usize = 4096;
+/// The rounded queries of a batch are to stay in cache,
+const BATCH_BYTES: usize = 512 << 10;
+/// and beyond this many, preparing the rows is already repaid.
+const MOST_QUERIES: usize = 1024;
+/// The screen's limits are widened by this share, for the rounding of its own f32 sums.
+const LIMIT_ERROR: f32 = 1e-5;
 
 /// Passes the stored rows to `visit` in order, a window at a time, with their numbers.
 fn each_window(
@@ -18,9 +33,8 @@ fn each_window(
     buffer: &mut AlignedBytes,
     mut visit: impl FnMut(Range<u32>, &[u8]),
 ) -> Result<()> {
-    const REQUEST: u64 = 4 << 20;
     let row_bytes = goal.snapshot.manifest.row_format().bytes();
-    let window = ((256 << 10) / row_bytes).clamp(1, 256) as u64;
+    let window = (WINDOW_BYTES / row_bytes).clamp(1, WINDOW_ROWS) as u64;
     for (rows, file) in &goal.snapshot.parts {
         let mut requested = 0;
         for first in rows.clone().step_by(window as usize) {
@@ -44,10 +58,8 @@ fn distance(snapshot: &Snapshot, query: &Query, row: &[u8]) -> f32 {
 
 impl Searcher {
     /// Offers every eligible row that is not settled yet.
-    pub(crate) fn compare_all(&mut self, goal: &Goal<'_>) -> Result<()> {
-        if std::mem::replace(&mut self.exhausted, true) {
-            return Ok(());
-        }
+    pub(super) fn compare_all(&mut self, goal: &Goal<'_>) -> Result<()> {
+        self.exhausted = true;
         self.query.check_length()?;
         self.pool.clear();
         let (snapshot, reranked) = (goal.snapshot, self.stats.rows_reranked);
@@ -56,11 +68,11 @@ impl Searcher {
             while rows.len() > 0 {
                 goal.resources.check_cancelled()?;
                 self.tools.due.clear();
-                for row in
-                    rows.by_ref().take(4096).filter(|row| !goal.skip.contains(row) && !self.settled.contains(row))
-                {
-                    self.tools.due.push(sort_key(f32::NEG_INFINITY, row));
-                }
+                let due = rows
+                    .by_ref()
+                    .take(SELECTED_AT_ONCE)
+                    .filter(|row| !goal.skip.contains(row) && !self.settled.contains(row));
+                self.tools.due.extend(due.map(|row| sort_key(f32::NEG_INFINITY, row)));
                 self.rerank_due(snapshot)?;
             }
         } else {
@@ -83,8 +95,8 @@ impl Searcher {
 /// Rows and queries are rounded to bytes and multiplied as integers, which is several times faster than floats. The
 /// rounding error has a strict bound, and any pair that could matter within it is measured again exactly.
 #[derive(Default)]
-pub(crate) struct ExactBatch {
-    queries: Vec<Pending>,
+pub(super) struct ExactBatch {
+    queries: Vec<ExactQuery>,
 }
 
 /// The screen's sums could overflow for a position with a larger square, so all its pairs are measured.
@@ -103,7 +115,7 @@ fn least_lift(kernels: Kernels, position: &mut [f32], lift: f32) -> f32 {
     f32::NEG_INFINITY
 }
 
-struct Pending {
+struct ExactQuery {
     query: Query,
     skip: Range<u32>,
     best: Best,
@@ -111,21 +123,21 @@ struct Pending {
 }
 
 impl ExactBatch {
-    /// Queries worth putting in one batch: enough to repay preparing the rows, and few enough to stay in cache.
-    pub(crate) fn capacity(dim: usize) -> usize {
-        ((512 << 10) / dim).clamp(16, 1024)
+    /// Queries worth putting in one batch.
+    pub(super) fn capacity(dim: usize) -> usize {
+        (BATCH_BYTES / dim).clamp(LANES, MOST_QUERIES)
     }
 
     /// Takes the query that `searcher` has started.
-    pub(crate) fn push(&mut self, searcher: &mut Searcher, goal: &Goal<'_>) {
+    pub(super) fn push(&mut self, searcher: &mut Searcher, goal: &Goal<'_>) {
         let mut best = Best::default();
         best.reset(goal.k, goal.radius);
         let (query, skip) = (std::mem::take(&mut searcher.query), goal.skip.clone());
-        self.queries.push(Pending { query, skip, best, stats: SearchStats::default() });
+        self.queries.push(ExactQuery { query, skip, best, stats: SearchStats::default() });
     }
 
     /// The answer to each query, in order.
-    pub(crate) fn run(mut self, goal: &Goal<'_>) -> Result<Vec<Answer>> {
+    pub(super) fn run(mut self, goal: &Goal<'_>) -> Result<Vec<Answer>> {
         let snapshot = goal.snapshot;
         self.queries.iter().try_for_each(|pending| pending.query.check_length())?;
         if let Some(model) = &snapshot.model {
@@ -152,7 +164,7 @@ impl ExactBatch {
                         if pending.query.square == 0.0 { f32::MAX } else { pending.query.key_of(pending.best.limit) };
                     // A limit that has overflowed to NaN becomes infinite, and lets every row through.
                     screens[place / LANES].limit[place % LANES] =
-                        (limit + 1e-5 * limit.abs() + slack).min(f32::INFINITY);
+                        (limit + LIMIT_ERROR * limit.abs() + slack).min(f32::INFINITY);
                 }
                 space.kernels.screen(&rounded, &lifts, &panels, &screens, &mut pairs);
                 for (place, query) in pairs.drain(..) {

@@ -6,15 +6,28 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::best::Answer;
-use super::searcher::{Searcher, Tools, peek_list};
+use super::scan::peek_list;
+use super::searcher::{Searcher, Tools};
 use crate::error::Result;
 use crate::kernel::prefetch;
 use crate::model::Model;
-use crate::stopping::plan::{Goal, Seen, Step};
+use crate::stopping::{Goal, Step};
+
+/// A query scans its first lists alone, for a limit. With fewer leaves than this, little is left to share.
+const LEAST_EFFORT: usize = 12;
+/// The queries that must scan the average leaf, for one read of it to save any.
+const LEAST_SHARING: usize = 2;
+/// Allowances for a member's memory: its pool and settled rows for each hit; its query, position and table for each
+/// dimension; and its visits and the rest.
+const BYTES_PER_HIT: usize = 1024;
+const BYTES_PER_DIM: usize = 12;
+const FIXED_BYTES: usize = 24 << 10;
+/// A scan of one list is too short to repay asking whether it is cancelled, so that is asked once in this many.
+const JOBS_PER_CHECK: usize = 1024;
 
 /// Queries being searched together, in buffers that serve one group after another.
 #[derive(Default)]
-pub(crate) struct Group {
+pub(super) struct Group {
     members: Vec<Member>,
     count: usize,
     tools: Box<Tools>,
@@ -26,9 +39,8 @@ pub(crate) struct Group {
 struct Member {
     searcher: Searcher,
     skip: Range<u32>,
-    /// `None` if the query must be searched alone.
-    seen: Option<Seen>,
-    stage: Range<usize>,
+    /// The visits to make next. `None` if the query must be searched alone.
+    stage: Option<Range<usize>>,
 }
 
 thread_local! {
@@ -52,21 +64,22 @@ impl Member {
 }
 
 impl Group {
-    /// The most queries in a group.
-    pub(crate) const MOST: usize = 1024;
+    /// With fewer queries than this, lists are seldom shared. With more than the next, the queries' tables leave the cache.
+    pub(super) const LEAST: usize = 64;
+    pub(super) const MOST: usize = 1024;
 
     /// Whether `queries` queries that each scan `effort` of `leaves` leaves share enough to repay keeping their states.
-    pub(crate) fn pays(queries: usize, effort: usize, leaves: usize) -> bool {
-        effort >= 12 && queries * effort >= 2 * leaves
+    pub(super) fn pays(queries: usize, effort: usize, leaves: usize) -> bool {
+        effort >= LEAST_EFFORT && queries * effort >= LEAST_SHARING * leaves
     }
 
     /// About the memory that a member takes.
-    pub(crate) fn member_bytes(dim: usize, k: usize) -> usize {
-        k.saturating_mul(1024).saturating_add(12 * dim + (24 << 10))
+    pub(super) fn member_bytes(dim: usize, k: usize) -> usize {
+        k.saturating_mul(BYTES_PER_HIT).saturating_add(BYTES_PER_DIM * dim + FIXED_BYTES)
     }
 
     /// Runs `work` with this thread's group, emptied.
-    pub(crate) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
+    pub(super) fn with<T>(work: impl FnOnce(&mut Self) -> T) -> T {
         let mut group = GROUP.take().unwrap_or_default();
         group.count = 0;
         let result = work(&mut group);
@@ -75,34 +88,25 @@ impl Group {
     }
 
     /// Adds a query: chooses its lists, and scans the first few for a limit.
-    pub(crate) fn push(&mut self, goal: &Goal<'_>, model: &Model, query: &[f32]) -> Result<()> {
+    pub(super) fn push(&mut self, goal: &Goal<'_>, model: &Model, query: &[f32]) -> Result<()> {
         if self.count == self.members.len() {
             self.members.push(Member::default());
         }
         let member = &mut self.members[self.count];
         member.skip = goal.skip.clone();
-        (member.seen, member.stage) = member.with(&mut self.tools, goal, |searcher, goal| {
+        member.stage = member.with(&mut self.tools, goal, |searcher, goal| {
             searcher.start(goal.snapshot, query)?;
             searcher.best.reset(goal.k, goal.radius);
-            let seen = searcher.first_sight(goal, model, 0);
-            let Some(Step::Scan { effort, bound_sigmas }) = seen.map(|seen| goal.step(seen)) else {
-                return Ok((None, 0..0));
-            };
-            searcher.choose(goal, model, effort, bound_sigmas);
-            loop {
-                let stage = searcher.next_stage(goal)?;
-                if stage.is_empty() || searcher.best.is_full() {
-                    return Ok((seen, stage));
-                }
-                searcher.scan_stage(goal, stage)?;
-            }
+            let Step::Scan { effort, bound_sigmas } = searcher.first_step(goal, model) else { return Ok(None) };
+            searcher.probe(goal, model, effort, bound_sigmas);
+            searcher.scan_until(goal, |searcher| searcher.best.is_full()).map(Some)
         })?;
         self.count += 1;
         Ok(())
     }
 
     /// Scans every member's lists, a stage at a time, in the order in which they are stored.
-    pub(crate) fn scan(&mut self, goal: &Goal<'_>) -> Result<()> {
+    pub(super) fn scan(&mut self, goal: &Goal<'_>) -> Result<()> {
         let (snapshot, members) = (goal.snapshot, &mut self.members[..self.count]);
         let place_of = |job: &u128| (job >> 64) as u32;
         loop {
@@ -111,7 +115,7 @@ impl Group {
                 let job = |visit: usize| {
                     u128::from(member.searcher.visits[visit].place) << 64 | (number as u128) << 32 | visit as u128
                 };
-                self.jobs.extend(member.stage.clone().map(job));
+                self.jobs.extend(member.stage.clone().unwrap_or_default().map(job));
             }
             if self.jobs.is_empty() {
                 return Ok(());
@@ -132,31 +136,29 @@ impl Group {
                         prefetch(bytemuck::bytes_of(&searcher.visits[*later as u32 as usize]));
                         prefetch(searcher.query.lut.bytes());
                     }
-                    members[(job >> 32) as u32 as usize].searcher.scan_list(
-                        goal,
-                        *job as u32 as usize,
-                        blocks,
-                        shares.next().unwrap_or_default(),
-                    );
-                    if done % 1024 == 0 {
+                    let searcher = &mut members[(job >> 32) as u32 as usize].searcher;
+                    searcher.scan_list(goal, *job as u32 as usize, blocks, shares.next().unwrap_or_default());
+                    if done % JOBS_PER_CHECK == 0 {
                         goal.resources.check_cancelled()?;
                     }
                 }
             }
-            for member in members.iter_mut().filter(|member| !member.stage.is_empty()) {
-                member.stage = member.with(&mut self.tools, goal, Searcher::next_stage)?;
+            for member in
+                members.iter_mut().filter(|member| member.stage.as_ref().is_some_and(|stage| !stage.is_empty()))
+            {
+                member.stage = Some(member.with(&mut self.tools, goal, Searcher::next_stage)?);
             }
         }
     }
 
     /// The answer of member `number`, once the group is scanned. If it needs more leaves, it is searched again alone.
-    pub(crate) fn finish(&mut self, number: usize, goal: &Goal<'_>, model: &Model) -> Result<Answer> {
+    pub(super) fn finish(&mut self, number: usize, goal: &Goal<'_>, model: &Model) -> Result<Answer> {
         let member = &mut self.members[number];
-        let seen = member.seen;
+        let scanned = member.stage.is_some();
         member.with(&mut self.tools, goal, |searcher, goal| {
-            if let Some(mut seen) = seen {
-                searcher.rerank_pool(goal)?;
-                if searcher.next_step(goal, model, &mut seen, 0).is_none() {
+            if scanned {
+                searcher.rerank(goal)?;
+                if searcher.next_step(goal, model).is_none() {
                     return Ok((searcher.best.sorted(), searcher.stats));
                 }
             }

@@ -1,13 +1,24 @@
-//! Answers queries from a snapshot: probe the tree, scan codes, rerank against the stored rows.
+//! Answers queries from a snapshot: probe the tree, scan codes, rerank against the stored rows, and ask whether to stop.
+//!
+//! `steps.rs` has that loop. A [`Request`] runs it for one query, for a page, or for a batch.
 
-pub(crate) mod best;
-pub(crate) mod exact;
-pub(crate) mod group;
-pub(crate) mod hits;
-pub(crate) mod rerank;
-pub(crate) mod searcher;
-pub(crate) mod task;
+mod batch;
+mod best;
+mod exact;
+mod group;
+mod hits;
+mod pager;
+mod request;
+mod rerank;
+mod scan;
+mod searcher;
+mod steps;
+mod task;
+mod warmth;
 
-pub(crate) use crate::stopping::plan::Goal;
 pub use hits::{Hits, Row, SearchStats};
+pub(crate) use pager::Pager;
+pub(crate) use request::Request;
 pub(crate) use searcher::Searcher;
+pub(crate) use task::Queries;
+pub(crate) use warmth::Warmth;

@@ -3,22 +3,28 @@
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
 use crate::kernel::{Kernels, prefetch, sort_key, split_key};
-use crate::stopping::plan::Goal;
+use crate::stopping::Goal;
 use crate::store::Snapshot;
+
+/// Each round reads the whole pool, so it takes at least one bound in this many.
+const MOST_ROUNDS: usize = 64;
+/// Rows are prefetched this far ahead: enough to hide the wait for memory, and little to waste if the rerank ends.
+const AHEAD_BYTES: usize = 3072;
+const LEAST_AHEAD: usize = 2;
+const MOST_AHEAD: usize = 24;
 
 impl Searcher {
     /// Reranks, likeliest first, until no bound in the pool could enter the answer.
-    pub(crate) fn rerank_pool(&mut self, goal: &Goal<'_>) -> Result<()> {
+    pub(super) fn rerank(&mut self, goal: &Goal<'_>) -> Result<()> {
         let mut count = goal.k.saturating_add(goal.k);
         while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) {
-            // Each round reads the whole pool, so a large one is taken in large bites.
-            self.rerank_best(goal, count.max(self.pool.count() / 64))?;
+            self.rerank_best(goal, count.max(self.pool.count() / MOST_ROUNDS))?;
             count = count.saturating_add(count / 2);
         }
         Ok(())
     }
 
-    pub(crate) fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
+    pub(super) fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
         let (kernels, limit, Tools { taken, due, .. }) = (Kernels::best(), self.pool_limit(), &mut *self.tools);
         self.floor = kernels.cutoff(&mut self.pool, count.min(usize::MAX / 2));
         kernels.take_up_to(&mut self.pool, self.floor, limit, taken);
@@ -30,20 +36,18 @@ impl Searcher {
     }
 
     /// Offers the rows that are due at their exact distances, until their bounds pass the limit.
-    pub(crate) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
+    pub(super) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
         let (kernels, manifest, count) = (Kernels::best(), &snapshot.manifest, self.tools.due.len());
         let load = |key: &u64| {
             let (file, offset, len) = snapshot.locate_row(*key as u32);
             prefetch(file.peek(offset, len));
         };
         if self.cold {
-            self.tools
-                .due
-                .iter()
-                .map(|key| snapshot.locate_row(*key as u32))
-                .for_each(|(file, offset, len)| file.request(offset, len));
+            for (file, offset, len) in self.tools.due.iter().map(|key| snapshot.locate_row(*key as u32)) {
+                file.request(offset, len);
+            }
         }
-        let ahead = (3072 / manifest.row_format().bytes()).clamp(2, 24);
+        let ahead = (AHEAD_BYTES / manifest.row_format().bytes()).clamp(LEAST_AHEAD, MOST_AHEAD);
         self.tools.due.iter().take(ahead).for_each(load);
         for place in 0..count {
             let (bound, row) = split_key(self.tools.due[place]);
@@ -52,12 +56,10 @@ impl Searcher {
                 self.tools.due[place..].iter().for_each(|key| _ = self.settled.remove(&(*key as u32)));
                 break;
             }
-            self.tools
-                .due
-                .get(place + ahead)
-                .into_iter()
-                .filter(|key| split_key(**key).0 <= self.pool_limit())
-                .for_each(load);
+            if let Some(later) = self.tools.due.get(place + ahead).filter(|key| split_key(**key).0 <= self.pool_limit())
+            {
+                load(later);
+            }
             let (file, offset, len) = snapshot.locate_row(row);
             let bytes = file.read(offset, len, &mut self.tools.buffer)?;
             self.best.offer(manifest.row_format().distance(kernels, manifest.metric, &self.query, bytes), row);

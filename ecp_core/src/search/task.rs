@@ -6,19 +6,26 @@ use std::time::Instant;
 use super::exact::ExactBatch;
 use super::group::Group;
 use super::hits::{Hits, SearchStats};
+use super::request::Request;
 use super::searcher::Searcher;
 use crate::error::Result;
-use crate::index::Request;
-use crate::index::options::Depth;
 use crate::kernel::Found;
 use crate::model::Model;
 use crate::quant::{Query, check_query};
-use crate::stopping::plan::Goal;
+use crate::stopping::{Depth, Goal};
 
 /// About what one hit takes in memory.
-pub(crate) const HIT_BYTES: usize = 96;
+pub(super) const HIT_BYTES: usize = 96;
 /// The most queries that are put in order together. Their hits wait until all are answered.
 const MOST_ORDERED: usize = 1 << 14;
+/// Hits that wait get one part in this many of a thread's room, which leaves the rest to its group.
+const WAITING_SHARE: usize = 4;
+/// Queries that are answered singly share nothing, so their tasks are short, and their hits are handed on soon.
+const SINGLY_AT_ONCE: usize = 32;
+/// One exact pass for many queries repays preparing every row, if a filter leaves one in this many.
+const DENSE_FILTER: u64 = 16;
+/// A query of an exact batch is held as values, position, table and rounded bytes, which take about this much.
+const EXACT_BYTES_PER_DIM: usize = 16;
 
 /// Where a batch's queries come from.
 #[derive(Clone, Copy)]
@@ -35,7 +42,7 @@ pub(crate) enum Queries<'a> {
 
 /// How the queries of one task are answered.
 #[derive(Clone, Copy)]
-pub(crate) enum Method<'a> {
+pub(super) enum Method<'a> {
     Singly,
     /// Like queries one after another, so that what one brings into the cache serves the next; and if that pays, in
     /// groups of at most this many.
@@ -52,31 +59,30 @@ type Emit<'a> = dyn FnMut(u64, Hits) -> Result<()> + 'a;
 impl Request<'_> {
     /// The method that suits the options, and the most queries that a task may have, if each thread has `room` bytes and
     /// `share` queries.
-    pub(crate) fn method(&self, room: usize, share: usize) -> (Method<'_>, usize) {
-        let (snapshot, goal, dim) = (self.index.snapshot(), self.goal(0..0), self.index.dim());
+    pub(super) fn method(&self, room: usize, share: usize) -> (Method<'_>, usize) {
+        let (snapshot, goal, dim) = (self.base.snapshot, self.goal(0..0), self.base.snapshot.manifest.dim);
         let Some(model) = snapshot.model.as_deref().filter(|_| goal.k > 0 && goal.k < usize::MAX) else {
-            return (Method::Singly, 32);
+            return (Method::Singly, SINGLY_AT_ONCE);
         };
-        let k = goal.k.min(self.index.len());
-        // One pass for many queries repays preparing every row, unless a filter leaves few of them.
-        let dense = goal.selection.is_none_or(|selection| selection.count * 16 >= snapshot.live_rows);
-        if goal.depth == Depth::Exact && dense {
-            return (Method::ExactBatch, ExactBatch::capacity(dim).min(room / (k * HIT_BYTES + 16 * dim)).max(1));
+        let k = goal.k.min(snapshot.live_rows as usize);
+        if goal.depth == Depth::Exact && goal.eligible() * DENSE_FILTER >= snapshot.live_rows {
+            let fitting = room / (k * HIT_BYTES + EXACT_BYTES_PER_DIM * dim);
+            return (Method::ExactBatch, ExactBatch::capacity(dim).min(fitting).max(1));
         }
-        let most = MOST_ORDERED.min(room / 4 / (HIT_BYTES * (1 + k)));
+        let most = MOST_ORDERED.min(room / WAITING_SHARE / (HIT_BYTES * (1 + k)));
         let (queries, effort) = (most.min(share), goal.usual_effort());
         // Order matters only if queries share leaves.
         if 2 * queries * effort < model.leaves() {
-            return (Method::Singly, 32);
+            return (Method::Singly, SINGLY_AT_ONCE);
         }
         // A query that may have to widen its search would be run twice in a group.
-        let plain = k <= Goal::CHARTED_RANK && goal.selection.is_none() && self.options.radius.is_none();
+        let plain = k <= Goal::CHARTED_RANK && goal.selection.is_none() && goal.radius == f32::INFINITY;
         let group = Group::MOST.min(room / Group::member_bytes(dim, k));
-        let pays = plain && group >= 64 && Group::pays(queries, effort, model.leaves());
+        let pays = plain && group >= Group::LEAST && Group::pays(queries, effort, model.leaves());
         (Method::ByRegion { model, group: pays.then_some(group) }, most)
     }
 
-    pub(crate) fn answer_task(
+    pub(super) fn answer_task(
         &self,
         method: Method<'_>,
         queries: Queries<'_>,
@@ -143,7 +149,7 @@ impl Request<'_> {
         let (mut asked, mut start, goal) = (Vec::new(), Instant::now(), self.goal(0..0));
         self.each_query(queries, numbers, |number, query, skip| {
             // While the index is on the device, a query does better to ask for its own bytes together.
-            if asked.is_empty() && self.index.is_cold() {
+            if asked.is_empty() && self.warmth.is_cold() {
                 emit(number, self.answer(query, skip)?)?;
                 start = Instant::now();
                 return Ok(());
@@ -160,7 +166,7 @@ impl Request<'_> {
             answers.push(self.hits(&found, stats)?);
         }
         if !asked.is_empty() {
-            self.index.learn(start, work);
+            self.warmth.learn(goal.snapshot, start, work);
         }
         asked.into_iter().zip(answers).try_for_each(|(number, hits)| emit(number, hits))
     }
@@ -171,9 +177,9 @@ impl Request<'_> {
         numbers: impl Iterator<Item = u64>,
         mut visit: impl FnMut(u64, &[f32], Range<u32>) -> Result<()>,
     ) -> Result<()> {
-        let (snapshot, dim) = (self.index.snapshot(), self.index.dim());
+        let (snapshot, dim) = (self.base.snapshot, self.base.snapshot.manifest.dim);
         for number in numbers {
-            self.options.resources.check_cancelled()?;
+            self.base.resources.check_cancelled()?;
             match queries {
                 Queries::Given { values, first, name } => {
                     let query = &values[(number - first) as usize * dim..][..dim];
@@ -190,7 +196,7 @@ impl Request<'_> {
     fn answer_exactly(&self, queries: Queries<'_>, numbers: Range<u64>, emit: &mut Emit<'_>) -> Result<()> {
         let (mut batch, mut searcher, mut asked) = (ExactBatch::default(), Searcher::default(), Vec::new());
         self.each_query(queries, numbers, |number, query, skip| {
-            searcher.start(self.index.snapshot(), query)?;
+            searcher.start(self.base.snapshot, query)?;
             batch.push(&mut searcher, &self.goal(skip));
             asked.push(number);
             Ok(())

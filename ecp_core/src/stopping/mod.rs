@@ -1,4 +1,16 @@
 //! How far a query goes.
+//!
+//! A search states its [`Goal`], and asks a [`Stopping`] for a [`Step`] before it scans and after each rerank.
 
-pub(crate) mod plan;
-pub(crate) mod settling;
+mod cost;
+mod curve;
+mod goal;
+mod leaf_gap;
+mod plan;
+mod rule;
+mod settling;
+
+pub(crate) use goal::{Depth, Goal};
+pub(crate) use leaf_gap::{leaf_gap, leaves_for};
+pub(crate) use plan::Step;
+pub(crate) use rule::{SoFar, Stopping};

@@ -1,0 +1,53 @@
+//! Answers many queries on threads, and hands the hits on in order.
+
+use std::ops::Range;
+
+use super::hits::Hits;
+use super::request::Request;
+use super::task::{HIT_BYTES, Method, Queries};
+use crate::budget::MIB;
+use crate::error::Result;
+use crate::parallel::{self, InOrder};
+use crate::progress::Meter;
+use crate::stopping::Depth;
+
+/// Fewer approximate queries than this take less time than starting a thread, or than preparing to share their work.
+const LEAST_TASK: usize = 8;
+/// Under a cap, a thread is started only if it can have this much for its buffers.
+const LEAST_THREAD_BYTES: usize = MIB;
+/// Even with no cap a thread gets no more: half for its task, and half for hits that wait their turn.
+const MOST_THREAD_BYTES: usize = 128 * MIB;
+
+impl Request<'_> {
+    /// Answers the queries with these `numbers`, passing each number and its hits to `sink`.
+    pub(crate) fn answer_all(
+        &self,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        meter: &Meter<'_>,
+        sink: &mut (dyn FnMut(u64, Hits) -> Result<()> + Send),
+    ) -> Result<()> {
+        let count = (numbers.end - numbers.start) as usize;
+        let memory = self.batch_memory.unwrap_or(usize::MAX);
+        let threads = self.base.resources.thread_count().min(memory / LEAST_THREAD_BYTES).max(1);
+        let threads =
+            if self.base.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(LEAST_TASK).max(1)) };
+        let room = (memory / threads).min(MOST_THREAD_BYTES) / 2;
+        let (method, most) = self.method(room, count.div_ceil(threads));
+        // Equal tasks, as many for each thread, so that all end together.
+        let size = count.div_ceil(count.div_ceil(most).next_multiple_of(threads).max(1)).max(1) as u64;
+        let method = if size < LEAST_TASK as u64 { Method::Singly } else { method };
+        let order = InOrder::new(sink, room);
+        let tasks = parallel::map(threads, (count as u64).div_ceil(size) as usize, |task| {
+            let first = numbers.start + task as u64 * size;
+            let numbers = first..numbers.end.min(first + size);
+            let done = numbers.end - numbers.start;
+            order.run(task, |emit| {
+                let mut emit = |number: u64, hits: Hits| emit(HIT_BYTES * (1 + hits.len()), number, hits);
+                self.answer_task(method, queries, numbers, &mut emit)
+            })?;
+            meter.advance(done)
+        });
+        tasks.map(drop)
+    }
+}

@@ -1,0 +1,69 @@
+//! Answers one query, as hits with ids and fields.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::hits::{Hits, SearchStats};
+use super::searcher::Searcher;
+use super::warmth::Warmth;
+use crate::error::Result;
+use crate::filter::Selection;
+use crate::kernel::AlignedBytes;
+use crate::stopping::Goal;
+
+thread_local! {
+    static SEARCHER: Cell<Option<Box<Searcher>>> = const { Cell::new(None) };
+}
+
+/// A caller's options, resolved against one snapshot.
+pub(crate) struct Request<'a> {
+    /// What every query is to find, but for the selection.
+    pub(crate) base: Goal<'a>,
+    pub(crate) selection: Option<Arc<Selection>>,
+    /// The places of the attributes to return.
+    pub(crate) fields: Vec<usize>,
+    pub(crate) warmth: &'a Warmth,
+    /// The memory for a batch's queries and hits, if there is a cap.
+    pub(crate) batch_memory: Option<usize>,
+}
+
+impl Request<'_> {
+    pub(super) fn goal(&self, skip: Range<u32>) -> Goal<'_> {
+        Goal { selection: self.selection.as_deref(), skip, ..self.base }
+    }
+
+    /// The hits of `query`, among all rows but those in `skip`.
+    pub(crate) fn answer(&self, query: &[f32], skip: Range<u32>) -> Result<Hits> {
+        let mut searcher = SEARCHER.take().unwrap_or_default();
+        let found = searcher
+            .start(self.base.snapshot, query)
+            .and_then(|()| self.timed(&mut searcher, |searcher| searcher.run(&self.goal(skip))));
+        let stats = searcher.stats;
+        SEARCHER.set(Some(searcher));
+        self.hits(&found?, stats)
+    }
+
+    /// Runs a search, and learns from its speed whether the index is in memory.
+    pub(super) fn timed<T>(&self, searcher: &mut Searcher, search: impl FnOnce(&mut Searcher) -> T) -> T {
+        searcher.cold = self.warmth.is_cold();
+        let start = Instant::now();
+        let result = search(searcher);
+        self.warmth.learn(self.base.snapshot, start, searcher.stats);
+        result
+    }
+
+    pub(super) fn hits(&self, found: &[(f32, u32)], stats: SearchStats) -> Result<Hits> {
+        let (snapshot, mut buffer) = (self.base.snapshot, AlignedBytes::default());
+        let mut ids = Vec::with_capacity(found.len());
+        for (_, row) in found {
+            ids.push(snapshot.table_of(*row).id(*row, &mut buffer)?);
+        }
+        let column = |field: &usize| {
+            found.iter().map(|(_, row)| snapshot.table_of(*row).value(*field, *row, &mut buffer)).collect()
+        };
+        let fields = self.fields.iter().map(column).collect::<Result<_>>()?;
+        Ok(Hits { ids, distances: found.iter().map(|(distance, _)| *distance).collect(), fields, stats })
+    }
+}

@@ -1,0 +1,120 @@
+//! Probes for the most promising leaves, and scans their codes into a searcher's pool.
+//!
+//! A code gives a lower bound on its row's key, which holds with a confidence that the *bound sigmas* set. A row is
+//! reranked only if its bound beats the k-th exact distance so far, so the rerank depth follows the query.
+//!
+//! Lists are scanned in stages, with a rerank between one stage and the next. Invariant: the answer does not depend on
+//! the order of the lists within a stage, so that a batch may scan them in any.
+
+use std::ops::Range;
+
+use super::searcher::{ListVisit, Searcher, Sighting};
+use crate::error::Result;
+use crate::kernel::{Kernels, ScanParams};
+use crate::model::Model;
+use crate::quant::code_error;
+use crate::stopping::Goal;
+use crate::store::Snapshot;
+
+/// A rerank between stages waits for this many bounds a hit, so that the likeliest of them give a tight limit.
+const POOL_PER_HIT: usize = 8;
+/// Once there is a limit, a stage has this many times the lists before it. A batch reads a list again in each stage
+/// that has it, so stages are kept few,
+const STAGE_GROWTH: usize = 7;
+/// and long enough that most searches need only one more.
+const LEAST_STAGE: usize = 128;
+/// Masks that pass under one row in this many leave most blocks of 16 unread, so loading a list ahead would be waste.
+const SPARSE_MASKS: u64 = 24;
+
+impl Searcher {
+    /// Plans to scan the `effort` most promising leaves, but for those scanned already.
+    pub(super) fn probe(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, bound_sigmas: f32) {
+        self.tools.probe.take(model, &self.query, effort);
+        self.visits.clear();
+        for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).take(effort).skip(self.leaves.len()) {
+            let places = goal.snapshot.places_of(model.leaf_of(leaf)).filter(|place| goal.slots_of(*place).is_some());
+            self.visits.extend(places.map(|place| ListVisit { place: place as u32, turn, square: leaf.square }));
+            self.leaves.push(*leaf);
+            self.stats.leaves += 1;
+        }
+        (self.staged, self.bound_sigmas) = (0, bound_sigmas);
+    }
+
+    /// Makes all the visits that the probe planned.
+    pub(super) fn scan(&mut self, goal: &Goal<'_>) -> Result<()> {
+        if self.cold {
+            for visit in &self.visits {
+                let (file, offset, len) = goal.snapshot.locate_list(&goal.snapshot.lists()[visit.place as usize]);
+                file.request(offset, len);
+            }
+        }
+        self.scan_until(goal, |_| false).map(drop)
+    }
+
+    /// Scans stage after stage until there is `enough`. Returns the stage that it stopped before.
+    pub(super) fn scan_until(&mut self, goal: &Goal<'_>, enough: impl Fn(&Self) -> bool) -> Result<Range<usize>> {
+        loop {
+            let stage = self.next_stage(goal)?;
+            if stage.is_empty() || enough(self) {
+                return Ok(stage);
+            }
+            self.scan_stage(goal, stage)?;
+        }
+    }
+
+    /// Ends a stage, and returns the visits of the next; none when all are made. It fails if the probe met damage.
+    ///
+    /// Reranking the likeliest few rows gives a limit that keeps most later ones out of the pool. Until there is one,
+    /// stages are single lists.
+    pub(super) fn next_stage(&mut self, goal: &Goal<'_>) -> Result<Range<usize>> {
+        goal.snapshot.model.iter().try_for_each(|model| model.require_sound())?;
+        let (start, count) = (self.staged, self.visits.len());
+        if start < count && self.pool.count() >= goal.k.saturating_mul(POOL_PER_HIT) && !self.best.is_paged() {
+            self.rerank_best(goal, goal.k)?;
+        }
+        self.floor = f32::NEG_INFINITY;
+        self.staged = count.min(start + if self.best.is_full() { (STAGE_GROWTH * start).max(LEAST_STAGE) } else { 1 });
+        Ok(start..self.staged)
+    }
+
+    fn scan_stage(&mut self, goal: &Goal<'_>, stage: Range<usize>) -> Result<()> {
+        let snapshot = goal.snapshot;
+        let dense = goal.masks().is_none() || goal.eligible() * SPARSE_MASKS > snapshot.live_rows;
+        let mut buffer = std::mem::take(&mut self.tools.buffer);
+        for visit in stage {
+            let ahead =
+                self.visits.get(visit + 1).filter(|_| dense).map_or(&[][..], |next| peek_list(snapshot, next.place));
+            let blocks = snapshot.read_list(&snapshot.lists()[self.visits[visit].place as usize], &mut buffer)?;
+            self.scan_list(goal, visit, blocks, ahead);
+        }
+        self.tools.buffer = buffer;
+        Ok(())
+    }
+
+    /// Adds to the pool the rows of one visit's `blocks` that could be in the answer.
+    #[inline]
+    pub(super) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], ahead: &[u8]) {
+        let (ListVisit { place, turn, square }, before) = (self.visits[visit], self.pool.count());
+        let (error, masks) = (code_error(square, &self.query.lut), goal.slots_of(place as usize).unwrap_or_default());
+        let params =
+            ScanParams { base: square, margin: self.bound_sigmas * error, limit: self.pool_limit(), masks, ahead };
+        Kernels::best().scan(&self.query.lut, blocks, &params, &mut self.pool);
+        self.stats.rows_scanned += u64::from(goal.snapshot.lists()[place as usize].list.codes);
+        if masks.is_empty() && goal.has_gaps() {
+            let met = self.pool.count() - before;
+            self.pool.retain_from(before, |row| goal.admits(row));
+            self.stopping.count_eligible(turn, met, self.pool.count() - before);
+        }
+        if let Some(sightings) = &mut self.sightings {
+            let passed = self.pool.keys().iter().zip(self.pool.rows()).skip(before);
+            sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, place, turn, bound: *bound, error }));
+        }
+    }
+}
+
+/// A list's blocks, if they are mapped.
+#[inline]
+pub(super) fn peek_list(snapshot: &Snapshot, place: u32) -> &[u8] {
+    let (file, offset, len) = snapshot.locate_list(&snapshot.lists()[place as usize]);
+    file.peek(offset, len)
+}

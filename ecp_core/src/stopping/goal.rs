@@ -1,0 +1,65 @@
+//! What one query is to find. Filters, a radius and paging all reach the steps of a search through it.
+
+use std::ops::Range;
+
+use crate::filter::{Masks, Selection};
+use crate::progress::Resources;
+use crate::store::Snapshot;
+
+/// How hard to look.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    Recall(f32),
+    Effort(usize),
+    Exact,
+}
+
+#[derive(Clone)]
+pub(crate) struct Goal<'a> {
+    pub(crate) snapshot: &'a Snapshot,
+    /// `usize::MAX` for a radius with no limit.
+    pub(crate) k: usize,
+    pub(crate) radius: f32,
+    /// The rows of earlier pages, which this answer comes after.
+    pub(crate) earlier: usize,
+    pub(crate) depth: Depth,
+    pub(crate) selection: Option<&'a Selection>,
+    /// Rows left out of this query's answer.
+    pub(crate) skip: Range<u32>,
+    pub(crate) resources: &'a Resources,
+}
+
+impl<'a> Goal<'a> {
+    /// The `k` nearest of all live rows.
+    pub(crate) fn top(snapshot: &'a Snapshot, k: usize, depth: Depth, resources: &'a Resources) -> Self {
+        Self { snapshot, k, radius: f32::INFINITY, earlier: 0, depth, selection: None, skip: 0..0, resources }
+    }
+
+    /// The live rows that pass the filter.
+    pub(crate) fn eligible(&self) -> u64 {
+        self.selection.map_or(self.snapshot.live_rows, |selection| selection.count)
+    }
+
+    #[inline]
+    pub(crate) fn masks(&self) -> Option<&'a Masks> {
+        self.selection?.masks.as_ref()
+    }
+
+    /// The slots to scan in each block of the list at `place`. Empty means all, and `None` that the list has none.
+    #[inline]
+    pub(crate) fn slots_of(&self, place: usize) -> Option<&'a [u16]> {
+        self.masks().map_or(Some(&[]), |masks| Some(masks.of(place)).filter(|slots| !slots.is_empty()))
+    }
+
+    /// Whether a stored row is alive and passes the filter.
+    #[inline]
+    pub(crate) fn admits(&self, row: u32) -> bool {
+        self.selection.map_or_else(|| !self.snapshot.dead.contains(row), |selection| selection.rows.contains(row))
+    }
+
+    /// Whether some rows that have codes cannot be returned.
+    #[inline]
+    pub(crate) fn has_gaps(&self) -> bool {
+        self.selection.is_some() || !self.snapshot.dead.is_empty()
+    }
+}
