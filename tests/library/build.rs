@@ -1,6 +1,6 @@
 //! Builds on awkward rows, and with each option.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -22,13 +22,60 @@ fn exported(index: &Index, what: Export) -> Outcome<Rows> {
     Ok(Rows { values: source.read_vecs(0, source.shape()?.0)?.into_iter().collect(), dim: index.dim() })
 }
 
+/// The leaf of each row.
+fn assignments(index: &Index) -> Outcome<Vec<Id>> {
+    let path = index.path().with_extension("npz");
+    index.export(Export::Assignments, &path, &WriteOptions::new())?;
+    Ok(Column::open(&[path], "leaf")?.read_ids()?)
+}
+
+/// The sizes in `info` cannot show this, since they are those of the lists that a large leaf is cut into.
+fn assert_no_leaf_is_four_times_the_target(index: &Index) -> Outcome {
+    let mut sizes = BTreeMap::new();
+    assignments(index)?.into_iter().for_each(|leaf| *sizes.entry(leaf.to_string()).or_insert(0) += 1);
+    let (largest, target) = (sizes.into_values().max().unwrap(), index.info()?.leaf_size.target);
+    assert!(largest <= 4 * target, "a leaf has {largest} rows, and the target is {target}");
+    Ok(())
+}
+
+/// Nine rows in ten are copies of row 1.
+fn mostly_copies() -> Rows {
+    Rows::noise(1, 20_000, 64).pick((0..20_000).map(|row| if row % 10 == 0 { row } else { 1 }))
+}
+
+/// Rows and queries, of which four in five lie in a blob a thousandth as wide as the rest.
+fn tight_blob() -> (Rows, Rows) {
+    Rows::noise(3, 50_100, 32).map(|row, _, value| if row % 5 == 0 { value } else { 3.0 + 1e-3 * value }).hold_out(100)
+}
+
+/// Their lengths span four powers of ten.
+fn rows_of_many_lengths() -> Rows {
+    Rows::noise(5, 20_000, 64).map(|row, _, value| value * (10f32.powf((row % 101) as f32 / 25.0 - 2.0) / 8.0))
+}
+
+#[test]
+#[ignore = "known fault: equal rows have the same nearest leaf, so all the copies are filed under it"]
+fn known_fault_copies_of_one_row_are_shared_among_leaves() -> Outcome {
+    assert_no_leaf_is_four_times_the_target(&Scratch::new().index(Metric::L2, &mostly_copies()))
+}
+
+#[test]
+#[ignore = "known fault: the rounding of rows and centroids is coarser than the blob, so it stays one leaf"]
+fn known_fault_a_tight_blob_is_split_into_leaves_of_bounded_size() -> Outcome {
+    let builder = IndexBuilder::new().leaf_size(500);
+    assert_no_leaf_is_four_times_the_target(&Scratch::new().build(&builder, &tight_blob().0.source()))
+}
+
+#[test]
+#[ignore = "known fault: short rows crowd round the origin, where k-means leaves them in one leaf"]
+fn known_fault_rows_of_many_lengths_are_split_into_leaves_of_bounded_size() -> Outcome {
+    assert_no_leaf_is_four_times_the_target(&Scratch::new().index(Metric::Ip, &rows_of_many_lengths()))
+}
+
 #[test]
 fn copies_of_one_row_do_not_hide_the_other_rows() -> Outcome {
-    let scratch = Scratch::new();
-    let rows = Rows::noise(1, 20_000, 64).pick((0..20_000).map(|row| if row % 10 == 0 { row } else { 1 }));
+    let (scratch, rows) = (Scratch::new(), mostly_copies());
     let index = scratch.index(Metric::L2, &rows);
-    let sizes = index.info()?.leaf_size;
-    assert!(sizes.min > 0 && sizes.max <= 4 * sizes.target as u64, "{sizes:?}");
     let all = numbers(&index.search(rows.row(1), &top(30_000))?);
     assert_eq!((all.len(), BTreeSet::from_iter(all).len()), (20_000, 20_000));
     for row in (0..20_000).step_by(10) {
@@ -48,12 +95,11 @@ fn identical_rows_report_the_real_number_of_leaves() -> Outcome {
 }
 
 #[test]
-fn a_tight_blob_is_split_into_lists_of_bounded_size() -> Outcome {
-    let rows = Rows::noise(3, 50_100, 32).map(|row, _, value| if row % 5 == 0 { value } else { 3.0 + 1e-3 * value });
-    let (scratch, (rows, queries)) = (Scratch::new(), rows.hold_out(100));
+fn a_tight_blob_is_searched_to_the_target() -> Outcome {
+    let (scratch, (rows, queries)) = (Scratch::new(), tight_blob());
     let index = scratch.build(&IndexBuilder::new().leaf_size(500), &rows.source());
     let sizes = index.info()?.leaf_size;
-    assert!(0 < sizes.min && sizes.min <= sizes.median && sizes.median <= sizes.max && sizes.max <= 2000, "{sizes:?}");
+    assert!(0 < sizes.min && sizes.min <= sizes.median && sizes.median <= sizes.max, "{sizes:?}");
     let found = recall(&index, &queries, &rows.truth(Metric::L2, &queries, 10), &top(10));
     assert!(found >= 0.92, "{found}");
     Ok(())
@@ -77,12 +123,8 @@ fn the_order_of_the_rows_does_not_change_recall() -> Outcome {
 
 #[test]
 fn inner_products_use_the_original_norms() -> Outcome {
-    let scale = |row: usize| 10f32.powf((row % 101) as f32 / 25.0 - 2.0) / 8.0;
-    let (rows, queries) = (Rows::noise(5, 20_000, 64).map(|row, _, value| value * scale(row)), Rows::noise(6, 100, 64));
-    let scratch = Scratch::new();
+    let (scratch, rows, queries) = (Scratch::new(), rows_of_many_lengths(), Rows::noise(6, 100, 64));
     let (index, truth) = (scratch.index(Metric::Ip, &rows), rows.truth(Metric::Ip, &queries, 10));
-    let sizes = index.info()?.leaf_size;
-    assert!(sizes.max <= 4 * sizes.target as u64, "{sizes:?}");
     for (query, truth) in queries.iter().zip(&truth) {
         assert_exact(&index.search(query, &top(10).effort(usize::MAX))?, truth);
     }
@@ -185,9 +227,7 @@ fn given_centroids_are_the_leaves_and_come_back_unchanged() -> Outcome {
     let rows = Rows::noise(13, 6000, 24).map(|row, column, value| centroids.row(row % 300)[column] + 0.02 * value);
     let index = scratch.build(&IndexBuilder::new().centroids(&centroids.source())?, &rows.source());
     assert_eq!(exported(&index, Export::Centroids)?.values, centroids.values);
-    let path = scratch.root().join("assignments.npz");
-    index.export(Export::Assignments, &path, &WriteOptions::new())?;
-    let leaves = Column::open(&[path], "leaf")?.read_ids()?;
+    let leaves = assignments(&index)?;
     let agreeing = (0..).zip(&leaves).filter(|(row, leaf)| **leaf == row % 300).count();
     assert!(agreeing >= 5940, "{agreeing} of 6000 rows are under their own centroid");
     let error = IndexBuilder::new().centroids(&Rows::noise(0, 3, 5).source())?.write(&rows.source(), scratch.fresh());
