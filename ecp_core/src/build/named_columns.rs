@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::build::input::{Input, Vectors};
 use crate::error::{Result, invalid};
 use crate::flags::IDS_FILE;
-use crate::source::{Column, SourceFile};
+use crate::source::{Column, ColumnFiles, SourceFile};
 
 /// Among the names of attributes, every column that is not otherwise named.
 const ALL: &str = "*";
@@ -70,25 +70,26 @@ impl Input<'_> {
         if !paths.is_empty() {
             self.column_paths = paths.iter().copied().map(PathBuf::from).collect();
         }
+        let mut files = ColumnFiles::new(paths);
         if let Some(name) = ids {
-            self.ids = Some(Column::open(paths, name)?);
+            self.ids = Some(files.open(name)?);
         }
         for spec in attrs.iter().filter(|spec| **spec != ALL) {
-            self.attributes.push(Column::attribute(paths, spec)?);
+            self.attributes.push(files.attribute(spec)?);
         }
         let all = attrs.contains(&ALL);
         let columns = self.attributes.iter().map(|(_, column)| column);
         let mut taken: Vec<&Column> = columns.filter(|column| column.name_in_file().is_some()).collect();
         if seek_ids && self.ids.is_none() {
             self.ids = match all || !taken.is_empty() {
-                true => Column::ids_beside(paths, &taken, all, rows)?,
-                false => Some(Column::open(paths, "")?),
+                true => files.ids_beside(&taken, all, rows)?,
+                false => Some(files.open("")?),
             };
         }
         self.ids = self.ids.take().map(|ids| ids.fitted(&self.files(), rows)).transpose()?;
         if all {
             taken.extend(&self.ids);
-            let rest = Column::all_but(paths, &taken, vectors, rows)?;
+            let rest = files.all_but(&taken, vectors, rows)?;
             if rest.is_empty() && taken.is_empty() {
                 return Err(invalid!(
                     "{}: has no columns for the attribute \"*\"; give {IDS_FILE}",

@@ -9,7 +9,7 @@ use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, ON_DUPLICATE};
 use crate::id::IdKind;
 use crate::progress::{Meter, Stage};
-use crate::source::{Column, SourceFile};
+use crate::source::{Column, LastFile, SourceFile};
 use crate::storage::Root;
 pub(super) use crate::store::TableWriter;
 use crate::store::{
@@ -124,13 +124,20 @@ impl Draft<'_> {
         // The place of each attribute that the index has, until it turns out to be given.
         let mut others: HashMap<String, usize> =
             manifest.attributes.iter().map(|attribute| attribute.name.clone()).zip(0..).collect();
+        let last = &mut LastFile::default();
         for (name, column) in &input.attributes {
             let place = others.remove(name).unwrap_or_else(|| add_attribute(manifest, name, column));
             let Attribute { kind, precision, .. } = &mut manifest.attributes[place];
             *precision = precision.iter().copied().chain(column.precision()).min_by_key(|dtype| dtype.size());
             // A column of nulls is not stored.
             if let Some(kind) = column.kind().map(|own| *kind.get_or_insert(own)) {
-                write_column(&mut unit, Some(place), kind, &mut |sink| column.each_as(kind, sink), meter.as_ref())?;
+                write_column(
+                    &mut unit,
+                    Some(place),
+                    kind,
+                    &mut |sink| column.each_as(last, kind, sink),
+                    meter.as_ref(),
+                )?;
             }
         }
         if let Some(replaced @ (snapshot, [_, ..])) = replaced {

@@ -9,7 +9,7 @@ use crate::value::ValueKind;
 
 /// What an array is wanted for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Role {
+pub(super) enum Role {
     Embeddings,
     /// Ids or attributes.
     Column,
@@ -46,7 +46,7 @@ impl Role {
     }
 
     /// The array meant when several fit and none is named.
-    pub(crate) fn is_default(self, name: &str) -> bool {
+    pub(super) fn is_default(self, name: &str) -> bool {
         let names: &[&str] = match self {
             Self::Embeddings => &[],
             Self::Column => &ID_NAMES,
@@ -64,7 +64,7 @@ impl Role {
     }
 
     /// Says why `entry` cannot serve, if it cannot.
-    fn check(self, file: &str, entry: Entry) -> Choice<Entry> {
+    pub(super) fn check(self, file: &str, entry: Entry) -> Choice<Entry> {
         // `np.array([])` is how an empty shard is often saved.
         if self.fits(&entry) || entry.shape == [0] {
             return Choice::Found(entry);
@@ -82,7 +82,7 @@ impl Role {
 /// Finds the array called `name`, or with an empty name the only one that fits `role`.
 ///
 /// `.` and `/` are the same in a name, unless that is ambiguous. A file's one unnamed array answers to any name.
-pub(crate) fn choose(container: &dyn Container, name: &str, role: Role) -> Result<Choice<Entry>> {
+pub(super) fn choose(container: &dyn Container, name: &str, role: Role) -> Result<Choice<Entry>> {
     let file = container.name();
     if let Some(entry) = (!name.is_empty()).then(|| container.find(name)).flatten() {
         return Ok(role.check(file, entry));
@@ -121,7 +121,7 @@ pub(crate) fn choose(container: &dyn Container, name: &str, role: Role) -> Resul
 }
 
 /// Fails unless rows of `dim` values can be indexed.
-pub(crate) fn check_dim(name: &str, dim: usize) -> Result<()> {
+pub(super) fn check_dim(name: &str, dim: usize) -> Result<()> {
     match dim {
         0 => Err(invalid!("{name}: the rows are empty; a vector needs at least one dimension")),
         1..=MAX_DIM => Ok(()),
@@ -129,4 +129,10 @@ pub(crate) fn check_dim(name: &str, dim: usize) -> Result<()> {
             "{name}: rows have {dim} dimensions, and the limit is {MAX_DIM}; if the vectors are its columns, transpose it"
         ))),
     }
+}
+
+/// How messages name an array that lies in so many `files`, given the first.
+pub(super) fn label(file: &str, array: &str, files: usize) -> String {
+    let first = if array.is_empty() { file.to_owned() } else { format!("{file} ({array})") };
+    if files > 1 { format!("{first} and {} more files", files - 1) } else { first }
 }

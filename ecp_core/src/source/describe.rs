@@ -4,11 +4,9 @@ use std::path::Path;
 
 use serde::Serialize;
 
-use super::paths;
+use super::files::expand;
 use crate::error::{Result, invalid};
-use crate::formats;
-use crate::formats::array::{Details, Metadata};
-use crate::formats::guard::guard;
+use crate::formats::{self, Details, Metadata, guard};
 
 /// What [`describe_file`] found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -56,13 +54,10 @@ pub fn describe_file(path: impl AsRef<Path>) -> Result<FileInfo> {
 
 /// The one file that `path` stands for.
 pub(crate) fn one_file(path: &Path) -> Result<std::path::PathBuf> {
-    match &paths::expand(&[path], false)?[..] {
-        [only] => Ok(only.path.clone()),
-        all => Err(invalid!(
-            "{}: stands for {} files; give one, such as {}",
-            path.display(),
-            all.len(),
-            all[0].path.display()
-        )),
+    match &expand(&[path], false)?[..] {
+        [only] => Ok(only.clone()),
+        all => {
+            Err(invalid!("{}: stands for {} files; give one, such as {}", path.display(), all.len(), all[0].display()))
+        }
     }
 }

@@ -8,20 +8,19 @@ use ndarray::{Array2, ArrayView2, CowArray, Ix2};
 use parking_lot::Mutex;
 
 use super::choose::check_dim;
-use super::content::FileContent;
-use super::matrix::Matrix;
+use super::files::SourceFile;
 use super::memory::{Buffer, Element, ElementType, StridedLayout};
-use super::select::SourceFile;
-use super::shards::{Absent, Shards};
+use super::shards::{Absent, FileContent, Matrix, Shards};
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::Format;
-use crate::formats::array::{Array, BadRow, Entry, ReadCost, split};
-use crate::formats::file::zeroed;
+use crate::formats::{Array, BadRow, Entry, Format, ReadCost, split, zeroed};
 use crate::metric::Metric;
 use crate::parallel;
 use crate::progress::Resources;
+
+/// What one thread of `read_vecs` reads at once: enough to spread the cost of a read, yet small beside the result.
+const BATCH_BYTES: usize = 2 * MIB;
 
 /// A matrix of embeddings, one to a row, in files or in memory. Rows are read only when they are asked for.
 ///
@@ -106,14 +105,11 @@ impl<'a> EmbeddingsSource<'a> {
         S: zarrs::storage::ReadableStorageTraits + ?Sized + 'static,
     {
         use super::choose::{Role, choose};
-        use super::named_metric::NamedMetric;
-        use super::shards::open_matrix;
 
         let container = crate::formats::zarr::Zarr::foreign(std::sync::Arc::new(store));
-        crate::formats::guard::guard("the zarr store", || {
-            let matrix = open_matrix(&container, choose(&container, path, Role::Embeddings)?.required()?)?;
-            let metric = NamedMetric::of(&container, &matrix.entry);
-            Ok(Self::Zarr(OpenMatrix(Shards::of_matrix(matrix, metric))))
+        crate::formats::guard("the zarr store", || {
+            let matrix = Matrix::open(&container, choose(&container, path, Role::Embeddings)?.required()?)?;
+            Ok(Self::Zarr(OpenMatrix(Shards::of_matrix(matrix, Some(&container)))))
         })
     }
 
@@ -136,8 +132,7 @@ impl<'a> EmbeddingsSource<'a> {
 
     fn in_memory(array: impl Array + 'a, shape: [usize; 2], element: ElementType) -> Self {
         let entry = Entry::new("", shape.map(|axis| axis as u64).to_vec(), element.scalar(), 0);
-        let matrix = Matrix { file: IN_MEMORY.into(), entry, array: Box::new(array), header_bytes: 0 };
-        Self::Memory(OpenMatrix(Shards::of_matrix(matrix, None)))
+        Self::Memory(OpenMatrix(Shards::of_matrix(Matrix::in_memory(IN_MEMORY, entry, array), None)))
     }
 
     fn shards(&self) -> &Shards<'a> {
@@ -192,7 +187,7 @@ impl<'a> EmbeddingsSource<'a> {
         self.check_range(start, end)?;
         let (dtype, mut values) = (self.dtype(), zeroed::<f32>((end - start) * dim, self.name())?);
         let mut rest = values.as_mut_slice();
-        let batches: Vec<_> = split(start..end, |start| self.batch_end(start, 2 * MIB / (dim * dtype.size())))
+        let batches: Vec<_> = split(start..end, |start| self.batch_end(start, BATCH_BYTES / (dim * dtype.size())))
             .map(|rows| (rest.split_off_mut(..rows.len() * dim).map(Mutex::new), rows))
             .collect();
         let threads = if batches.len() == 1 || self.access().sequential { 1 } else { Resources::new().thread_count() };
@@ -206,7 +201,7 @@ impl<'a> EmbeddingsSource<'a> {
                 self.read_native(rows.start, rows.end, native, &mut bad)?;
                 dtype.widen(native, out);
             }
-            crate::formats::array::refuse_bad_rows(self.name(), &bad)
+            crate::formats::refuse_bad_rows(self.name(), &bad)
         })?;
         drop(batches);
         Array2::from_shape_vec((end - start, dim), values).map_err(|cause| invalid!("{}: {cause}", self.name()))

@@ -2,12 +2,8 @@
 
 use std::path::Path;
 
-use super::choose::Choice;
 use crate::error::{EcpError, Result};
-use crate::formats;
-use crate::formats::array::{Container, Entry};
-use crate::formats::file::InputFile;
-use crate::formats::text::TextColumn;
+use crate::formats::{self, Choice, Container, Entry, InputFile, TextColumn};
 
 /// Parses `bytes` as the file `name` and reads some of each array. Errors are expected; a panic is a finding.
 pub fn fuzz_file(name: &str, bytes: &[u8]) {

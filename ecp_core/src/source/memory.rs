@@ -6,9 +6,7 @@ use half::{bf16, f16};
 use ndarray::{CowArray, Ix2, s};
 
 use crate::error::{Result, invalid};
-use crate::formats::array::{Array, BadRow, ReadCost};
-use crate::formats::scalar::Scalar;
-use crate::formats::strided::Grid;
+use crate::formats::{Array, BadRow, Grid, ReadCost, Scalar};
 
 /// The type of the values of a matrix in memory.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -127,15 +125,19 @@ impl<'a> Buffer<'a> {
     }
 }
 
+/// Strided rows are gathered in blocks and strips, so that the cache lines of a strip's columns serve the next row too.
+/// A block's part of a strip then fits in the first level of cache.
+const BLOCK_ROWS: usize = 256;
+const STRIP_VALUES: usize = 8;
+
 impl Array for Buffer<'_> {
     fn read(&self, rows: Range<usize>, out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
         let StridedLayout { element, shape: [_, dim], strides, offset, big_endian } = self.layout;
         let size = element.scalar().size();
-        // Strided rows are gathered in strips, so that the cache lines of a strip's columns serve the next row too.
-        let strip = if strides[1] == size as isize { dim } else { 8 };
-        for (block, out) in out.chunks_mut(256 * dim * size).enumerate() {
+        let strip = if strides[1] == size as isize { dim } else { STRIP_VALUES };
+        for (block, out) in out.chunks_mut(BLOCK_ROWS * dim * size).enumerate() {
             for column in (0..dim).step_by(strip) {
-                let skip = (rows.start + 256 * block) as isize * strides[0] + column as isize * strides[1];
+                let skip = (rows.start + BLOCK_ROWS * block) as isize * strides[0] + column as isize * strides[1];
                 let shape = [out.len() / (dim * size), strip.min(dim - column)];
                 let grid = Grid { origin: offset.wrapping_add_signed(skip), shape, strides, size };
                 grid.gather(self.bytes, &mut out[column * size..], dim * size);

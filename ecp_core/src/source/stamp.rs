@@ -1,13 +1,16 @@
-//! Notices that a file was written to, or replaced, while it was being read.
+//! Tells whether input files have changed, without reading them: during a read by a [`Stamp`], and between the runs of a
+//! job, which may be on several machines, by a [`fingerprint`].
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use xxhash_rust::xxh3::xxh3_64;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
-use super::fingerprint::{FOLDER_DEPTH, for_each_file};
 use crate::error::{Result, invalid};
+
+/// How far below a zarr store's folder its chunks are looked for. A limit also ends any circle of links.
+const FOLDER_DEPTH: usize = 8;
 
 /// The state of the files that hold one array. It means nothing on another machine.
 #[derive(Debug, Clone, Default)]
@@ -23,9 +26,10 @@ impl Stamp {
     /// Adds the files and folders that the header points to.
     pub(crate) fn with(mut self, paths: &[PathBuf]) -> Self {
         self.0.reserve_exact(paths.len());
-        for path in paths.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone())) {
+        for mut path in paths.iter().map(|path| std::path::absolute(path).unwrap_or_else(|_| path.clone())) {
             if self.0.first().is_none_or(|(own, _)| *own != path) {
                 let state = state_of(&path);
+                path.shrink_to_fit();
                 self.0.push((path, state));
             }
         }
@@ -38,7 +42,9 @@ impl Stamp {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.0.iter().map(|(path, _)| 64 + path.capacity()).sum()
+        /// An entry of the list, and what the allocator adds to it and to its path.
+        const OVERHEAD: usize = 64;
+        self.0.iter().map(|(path, _)| OVERHEAD + path.capacity()).sum()
     }
 
     /// Fails if any of the files has changed. If not, all that was read so far is of one version.
@@ -62,4 +68,33 @@ fn state_of(path: &Path) -> u64 {
         sum = sum.wrapping_add(xxh3_64(bytemuck::cast_slice(&words)));
     };
     for_each_file(path, FOLDER_DEPTH, &mut add).map_or(0, |()| sum)
+}
+
+/// Hashes `description` with the canonical path, size and modification time of each file. A folder stands for every
+/// file in it. Returns `None` if one cannot be examined.
+pub(super) fn fingerprint<'p>(description: &str, paths: impl Iterator<Item = &'p Path>) -> Option<u64> {
+    let mut hasher = Xxh3::new();
+    hasher.update(description.as_bytes());
+    for path in paths {
+        // A sum does not depend on the order in which a folder is listed.
+        let mut sum = 0u64;
+        let mut add = |path: &Path, file: &Metadata| {
+            let stamp = format!("{}\0{}\0{}.{}", path.display(), file.len(), file.mtime(), file.mtime_nsec());
+            sum = sum.wrapping_add(xxh3_64(stamp.as_bytes()));
+        };
+        for_each_file(&path.canonicalize().ok()?, FOLDER_DEPTH, &mut add).ok()?;
+        hasher.update(&sum.to_le_bytes());
+    }
+    Some(hasher.digest())
+}
+
+/// Visits `path` if it is a file, or else the files up to `depth` folders below it.
+fn for_each_file(path: &Path, depth: usize, visit: &mut dyn FnMut(&Path, &Metadata)) -> std::io::Result<()> {
+    let metadata = std::fs::metadata(path)?;
+    if !metadata.is_dir() {
+        visit(path, &metadata);
+    } else if depth > 0 {
+        path.read_dir()?.try_for_each(|child| for_each_file(&child?.path(), depth - 1, visit))?;
+    }
+    Ok(())
 }

@@ -10,7 +10,7 @@ use parquet::schema::parser::parse_message_type;
 
 use super::{Column, EmbeddingsSource, read_truth};
 use crate::error::Result;
-use crate::formats::array::split;
+use crate::formats::split;
 use crate::value::{Value, ValueKind};
 
 type List = Option<Vec<Option<f32>>>;

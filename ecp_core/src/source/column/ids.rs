@@ -5,7 +5,7 @@ use super::part::Part;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::IDS;
 use crate::id::{Id, IdKind, is_rounded, plain_u64, whole_u64};
-use crate::source::select::SourceFile;
+use crate::source::files::SourceFile;
 use crate::value::{Cell, CellSink, ValueKind, is_missing_word, whole};
 
 impl Column {

@@ -1,26 +1,26 @@
 //! Columns of ids and attributes, in memory or in files.
 
 mod ids;
+mod last_file;
 mod memory;
 mod named;
 mod part;
 mod truth;
 
 use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use last_file::LastFile;
+pub(crate) use named::ColumnFiles;
 pub(crate) use truth::read_truth;
 use xxhash_rust::xxh3::Xxh3;
 
 use self::part::Part;
-use super::choose::{Choice, Role};
-use super::fingerprint::fingerprint;
-use super::select::{SourceFile, select};
-use super::shards::label;
+use super::choose::label;
+use super::files::SourceFile;
+use super::stamp::fingerprint;
 use crate::dtype::EmbeddingDtype;
-use crate::error::{EcpError, Result, invalid};
-use crate::formats::guard::guard;
+use crate::error::{Result, invalid};
 use crate::value::{CellSink, ValueKind};
 
 /// One value for each row: its id, or one of its attributes. A column in files is streamed, and cloning is cheap.
@@ -53,72 +53,10 @@ enum Values {
     Files(Vec<Part>),
 }
 
-/// What asking files for a column found.
-enum Lookup {
-    Named(Vec<Part>),
-    /// Values with no name of their own, which can stand for the ids.
-    Unnamed(Vec<Part>),
-    Absent(EcpError),
-}
-
-impl Lookup {
-    fn of(paths: &[impl AsRef<Path>], name: &str) -> Result<Self> {
-        let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-        let (mut all_read, mut named) = (false, false);
-        let parts = select(&paths, name, Role::Column, |path| {
-            let choice = guard(&path.to_string_lossy(), || Part::look(path, name));
-            all_read = choice.is_ok();
-            named |= matches!(&choice, Ok(Choice::Found(found)) if found.value.answers_to(name));
-            choice
-        });
-        match parts {
-            Ok(parts) => Ok(if named { Self::Named(parts) } else { Self::Unnamed(parts) }),
-            Err(error) if all_read && !named => Ok(Self::Absent(error)),
-            Err(error) => Err(error),
-        }
-    }
-}
-
-/// The two halves of `NAME:TYPE`.
-fn split_type(spec: &str) -> Option<(&str, ValueKind)> {
-    spec.rsplit_once(':').and_then(|(name, kind)| Some((name, kind.parse().ok()?)))
-}
-
 impl Column {
-    /// Opens the column `name` of files, folders and globs, which are stacked as files of vectors are.
-    ///
-    /// It may be a 1-D array of any format that holds embeddings, a column of a Parquet or CSV file, or text with one
-    /// value a line. An empty `name` means the one called `id`, or else the only one. Files that hold something else,
-    /// such as the vectors beside their metadata, are passed over.
-    ///
-    /// `NAME:TYPE`, such as `zip:text`, reads the column as that [`ValueKind`], unless a column has that whole name.
-    pub fn open(paths: &[impl AsRef<Path>], name: &str) -> Result<Self> {
-        let (name, given) = match split_type(name) {
-            None => (name, None),
-            Some((bare, kind)) => match Self::find(paths, name, None)? {
-                Some(column) => return Ok(column),
-                None => (bare, Some(kind)),
-            },
-        };
-        match Lookup::of(paths, name)? {
-            Lookup::Named(parts) | Lookup::Unnamed(parts) => Self::stack(parts, given),
-            Lookup::Absent(error) => Err(error),
-        }
-    }
-
-    /// The column with exactly this name, read as the type `given`, or `None` if the files are sound and have none.
-    pub(crate) fn find(paths: &[impl AsRef<Path>], name: &str, given: Option<ValueKind>) -> Result<Option<Self>> {
-        match Lookup::of(paths, name)? {
-            Lookup::Named(parts) => Self::stack(parts, given).map(Some),
-            Lookup::Unnamed(_) | Lookup::Absent(_) => Ok(None),
-        }
-    }
-
-    fn stack(parts: Vec<Part>, given: Option<ValueKind>) -> Result<Self> {
-        let mut name = label(&parts[0].path.to_string_lossy(), parts[0].own_name());
-        if parts.len() > 1 {
-            name = format!("{name} and {} more files", parts.len() - 1);
-        }
+    fn stack(mut parts: Vec<Part>, given: Option<ValueKind>) -> Result<Self> {
+        let name = label(&parts[0].path.to_string_lossy(), parts[0].own_name(), parts.len());
+        parts.shrink_to_fit();
         let len = parts.iter().try_fold(0usize, |len, part| len.checked_add(part.len()));
         let len = len.ok_or_else(|| invalid!("{name}: more values than can be counted"))?;
         let kind = if given.is_some() { given } else { part::common_kind(&parts)? };
@@ -163,11 +101,11 @@ impl Column {
     /// Streams the values as the column's own type.
     #[cfg(test)]
     pub(crate) fn for_each(&self, sink: CellSink<'_>) -> Result<()> {
-        self.each_as(self.kind().unwrap_or(ValueKind::Text), sink)
+        self.each_as(&mut LastFile::default(), self.kind().unwrap_or(ValueKind::Text), sink)
     }
 
     /// Streams exactly [`len`](Self::len) values as an attribute of type `kind`, or says which row cannot be one.
-    pub(crate) fn each_as(&self, kind: ValueKind, sink: CellSink<'_>) -> Result<()> {
+    pub(crate) fn each_as(&self, last: &mut LastFile, kind: ValueKind, sink: CellSink<'_>) -> Result<()> {
         let spec = |kind: ValueKind| format!("{}:{kind}", self.name_in_file().unwrap_or_default());
         let given = self.given_kind();
         if let (ValueKind::Text, None, Some(date)) = (kind, given, part::local_date(self.parts())) {
@@ -178,7 +116,7 @@ impl Column {
             ));
         }
         let (mut row, mut text) = (0u64, String::new());
-        self.stream(given.unwrap_or(kind), &mut |cell| {
+        self.stream_from(last, given.unwrap_or(kind), &mut |cell| {
             let asked = given.map_or(Some(cell), |given| given.as_asked(cell, self.0.precision, &mut text));
             let Some(stored) = asked.and_then(|cell| kind.losslessly(cell, self.0.precision)) else {
                 let kind = given.filter(|_| asked.is_none()).unwrap_or(kind);
@@ -197,10 +135,14 @@ impl Column {
 
     /// Streams the values as they are stored. Those of text files come as `wanted` where they spell one.
     fn stream(&self, wanted: ValueKind, sink: CellSink<'_>) -> Result<()> {
+        self.stream_from(&mut LastFile::default(), wanted, sink)
+    }
+
+    fn stream_from(&self, last: &mut LastFile, wanted: ValueKind, sink: CellSink<'_>) -> Result<()> {
         let ticks = self.given_kind() == Some(ValueKind::Int);
         match &self.0.values {
             Values::Memory(stream) => stream(sink),
-            Values::Files(parts) => parts.iter().try_for_each(|part| part.cells(wanted, ticks, sink)),
+            Values::Files(parts) => parts.iter().try_for_each(|part| part.cells(last, wanted, ticks, sink)),
         }
     }
 

@@ -1,26 +1,87 @@
-//! Finds the attributes that a list of names asks for, and the ids that go with them.
+//! Finds columns in files: by their names, all that are left, or the ids that go with the attributes.
 
 use std::collections::HashSet;
 use std::path::Path;
 
+use super::Column;
+use super::last_file::LastFile;
 use super::part::{self, Part};
-use super::{Column, split_type};
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{IDS, NO_IDS};
-use crate::formats::text::names_ids;
-use crate::formats::{ID_NAMES, guard};
+use crate::formats::{Choice, ID_NAMES, guard, listing, names_ids};
 use crate::id::IdKind;
-use crate::source::choose::listing;
-use crate::source::paths::expand;
+use crate::source::choose::Role;
+use crate::source::files::{expand, select};
 use crate::value::ValueKind;
 
 /// So many values without a repeat suggest that a column holds ids.
 const DISTINCT_SAMPLE: usize = 10_000;
 
-impl Column {
+/// Files, folders and globs to take columns from.
+pub(crate) struct ColumnFiles<'p> {
+    paths: Vec<&'p Path>,
+    last: LastFile,
+}
+
+/// What asking the files for a column found.
+enum Finding {
+    Named(Vec<Part>),
+    /// Values with no name of their own, which can stand for the ids.
+    Unnamed(Vec<Part>),
+    Absent(EcpError),
+}
+
+/// The two halves of `NAME:TYPE`.
+fn split_type(spec: &str) -> Option<(&str, ValueKind)> {
+    spec.rsplit_once(':').and_then(|(name, kind)| Some((name, kind.parse().ok()?)))
+}
+
+impl<'p> ColumnFiles<'p> {
+    pub(crate) fn new(paths: &'p [impl AsRef<Path>]) -> Self {
+        Self { paths: paths.iter().map(AsRef::as_ref).collect(), last: LastFile::default() }
+    }
+
+    fn look_for(&mut self, name: &str) -> Result<Finding> {
+        let (mut all_read, mut named) = (false, false);
+        let look = |path: &Path| {
+            let choice = guard(&path.to_string_lossy(), || Part::look(&mut self.last, path, name));
+            all_read = choice.is_ok();
+            named |= matches!(&choice, Ok(Choice::Found(found)) if found.value.answers_to(name));
+            choice
+        };
+        match select(&self.paths, name, Role::Column, look, |_| false) {
+            Ok((parts, _)) => Ok(if named { Finding::Named(parts) } else { Finding::Unnamed(parts) }),
+            Err(error) if all_read && !named => Ok(Finding::Absent(error)),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// As [`Column::open`].
+    pub(crate) fn open(&mut self, name: &str) -> Result<Column> {
+        let (name, given) = match split_type(name) {
+            None => (name, None),
+            Some((bare, kind)) => match self.find(name, None)? {
+                Some(column) => return Ok(column),
+                None => (bare, Some(kind)),
+            },
+        };
+        match self.look_for(name)? {
+            Finding::Named(parts) | Finding::Unnamed(parts) => Column::stack(parts, given),
+            Finding::Absent(error) => Err(error),
+        }
+    }
+
+    /// The column with exactly this name, read as the type `given`, or `None` if the files are sound and have none.
+    pub(crate) fn find(&mut self, name: &str, given: Option<ValueKind>) -> Result<Option<Column>> {
+        match self.look_for(name)? {
+            Finding::Named(parts) => Column::stack(parts, given).map(Some),
+            Finding::Unnamed(_) | Finding::Absent(_) => Ok(None),
+        }
+    }
+
     /// Opens the attribute `NAME` or `NAME:TYPE`, and returns it with its name.
-    pub(crate) fn attribute(paths: &[&Path], spec: &str) -> Result<(String, Self)> {
-        let column = Self::open(paths, spec)?;
+    pub(crate) fn attribute(&mut self, spec: &str) -> Result<(String, Column)> {
+        let column = self.open(spec)?;
         let name = split_type(spec).filter(|_| column.given_kind().is_some()).map_or(spec, |(name, _)| name);
         if name.is_empty() {
             return Err(invalid!("an attribute has no name; write each as NAME or NAME:TYPE, such as year:int"));
@@ -28,17 +89,16 @@ impl Column {
         Ok((name.to_owned(), column))
     }
 
-    /// Every column of `paths` but those that are `taken`. Arrays that do not have `rows` values are no part of a table.
-    pub(crate) fn all_but(paths: &[&Path], taken: &[&Self], vectors: &str, rows: usize) -> Result<Vec<(String, Self)>> {
+    /// Every column but those that are `taken`. Arrays that do not have `rows` values are no part of a table.
+    pub(crate) fn all_but(&mut self, taken: &[&Column], vectors: &str, rows: usize) -> Result<Vec<(String, Column)>> {
         let mut all = Vec::new();
-        for name in other_names(paths, taken, vectors)? {
-            all.extend(Self::find(paths, &name, None)?.map(|column| (name, column)));
+        for name in other_names(&self.paths, taken, vectors)? {
+            all.extend(self.find(&name, None)?.map(|column| (name, column)));
         }
-        let columns: Vec<Self> = all.iter().map(|(_, column)| column).chain(taken.iter().copied()).cloned().collect();
-        let any_fits = columns.iter().any(|column| column.len() == rows);
-        all.retain(|(name, column)| {
-            (column.len() == rows || !any_fits) && !columns.iter().any(|other| part::marks_nulls(other.parts(), name))
-        });
+        let columns = || all.iter().map(|(_, column)| column).chain(taken.iter().copied());
+        let any_fits = columns().any(|column| column.len() == rows);
+        let marks: HashSet<String> = columns().flat_map(|column| part::null_marks(column.parts())).collect();
+        all.retain(|(name, column)| (column.len() == rows || !any_fits) && !marks.contains(name));
         Ok(all)
     }
 
@@ -46,15 +106,15 @@ impl Column {
     ///
     /// A column that could be the ids is never passed over: it is taken if its name says so or it is a plain list, and
     /// is otherwise an error.
-    pub(crate) fn ids_beside(paths: &[&Path], attributes: &[&Self], all: bool, rows: usize) -> Result<Option<Self>> {
+    pub(crate) fn ids_beside(&mut self, attributes: &[&Column], all: bool, rows: usize) -> Result<Option<Column>> {
         for name in ID_NAMES {
-            if let Some(ids) = Self::find(paths, name, None)? {
+            if let Some(ids) = self.find(name, None)? {
                 return Ok(Some(ids));
             }
         }
         let mut candidates = Vec::new();
-        for name in other_names(paths, attributes, "")?.into_iter().filter(|name| !all || names_ids(name)) {
-            let Some(column) = Self::find(paths, &name, None)? else { continue };
+        for name in other_names(&self.paths, attributes, "")?.into_iter().filter(|name| !all || names_ids(name)) {
+            let Some(column) = self.find(&name, None)? else { continue };
             // A list with no header goes by the name of its file, and its first line may look like one.
             let distinct = column.len().abs_diff(rows) <= column.parts().len() && column.starts_distinct();
             if distinct || !all && names_ids(&name) {
@@ -62,7 +122,7 @@ impl Column {
             }
         }
         let is_given_list =
-            |part: &Part| part.text().is_some() && part.own_name().is_empty() && paths.contains(&&*part.path);
+            |part: &Part| part.text().is_some() && part.own_name().is_empty() && self.paths.contains(&&*part.path);
         match &candidates[..] {
             [] => Ok(None),
             [(name, column, true)] if names_ids(name) || column.parts().iter().all(is_given_list) => {
@@ -70,10 +130,28 @@ impl Column {
             }
             _ => Err(invalid!(
                 "{}: has no column called id, but {} could be the ids; name them with {IDS}, or pass {NO_IDS} to number the rows",
-                paths[0].display(),
+                self.paths[0].display(),
                 listing(&candidates.iter().map(|(name, ..)| format!("{name:?}")).collect::<Vec<_>>())
             )),
         }
+    }
+}
+
+impl Column {
+    /// Opens the column `name` of files, folders and globs, which are stacked as files of vectors are.
+    ///
+    /// It may be a 1-D array of any format that holds embeddings, a column of a Parquet or CSV file, or text with one
+    /// value a line. An empty `name` means the one called `id`, or else the only one. Files that hold something else,
+    /// such as the vectors beside their metadata, are passed over.
+    ///
+    /// `NAME:TYPE`, such as `zip:text`, reads the column as that [`ValueKind`], unless a column has that whole name.
+    pub fn open(paths: &[impl AsRef<Path>], name: &str) -> Result<Self> {
+        ColumnFiles::new(paths).open(name)
+    }
+
+    /// As [`ColumnFiles::find`].
+    pub(crate) fn find(paths: &[impl AsRef<Path>], name: &str, given: Option<ValueKind>) -> Result<Option<Self>> {
+        ColumnFiles::new(paths).find(name, given)
     }
 
     /// Whether the first values are ids, with no repeat among them.
@@ -100,8 +178,8 @@ fn other_names(paths: &[&Path], taken: &[&Column], vectors: &str) -> Result<Vec<
     let parts = taken.iter().flat_map(|column| column.parts());
     let used: HashSet<&Path> = parts.filter(|part| part.own_name().is_empty()).map(|part| &*part.path).collect();
     let mut names = Vec::new();
-    for file in expand(paths, true)?.iter().filter(|file| !used.contains(&*file.path)) {
-        let found = guard(&file.path.to_string_lossy(), || part::names(&file.path, &known))?;
+    for file in expand(paths, true)?.iter().filter(|file| !used.contains(file.as_path())) {
+        let found = guard(&file.to_string_lossy(), || part::names(file, &known))?;
         names.extend(found.into_iter().filter(|name| seen.insert(name.clone())));
     }
     Ok(names)

@@ -4,78 +4,79 @@ use std::path::{Path, PathBuf};
 
 use roaring::RoaringTreemap;
 
+use super::last_file::{ArrayFile, LastFile};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats;
-use crate::formats::array::{Container, Entry};
-use crate::formats::file::InputFile;
-use crate::formats::guard::guard;
-use crate::formats::scalar::Scalar;
-use crate::formats::text::spelling::Seen;
-use crate::formats::text::{TextColumn, column_names};
-use crate::formats::{Format, VALID_SUFFIX};
-use crate::source::choose::{Choice, Role, choose};
-use crate::source::paths::is_named;
-use crate::source::select::Holding;
-use crate::source::shards::reopen_entry;
-use crate::source::stamp::Stamp;
+use crate::formats::{
+    self, Choice, Entry, Format, InputFile, Scalar, Seen, TextColumn, VALID_SUFFIX, column_names, guard,
+};
+use crate::source::Stamp;
+use crate::source::choose::{Role, choose};
+use crate::source::files::{Holding, is_named};
 use crate::value::{Cell, CellSink, ValueKind};
 
+/// There is one for each column of each shard, so it is kept small.
 #[derive(Clone)]
 pub(super) struct Part {
     pub(super) path: PathBuf,
     /// The name that it has in the file, or else takes from the file's own name. It is empty if it has neither.
     pub(super) name: String,
+    len: usize,
     content: Content,
     stamp: Stamp,
 }
 
 #[derive(Clone)]
 enum Content {
+    /// It is `named` unless it has no name in its file.
     Array {
-        entry: Entry,
-        format: Format,
+        named: bool,
+        scalar: Scalar,
         nulls: RoaringTreemap,
     },
-    Text(TextColumn),
+    Text(Box<TextColumn>),
     /// The one value of every row, from a folder such as `lang=en`.
     Partition {
         value: String,
-        rows: usize,
-        seen: Seen,
+        seen: Box<Seen>,
     },
 }
 
 impl Part {
-    pub(super) fn look(path: &Path, name: &str) -> Result<Choice<Holding<Self>>> {
-        let mut stamp = Stamp::of(path);
-        let format = Format::of(path)?;
-        let (own, content) = if format == Format::Text {
-            match TextColumn::scan(&InputFile::open(path)?, name)? {
-                Choice::Found(column) => (column.name().to_owned(), Content::Text(column)),
-                Choice::Absent(error) => return Ok(Choice::Absent(error)),
-            }
-        } else {
-            let container = formats::open(path)?.1;
-            match (choose(container.as_ref(), name, Role::Column)?, partitions(path).rfind(|(key, _)| key == name)) {
-                (Choice::Found(entry), _) => {
-                    entry.checked_bytes(container.name())?;
-                    stamp = stamp.with(&container.data_paths(&entry));
-                    let nulls = marked_nulls(path, format, container.as_ref(), &entry)?;
-                    (entry.name.clone(), Content::Array { entry, format, nulls })
-                }
-                (Choice::Absent(EcpError::NotFound(_)), Some((key, value))) if format == Format::Parquet => {
-                    let (rows, mut seen) = (container.entries()?.first().map_or(0, Entry::rows), Seen::default());
-                    seen.add(&value);
-                    (key, Content::Partition { value, rows, seen })
-                }
-                (Choice::Absent(error), _) => return Ok(Choice::Absent(error)),
-            }
+    pub(super) fn look(last: &mut LastFile, path: &Path, name: &str) -> Result<Choice<Holding<Self>>> {
+        let found = |format, own: String, len, content, stamp| {
+            let after_file = own.is_empty() && !name.is_empty() && is_named(path, |stem| is_meant(stem, name));
+            let name = if after_file { name.into() } else { own.clone() };
+            Choice::Found(Holding {
+                format,
+                name: own,
+                value: Self { path: path.to_owned(), name, len, content, stamp },
+            })
         };
-        let after_file = own.is_empty() && !name.is_empty() && is_named(path, |stem| is_meant(stem, name));
-        let name = if after_file { name.into() } else { own.clone() };
-        let part = Self { path: path.to_owned(), name, content, stamp };
-        Ok(Choice::Found(Holding { format, name: own, value: part }))
+        let Some(file @ ArrayFile { format, container, stamp, .. }) = last.open(path)? else {
+            let stamp = Stamp::of(path);
+            return Ok(match TextColumn::scan(&InputFile::open(path)?, name)? {
+                Choice::Found(text) => {
+                    found(Format::Text, text.name().into(), text.len(), Content::Text(text.into()), stamp)
+                }
+                Choice::Absent(error) => Choice::Absent(error),
+            });
+        };
+        Ok(match (file.column(name)?, partitions(path).rfind(|(key, _)| key == name)) {
+            (Choice::Found(entry), _) => {
+                entry.checked_bytes(container.name())?;
+                let (stamp, rows) = (stamp.clone().with(&container.data_paths(&entry)), entry.rows());
+                let nulls = marked_nulls(file, &entry)?;
+                let content = Content::Array { named: !entry.name.is_empty(), scalar: entry.scalar, nulls };
+                found(*format, entry.name, rows, content, stamp)
+            }
+            (Choice::Absent(EcpError::NotFound(_)), Some((key, value))) if *format == Format::Parquet => {
+                let (rows, mut seen) = (container.entries()?.first().map_or(0, Entry::rows), Box::<Seen>::default());
+                seen.add(&value);
+                found(*format, key, rows, Content::Partition { value, seen }, stamp.clone())
+            }
+            (Choice::Absent(error), _) => Choice::Absent(error),
+        })
     }
 
     /// Whether it was found by `name`, and not just for being all that its file holds.
@@ -86,18 +87,14 @@ impl Part {
     /// The name that the file gives it.
     pub(super) fn own_name(&self) -> &str {
         match &self.content {
-            Content::Array { entry, .. } => &entry.name,
+            Content::Array { named: false, .. } => "",
             Content::Text(column) => column.name(),
-            Content::Partition { .. } => &self.name,
+            _ => &self.name,
         }
     }
 
     pub(super) fn len(&self) -> usize {
-        match &self.content {
-            Content::Array { entry, .. } => entry.rows(),
-            Content::Text(column) => column.len(),
-            Content::Partition { rows, .. } => *rows,
-        }
+        self.len
     }
 
     pub(super) fn text(&self) -> Option<&TextColumn> {
@@ -115,28 +112,28 @@ impl Part {
 
     fn kind(&self) -> Option<ValueKind> {
         match &self.content {
-            Content::Array { entry, nulls, .. } => entry.scalar.kind().filter(|_| entry.rows() as u64 > nulls.len()),
+            Content::Array { scalar, nulls, .. } => scalar.kind().filter(|_| self.len as u64 > nulls.len()),
             Content::Text(column) => column.kind(),
             Content::Partition { seen, .. } => seen.kind(),
         }
     }
 
     pub(super) fn precision(&self) -> Option<EmbeddingDtype> {
-        let Content::Array { entry, .. } = &self.content else { return None };
-        let is_narrow = matches!(entry.scalar, Scalar::F16 | Scalar::Bf16 | Scalar::F32);
-        entry.scalar.embedding().filter(|_| is_narrow && entry.rows() > 0)
+        let Content::Array { scalar, .. } = &self.content else { return None };
+        let is_narrow = matches!(scalar, Scalar::F16 | Scalar::Bf16 | Scalar::F32);
+        scalar.embedding().filter(|_| is_narrow && self.len > 0)
     }
 
     /// The part, with any lines that may be a header as values.
     pub(super) fn without_header(&self) -> Result<Self> {
         let Some(column) = self.text().filter(|column| column.doubtful_lines() > 0) else { return Ok(self.clone()) };
-        let content = Content::Text(column.without_header(&InputFile::open(&self.path)?)?);
-        Ok(Self { name: String::new(), content, ..self.clone() })
+        let column = column.without_header(&InputFile::open(&self.path)?)?;
+        Ok(Self { name: String::new(), len: column.len(), content: Content::Text(column.into()), ..self.clone() })
     }
 
     /// Streams exactly [`len`](Self::len) values. Untyped text comes as `wanted` where it spells that, and with `ticks`
     /// times come as the integers that the file stores.
-    pub(super) fn cells(&self, wanted: ValueKind, ticks: bool, sink: CellSink<'_>) -> Result<()> {
+    pub(super) fn cells(&self, last: &mut LastFile, wanted: ValueKind, ticks: bool, sink: CellSink<'_>) -> Result<()> {
         let (file, mut left) = (self.path.to_string_lossy(), self.len());
         let miscount = || invalid!("{file}: does not hold the {} values it had when it was opened", self.len());
         let mut counted = |cell: Cell<'_>| {
@@ -146,12 +143,16 @@ impl Part {
         let streamed = guard(&file, || match &self.content {
             _ if self.len() == 0 => Ok(()),
             Content::Text(column) => column.cells(&InputFile::open(&self.path)?, Some(wanted), &mut counted),
-            Content::Partition { value, rows, .. } => {
+            Content::Partition { value, .. } => {
                 let cell = if value.is_empty() { Cell::Null } else { wanted.spelled(value) };
-                (0..*rows).try_for_each(|_| counted(cell))
+                (0..self.len).try_for_each(|_| counted(cell))
             }
-            Content::Array { entry, format, nulls } => {
-                let (container, mut entry) = reopen_entry(&self.path, entry, Role::Column)?;
+            Content::Array { scalar, nulls, .. } => {
+                let file @ ArrayFile { format, container, .. } = last.open(&self.path)?.ok_or_else(miscount)?;
+                let mut entry = file.column(self.own_name())?.required()?;
+                if (entry.rows(), &entry.scalar) != (self.len, scalar) {
+                    return Err(miscount());
+                }
                 let tick = if let (Scalar::Time(tick), true) = (&entry.scalar, ticks) { Some(*tick) } else { None };
                 // These formats give the counts that they store, which need not be since 1970, or in range.
                 if tick.is_some() && matches!(format, Format::Parquet | Format::Hdf5 | Format::Zarr) {
@@ -178,7 +179,8 @@ fn is_meant(given: &str, name: &str) -> bool {
 /// The rows of `entry` that its `x_valid` marks as null.
 ///
 /// An export writes a blank in each. If any holds a value, the booleans are the user's own, such as `email_valid`.
-fn marked_nulls(path: &Path, format: Format, container: &dyn Container, entry: &Entry) -> Result<RoaringTreemap> {
+fn marked_nulls(file: &ArrayFile, entry: &Entry) -> Result<RoaringTreemap> {
+    let (path, format, container) = (&file.path, file.format, file.container.as_ref());
     let mut nulls = RoaringTreemap::new();
     let mut beside = path.with_extension("").into_os_string();
     beside.push(format!("{VALID_SUFFIX}.npy"));
@@ -259,12 +261,10 @@ pub(super) fn names(path: &Path, known: &[&str]) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// Whether `name` is that of the booleans which mark the nulls of `parts`.
-pub(super) fn marks_nulls(parts: &[Part], name: &str) -> bool {
-    parts.iter().any(|part| {
-        matches!(&part.content, Content::Array { nulls, .. } if !nulls.is_empty())
-            && name.strip_suffix(VALID_SUFFIX) == Some(&part.name)
-    })
+/// The names of the booleans that mark the nulls of `parts`.
+pub(super) fn null_marks(parts: &[Part]) -> impl Iterator<Item = String> {
+    let marked = parts.iter().filter(|part| matches!(&part.content, Content::Array { nulls, .. } if !nulls.is_empty()));
+    marked.map(|part| format!("{}{VALID_SUFFIX}", part.name))
 }
 
 /// One of the values, if all are dates in text files and some are not in ISO 8601.

@@ -3,8 +3,7 @@
 use std::path::Path;
 
 use crate::error::{Result, invalid};
-use crate::formats;
-use crate::formats::guard::guard;
+use crate::formats::{self, guard};
 use crate::source::choose::{Role, choose};
 use crate::value::Cell;
 

@@ -1,4 +1,7 @@
 //! What the names of files show: their order, their series, and what they hold.
+//!
+//! The natural order is not a crate's, because its keys also have to be compared as a shell's locale compares them,
+//! without case or punctuation, and on names that are not UTF-8.
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
@@ -14,7 +17,18 @@ pub(super) fn is_hidden(path: &Path) -> bool {
 
 /// A file's name without its digits: what the shards of one array have in common.
 pub(super) fn family(path: &Path) -> String {
-    file_name(path).replace(|c: char| c.is_ascii_digit(), "")
+    unnumbered(&file_name(path))
+}
+
+pub(super) fn unnumbered(name: &str) -> String {
+    name.replace(|c: char| c.is_ascii_digit(), "")
+}
+
+/// Whether a file's unnamed array goes by `name`: `emb_12.npy` by `emb`, and `export.lang.npy` by `lang`.
+pub(in crate::source) fn is_named(path: &Path, name: impl Fn(&str) -> bool) -> bool {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let bare = stem.trim_end_matches(|c: char| c.is_ascii_digit() || "_-.".contains(c));
+    [&stem, bare].into_iter().chain(stem.rsplit('.').next()).any(|given| !given.is_empty() && name(given))
 }
 
 /// The runs of letters in `text`.

@@ -1,4 +1,7 @@
 //! Expands files, folders and globs into files, in the order in which they are stacked.
+//!
+//! The walk is not a crate's. That of `glob` enters hidden folders and drops names that are not UTF-8, and `walkdir`
+//! enters a folder once for each link to it, and cannot make the descent depend on what the whole folder holds.
 
 use std::collections::HashSet;
 use std::ffi::OsStr;
@@ -7,11 +10,9 @@ use std::rc::Rc;
 
 use glob::Pattern;
 
-use super::file_names::{family, file_name, is_hidden, natural, undo_shell_order};
+use super::names::{family, file_name, is_hidden, natural, undo_shell_order};
 use crate::error::{EcpError, Result, invalid};
-use crate::formats;
-use crate::formats::Format;
-use crate::formats::file::{InputFile, open_error};
+use crate::formats::{self, Format, InputFile, open_error};
 
 /// What Spark, Dask and Delta leave beside their shards, and a shell's `*` brings along.
 const JOB_FILES: [&str; 5] = ["_SUCCESS", "_temporary", "_delta_log", "_metadata", "_common_metadata"];
@@ -46,8 +47,9 @@ pub(super) enum Wanted {
 }
 
 /// The files that `paths` stand for. Text files in folders and globs count only if `with_text`.
-pub(super) fn expand(paths: &[&Path], with_text: bool) -> Result<Vec<Candidate>> {
-    list(paths, if with_text { Wanted::ArraysAndText } else { Wanted::Arrays }).map(|listing| listing.candidates)
+pub(in crate::source) fn expand(paths: &[&Path], with_text: bool) -> Result<Vec<PathBuf>> {
+    let listing = list(paths, if with_text { Wanted::ArraysAndText } else { Wanted::Arrays })?;
+    Ok(listing.candidates.into_iter().map(|candidate| candidate.path).collect())
 }
 
 /// As [`expand`], but with the files that it passes over.
@@ -101,7 +103,6 @@ struct Search<'l> {
 }
 
 impl Search<'_> {
-    /// Walks the folders itself: the `glob` crate's walk enters hidden ones, and drops names that are not UTF-8.
     fn glob(&mut self, glob: &Path) -> Result<()> {
         let (mut matches, mut last) = (vec![PathBuf::new()], None);
         for part in glob {
@@ -196,13 +197,6 @@ impl Search<'_> {
     }
 }
 
-/// Whether a file's unnamed array goes by `name`: `emb_12.npy` by `emb`, and `export.lang.npy` by `lang`.
-pub(super) fn is_named(path: &Path, name: impl Fn(&str) -> bool) -> bool {
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let unnumbered = stem.trim_end_matches(|c: char| c.is_ascii_digit() || "_-.".contains(c));
-    [&stem, unnumbered].into_iter().chain(stem.rsplit('.').next()).any(|given| !given.is_empty() && name(given))
-}
-
 fn is_pattern(text: &OsStr) -> bool {
     text.to_string_lossy().contains(['*', '?', '['])
 }
@@ -245,7 +239,9 @@ fn each_folder(folder: &Path, seen: &mut HashSet<PathBuf>, visit: &mut dyn FnMut
 
 /// Whether `path` is the folder of an index, or of a build of one.
 fn is_index(path: &Path) -> bool {
-    let manifest = || InputFile::open(&path.join("zarr.json")).and_then(|manifest| manifest.head(256));
+    /// A manifest has its checksum within its first lines.
+    const HEAD_BYTES: u64 = 256;
+    let manifest = || InputFile::open(&path.join("zarr.json")).and_then(|manifest| manifest.head(HEAD_BYTES));
     path.is_dir()
         && (path.join(".ecp-lock").exists()
             || manifest().is_ok_and(|head| String::from_utf8_lossy(&head).contains("\"ecp_crc32\"")))

@@ -8,16 +8,14 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::choose::{Choice, Role};
-use super::file_names::{family, file_name};
-use super::paths::{self, Candidate, Listing, Wanted, is_named};
+use super::names::{family, file_name, is_named};
+use super::paths::{self, Candidate, Listing, Wanted};
 use super::series::refuse_gaps;
 use super::strays::Strays;
 use super::table_logs::refuse_removed_rows;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats;
-use crate::formats::guard::guard;
-use crate::formats::{Format, has_text_extension};
+use crate::formats::{self, Choice, Format, guard, has_text_extension};
+use crate::source::choose::Role;
 
 /// One file of an input, and the rows that came from it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -33,7 +31,7 @@ pub struct SourceFile {
 
 impl SourceFile {
     /// Numbers the rows of files that are stacked in this order.
-    pub(super) fn stack<'p>(files: impl Iterator<Item = (&'p Path, usize)>) -> Vec<Self> {
+    pub(in crate::source) fn stack<'p>(files: impl Iterator<Item = (&'p Path, usize)>) -> Vec<Self> {
         let mut next = 0;
         let file = |(path, rows): (&Path, usize)| {
             next += rows as u64;
@@ -44,25 +42,16 @@ impl SourceFile {
 }
 
 /// What a file holds for the caller.
-pub(super) struct Holding<T> {
-    pub(super) format: Format,
+pub(in crate::source) struct Holding<T> {
+    pub(in crate::source) format: Format,
     /// The name of the array, which is empty if the format gives it none.
-    pub(super) name: String,
-    pub(super) value: T,
+    pub(in crate::source) name: String,
+    pub(in crate::source) value: T,
 }
 
-/// Expands `paths`, calls `look` on each file, and returns what it found in those that belong to the input.
-pub(super) fn select<T>(
-    paths: &[&Path],
-    name: &str,
-    role: Role,
-    look: impl FnMut(&Path) -> Result<Choice<Holding<T>>>,
-) -> Result<Vec<T>> {
-    sort_out(paths, name, role, look, |_| false).map(|(found, _)| found)
-}
-
-/// As [`select`], but also returns the files that were left out. `is_empty` says whether a find has no rows.
-pub(super) fn sort_out<T>(
+/// Expands `paths` and calls `look` on each file. Returns what it found in those that belong to the input, and the files
+/// that were left out. `is_empty` says whether a find has no rows.
+pub(in crate::source) fn select<T>(
     paths: &[&Path],
     name: &str,
     role: Role,

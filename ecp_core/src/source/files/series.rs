@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
-use super::file_names::{file_name, words};
+use super::names::{file_name, words};
 use super::paths::Candidate;
 use crate::error::{Result, invalid};
 

@@ -3,15 +3,10 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use super::file_names::{file_name, words};
-use super::paths::{inner_array_name, is_named};
+use super::names::{file_name, is_named, unnumbered, words};
+use super::paths::inner_array_name;
 use crate::error::{Result, invalid};
-use crate::formats;
-use crate::formats::Format;
-use crate::formats::array::Entry;
-use crate::formats::file::InputFile;
-use crate::formats::guard::guard;
-use crate::formats::scalar::Scalar;
+use crate::formats::{self, Entry, Format, InputFile, Scalar, guard};
 use crate::value::ValueKind;
 
 /// Words by which a file's name says that it holds something other than vectors.
@@ -19,7 +14,7 @@ const COLUMN_WORDS: [&str; 8] = ["id", "ids", "label", "labels", "meta", "metada
 
 /// The files that a search came upon, and that are not read.
 #[derive(Default)]
-pub(super) struct Strays {
+pub(in crate::source) struct Strays {
     /// Sound files that hold no such array as was asked for.
     pub(super) passed: Vec<PathBuf>,
     /// Files of no known format.
@@ -45,7 +40,7 @@ struct Likeness<'a> {
 
 impl Strays {
     /// `shards` are read, as the array `dataset`; `model` is one of them.
-    pub(super) fn refuse<'a>(
+    pub(in crate::source) fn refuse<'a>(
         &self,
         shards: impl Iterator<Item = (&'a Path, usize)> + Clone,
         model: &'a Entry,
@@ -98,10 +93,6 @@ const LEAVE_OUT: &str = "or leave it out with a glob";
 
 fn stem(path: &Path) -> String {
     file_name(path).split('.').next().unwrap_or_default().to_owned()
-}
-
-fn unnumbered(name: &str) -> String {
-    name.replace(|c: char| c.is_ascii_digit(), "")
 }
 
 fn names_a_column(name: &str) -> bool {
@@ -157,8 +148,9 @@ impl Likeness<'_> {
             }
             _ => in_series && !self.stems.contains(&stem(path)),
         };
-        // Checksums, logs and JSON are text.
+        /// Checksums, logs and JSON are text. Binary data has a control character within so many bytes.
+        const HEAD_BYTES: u64 = 256;
         let is_text = |head: Vec<u8>| head.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace());
-        suspect && !InputFile::open(path).and_then(|file| file.head(256)).is_ok_and(is_text)
+        suspect && !InputFile::open(path).and_then(|file| file.head(HEAD_BYTES)).is_ok_and(is_text)
     }
 }

@@ -9,13 +9,11 @@ use std::path::{Path, PathBuf};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::choose::{Choice, Role, choose};
-use super::file_names::{file_name, natural};
+use super::names::{file_name, natural};
 use super::paths::Candidate;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats;
-use crate::formats::file::{InputFile, damaged, open_error};
-use crate::formats::guard::guard;
+use crate::formats::{self, Choice, InputFile, damaged, guard, open_error};
+use crate::source::choose::{Role, choose};
 use crate::value::Cell;
 
 /// `files` are the Parquet files that are to be read. Of an Iceberg or Hudi table, those named one by one are trusted.

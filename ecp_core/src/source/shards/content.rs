@@ -8,8 +8,7 @@ use super::matrix::Matrix;
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
-use crate::formats::array::Chunking;
-use crate::formats::file::zeroed;
+use crate::formats::{Chunking, zeroed};
 
 /// Up to this many bytes of vectors are all hashed, which takes about a millisecond.
 const WHOLE_BYTES: usize = 2 * MIB;
@@ -22,7 +21,7 @@ const DECODED_RUNS: usize = 3;
 /// One file of an input, and a hash of its vectors.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct FileContent {
-    /// As in [`SourceFile`](super::SourceFile).
+    /// As in [`SourceFile`](crate::SourceFile).
     pub(crate) path: String,
     /// The number of the file's first row within the whole input.
     pub(crate) first_row: u64,

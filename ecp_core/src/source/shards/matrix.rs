@@ -4,21 +4,39 @@ use std::ops::Range;
 
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
-use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
-use crate::formats::file::zeroed;
-use crate::formats::guard::guard;
-use crate::formats::scalar::Scalar;
+use crate::formats::{Array, BadRow, Chunking, Container, Entry, PIECE, ReadCost, Scalar, guard, zeroed};
+use crate::source::choose::{check_dim, label};
 
 /// An open 2-D array of a type that [`Scalar::embedding`] accepts.
-pub(super) struct Matrix<'a> {
+pub(in crate::source) struct Matrix<'a> {
     pub(super) file: String,
     pub(super) entry: Entry,
-    pub(super) array: Box<dyn Array + 'a>,
+    array: Box<dyn Array + 'a>,
     /// The memory that opening took. It is free again, but a cap that works has to allow for it.
-    pub(super) header_bytes: usize,
+    header_bytes: usize,
 }
 
-impl Matrix<'_> {
+impl<'a> Matrix<'a> {
+    /// Opens an entry that was chosen for embeddings.
+    pub(in crate::source) fn open(container: &dyn Container, entry: Entry) -> Result<Self> {
+        let file = container.name().to_owned();
+        entry.checked_bytes(&file)?;
+        if entry.rows() > 0 || entry.width() > 0 {
+            check_dim(&label(&file, &entry.name, 1), entry.width())?;
+        }
+        // An empty shard is never read, whatever its type.
+        let array = if entry.rows() == 0 {
+            Box::new(ndarray::CowArray::from(ndarray::Array2::<u8>::zeros((0, 1))))
+        } else {
+            container.open(&entry)?
+        };
+        Ok(Self { file, entry, array, header_bytes: container.header_bytes() })
+    }
+
+    pub(in crate::source) fn in_memory(name: &str, entry: Entry, array: impl Array + 'a) -> Self {
+        Self { file: name.into(), entry, array: Box::new(array), header_bytes: 0 }
+    }
+
     /// Whether the stored bytes are already those of `dtype`.
     fn is(&self, dtype: EmbeddingDtype) -> bool {
         self.entry.scalar != Scalar::F64 && self.entry.scalar.embedding() == Some(dtype)

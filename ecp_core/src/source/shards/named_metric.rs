@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::METRIC;
-use crate::formats::array::{Container, Entry};
+use crate::formats::{Container, Entry};
 use crate::metric::Metric;
 
 /// Distances that other tools name, and that no [`Metric`] ranks alike. Any other word is taken to mean something else,

@@ -8,27 +8,25 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::Stamp;
-use super::choose::{Choice, Role, check_dim, choose};
 use super::content::{FileContent, content_hash};
-use super::fingerprint::fingerprint;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
-use super::select::{Holding, SourceFile, sort_out};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats;
-use crate::formats::Format;
-use crate::formats::array::{BadRow, Chunking, Container, Entry, ReadCost};
-use crate::formats::guard::guard;
+use crate::formats::{self, BadRow, Choice, Chunking, Container, Entry, Format, ReadCost, guard};
 use crate::metric::Metric;
+use crate::source::choose::{Role, choose, label};
+use crate::source::files::{Holding, SourceFile, select};
+use crate::source::stamp::{Stamp, fingerprint};
 
 /// Files kept open between reads. Each read in progress may hold one more.
 const KEPT_OPEN: usize = 3;
+/// A [`Shard`], with its small allocations but not its paths and pages.
+const SHARD_BYTES: usize = 512;
 
 /// What becomes of a row that lies wholly in absent or unwritten chunks.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Absent {
+pub(in crate::source) enum Absent {
     /// It has the fill value.
     Filled,
     Invalid,
@@ -68,24 +66,26 @@ impl Shard {
 }
 
 /// The rows of an input. A matrix that is not in a file is one shard, with no path, that stays open.
-pub(super) struct Shards<'a> {
+pub(in crate::source) struct Shards<'a> {
     shards: Vec<Shard>,
     /// The only shard, if there is just one.
     single: Option<Matrix<'a>>,
     /// The shards that are open, most recently opened last.
     recent: Mutex<VecDeque<(usize, Arc<Matrix<'static>>)>>,
-    pub(super) name: String,
-    pub(super) dataset: String,
-    pub(super) dim: usize,
-    pub(super) dtype: EmbeddingDtype,
+    pub(in crate::source) name: String,
+    pub(in crate::source) dataset: String,
+    pub(in crate::source) dim: usize,
+    pub(in crate::source) dtype: EmbeddingDtype,
 }
 
 impl<'a> Shards<'a> {
-    pub(super) fn of_matrix(matrix: Matrix<'a>, metric: Option<NamedMetric>) -> Self {
+    /// A matrix that is in no file, but may be of a `container` that names its metric.
+    pub(in crate::source) fn of_matrix(matrix: Matrix<'a>, container: Option<&dyn Container>) -> Self {
+        let metric = container.and_then(|container| NamedMetric::of(container, &matrix.entry));
         Self {
             shards: vec![Shard::of(Path::new(""), &matrix, metric)],
             recent: Mutex::default(),
-            name: label(&matrix.file, &matrix.entry.name),
+            name: label(&matrix.file, &matrix.entry.name, 1),
             dataset: matrix.entry.name.clone(),
             dim: matrix.entry.width(),
             dtype: matrix.entry.scalar.embedding().unwrap_or(EmbeddingDtype::F32),
@@ -94,7 +94,7 @@ impl<'a> Shards<'a> {
     }
 
     /// Reads the header of every file. Returns the format too, if there is just one file.
-    pub(super) fn open(paths: &[&Path], dataset: &str) -> Result<(Self, Option<Format>)> {
+    pub(in crate::source) fn open(paths: &[&Path], dataset: &str) -> Result<(Self, Option<Format>)> {
         let mut first = None;
         let look = |path: &Path| {
             guard(&path.to_string_lossy(), || {
@@ -104,7 +104,7 @@ impl<'a> Shards<'a> {
                     Choice::Found(entry) => entry,
                     Choice::Absent(error) => return Ok(Choice::Absent(error)),
                 };
-                let matrix = open_matrix(container.as_ref(), entry)?;
+                let matrix = Matrix::open(container.as_ref(), entry)?;
                 let data_paths = container.data_paths(&matrix.entry);
                 let shard = Shard::of(path, &matrix, NamedMetric::of(container.as_ref(), &matrix.entry));
                 let value = Shard { stamp: stamp.with(&data_paths), data_paths, ..shard };
@@ -115,16 +115,14 @@ impl<'a> Shards<'a> {
                 Ok(Choice::Found(holding))
             })
         };
-        let (mut shards, strays) = sort_out(paths, dataset, Role::Embeddings, look, |shard| shard.entry.rows() == 0)?;
+        let (mut shards, strays) = select(paths, dataset, Role::Embeddings, look, |shard| shard.entry.rows() == 0)?;
         let (model, dtype) = stack(&mut shards)?;
         refuse_repeats(&shards)?;
         let sizes = shards.iter().map(|shard| (shard.path.as_path(), shard.entry.rows()));
         strays.refuse(sizes, &shards[model].entry, dataset)?;
         let Shard { path, entry, .. } = &shards[model];
-        let (mut name, dataset, dim) = (label(&path.to_string_lossy(), &entry.name), entry.name.clone(), entry.width());
-        if shards.len() > 1 {
-            name = format!("{name} and {} more files", shards.len() - 1);
-        }
+        let name = label(&path.to_string_lossy(), &entry.name, shards.len());
+        let (dataset, dim) = (entry.name.clone(), entry.width());
         let (format, single) = match first {
             Some((path, format, matrix)) if shards.len() == 1 && path == shards[0].path => (Some(format), Some(matrix)),
             _ => (None, None),
@@ -132,7 +130,7 @@ impl<'a> Shards<'a> {
         Ok((Self { shards, single, recent: Mutex::default(), name, dataset, dim, dtype }, format))
     }
 
-    pub(super) fn rows(&self) -> usize {
+    pub(in crate::source) fn rows(&self) -> usize {
         self.shards.last().map_or(0, Shard::end)
     }
 
@@ -141,7 +139,7 @@ impl<'a> Shards<'a> {
         self.shards.partition_point(|shard| shard.end() <= row)
     }
 
-    pub(super) fn read(
+    pub(in crate::source) fn read(
         &self,
         rows: Range<usize>,
         mut out: &mut [u8],
@@ -174,7 +172,7 @@ impl<'a> Shards<'a> {
     }
 
     /// Fails if a file that holds any of `rows` has changed since it was opened.
-    pub(super) fn check_unchanged(&self, rows: Range<usize>) -> Result<()> {
+    pub(in crate::source) fn check_unchanged(&self, rows: Range<usize>) -> Result<()> {
         let shards = self.shards[self.shard_of(rows.start)..].iter();
         shards.take_while(|shard| shard.first_row < rows.end).try_for_each(|shard| shard.stamp.check())
     }
@@ -192,8 +190,12 @@ impl<'a> Shards<'a> {
         }
         let Shard { path, entry, .. } = &self.shards[position];
         let matrix = Arc::new(guard(&path.to_string_lossy(), || {
-            let (container, entry) = reopen_entry(path, entry, Role::Embeddings)?;
-            open_matrix(container.as_ref(), entry)
+            let (_, container) = formats::open(path)?;
+            let found = choose(container.as_ref(), &entry.name, Role::Embeddings)?.required()?;
+            if (&found.shape, &found.scalar) != (&entry.shape, &entry.scalar) {
+                return Err(invalid!("{}: changed while it was being read; run the command again", path.display()));
+            }
+            Matrix::open(container.as_ref(), found)
         })?);
         let mut recent = self.recent.lock();
         if recent.len() == KEPT_OPEN {
@@ -203,11 +205,11 @@ impl<'a> Shards<'a> {
         Ok(matrix)
     }
 
-    pub(super) fn chunk_rows(&self) -> Option<usize> {
+    pub(in crate::source) fn chunk_rows(&self) -> Option<usize> {
         self.shards.iter().filter_map(|shard| shard.chunking.rows()).max()
     }
 
-    pub(super) fn batch_end(&self, start: usize, rows: usize) -> usize {
+    pub(in crate::source) fn batch_end(&self, start: usize, rows: usize) -> usize {
         let wish = start.saturating_add(rows.max(1));
         let Some(shard) = self.shards.get(self.shard_of(wish)) else { return self.rows() };
         let (first, wish) = (shard.first_row, wish - shard.first_row);
@@ -216,7 +218,7 @@ impl<'a> Shards<'a> {
         if start < first && end > wish { first } else { first.saturating_add(end).min(shard.end()) }
     }
 
-    pub(super) fn access(&self) -> ReadCost {
+    pub(in crate::source) fn access(&self) -> ReadCost {
         let mut all = ReadCost::default();
         for shard in &self.shards {
             let widened = shard.entry.scalar.embedding() != Some(self.dtype);
@@ -230,7 +232,7 @@ impl<'a> Shards<'a> {
             let table = self
                 .shards
                 .iter()
-                .map(|shard| 512 + 2 * shard.path.as_os_str().len() + shard.stamp.bytes() + pages(shard));
+                .map(|shard| SHARD_BYTES + 2 * shard.path.as_os_str().len() + shard.stamp.bytes() + pages(shard));
             all.scratch = all.scratch.saturating_add(all.resident);
             all.resident = all.resident.saturating_mul(KEPT_OPEN).saturating_add(table.sum());
         }
@@ -241,24 +243,24 @@ impl<'a> Shards<'a> {
         !self.shards[0].path.as_os_str().is_empty()
     }
 
-    pub(super) fn files(&self) -> Vec<SourceFile> {
+    pub(in crate::source) fn files(&self) -> Vec<SourceFile> {
         let shards = self.shards.iter().filter(|_| self.in_files());
         SourceFile::stack(shards.map(|shard| (shard.path.as_path(), shard.entry.rows())))
     }
 
     /// Every file and folder that holds rows.
-    pub(super) fn data_paths(&self) -> impl Iterator<Item = &Path> {
+    pub(in crate::source) fn data_paths(&self) -> impl Iterator<Item = &Path> {
         self.shards.iter().filter(|_| self.in_files()).flat_map(|shard| {
             let own = shard.data_paths.is_empty().then_some(&shard.path);
             own.into_iter().chain(&shard.data_paths).map(PathBuf::as_path)
         })
     }
 
-    pub(super) fn named_metric(&self) -> Result<Option<Metric>> {
+    pub(in crate::source) fn named_metric(&self) -> Result<Option<Metric>> {
         NamedMetric::agreed(self.shards.iter().filter_map(|shard| Some((shard.path.as_path(), shard.metric?))))
     }
 
-    pub(super) fn contents(&self) -> Result<Vec<FileContent>> {
+    pub(in crate::source) fn contents(&self) -> Result<Vec<FileContent>> {
         let files = self.files().into_iter().enumerate().filter(|(_, file)| file.rows > 0);
         let content = |(position, SourceFile { path, first_row, .. }): (usize, SourceFile)| {
             let file_bytes = self.shards[position].path.metadata().map_or(0, |file| file.len());
@@ -269,7 +271,7 @@ impl<'a> Shards<'a> {
         files.map(content).collect()
     }
 
-    pub(super) fn fingerprint(&self) -> Option<u64> {
+    pub(in crate::source) fn fingerprint(&self) -> Option<u64> {
         let description = format!("{}\0{}\0{}\0{}", self.dataset, self.rows(), self.dim, self.dtype);
         self.in_files().then(|| fingerprint(&description, self.data_paths())).flatten()
     }
@@ -316,34 +318,4 @@ fn refuse_repeats(shards: &[Shard]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-pub(super) fn label(file: &str, array: &str) -> String {
-    if array.is_empty() { file.to_owned() } else { format!("{file} ({array})") }
-}
-
-/// Opens the file at `path` again, and finds in it the array that was `known`.
-pub(super) fn reopen_entry(path: &Path, known: &Entry, role: Role) -> Result<(Box<dyn Container>, Entry)> {
-    let (_, container) = formats::open(path)?;
-    let entry = choose(container.as_ref(), &known.name, role)?.required()?;
-    if (&entry.shape, &entry.scalar) != (&known.shape, &known.scalar) {
-        return Err(invalid!("{}: changed while it was being read; run the command again", path.display()));
-    }
-    Ok((container, entry))
-}
-
-/// Opens an entry that was chosen for [`Role::Embeddings`].
-pub(super) fn open_matrix(container: &dyn Container, entry: Entry) -> Result<Matrix<'static>> {
-    let file = container.name().to_owned();
-    entry.checked_bytes(&file)?;
-    if entry.rows() > 0 || entry.width() > 0 {
-        check_dim(&label(&file, &entry.name), entry.width())?;
-    }
-    // An empty shard is never read, whatever its type.
-    let array = if entry.rows() == 0 {
-        Box::new(ndarray::CowArray::from(ndarray::Array2::<u8>::zeros((0, 1))))
-    } else {
-        container.open(&entry)?
-    };
-    Ok(Matrix { file, entry, array, header_bytes: container.header_bytes() })
 }
