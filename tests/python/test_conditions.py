@@ -118,6 +118,25 @@ def test_not_follows_sql_and_the_tilde_is_the_complement(table):
     assert (passing(index, "s in ()"), passing(index, "s not in ['b',]"), index.count()) == ([], [0, 3], 4)
 
 
+@pytest.mark.parametrize(
+    "number", ["$100", "-$5.50", "100 €", "£1e3", "50%", "1_000", "1'250.25", "1 000", "1.000.000"]
+)
+def test_text_is_ordered_against_a_decorated_number_only_in_quotes(table, number):
+    prices = ["$9", "$200", "9,5", "1,250.25", "7%"]
+    index = table(price=prices)
+    for operator in ("<", "<=", ">", ">="):
+        with pytest.raises(ValueError, match="quote the number"):
+            index.count(where=f"price{operator}{number}")
+    assert passing(index, f'price>"{number}"') == [row for row, price in enumerate(prices) if price > number]
+    assert passing(index, f"price={number}") == []
+
+
+@pytest.mark.parametrize("word", ["$", "%a", "1.2.3", "1.100.3", "2024-01-05", "10 Downing", "12_34"])
+def test_text_is_ordered_against_a_bare_word_that_is_no_number(table, word):
+    texts = ["#", "$9", "1.10", "2025-01-01", "z"]
+    assert passing(table(s=texts), f"s>{word}") == [row for row, text in enumerate(texts) if text > word]
+
+
 def test_a_test_that_does_not_fit_the_type_is_refused(table):
     index = table(s=["9", "10"], n=[1, 2], t=[dt.date(2015, 1, 1)] * 2)
     assert (passing(index, 's>"10"'), passing(index, "s=10"), passing(index, "s<inf")) == ([0], [1], [0, 1])

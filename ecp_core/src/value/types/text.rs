@@ -40,8 +40,7 @@ impl TypeRules for TextRules {
     }
 
     fn misorders(&self, bare: &str) -> Option<String> {
-        // `nan` and `inf` are also words.
-        (bare.parse::<f64>().is_ok() && bare.contains(|c: char| c.is_ascii_digit())).then(|| {
+        looks_like_a_number(bare).then(|| {
             format!(
                 "text is ordered by its bytes, which puts 9 after 10; to compare it so, quote the number as {bare:?}, \
                  and to compare numbers, store the attribute as numbers"
@@ -72,4 +71,21 @@ impl TypeRules for TextRules {
     fn decode<'b>(&self, bytes: &'b [u8]) -> Option<Cell<'b>> {
         str::from_utf8(bytes).ok().map(Cell::Text)
     }
+}
+
+/// Whether `text` is a number as people write one, perhaps with a currency sign, a percent sign or its digits in groups.
+fn looks_like_a_number(text: &str) -> bool {
+    const SEPARATORS: [char; 8] = [',', '.', '\'', '’', '_', ' ', '\u{a0}', '\u{202f}'];
+    // The range is Unicode's block of currency signs, such as € and ₹.
+    let is_sign = |c: char| "+-%‰％$¢£¤¥฿＄￥".contains(c) || ('\u{20a0}'..='\u{20cf}').contains(&c);
+    let number = text.trim_matches(|c: char| is_sign(c) || c.is_whitespace());
+    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let is_grouped = |text: &str| {
+        let mut groups = text.split(SEPARATORS).enumerate();
+        groups.all(|(place, group)| is_digits(group) && (group.len() == 3 || place == 0 && group.len() < 3))
+    };
+    // `nan` and `inf` are also words, and `1.100.3` is a version.
+    number.parse::<f64>().is_ok() && number.contains(|c: char| c.is_ascii_digit())
+        || is_grouped(number)
+        || number.split_once('.').is_some_and(|(whole, fraction)| is_grouped(whole) && is_digits(fraction))
 }
