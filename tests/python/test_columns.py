@@ -99,6 +99,17 @@ def test_a_star_takes_every_other_column(build, tmp_path):
     assert build(ROWS, ids_file=tmp_path / "a.csv", attrs="*").get(1).attrs == {"year": 1991, "lang": "de"}
 
 
+def test_columns_that_share_files_each_get_their_own_values(build, tmp_path):
+    names = [f"a{place}" for place in range(40)]
+    for shard in range(2):
+        # The second shard has its columns in the other order.
+        columns = [(name, [100 * place + 3 * shard + row for row in range(3)]) for place, name in enumerate(names)]
+        parquet(tmp_path / f"shards/p_{shard}.parquet", dict(columns[::-1] if shard else columns))
+    for path, rows in [(tmp_path / "shards/p_0.parquet", 3), (tmp_path / "shards", 6)]:
+        attrs = build(path, attrs="*").get(list(range(rows))).attrs
+        assert attrs == {name: [100 * place + row for row in range(rows)] for place, name in enumerate(names)}
+
+
 def test_parquet_times_are_the_same_instants_in_every_unit(build, tmp_path):
     types = [pa.date32(), pa.date64(), *(pa.timestamp(unit) for unit in ("s", "ms", "us", "ns"))]
     types.append(pa.timestamp("us", "Asia/Tokyo"))

@@ -33,9 +33,9 @@ const MAX_TESTS: usize = 10_000_000;
 /// # Ok::<(), ecp_core::EcpError>(())
 /// ```
 #[derive(Clone)]
-pub struct Filter(Arc<Node>);
+pub struct Filter(Arc<FilterNode>);
 
-struct Node {
+struct FilterNode {
     expression: Expression,
     depth: usize,
     tests: usize,
@@ -86,8 +86,8 @@ impl Filter {
             _ => (0, 1),
         };
         Self(Arc::new(match depth <= MAX_DEPTH && tests <= MAX_TESTS {
-            true => Node { expression, depth, tests },
-            false => Node { expression: Expression::TooLarge, depth: MAX_DEPTH, tests: 1 },
+            true => FilterNode { expression, depth, tests },
+            false => FilterNode { expression: Expression::TooLarge, depth: MAX_DEPTH, tests: 1 },
         }))
     }
 
@@ -187,7 +187,7 @@ impl Filter {
 }
 
 /// Takes a chain apart in a loop, since one call for each link would overflow the stack.
-impl Drop for Node {
+impl Drop for FilterNode {
     fn drop(&mut self) {
         let Expression::Join(_, parts) = &mut self.expression else { return };
         while let Some(part) = parts.pop() {

@@ -13,14 +13,14 @@ use crate::error::Result;
 use crate::formats::split;
 use crate::value::{Value, ValueKind};
 
-type List = Option<Vec<Option<f32>>>;
+type ListRow = Option<Vec<Option<f32>>>;
 
-fn numbered(rows: usize, dim: usize) -> Vec<List> {
+fn numbered(rows: usize, dim: usize) -> Vec<ListRow> {
     (0..rows).map(|row| Some((0..dim).map(|at| Some((row * dim + at) as f32)).collect())).collect()
 }
 
 /// Writes one row group whose pages hold a few rows each.
-fn write_lists(path: &Path, rows: &[List]) {
+fn write_lists(path: &Path, rows: &[ListRow]) {
     let schema = "message m { optional group emb (LIST) { repeated group list { optional float element; } } }";
     let properties = WriterProperties::builder().set_data_page_row_count_limit(7).set_write_batch_size(1).build();
     let (file, schema) = (std::fs::File::create(path).unwrap(), Arc::new(parse_message_type(schema).unwrap()));

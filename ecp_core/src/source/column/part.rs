@@ -12,7 +12,7 @@ use crate::formats::{
 };
 use crate::source::Stamp;
 use crate::source::choose::{Role, choose};
-use crate::source::files::{Holding, is_named};
+use crate::source::files::{FileFind, is_named};
 use crate::value::{Cell, CellSink, ValueKind};
 
 /// There is one for each column of each shard, so it is kept small.
@@ -43,11 +43,11 @@ enum Content {
 }
 
 impl Part {
-    pub(super) fn look(last: &mut LastFile, path: &Path, name: &str) -> Result<Choice<Holding<Self>>> {
+    pub(super) fn look(last: &mut LastFile, path: &Path, name: &str) -> Result<Choice<FileFind<Self>>> {
         let found = |format, own: String, len, content, stamp| {
             let after_file = own.is_empty() && !name.is_empty() && is_named(path, |stem| is_meant(stem, name));
             let name = if after_file { name.into() } else { own.clone() };
-            Choice::Found(Holding {
+            Choice::Found(FileFind {
                 format,
                 name: own,
                 value: Self { path: path.to_owned(), name, len, content, stamp },

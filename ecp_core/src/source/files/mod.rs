@@ -10,5 +10,5 @@ mod table_logs;
 pub(super) use names::is_named;
 pub(super) use paths::expand;
 pub use select::SourceFile;
-pub(super) use select::{Holding, select};
+pub(super) use select::{FileFind, select};
 pub(crate) use series::check_pairing;

@@ -42,7 +42,7 @@ impl SourceFile {
 }
 
 /// What a file holds for the caller.
-pub(in crate::source) struct Holding<T> {
+pub(in crate::source) struct FileFind<T> {
     pub(in crate::source) format: Format,
     /// The name of the array, which is empty if the format gives it none.
     pub(in crate::source) name: String,
@@ -55,7 +55,7 @@ pub(in crate::source) fn select<T>(
     paths: &[&Path],
     name: &str,
     role: Role,
-    mut look: impl FnMut(&Path) -> Result<Choice<Holding<T>>>,
+    mut look: impl FnMut(&Path) -> Result<Choice<FileFind<T>>>,
     is_empty: impl Fn(&T) -> bool,
 ) -> Result<(Vec<T>, Strays)> {
     let wanted = if role == Role::Column { Wanted::ArraysAndText } else { Wanted::Shards };
@@ -63,7 +63,7 @@ pub(in crate::source) fn select<T>(
     let (mut found, mut absent) = (Vec::new(), Vec::new());
     for candidate in &candidates {
         match look(&candidate.path)? {
-            Choice::Found(holding) => found.push((candidate, holding)),
+            Choice::Found(find) => found.push((candidate, find)),
             Choice::Absent(error) if role != Role::Column && candidate.found_by.is_none() => {
                 if !holds_no_rows(&candidate.path) {
                     return Err(error);
@@ -87,12 +87,12 @@ pub(in crate::source) fn select<T>(
     if let Some(at) = fault {
         return Err(absent.swap_remove(at).1);
     }
-    let tables = found.iter().filter(|(_, holding)| holding.format == Format::Parquet);
+    let tables = found.iter().filter(|(_, find)| find.format == Format::Parquet);
     refuse_removed_rows(tables.map(|(file, _)| *file))?;
     refuse_mixtures(&found)?;
     refuse_gaps(&candidates, &found.iter().map(|(file, _)| file.path.as_path()).collect())?;
     let strays = Strays { passed: absent.into_iter().map(|(path, _)| path).collect(), unknown, nested };
-    Ok((found.into_iter().map(|(_, holding)| holding.value).collect(), strays))
+    Ok((found.into_iter().map(|(_, find)| find.value).collect(), strays))
 }
 
 /// Whether a file is an empty shard, whatever its columns: pandas cannot tell their types, and may write none.
@@ -106,14 +106,19 @@ fn holds_no_rows(path: &Path) -> bool {
 }
 
 /// Whether the one file found is a part of a model such as `model-00001-of-00003.gguf`, each with its own tensors.
-fn is_split_model<T>(found: &[(&Candidate, Holding<T>)]) -> bool {
-    matches!(found, [(file, Holding { format: Format::Gguf | Format::Safetensors, .. })] if file_name(&file.path).contains("-of-"))
+fn is_split_model<T>(found: &[(&Candidate, FileFind<T>)]) -> bool {
+    matches!(found, [(file, FileFind { format: Format::Gguf | Format::Safetensors, .. })] if file_name(&file.path).contains("-of-"))
 }
 
 /// Where some files answer to the name better than others, keeps only those.
-fn narrow<T>(found: &mut Vec<(&Candidate, Holding<T>)>, absent: &mut Vec<(PathBuf, EcpError)>, name: &str, role: Role) {
+fn narrow<T>(
+    found: &mut Vec<(&Candidate, FileFind<T>)>,
+    absent: &mut Vec<(PathBuf, EcpError)>,
+    name: &str,
+    role: Role,
+) {
     let wanted = |given: &str| given == name || (name.is_empty() || role.is_default(name)) && role.is_default(given);
-    let answers = |file: &Candidate, holding: &Holding<T>| match holding.name.as_str() {
+    let answers = |file: &Candidate, find: &FileFind<T>| match find.name.as_str() {
         "" => is_named(&file.path, wanted),
         given => !name.is_empty() || wanted(given),
     };
@@ -139,7 +144,7 @@ fn narrow<T>(found: &mut Vec<(&Candidate, Holding<T>)>, absent: &mut Vec<(PathBu
 
 /// Refuses a folder or glob that holds the same rows in two formats, a file beside its copy, or two arrays that are
 /// sharded alike.
-fn refuse_mixtures<T>(found: &[(&Candidate, Holding<T>)]) -> Result<()> {
+fn refuse_mixtures<T>(found: &[(&Candidate, FileFind<T>)]) -> Result<()> {
     let mixture = |a: &Path, b: &Path| {
         let (a, b) = (a.display(), b.display());
         Err(invalid!("{a} and {b} do not look like shards of one array; give the files that are meant, or a glob"))
@@ -147,10 +152,10 @@ fn refuse_mixtures<T>(found: &[(&Candidate, Holding<T>)]) -> Result<()> {
     let paths: HashSet<_> = found.iter().map(|(file, _)| file.path.as_path()).collect();
     let mut first_of_search = HashMap::new();
     let mut families: BTreeMap<_, (&Path, Vec<String>)> = BTreeMap::new();
-    for (Candidate { path, found_by, .. }, holding) in found {
+    for (Candidate { path, found_by, .. }, find) in found {
         let Some(search) = found_by else { continue };
-        let (first, format) = *first_of_search.entry(search).or_insert((path, holding.format));
-        if format != holding.format {
+        let (first, format) = *first_of_search.entry(search).or_insert((path, find.format));
+        if format != find.format {
             return mixture(first, path);
         }
         if let Some(original) = paths::inner_array_name(path).filter(|original| paths.contains(original.as_path())) {

@@ -16,7 +16,7 @@ use crate::error::{Result, invalid};
 use crate::formats::{self, BadRow, Choice, Chunking, Container, Entry, Format, ReadCost, guard};
 use crate::metric::Metric;
 use crate::source::choose::{Role, choose, label};
-use crate::source::files::{Holding, SourceFile, select};
+use crate::source::files::{FileFind, SourceFile, select};
 use crate::source::stamp::{Stamp, fingerprint};
 
 /// Files kept open between reads. Each read in progress may hold one more.
@@ -108,11 +108,11 @@ impl<'a> Shards<'a> {
                 let data_paths = container.data_paths(&matrix.entry);
                 let shard = Shard::of(path, &matrix, NamedMetric::of(container.as_ref(), &matrix.entry));
                 let value = Shard { stamp: stamp.with(&data_paths), data_paths, ..shard };
-                let holding = Holding { format, name: matrix.entry.name.clone(), value };
+                let find = FileFind { format, name: matrix.entry.name.clone(), value };
                 if first.is_none() {
                     first = Some((path.to_owned(), format, matrix));
                 }
-                Ok(Choice::Found(holding))
+                Ok(Choice::Found(find))
             })
         };
         let (mut shards, strays) = select(paths, dataset, Role::Embeddings, look, |shard| shard.entry.rows() == 0)?;
