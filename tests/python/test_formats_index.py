@@ -2,6 +2,7 @@
 
 import decimal
 import json
+import os
 import uuid
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,9 @@ import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 import zarr
-from formats_support import REPO, ecp, info, lists, load, need_torch, sample
+from formats_support import REPO, build_refusal, ecp, info, lists, load, need_torch, sample
 
-SHARED = REPO.parent / "shared/formats"
+SHARED = Path(os.environ.get("ECP_FORMAT_CASES", REPO.parent / "shared/formats"))
 CASES = json.loads((SHARED / "cases.json").read_text()) if (SHARED / "cases.json").exists() else []
 VECS = sample(100, 8)
 COLUMNS: dict[str, np.ndarray] = {
@@ -153,3 +154,11 @@ def test_an_export_holds_the_attributes_and_marks_their_nulls(tmp_path: Path, ex
         found["title"] = [text[ends[row] : ends[row + 1]].decode() for row in range(2)]
     expected = columns | {"year": [0, -4], "year_valid": [False, True]}
     assert {name: found[name] for name in expected} == expected
+
+
+@pytest.mark.parametrize(("size", "words"), [(2**20 + 1, "a text value"), (2**24, "the average text value")])
+def test_parquet_text_over_the_limit_is_refused(tmp_path: Path, size: int, words: str) -> None:
+    pq.write_table(pa.table({"v": lists(VECS[:3]), "t": ["a", "b" * size, "c"]}), tmp_path / "in.parquet")
+    message = build_refusal(tmp_path / "in.parquet", "--attrs", "t")
+    assert words in message
+    assert "the limit is 1" in message

@@ -241,3 +241,10 @@ def test_zarr_outputs_open_in_xarray(typed: Path) -> None:
     found = xarray.open_zarr(typed.with_name("all.zarr"), consolidated=False)
     for name, array in arrays.items():
         np.testing.assert_array_equal(found.data_vars[name], array)
+
+
+def test_a_zarr_chunk_of_zeros_is_stored(tmp_path: Path) -> None:
+    np.save(tmp_path / "in.npy", np.zeros((5, 3), "f4"))
+    ecp("convert", "--input", tmp_path / "in.npy", "--output", tmp_path / "out.zarr")
+    assert (tmp_path / "out.zarr/embeddings/c/0/0").read_bytes() == bytes(5 * 3 * 4)
+    assert info(tmp_path / "out.zarr")["arrays"][0]["metadata"] == {}
