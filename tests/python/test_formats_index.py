@@ -18,6 +18,8 @@ from formats_support import REPO, build_refusal, ecp, info, lists, load, need_to
 
 SHARED = Path(os.environ.get("ECP_FORMAT_CASES", REPO.parent / "shared/formats"))
 CASES = json.loads((SHARED / "cases.json").read_text()) if (SHARED / "cases.json").exists() else []
+# These leave out a chunk of zeros. A conversion gives the zeros, and a build refuses the rows.
+UNWRITTEN = ("unwritten.h5", "v2_zero_chunk.zarr", "v3_zero_chunk.zarr", "v3_sharded_start.zarr")
 VECS = sample(100, 8)
 COLUMNS: dict[str, np.ndarray] = {
     "id": np.array([f"é{row:03}" for row in range(100)]),
@@ -46,9 +48,10 @@ def exported(tmp_path: Path) -> tuple[np.ndarray, dict[str, list[Any]]]:
 def test_shared_case_through_convert_and_build(tmp_path: Path, case: dict[str, Any]) -> None:
     source = ["--input", f"{SHARED}/{case['file']}", *(["--dataset", case["dataset"]] if case["dataset"] else [])]
     code = 0 if case["expect"] == "same" else 2
+    unwritten = case["file"].endswith(UNWRITTEN)
     messages = [
         ecp("convert", *source, "--output", tmp_path / "e.npy", code=code).stderr,
-        build(tmp_path, *source, code=code),
+        build(tmp_path, *source, code=2 if unwritten else code),
     ]
     if code:
         assert all(any(word in message.lower() for word in case["words"]) for message in messages), messages
@@ -56,6 +59,9 @@ def test_shared_case_through_convert_and_build(tmp_path: Path, case: dict[str, A
         return
     expected = np.load(SHARED / case["expected"])
     np.testing.assert_array_equal(np.load(tmp_path / "e.npy").astype("f4"), expected)
+    if unwritten:
+        assert "is not in the file" in messages[1]
+        return
     np.testing.assert_array_equal(exported(tmp_path)[0], expected)
     assert info(tmp_path / "e.ecp")["dtype"] == (
         case["dtype"] if case["dtype"] in ("f16", "bf16", "u8", "i8") else "f32"

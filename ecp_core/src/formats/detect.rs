@@ -7,7 +7,7 @@ use super::choice::listing;
 use super::file::{InputFile, extension};
 use super::raw::{self, Raw};
 use super::registry::{FORMATS, Format};
-use super::spec::{Archive, Probe, disabled};
+use super::spec::{Archive, Candidate, disabled};
 use super::text::looks_like_text;
 use super::zarr::{self, is_zarr_folder};
 use crate::error::{EcpError, Result, invalid};
@@ -27,9 +27,9 @@ impl Format {
         if is_zarr_folder(path) {
             return Ok(Self::Zarr);
         }
-        let probe = probe(InputFile::open(path)?, path)?;
+        let file = examine(InputFile::open(path)?, path)?;
         // The name of a member is weak evidence, so an archive must also open.
-        if probe.archive.is_some() { open_probe(probe).map(|(format, _)| format) } else { detect(&probe) }
+        if file.archive.is_some() { open_candidate(file).map(|(format, _)| format) } else { detect(&file) }
     }
 }
 
@@ -44,20 +44,20 @@ pub(crate) fn open(path: &Path) -> Result<Opened> {
 
 /// Opens `input`, which holds the bytes of the file at `path`.
 pub(crate) fn open_input(input: InputFile, path: &Path) -> Result<Opened> {
-    open_probe(probe(input, path)?)
+    open_candidate(examine(input, path)?)
 }
 
-fn probe(input: InputFile, path: &Path) -> Result<Probe<'_>> {
+fn examine(input: InputFile, path: &Path) -> Result<Candidate<'_>> {
     let head = input.head(HEAD)?;
     let is_zip = matches!(head[..], [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..]);
     let archive = is_zip.then(|| Archive::parse(input.clone())).transpose()?;
-    Ok(Probe { path, input, is_text: looks_like_text(&head, has_text_extension(path)), head, archive })
+    Ok(Candidate { path, input, is_text: looks_like_text(&head, has_text_extension(path)), head, archive })
 }
 
-fn open_probe(probe: Probe<'_>) -> Result<Opened> {
-    let (format, input) = (detect(&probe)?, &probe.input);
+fn open_candidate(file: Candidate<'_>) -> Result<Opened> {
+    let (format, input) = (detect(&file)?, &file.input);
     let container = match (format, FORMATS.iter().find(|(listed, _)| *listed == format)) {
-        (_, Some((_, spec))) => spec.open.map_err(|feature| disabled(input.name(), feature))?(probe)?,
+        (_, Some((_, spec))) => spec.open.map_err(|feature| disabled(input.name(), feature))?(file)?,
         (Format::Raw(name), _) => Box::new(Raw::parse(input, name)?),
         _ if input.len() == 0 => return Err(empty(input)),
         _ => return Err(invalid!("{}: is text, which can hold ids but not vectors; {}", input.name(), advice())),
@@ -65,28 +65,28 @@ fn open_probe(probe: Probe<'_>) -> Result<Opened> {
     Ok((format, container))
 }
 
-fn detect(probe: &Probe<'_>) -> Result<Format> {
-    if let Some((format, _)) = FORMATS.iter().find(|(_, spec)| (spec.recognise)(probe)) {
+fn detect(file: &Candidate<'_>) -> Result<Format> {
+    if let Some((format, _)) = FORMATS.iter().find(|(_, spec)| (spec.recognise)(file)) {
         return Ok(*format);
     }
-    if let Some(archive) = &probe.archive {
-        let (name, members) = (probe.input.name(), listing(&archive.names().take(MEMBERS_SHOWN).collect::<Vec<_>>()));
+    if let Some(archive) = &file.archive {
+        let (name, members) = (file.input.name(), listing(&archive.names().take(MEMBERS_SHOWN).collect::<Vec<_>>()));
         return Err(invalid!("{name}: is a zip archive of other files ({members}); unpack it, or save a sheet as CSV"));
     }
-    if probe.is_text {
-        return check_text(probe).map(|()| Format::Text);
+    if file.is_text {
+        return check_text(file).map(|()| Format::Text);
     }
-    match Raw::detect(&probe.input, &extension(probe.path))? {
+    match Raw::detect(&file.input, &extension(file.path))? {
         Some(name) => Ok(Format::Raw(name)),
         // It has no true signature, so its reader can best say what is wrong.
-        None if extension(probe.path) == "safetensors" && foreign(&probe.head).is_none() => Ok(Format::Safetensors),
-        None => Err(unknown(probe)),
+        None if extension(file.path) == "safetensors" && foreign(&file.head).is_none() => Ok(Format::Safetensors),
+        None => Err(unknown(file)),
     }
 }
 
 /// Fails if a text file is something other than a list or a table.
-fn check_text(probe: &Probe<'_>) -> Result<()> {
-    let (Probe { path, input, head, .. }, name, start) = (probe, probe.input.name(), probe.opening_text());
+fn check_text(file: &Candidate<'_>) -> Result<()> {
+    let (Candidate { path, input, head, .. }, name, start) = (file, file.input.name(), file.opening_text());
     if start.starts_with("version https://git-lfs") {
         Err(invalid!("{name}: is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`"))
     } else if ["<!doctype html", "<html", "<head", "<?xml"].iter().any(|tag| start.starts_with(tag)) {
@@ -127,7 +127,7 @@ fn foreign(head: &[u8]) -> Option<(&'static str, &'static str)> {
     })
 }
 
-fn unknown(Probe { path, input, head, .. }: &Probe<'_>) -> EcpError {
+fn unknown(Candidate { path, input, head, .. }: &Candidate<'_>) -> EcpError {
     let name = input.name();
     match foreign(head) {
         Some((what, fix)) => invalid!("{name}: is {what}; {fix}"),

@@ -7,7 +7,6 @@
 #[cfg(feature = "zip")]
 mod archive;
 pub(crate) mod array;
-#[allow(dead_code)]
 mod choice;
 pub(crate) mod file;
 pub(crate) mod guard;
@@ -31,6 +30,9 @@ pub(crate) mod zarr;
 mod detect;
 mod registry;
 
+#[cfg(feature = "zarr")]
+#[allow(unused_imports)]
+pub(crate) use self::zarr::Zarr;
 #[allow(unused_imports)]
 pub(crate) use self::{
     array::{Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},

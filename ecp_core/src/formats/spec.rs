@@ -14,13 +14,13 @@ pub(super) struct Spec {
     /// A file with one of these extensions is meant to hold arrays, so it is an error if it does not.
     pub(super) extensions: &'static [&'static str],
     /// Whether a file has the format's signature. It needs no cargo feature, so that an error can name the one to add.
-    pub(super) recognise: fn(&Probe<'_>) -> bool,
+    pub(super) recognise: fn(&Candidate<'_>) -> bool,
     pub(super) open: Gated<Open>,
     /// The extensions that choose the format for an output, the usual one first, and its writer.
     pub(super) writer: Option<(&'static [&'static str], Gated<&'static WriteSpec>)>,
 }
 
-type Open = fn(Probe<'_>) -> Result<Box<dyn Container>>;
+type Open = fn(Candidate<'_>) -> Result<Box<dyn Container>>;
 
 /// Some code, or the name of the cargo feature that it needs if that is off.
 pub(super) type Gated<T> = Result<T, &'static str>;
@@ -45,7 +45,7 @@ pub(super) fn disabled(name: &str, feature: &str) -> EcpError {
 }
 
 /// A file whose format is to be found.
-pub(super) struct Probe<'p> {
+pub(super) struct Candidate<'p> {
     pub(super) path: &'p Path,
     pub(super) input: InputFile,
     /// Its first bytes.
@@ -56,7 +56,7 @@ pub(super) struct Probe<'p> {
     pub(super) archive: Option<Archive>,
 }
 
-impl Probe<'_> {
+impl Candidate<'_> {
     /// The outermost folder of a zip archive that holds a file with one of these names.
     pub(super) fn zip_folder(&self, names: &[&str]) -> Option<String> {
         let folders = self.archive.as_ref()?.names().filter_map(|member| folder_holding(member, names));

@@ -14,7 +14,7 @@ use super::options::WriteOptions;
 use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::flags::FORCE;
 use crate::formats::is_zarr_folder;
-use crate::source::stamp::Stamp;
+use crate::source::Stamp;
 
 /// The manifest of an index, and the file that marks its folder before it has one.
 const MANIFEST: &str = "zarr.json";

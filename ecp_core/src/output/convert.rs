@@ -18,7 +18,7 @@ use crate::formats::{
     WrittenFormat, guard, refuse_bad_rows,
 };
 use crate::progress::Stage;
-use crate::source::stamp::Stamp;
+use crate::source::Stamp;
 use crate::source::{EmbeddingsSource, one_file};
 
 /// What an array with no name is called in formats that need one.

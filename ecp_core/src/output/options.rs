@@ -8,7 +8,7 @@ use serde::Serialize;
 use crate::dtype::EmbeddingDtype;
 use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
-use crate::source::stamp::Stamp;
+use crate::source::Stamp;
 
 /// How [`convert`](super()) and its kin write a file.
 #[derive(Debug, Clone, Default)]

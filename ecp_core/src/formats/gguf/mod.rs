@@ -11,7 +11,7 @@ use super::spec::Spec;
 pub(super) const GGUF: Spec = Spec {
     name: "gguf",
     extensions: &["gguf"],
-    recognise: |probe| probe.head.starts_with(&MAGIC) && !probe.is_text,
-    open: Ok(|probe| Ok(Box::new(Gguf::parse(probe.input)?))),
+    recognise: |file| file.head.starts_with(&MAGIC) && !file.is_text,
+    open: Ok(|file| Ok(Box::new(Gguf::parse(file.input)?))),
     writer: Some((&["gguf"], Ok(&write::WRITER))),
 };

@@ -21,7 +21,7 @@ mod view;
 #[cfg(feature = "hdf5")]
 mod write;
 
-use super::spec::{Probe, Spec, gated};
+use super::spec::{Candidate, Spec, gated};
 
 pub(super) const HDF5: Spec = Spec {
     name: "hdf5",
@@ -31,12 +31,12 @@ pub(super) const HDF5: Spec = Spec {
     writer: Some((&["h5", "hdf5"], gated!("hdf5", &write::WRITER))),
 };
 
-fn recognise(probe: &Probe<'_>) -> bool {
+fn recognise(file: &Candidate<'_>) -> bool {
     const MAGIC: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
     // A user block of 512 bytes, or a power of two above that, may come first.
     let after_block = || {
-        let mut starts = (9..40).map(|power| 1 << power).take_while(|at| at + 8 <= probe.input.len());
-        starts.any(|at| probe.input.array_at(at).is_ok_and(|found| found == MAGIC))
+        let mut starts = (9..40).map(|power| 1 << power).take_while(|at| at + 8 <= file.input.len());
+        starts.any(|at| file.input.array_at(at).is_ok_and(|found| found == MAGIC))
     };
-    probe.head.starts_with(&MAGIC) || probe.archive.is_none() && after_block()
+    file.head.starts_with(&MAGIC) || file.archive.is_none() && after_block()
 }

@@ -13,14 +13,14 @@ use crate::formats::array::decoded::{Decoded, HasConventions};
 use crate::formats::array::{Array, CellSink, Container, Details, Entry, MAX_ARRAYS, Metadata, encoding, fixed_cells};
 use crate::formats::file::{damaged, past_limit};
 use crate::formats::scalar::Scalar;
-use crate::formats::spec::Probe;
+use crate::formats::spec::Candidate;
 use crate::value::Cell;
 
 /// Values of variable length that are read at once.
 const TEXT_ROWS: usize = 1024;
 
-pub(super) fn open(probe: Probe<'_>) -> Result<Box<dyn Container>> {
-    Ok(Box::new(Decoded(Hdf5(File::open(probe.path)?))))
+pub(super) fn open(file: Candidate<'_>) -> Result<Box<dyn Container>> {
+    Ok(Box::new(Decoded(Hdf5(File::open(file.path)?))))
 }
 
 struct Hdf5(File);

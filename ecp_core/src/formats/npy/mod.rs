@@ -16,15 +16,15 @@ use super::spec::{Archive, Spec, gated};
 pub(super) const NPY: Spec = Spec {
     name: "npy",
     extensions: &["npy"],
-    recognise: |probe| probe.head.starts_with(MAGIC),
-    open: Ok(|probe| Ok(Box::new(Npy::parse(probe.input)?))),
+    recognise: |file| file.head.starts_with(MAGIC),
+    open: Ok(|file| Ok(Box::new(Npy::parse(file.input)?))),
     writer: Some((&["npy"], Ok(&write::WRITER))),
 };
 
 pub(super) const NPZ: Spec = Spec {
     name: "npz",
     extensions: &["npz"],
-    recognise: |probe| probe.archive.as_ref().is_some_and(holds_arrays),
+    recognise: |file| file.archive.as_ref().is_some_and(holds_arrays),
     open: gated!("zip", npz::open),
     writer: Some((&["npz"], gated!("zip", &npz::WRITER))),
 };

@@ -12,15 +12,15 @@ use crate::error::{IoContext, Result};
 use crate::formats::archive::Archive;
 use crate::formats::array::{Array, Container, Details, Entry, MAX_ARRAYS};
 use crate::formats::file::past_limit;
-use crate::formats::spec::Probe;
+use crate::formats::spec::Candidate;
 use crate::formats::write::batches::{ByteSink, WriteJob};
 use crate::formats::write::item::Item;
 use crate::formats::write::{Destination, Pairs, WriteSpec, Writes};
 
 pub(super) const WRITER: WriteSpec = WriteSpec { has_metadata: false, ..WriteSpec::new(Writes::File(write)) };
 
-pub(super) fn open(probe: Probe<'_>) -> Result<Box<dyn Container>> {
-    Ok(Box::new(Npz(probe.archive.ok_or_else(|| probe.input.damaged("it is not a zip archive"))?)))
+pub(super) fn open(file: Candidate<'_>) -> Result<Box<dyn Container>> {
+    Ok(Box::new(Npz(file.archive.ok_or_else(|| file.input.damaged("it is not a zip archive"))?)))
 }
 
 struct Npz(Archive);

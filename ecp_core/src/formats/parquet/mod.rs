@@ -26,7 +26,7 @@ use super::spec::{Spec, gated};
 pub(super) const PARQUET: Spec = Spec {
     name: "parquet",
     extensions: &["parquet", "pq"],
-    recognise: |probe| matches!(probe.head[..], [b'P', b'A', b'R', b'1' | b'E', ..]) && !probe.is_text,
+    recognise: |file| matches!(file.head[..], [b'P', b'A', b'R', b'1' | b'E', ..]) && !file.is_text,
     open: gated!("parquet", read::open),
     writer: Some((&["parquet"], gated!("parquet", &write::WRITER))),
 };

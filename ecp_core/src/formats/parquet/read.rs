@@ -11,14 +11,14 @@ use super::lists::Lists;
 use crate::error::{Result, invalid};
 use crate::formats::array::{Array, CellSink, Container, Details, Entry, MAX_TEXT, Metadata, fixed_cells};
 use crate::formats::scalar::{DAY, Scalar};
-use crate::formats::spec::Probe;
+use crate::formats::spec::Candidate;
 use crate::value::{Cell, Time};
 
 /// Rows that are decoded at once. Each text among them keeps its whole page in memory.
 const DECODED_ROWS: usize = 256;
 
-pub(super) fn open(probe: Probe<'_>) -> Result<Box<dyn Container>> {
-    Ok(Box::new(Parquet::parse(probe.input)?))
+pub(super) fn open(file: Candidate<'_>) -> Result<Box<dyn Container>> {
+    Ok(Box::new(Parquet::parse(file.input)?))
 }
 
 impl Parquet {

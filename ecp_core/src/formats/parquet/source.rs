@@ -28,19 +28,19 @@ pub(super) struct PageSource {
 }
 
 /// An [`InputFile`] as the crate's page reader sees it.
-struct WatchedFile {
+struct CrateInput {
     input: InputFile,
     /// Where the crate last began to read a header, which is how the offsets of pages are learned.
     last_header: AtomicU64,
 }
 
-impl Length for WatchedFile {
+impl Length for CrateInput {
     fn len(&self) -> u64 {
         self.input.len()
     }
 }
 
-impl ChunkReader for WatchedFile {
+impl ChunkReader for CrateInput {
     type T = BufReader<InputStream>;
 
     fn get_read(&self, start: u64) -> Result<Self::T, ParquetError> {
@@ -81,7 +81,7 @@ impl PageSource {
     pub(super) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
         self.input.require(start as u64, chunk.compressed_size() as u64)?;
-        let watched = Arc::new(WatchedFile { input: self.input.clone(), last_header: AtomicU64::new(0) });
+        let watched = Arc::new(CrateInput { input: self.input.clone(), last_header: AtomicU64::new(0) });
         let reader = SerializedPageReader::new(watched.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))?;
         Ok(Pages {
             source: self.clone(),
@@ -96,8 +96,8 @@ impl PageSource {
 /// The pages of one column in one row group.
 pub(super) struct Pages {
     source: PageSource,
-    watched: Arc<WatchedFile>,
-    reader: SerializedPageReader<WatchedFile>,
+    watched: Arc<CrateInput>,
+    reader: SerializedPageReader<CrateInput>,
     column: ColumnDescPtr,
     compression: Compression,
 }

@@ -4,15 +4,15 @@ mod read;
 mod write;
 
 use self::read::{Safetensors, ShardedModel};
-use super::spec::{Probe, Spec};
+use super::spec::{Candidate, Spec};
 
 pub(super) const SAFETENSORS: Spec = Spec {
     name: "safetensors",
     extensions: &["safetensors"],
-    recognise: |probe| has_header(&probe.head) || is_index(probe),
-    open: Ok(|probe| match is_index(&probe) {
-        true => Ok(Box::new(ShardedModel::parse(&probe.input, probe.path)?)),
-        false => Ok(Box::new(Safetensors::parse(&probe.input)?)),
+    recognise: |file| has_header(&file.head) || is_index(file),
+    open: Ok(|file| match is_index(&file) {
+        true => Ok(Box::new(ShardedModel::parse(&file.input, file.path)?)),
+        false => Ok(Box::new(Safetensors::parse(&file.input)?)),
     }),
     writer: Some((&["safetensors"], Ok(&write::WRITER))),
 };
@@ -22,7 +22,7 @@ fn has_header(head: &[u8]) -> bool {
     matches!(head, [_, _, _, _, 0, 0, 0, 0, b'{', b'"' | b'}' | b' ' | b'\n', ..])
 }
 
-fn is_index(probe: &Probe<'_>) -> bool {
-    let start = probe.opening_text();
-    start.starts_with('{') && (start.contains("\"weight_map\"") || probe.input.name().ends_with(".index.json"))
+fn is_index(file: &Candidate<'_>) -> bool {
+    let start = file.opening_text();
+    start.starts_with('{') && (start.contains("\"weight_map\"") || file.input.name().ends_with(".index.json"))
 }

@@ -5,9 +5,8 @@ use std::io::Read;
 use super::spelling::parse_int;
 use crate::error::{EcpError, invalid};
 use crate::flags::IDS;
-use crate::formats::choice::{ID_NAMES, listing};
+use crate::formats::choice::{Choice, ID_NAMES, listing};
 use crate::id::whole_u64;
-use crate::source::choose::Choice;
 
 /// Rows that are compared to find the delimiter and the header, which is far more than any titles take.
 const SAMPLE_ROWS: usize = 100;

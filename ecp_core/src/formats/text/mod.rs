@@ -12,10 +12,10 @@ use self::layout::TextLayout;
 pub(crate) use self::layout::names_ids;
 use self::spelling::{Seen, spelled};
 use super::array::{CellSink, MAX_TEXT};
+use super::choice::Choice;
 use super::file::{InputFile, read_error};
 use crate::error::{Result, invalid};
 use crate::id::whole_u64;
-use crate::source::choose::Choice;
 use crate::value::{Cell, ValueKind};
 
 /// How much of a file is examined to find its delimiter and header.

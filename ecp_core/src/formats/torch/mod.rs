@@ -5,13 +5,13 @@ mod read;
 
 use self::read::{PICKLE, Torch};
 use super::array::Container;
-use super::spec::{Probe, Spec};
+use super::spec::{Candidate, Spec};
 use crate::error::Result;
 
 pub(super) const TORCH: Spec = Spec {
     name: "torch",
     extensions: &["pt", "pth", "ckpt"],
-    recognise: |probe| is_stream(&probe.head) || probe.zip_folder(&[PICKLE]).is_some(),
+    recognise: |file| is_stream(&file.head) || file.zip_folder(&[PICKLE]).is_some(),
     open: Ok(open),
     writer: None,
 };
@@ -24,10 +24,10 @@ fn is_stream(head: &[u8]) -> bool {
     head.starts_with(b"\x80") && head.windows(MAGIC.len()).take(LATEST_START + 1).any(|found| found == MAGIC)
 }
 
-fn open(probe: Probe<'_>) -> Result<Box<dyn Container>> {
+fn open(file: Candidate<'_>) -> Result<Box<dyn Container>> {
     #[cfg(feature = "zip")]
-    if let Some((root, archive)) = probe.zip_folder(&[PICKLE]).zip(probe.archive) {
+    if let Some((root, archive)) = file.zip_folder(&[PICKLE]).zip(file.archive) {
         return Ok(Box::new(Torch::of_archive(archive, root)?));
     }
-    Ok(Box::new(Torch::of_stream(probe.input)?))
+    Ok(Box::new(Torch::of_stream(file.input)?))
 }

@@ -27,7 +27,7 @@ pub(super) const ZARR: Spec = Spec {
     name: "zarr",
     // A store is known by what its folder holds.
     extensions: &[],
-    recognise: |probe| probe.zip_folder(&METADATA_FILES).is_some(),
+    recognise: |file| file.zip_folder(&METADATA_FILES).is_some(),
     open: gated!("zarr", read::open_archive),
     writer: Some((&["zarr"], gated!("zarr", &write::WRITER))),
 };

@@ -18,17 +18,17 @@ use crate::formats::array::{Array, CellSink, Container, Details, Entry, Metadata
 use crate::formats::file::{InputFile, MAX_HEADER, damaged};
 use crate::formats::json::{self, json_error};
 use crate::formats::scalar::Scalar;
-use crate::formats::spec::Probe;
+use crate::formats::spec::Candidate;
 use crate::value::ValueKind;
 
 pub(super) fn open_folder(path: &Path) -> Box<dyn Container> {
     Zarr::local(&path.to_string_lossy(), Store::Folder(path.into()))
 }
 
-pub(super) fn open_archive(probe: Probe<'_>) -> Result<Box<dyn Container>> {
-    let found = probe.zip_folder(&METADATA_FILES).zip(probe.archive);
-    let (root, archive) = found.ok_or_else(|| probe.input.damaged("it holds no zarr store"))?;
-    Ok(Zarr::local(probe.input.name(), Store::Zip(archive, root)))
+pub(super) fn open_archive(file: Candidate<'_>) -> Result<Box<dyn Container>> {
+    let found = file.zip_folder(&METADATA_FILES).zip(file.archive);
+    let (root, archive) = found.ok_or_else(|| file.input.damaged("it holds no zarr store"))?;
+    Ok(Zarr::local(file.input.name(), Store::Zip(archive, root)))
 }
 
 pub(crate) struct Zarr {

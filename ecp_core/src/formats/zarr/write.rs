@@ -21,6 +21,8 @@ pub(super) const WRITER: WriteSpec = WriteSpec::new(Writes::Folder(write));
 
 /// Large enough that a big array is not a great many files, and small enough for the memory that a writer is allowed.
 const CHUNK: usize = 4 * MIB;
+/// A chunk of text is held several times over, as it grows and is encoded.
+const TEXT_CHUNK: usize = CHUNK / 4;
 
 type ZarrsResult<T> = Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -80,11 +82,13 @@ fn write_array(
     path: &Path,
 ) -> Result<()> {
     let entry = &item.entry;
-    // A text has up to four bytes a character, and an offset.
-    let row_bytes =
-        if item.is_text() { 4 * item.survey(job)?.longest + size_of::<usize>() } else { entry.row_bytes().max(1) };
+    let (most, row_bytes) = match item.is_text() {
+        // A text has up to four bytes a character, and an offset.
+        true => (TEXT_CHUNK, 4 * item.survey(job)?.longest + size_of::<usize>()),
+        false => (CHUNK, entry.row_bytes().max(1)),
+    };
     // Chunks of one size, as the last is padded to it.
-    let rows = entry.rows().div_ceil(entry.rows().div_ceil((CHUNK / row_bytes).max(1)).max(1)).max(1);
+    let rows = entry.rows().div_ceil(entry.rows().div_ceil((most / row_bytes).max(1)).max(1)).max(1);
     let (array, options) = isolated(|| {
         let array = create(store, entry, axes, rows as u64).map_err(|cause| failure(path, cause))?;
         // A reader would take a chunk of zeros that was left out for rows that were never written.
