@@ -1,14 +1,38 @@
-"""The code in the docs runs."""
+"""The code in the docs runs, and what they point to exists."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
-from package_support import assert_same_index, clustered, code_blocks, python
+import pytest
+from package_support import REPO, assert_same_index, clustered, code_blocks, python
 
 import ecp
+
+PAGES = sorted(str(page.relative_to(REPO)) for page in [*REPO.glob("*.md"), *REPO.glob("docs/*.md")])
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_and_source_paths_lead_somewhere(name):
+    page = REPO / name
+    text = page.read_text()
+    for link, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), f"{link}#{anchor}"
+    # A path in backticks starts from the repository, or from the source of its core.
+    roots = [REPO, REPO / "ecp_core/src"]
+    folders = "|".join(re.escape(path.name) for root in roots for path in root.iterdir() if path.is_dir())
+    for path in re.findall(rf"`((?:{folders})/[a-z0-9_./-]*)[` ]", text):
+        assert any((root / path).exists() for root in roots), path
 
 
 def test_the_python_page_runs_from_top_to_bottom(tmp_path):
