@@ -2,6 +2,7 @@
 
 mod args;
 mod commands;
+mod completions;
 mod failure;
 mod render;
 mod reporter;

@@ -3,7 +3,6 @@
 mod add;
 mod build;
 mod compact;
-mod completions;
 mod convert;
 mod delete;
 mod eval;
@@ -17,6 +16,7 @@ mod warm;
 
 use clap::Subcommand;
 
+use crate::completions;
 use crate::failure::Outcome;
 use crate::session::Session;
 
