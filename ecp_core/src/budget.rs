@@ -1,5 +1,7 @@
 //! Memory caps: reading them from text, choosing a default, and refusing one that is too small.
 
+use bytesize::ByteSize;
+
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::MEMORY;
 use crate::host::available_memory;
@@ -17,25 +19,18 @@ pub(crate) const MIB: usize = 1 << 20;
 /// # Ok::<(), ecp_core::EcpError>(())
 /// ```
 pub fn parse_size(text: &str) -> Result<u64> {
-    let wrong = || invalid!("{text:?} is not a size; write it like 512MiB or 4G");
-    let lower = text.trim().to_ascii_lowercase();
-    let (number, unit) = lower.split_at(lower.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(lower.len()));
-    let (prefix, suffix) = unit.split_at(usize::from(unit.starts_with(['k', 'm', 'g', 't'])));
-    let power = ["", "k", "m", "g", "t"].iter().position(|p| *p == prefix).ok_or_else(wrong)?;
-    let base: f64 = match suffix {
-        "b" => 1000.0,
-        "" | "i" | "ib" => 1024.0,
-        _ => return Err(wrong()),
-    };
-    let bytes = number.trim().parse::<f64>().map_err(|_| wrong())? * base.powi(power as i32);
-    if (0.0..u64::MAX as f64).contains(&bytes) { Ok(bytes as u64) } else { Err(wrong()) }
+    // A lone K, M, G or T is binary, as it is to Slurm and Docker, but `bytesize` takes it for decimal.
+    let lone = text.trim().to_ascii_lowercase().ends_with(['k', 'm', 'g', 't']);
+    match format!("{}{}", text.trim(), if lone { "iB" } else { "" }).parse() {
+        // What overflows is read as the largest size.
+        Ok(ByteSize(bytes)) if bytes < u64::MAX => Ok(bytes),
+        _ => Err(invalid!("{text:?} is not a size; write it like 512MiB or 4G")),
+    }
 }
 
 /// Writes a size for people: `912 B`, `1.5 GiB`.
 pub fn format_size(bytes: u64) -> String {
-    let power = (bytes.max(1).ilog2() / 10).min(4);
-    let unit = ["B", "KiB", "MiB", "GiB", "TiB"][power as usize];
-    format!("{:.*} {unit}", usize::from(power > 0), bytes as f64 / (1u64 << (10 * power)) as f64)
+    ByteSize(bytes).display().iec().to_string()
 }
 
 /// The memory that one job may use.
@@ -76,8 +71,14 @@ mod tests {
     use super::*;
 
     #[test]
+    fn only_a_unit_such_as_gb_is_decimal() {
+        let sizes = ["4G", "4 g", "4Gi", "4GiB", "4GB", "4gb", "4000000000.0"].map(|text| parse_size(text).unwrap());
+        assert_eq!(sizes, [4 << 30, 4 << 30, 4 << 30, 4 << 30, 4_000_000_000, 4_000_000_000, 4_000_000_000]);
+    }
+
+    #[test]
     fn sizes_that_are_not_sizes_are_refused() {
-        for text in ["", "G", "-1G", "1e99", "4 gigs", "nan", "1é"] {
+        for text in ["", "G", "-1G", "1e99", "99999999T", "4 gigs", "nan", "1é"] {
             assert!(parse_size(text).is_err(), "{text}");
         }
     }
