@@ -3,14 +3,16 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView1, ArrayViewMut1};
 
 use crate::cluster::{Leaders, TreeShape};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::flags::CENTROIDS;
+use crate::flags::{CENTROIDS, LEADERS};
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
+use crate::quant::{LARGEST_SQUARE, SMALLEST_VALUE};
+use crate::source::EmbeddingsSource;
 use crate::store::IndexOptions;
 
 /// Builds an index. The result depends on the rows, the index options and the seed, and never on the resources.
@@ -31,7 +33,8 @@ use crate::store::IndexOptions;
 pub struct IndexBuilder {
     pub(crate) metric: Option<Metric>,
     pub(crate) store: Option<EmbeddingDtype>,
-    pub(crate) options: IndexOptions,
+    options: IndexOptions,
+    leaders: Option<Leaders>,
     pub(crate) centroids: Option<Arc<Array2<f32>>>,
     pub(crate) force: bool,
     pub(crate) resources: Resources,
@@ -71,22 +74,20 @@ impl IndexBuilder {
         self
     }
 
-    /// How the tree's centres are chosen.
+    /// How the tree's centres are chosen, if there are no [`centroids`](Self::centroids).
     #[must_use]
     pub fn leaders(mut self, leaders: Leaders) -> Self {
-        self.options.leaders = leaders;
+        self.leaders = Some(leaders);
         self
     }
 
     /// Uses these rows as the leaves, instead of training any. They are held in memory.
-    pub fn centroids(mut self, centroids: &crate::source::EmbeddingsSource<'_>) -> Result<Self> {
+    pub fn centroids(mut self, centroids: &EmbeddingsSource<'_>) -> Result<Self> {
         let mut values = centroids.read_vecs(0, centroids.shape()?.0)?;
         // Training would drop a centroid that is too short to be a row.
-        let is_short =
-            |row: &ndarray::ArrayViewMut1<'_, f32>| row.iter().all(|value| value.abs() < crate::quant::SMALLEST_VALUE);
+        let is_short = |row: &ArrayViewMut1<'_, f32>| row.iter().all(|value| value.abs() < SMALLEST_VALUE);
         values.rows_mut().into_iter().filter(is_short).for_each(|mut row| row.fill(0.0));
-        let unusable =
-            |row: ndarray::ArrayView1<'_, f32>| !(0.0..=crate::quant::LARGEST_SQUARE).contains(&row.dot(&row));
+        let unusable = |row: ArrayView1<'_, f32>| !(0.0..=LARGEST_SQUARE).contains(&row.dot(&row));
         if let Some(row) = values.rows().into_iter().position(unusable) {
             return Err(invalid!("{}: centroid row {row} holds NaN or an infinity", centroids.name()));
         }
@@ -152,18 +153,17 @@ impl IndexBuilder {
     /// The options to store, once they are checked.
     pub(crate) fn checked_options(&self) -> Result<IndexOptions> {
         let most = TreeShape::MOST_LEVELS;
-        match (self.options, &self.centroids) {
-            (IndexOptions { leaf_size: Some(0), .. }, _) => {
-                Err(invalid!("a leaf size of 0 holds nothing; give 1 or more"))
-            }
-            (IndexOptions { levels: Some(levels), .. }, _) if !(1..=most).contains(&levels) => {
-                Err(invalid!("a tree cannot have {levels} levels; give 1 to {most}"))
-            }
-            (IndexOptions { leaders: Leaders::Given, .. }, None) => {
-                Err(invalid!("given leaders need centroids; pass {CENTROIDS}"))
-            }
-            (options, Some(_)) => Ok(IndexOptions { leaders: Leaders::Given, ..options }),
-            (options, None) => Ok(options),
+        if self.options.leaf_size == Some(0) {
+            return Err(invalid!("a leaf size of 0 holds nothing; give 1 or more"));
+        }
+        if let Some(levels) = self.options.levels.filter(|levels| !(1..=most).contains(levels)) {
+            return Err(invalid!("a tree cannot have {levels} levels; give 1 to {most}"));
+        }
+        match (self.leaders, &self.centroids) {
+            (Some(Leaders::Given), None) => Err(invalid!("given leaders need centroids; pass {CENTROIDS}")),
+            (leaders, None) => Ok(IndexOptions { leaders: leaders.unwrap_or_default(), ..self.options }),
+            (None | Some(Leaders::Given), Some(_)) => Ok(IndexOptions { leaders: Leaders::Given, ..self.options }),
+            _ => Err(invalid!("{LEADERS} and {CENTROIDS} each say where the leaves come from; give only one")),
         }
     }
 }
