@@ -5,9 +5,7 @@ use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ecp_core::{
-    EcpError, EmbeddingDtype, EmbeddingsSource, Filter, Id, Index, IndexBuilder, Input, Leaders, Metric, OnDuplicate,
-};
+use ecp_core::{EcpError, EmbeddingDtype, EmbeddingsSource, Filter, IndexBuilder, Input, Leaders, Metric, OnDuplicate};
 
 use crate::failure::Outcome;
 use crate::session::Session;
@@ -94,7 +92,7 @@ pub(crate) struct IndexArgs {
     #[arg(long, value_name = "N")]
     levels: Option<usize>,
     /// How centres are chosen; random is classic eCP [default: kmeans]
-    #[arg(long, value_parser = named::<Leaders>(&["kmeans", "random"]), conflicts_with = "centroids")]
+    #[arg(long, value_parser = named::<Leaders>(&["kmeans", "random"]))]
     leaders: Option<Leaders>,
     /// A file whose rows are to be the leaves
     #[arg(long, value_name = "PATH")]
@@ -106,13 +104,12 @@ pub(crate) struct IndexArgs {
 
 impl IndexArgs {
     pub(crate) fn builder(&self, session: &Session) -> Outcome<IndexBuilder> {
-        fn with<T>(builder: IndexBuilder, value: Option<T>, set: fn(IndexBuilder, T) -> IndexBuilder) -> IndexBuilder {
-            value.into_iter().fold(builder, set)
-        }
         let builder = IndexBuilder::new().seed(self.seed).force(self.force).resources(session.resources());
-        let builder = with(with(builder, self.metric, IndexBuilder::metric), self.store, IndexBuilder::store);
-        let builder = with(with(builder, self.leaf_size, IndexBuilder::leaf_size), self.levels, IndexBuilder::levels);
-        let builder = with(builder, self.leaders, IndexBuilder::leaders);
+        let builder = self.metric.into_iter().fold(builder, IndexBuilder::metric);
+        let builder = self.store.into_iter().fold(builder, IndexBuilder::store);
+        let builder = self.leaf_size.into_iter().fold(builder, IndexBuilder::leaf_size);
+        let builder = self.levels.into_iter().fold(builder, IndexBuilder::levels);
+        let builder = self.leaders.into_iter().fold(builder, IndexBuilder::leaders);
         Ok(match &self.centroids {
             Some(path) => builder.centroids(&EmbeddingsSource::open(path, "")?)?,
             None => builder,
@@ -148,10 +145,6 @@ impl QueryArgs {
         let dataset = self.dataset.as_deref().unwrap_or_default();
         Ok(self.queries.as_ref().map(|path| EmbeddingsSource::open(path, dataset)).transpose()?)
     }
-}
-
-pub(crate) fn read_ids(path: &Path, index: &Index) -> Outcome<Vec<Id>> {
-    Ok(index.read_ids(path)?)
 }
 
 /// The filter that passes a row only if every condition does.

@@ -1,10 +1,7 @@
 //! `ecp completions`.
 
-use clap::CommandFactory;
-
 use crate::failure::Outcome;
 use crate::render;
-use crate::session::Session;
 
 /// Print a script that completes ecp's commands and flags in a shell
 #[derive(clap::Args)]
@@ -17,8 +14,8 @@ pub(crate) struct Args {
     shell: clap_complete::Shell,
 }
 
-pub(super) fn run(args: &Args, _: &Session) -> Outcome {
+pub(crate) fn run(args: &Args, mut grammar: clap::Command) -> Outcome {
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut crate::Cli::command(), "ecp", &mut script);
+    clap_complete::generate(args.shell, &mut grammar, "ecp", &mut script);
     render::print(&String::from_utf8_lossy(&script))
 }

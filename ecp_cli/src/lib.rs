@@ -7,11 +7,13 @@ mod failure;
 mod render;
 mod reporter;
 mod session;
+mod signals;
+mod summary;
 mod write_args;
 
 use std::ffi::OsString;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Build and search on-disk indexes of embeddings.
 #[derive(Parser)]
@@ -24,18 +26,27 @@ Examples:
   ecp search emb.ecp --queries q.npy
   ecp help build
 
-Exit codes: 0 success; 1 failure (I/O, damaged index, lock held); 2 wrong usage or bad input; 130 interrupted."
+Exit codes: 0 success; 1 failure (I/O, damaged index, lock held); 2 wrong usage or bad input.
+An interrupted command clears up and dies by the signal, which a shell shows as 130 (Ctrl-C) or 143 (SIGTERM)."
 )]
 struct Cli {
     #[command(subcommand)]
-    command: commands::Command,
+    command: Command,
     #[command(flatten)]
     global: session::GlobalArgs,
 }
 
+#[derive(Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Work(commands::Command),
+    Completions(completions::Args),
+}
+
 /// Runs a command line, whose first item is the program's name, and returns its exit code.
 ///
-/// It installs a logger and a handler for Ctrl-C, so it suits only a process that does nothing else.
+/// It installs a logger and signal handlers, and ends the process if it is interrupted, so it suits only a process that
+/// does nothing else.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     ecp_core::OutputFile::fill_closed_streams();
     let cli = match Cli::try_parse_from(args) {
@@ -46,7 +57,11 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let session = session::Session::start(cli.global);
-    let result = cli.command.run(&session);
+    let result = match cli.command {
+        Command::Work(command) => command.run(&session),
+        Command::Completions(args) => completions::run(&args, Cli::command()),
+    };
     session.clear_progress();
-    result.map_or_else(failure::Failure::report, |()| 0)
+    let code = result.map_or_else(failure::Failure::report, |()| 0);
+    session.end(code)
 }

@@ -1,4 +1,7 @@
 //! Tables, JSON and YAML, in which users' text stays text.
+//!
+//! No crate writes these. `tabwriter` pads every row to the longest cell, however long. `serde-saphyr` cannot be made to
+//! quote a key, so a right-to-left override in one reaches the terminal, and `serde_norway` leaves `no` and dates bare.
 
 use std::io::Write;
 use std::path::Path;
@@ -23,6 +26,9 @@ pub(crate) fn print_before_commit(text: &str) -> Outcome {
     print(text).or_else(|failure| if failure.is_closed_pipe() { Ok(()) } else { Err(failure) })
 }
 
+/// A cell wider than a terminal sticks out, so that it does not push every other row off the screen.
+const WIDEST_COLUMN: usize = 80;
+
 /// Aligned columns.
 pub(crate) fn table<S: AsRef<str>>(rows: impl IntoIterator<Item = impl IntoIterator<Item = S>>) -> String {
     let rows: Vec<Vec<String>> = rows
@@ -30,7 +36,12 @@ pub(crate) fn table<S: AsRef<str>>(rows: impl IntoIterator<Item = impl IntoItera
         .map(|row| row.into_iter().map(|cell| printable(cell.as_ref()).into_owned()).collect())
         .collect();
     let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0).min(80)
+        rows.iter()
+            .filter_map(|row| row.get(column))
+            .map(|cell| cell.chars().count())
+            .max()
+            .unwrap_or(0)
+            .min(WIDEST_COLUMN)
     };
     let widths: Vec<usize> = (0..rows.first().map_or(0, Vec::len)).map(width).collect();
     let line =

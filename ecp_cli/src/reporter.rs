@@ -15,7 +15,12 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
+    /// Seldom enough that the log of a long build stays short.
     const LINE_EVERY: Duration = Duration::from_secs(5);
+    /// Often enough that a bar seems to move smoothly.
+    const REDRAW_EVERY: Duration = Duration::from_millis(50);
+    /// A search's results are its own progress, unless it takes this long.
+    const QUICK_SEARCH: Duration = Duration::from_secs(1);
 
     pub(crate) fn new(quiet: bool) -> Self {
         let terminal = std::io::stderr().is_terminal();
@@ -39,9 +44,8 @@ impl Reporter {
             other => other.insert((stage, now, now)),
         };
         let (elapsed, finished) = (now - *began, done == total);
-        let every = if self.plain { Self::LINE_EVERY } else { Duration::from_millis(50) };
-        // A search's results are its own progress, unless it takes long.
-        let quick_search = stage == Stage::Search && elapsed < Duration::from_secs(1);
+        let every = if self.plain { Self::LINE_EVERY } else { Self::REDRAW_EVERY };
+        let quick_search = stage == Stage::Search && elapsed < Self::QUICK_SEARCH;
         if done == 0 || quick_search || (now - *last_line < every && !finished) {
             return;
         }

@@ -1,22 +1,23 @@
 //! What every command shares: logging, progress, interruption and the limits on threads and memory.
 
+use std::cell::Cell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
 use clap::{ArgAction, Args};
 use ecp_core::{Index, IndexWriter, OpenOptions, Resources, parse_size, printable};
 use log::LevelFilter;
-use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
-use signal_hook::flag;
 
 use crate::failure::Outcome;
 use crate::reporter::Reporter;
+use crate::signals::Interrupt;
 
 /// The most that the program's own code takes once it is paged in.
 const CODE_MEMORY: u64 = 12 << 20;
+/// Measured memory is rounded up to this, so that a cap which one run names is enough for the next.
+const MEMORY_STEP: u64 = 8 << 20;
 
 #[derive(Args)]
 #[command(next_help_heading = "Resources and logging")]
@@ -41,7 +42,8 @@ pub(crate) struct GlobalArgs {
 pub(crate) struct Session {
     args: GlobalArgs,
     reporter: Arc<Reporter>,
-    interrupted: Arc<AtomicBool>,
+    interrupt: Interrupt,
+    committed: Cell<bool>,
     /// What the process takes before it does any work, which counts against the cap.
     reserved: u64,
     started: Instant,
@@ -61,16 +63,17 @@ impl Session {
                 bar.suspend(|| writeln!(std::io::stderr(), "{label}{}", printable(&record.args().to_string())))
             })
             .try_init();
-        Self { args, reporter, interrupted: watch_signals(), reserved: own_memory(), started: Instant::now() }
+        let (interrupt, committed) = (Interrupt::watch(), Cell::new(false));
+        Self { args, reporter, interrupt, committed, reserved: own_memory(), started: Instant::now() }
     }
 
     pub(crate) fn resources(&self) -> Resources {
-        let (reporter, interrupted) = (self.reporter.clone(), self.interrupted.clone());
+        let (reporter, interrupt) = (self.reporter.clone(), self.interrupt.clone());
         let mut resources = Resources::new()
             .threads(self.args.threads.map_or(0, usize::from))
             .reserve(self.reserved)
             .on_progress(move |progress| reporter.update(progress))
-            .cancel_when(move || interrupted.load(Ordering::Relaxed));
+            .cancel_when(move || interrupt.has_come());
         if let Some(bytes) = self.args.memory {
             resources = resources.memory(bytes);
         }
@@ -87,7 +90,7 @@ impl Session {
 
     /// Opens what `writer` has yet to commit, within what the writer and `other` bytes leave of the cap.
     pub(crate) fn preview(&self, writer: &IndexWriter, other: u64) -> Outcome<Index> {
-        let held = (resident_kib() << 10).next_multiple_of(8 << 20) + CODE_MEMORY;
+        let held = (resident_kib() << 10).next_multiple_of(MEMORY_STEP) + CODE_MEMORY;
         Ok(writer.preview(&self.open_options(self.reserved.max(held) + other))?)
     }
 
@@ -97,6 +100,16 @@ impl Session {
 
     pub(crate) fn writer(&self, path: &Path) -> Outcome<IndexWriter> {
         Ok(IndexWriter::open(path)?.resources(self.resources()))
+    }
+
+    /// Notes that the command has made a change which running it again would repeat.
+    pub(crate) fn note_commit(&self) {
+        self.committed.set(true);
+    }
+
+    /// Returns the exit code, or dies by the signal that came. A command that has committed never fails.
+    pub(crate) fn end(self, code: u8) -> u8 {
+        if self.committed.get() { code } else { self.interrupt.pass_on().unwrap_or(code) }
     }
 
     pub(crate) fn clear_progress(&self) {
@@ -112,23 +125,9 @@ impl Session {
     }
 }
 
-/// Returns a flag that the first Ctrl-C or SIGTERM sets, so that the command can clear up. A second ends it at once,
-/// which an index survives too.
-fn watch_signals() -> Arc<AtomicBool> {
-    let interrupted = Arc::<AtomicBool>::default();
-    for signal in [SIGINT, SIGTERM] {
-        let _ = flag::register_conditional_shutdown(signal, 130, interrupted.clone());
-        let _ = flag::register(signal, interrupted.clone());
-    }
-    // With a handler, a write past the limit on file sizes is an error that names the file, instead of a kill.
-    let _ = flag::register(SIGXFSZ, Arc::default());
-    interrupted
-}
-
-/// The memory of the process so far, with room for the code that it has yet to page in. It is rounded up, so that a
-/// cap which one run names is enough for the next.
+/// The memory of the process so far, with room for the code that it has yet to page in.
 fn own_memory() -> u64 {
-    (resident_kib() << 11).next_multiple_of(8 << 20).saturating_sub(8 << 20) * 2 + CODE_MEMORY
+    (resident_kib() << 11).next_multiple_of(MEMORY_STEP).saturating_sub(MEMORY_STEP) * 2 + CODE_MEMORY
 }
 
 fn resident_kib() -> u64 {

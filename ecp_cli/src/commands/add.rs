@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use crate::args::InputArgs;
 use crate::failure::Outcome;
 use crate::session::Session;
+use crate::summary::{commit, extras};
 
 /// Add rows to an index, in one atomic commit
 #[derive(clap::Args)]
@@ -40,7 +41,6 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         log::warn!("skipped {} invalid rows", summary.skipped);
     }
     let ids = summary.first_id.map(|first| format!(", with ids from {first}")).unwrap_or_default();
-    let extras =
-        super::extras(&[(summary.replaced, "of them replacements"), (summary.duplicates, "duplicates dropped")]);
-    super::commit(writer, args.tag.as_deref(), &format!("added {} rows{ids}{extras}", summary.added), session)
+    let extras = extras(&[(summary.replaced, "of them replacements"), (summary.duplicates, "duplicates dropped")]);
+    commit(writer, args.tag.as_deref(), &format!("added {} rows{ids}{extras}", summary.added), session)
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use crate::failure::Outcome;
 use crate::session::Session;
+use crate::summary;
 
 /// Reclaim the space of deleted rows, merge files, and retrain the tree if that is due
 #[derive(clap::Args)]
@@ -22,5 +23,5 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut writer = session.writer(&args.index)?;
     if args.retrain { writer.retrain() } else { writer.compact() }?;
-    super::commit(writer, None, &format!("compacted {}", args.index.display()), session)
+    summary::commit(writer, None, &format!("compacted {}", args.index.display()), session)
 }

@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{EmbeddingsSource, WriteSummary, format_size};
+use ecp_core::EmbeddingsSource;
 
 use crate::failure::{Failure, Outcome};
 use crate::session::Session;
+use crate::summary;
 use crate::write_args::WriteArgs;
 
 /// Write embeddings in another format, without building an index
@@ -31,7 +32,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let (options, output) = (args.write.options(session.resources())?, &args.write.output);
-    let summary = match (args.all, &args.input[..]) {
+    let written = match (args.all, &args.input[..]) {
         (true, [input]) => ecp_core::convert_all(input, output, &options)?,
         (true, _) => return Err(Failure::usage("--all rewrites one file; give one --input")),
         (false, inputs) => {
@@ -39,10 +40,6 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
             ecp_core::convert(&source, output, &options)?
         }
     };
-    report(output, &summary, session);
+    summary::wrote(output, &written, session);
     Ok(())
-}
-
-pub(super) fn report(output: &std::path::Path, summary: &WriteSummary, session: &Session) {
-    session.summary(&format!("wrote {}: {} rows, {}", output.display(), summary.rows, format_size(summary.bytes)));
 }

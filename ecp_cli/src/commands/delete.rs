@@ -4,10 +4,11 @@ use std::path::PathBuf;
 
 use ecp_core::Filter;
 
-use crate::args::{all_of, read_ids};
+use crate::args::all_of;
 use crate::failure::Outcome;
 use crate::render;
 use crate::session::Session;
+use crate::summary;
 
 /// Delete rows from an index, in one atomic commit
 #[derive(clap::Args)]
@@ -44,7 +45,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         Some(path) => {
             let index =
                 writer.as_ref().map_or_else(|| session.open(&args.index, 0), |writer| session.preview(writer, 0));
-            read_ids(path, &index?)?
+            index?.read_ids(path)?
         }
         None => args.id.iter().map(|id| id.as_str().into()).collect(),
     };
@@ -58,7 +59,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         log::warn!("{} of the {named} ids were repeated or not in the index", named - count);
     }
     match writer {
-        Some(writer) => super::commit(writer, args.tag.as_deref(), &format!("deleted {count} rows"), session),
+        Some(writer) => summary::commit(writer, args.tag.as_deref(), &format!("deleted {count} rows"), session),
         None => render::print(&format!("{count}\n")),
     }
 }

@@ -81,7 +81,10 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         Some(plot) => plot.commit_then(commit),
         None => commit(),
     }?;
-    generation.inspect(|generation| log::info!("generation {generation} is calibrated on these queries"));
+    if let Some(generation) = generation {
+        session.note_commit();
+        log::info!("generation {generation} is calibrated on these queries");
+    }
     Ok(())
 }
 

@@ -7,6 +7,7 @@ use ecp_core::{Export, Index};
 use crate::args::named;
 use crate::failure::Outcome;
 use crate::session::Session;
+use crate::summary;
 use crate::write_args::WriteArgs;
 
 /// Write an index's vectors, centroids or assignments in another format
@@ -28,7 +29,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let options = args.write.options(session.resources())?;
     // An export reads by position, so the mapping stays out of memory whatever the cap.
-    let summary = Index::open(&args.index)?.export(args.what, &args.write.output, &options)?;
-    super::convert::report(&args.write.output, &summary, session);
+    let written = Index::open(&args.index)?.export(args.what, &args.write.output, &options)?;
+    summary::wrote(&args.write.output, &written, session);
     Ok(())
 }

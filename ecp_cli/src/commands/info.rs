@@ -24,6 +24,13 @@ pub(crate) struct Args {
     format: String,
 }
 
+/// A table is for a screen, so it lists this many input files at most, and its bars and values fit a line.
+const FILES_SHOWN: usize = 20;
+const BAR_WIDTH: u64 = 40;
+const VALUE_WIDTH: usize = 100;
+/// With this share of its rows deleted, an index has enough to gain from compacting that the table says so.
+const NOTABLE_DELETED_SHARE: f64 = 0.2;
+
 pub(super) fn run(args: &Args, _: &Session) -> Outcome {
     fn show<T: serde::Serialize>(info: &T, format: &str, table: fn(&T) -> String) -> Outcome {
         render::print(&match format {
@@ -43,7 +50,6 @@ pub(super) fn run(args: &Args, _: &Session) -> Outcome {
 }
 
 fn index_table(info: &IndexInfo) -> String {
-    const FILES_SHOWN: usize = 20;
     let (sizes, health) = (&info.leaf_size, &info.health);
     let list = |items: Vec<String>| if items.is_empty() { "none".to_owned() } else { items.join(", ") };
     let attributes = info
@@ -55,7 +61,8 @@ fn index_table(info: &IndexInfo) -> String {
         "rows" => "on the index's own rows".to_owned(),
         other => other.to_owned(),
     };
-    let advice = if health.retrain_due || health.deleted_share > 0.2 { "; `ecp compact` is due" } else { "" };
+    let advice =
+        if health.retrain_due || health.deleted_share > NOTABLE_DELETED_SHARE { "; `ecp compact` is due" } else { "" };
     let facts = [
         ("rows", info.rows.to_string()),
         ("dim", info.dim.to_string()),
@@ -102,7 +109,7 @@ fn index_table(info: &IndexInfo) -> String {
             [
                 format!("{}-{}", bucket.from, bucket.to),
                 bucket.leaves.to_string(),
-                "#".repeat((40 * bucket.leaves).div_ceil(tallest) as usize),
+                "#".repeat((BAR_WIDTH * bucket.leaves).div_ceil(tallest) as usize),
             ]
         });
         sections.push(render::table([["leaf size", "leaves", "histogram"].map(String::from)].into_iter().chain(bars)));
@@ -125,7 +132,11 @@ fn index_table(info: &IndexInfo) -> String {
 fn file_table(info: &FileInfo) -> String {
     let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let brief = |text: String| {
-        if text.chars().count() > 100 { text.chars().take(97).collect::<String>() + "..." } else { text }
+        if text.chars().count() > VALUE_WIDTH {
+            text.chars().take(VALUE_WIDTH - 3).collect::<String>() + "..."
+        } else {
+            text
+        }
     };
     let shape = |axes: &[u64]| axes.iter().map(u64::to_string).collect::<Vec<_>>().join(" x ");
     let arrays = info.arrays.iter().map(|array| {

@@ -16,7 +16,6 @@ mod warm;
 
 use clap::Subcommand;
 
-use crate::completions;
 use crate::failure::Outcome;
 use crate::session::Session;
 
@@ -52,18 +51,4 @@ commands! {
     export => Export,
     convert => Convert,
     stage => Stage,
-    completions => Completions,
-}
-
-/// Lists the counts that are not zero, as in ", 2 skipped".
-fn extras(counts: &[(u64, &str)]) -> String {
-    counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect()
-}
-
-/// Commits, and says what was `done`.
-fn commit(mut writer: ecp_core::IndexWriter, tag: Option<&str>, done: &str, session: &Session) -> Outcome {
-    tag.into_iter().for_each(|tag| writer.set_tag(tag));
-    let generation = writer.commit()?;
-    session.summary(&format!("{done}; committed generation {generation}, of {} rows,", writer.len()));
-    Ok(())
 }

@@ -8,7 +8,7 @@ use ecp_core::{
     EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, OutputFile, SearchOptions, WriteOptions,
 };
 
-use crate::args::{QueryArgs, all_of, named, read_ids};
+use crate::args::{QueryArgs, all_of, named};
 use crate::failure::{Failure, Outcome};
 use crate::session::Session;
 
@@ -135,7 +135,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     session.clear_progress();
     // The cursor moves on only once its page has been delivered.
     Ok(match saved {
-        Some(cursor) => writer.finish_then(|| cursor.commit().map(drop)),
+        Some(cursor) => writer.finish_then(|| cursor.commit().map(|_| session.note_commit())),
         None => writer.finish(),
     }?)
 }
@@ -151,8 +151,8 @@ impl Args {
         let options = self.effort.into_iter().fold(options, SearchOptions::effort);
         let options =
             self.radius.into_iter().fold(if self.exact { options.exact() } else { options }, SearchOptions::radius);
-        let only = self.only.as_deref().map(|path| read_ids(path, index)).transpose()?.map(Filter::only);
-        let exclude = self.exclude.as_deref().map(|path| read_ids(path, index)).transpose()?.map(Filter::exclude);
+        let only = self.only.as_deref().map(|path| index.read_ids(path)).transpose()?.map(Filter::only);
+        let exclude = self.exclude.as_deref().map(|path| index.read_ids(path)).transpose()?.map(Filter::exclude);
         Ok([only, exclude, all_of(&self.conditions)?].into_iter().flatten().fold(options, SearchOptions::filter))
     }
 }

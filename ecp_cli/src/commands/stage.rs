@@ -8,6 +8,7 @@ use crate::args::named;
 use crate::failure::Outcome;
 use crate::render;
 use crate::session::Session;
+use crate::summary;
 
 /// Run a build's stages one task at a time, on machines that share a folder
 #[derive(clap::Args)]
@@ -22,11 +23,11 @@ Examples:
   ecp stage commit big.ecp")]
 pub(crate) struct Args {
     #[command(subcommand)]
-    stage: Stage,
+    round: Round,
 }
 
 #[derive(clap::Subcommand)]
-enum Stage {
+enum Round {
     /// Check the input, store its ids, and cut it into parts. Prints {"plan":FOLDER,"parts":N}
     Plan {
         /// Tasks in each stage. There are fewer if the input has fewer chunks
@@ -38,15 +39,15 @@ enum Stage {
     /// Train the tree
     Train {
         #[command(flatten)]
-        task: Task,
+        task: TaskArgs,
         /// The round to run [default: each in turn]
         #[arg(long, value_parser = named::<TrainStep>(&["sample", "route", "branch"]))]
         step: Option<TrainStep>,
     },
     /// Copy and code a part's rows
-    Encode(Task),
+    Encode(TaskArgs),
     /// Join the parts' codes, for a share of the leaves
-    Merge(Task),
+    Merge(TaskArgs),
     /// Calibrate and publish the index
     Commit {
         /// The folder of the planned index
@@ -55,7 +56,7 @@ enum Stage {
 }
 
 #[derive(clap::Args)]
-struct Task {
+struct TaskArgs {
     /// The folder of the planned index
     plan: PathBuf,
     /// The part to run, counted from 0 [default: each in turn]
@@ -63,7 +64,7 @@ struct Task {
     part: Option<usize>,
 }
 
-impl Task {
+impl TaskArgs {
     fn run(&self, what: &str, session: &Session, work: impl Fn(&Plan, usize) -> ecp_core::Result<()>) -> Outcome {
         let plan = Plan::open(&self.plan)?;
         self.part.map_or(0..=plan.parts() - 1, |part| part..=part).try_for_each(|part| work(&plan, part))?;
@@ -77,21 +78,21 @@ impl Task {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let resources = session.resources();
-    match &args.stage {
-        Stage::Plan { parts, build } => {
+    match &args.round {
+        Round::Plan { parts, build } => {
             let (source, output) = (build.input.open()?, build.index.output(&build.input.input[0]));
             let plan = build.index.builder(session)?.plan(build.input.with_columns(&source)?, &output, *parts)?;
             let line = serde_json::json!({"plan": output.to_string_lossy(), "parts": plan.parts()}).to_string();
             render::print(&format!("{}\n", ecp_core::printable_json(&line)))
         }
-        Stage::Train { task, step } => {
+        Round::Train { task, step } => {
             let steps = step.as_ref().map_or(TrainStep::ALL, std::slice::from_ref);
             steps
                 .iter()
                 .try_for_each(|step| task.run(step.name(), session, |plan, part| plan.train(*step, part, &resources)))
         }
-        Stage::Encode(task) => task.run("encode", session, |plan, part| plan.encode(part, &resources)),
-        Stage::Merge(task) => task.run("merge", session, |plan, part| plan.merge(part, &resources)),
-        Stage::Commit { plan } => super::build::report(plan, &Plan::open(plan)?.commit(&resources)?, session),
+        Round::Encode(task) => task.run("encode", session, |plan, part| plan.encode(part, &resources)),
+        Round::Merge(task) => task.run("merge", session, |plan, part| plan.merge(part, &resources)),
+        Round::Commit { plan } => summary::built(plan, &Plan::open(plan)?.commit(&resources)?, session),
     }
 }

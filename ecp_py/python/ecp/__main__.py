@@ -1,11 +1,15 @@
 """The `ecp` command."""
 
+import signal
 import sys
 
 from ._native import run_command
 
 
 def main() -> int:
+    # Python's own handler would raise KeyboardInterrupt once the command has dealt with the signal.
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
     return run_command(sys.argv[1:])
 
 
