@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use ecp_core::{BuildSummary, IndexBuilder, IndexWriter};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
-use crate::error::{OrRaise, value_error};
-use crate::input::Input;
-use crate::job::Job;
-use crate::source::Source;
+use crate::error::{OrRaise, type_error, unknown_option};
+use crate::input::OwnedInput;
+use crate::job::JobOptions;
+use crate::source::GivenVectors;
 use crate::values::{count_of, named};
 
 /// The options of a new index.
@@ -29,31 +30,26 @@ pub(crate) fn report(summary: BuildSummary) {
 #[pymethods]
 impl Builder {
     #[new]
-    #[pyo3(signature = (*, metric=None, store=None, leaf_size=None, levels=None, leaders=None, centroids=None, seed=None, force=false))]
-    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
-    fn new(
-        metric: Option<&str>,
-        store: Option<&str>,
-        leaf_size: Option<&Bound<'_, PyAny>>,
-        levels: Option<&Bound<'_, PyAny>>,
-        leaders: Option<&str>,
-        centroids: Option<&Bound<'_, PyAny>>,
-        seed: Option<&Bound<'_, PyAny>>,
-        force: bool,
-    ) -> PyResult<Self> {
-        let count = |name, value: Option<&Bound<'_, PyAny>>| value.map(|value| count_of(name, value)).transpose();
-        let mut builder = IndexBuilder::new().force(force).seed(count("seed", seed)?.unwrap_or(0) as u64);
-        builder = named(metric)?.into_iter().fold(builder, IndexBuilder::metric);
-        builder = named(store)?.into_iter().fold(builder, IndexBuilder::store);
-        builder = named(leaders)?.into_iter().fold(builder, IndexBuilder::leaders);
-        builder = count("leaf_size", leaf_size)?.into_iter().fold(builder, IndexBuilder::leaf_size);
-        builder = count("levels", levels)?.into_iter().fold(builder, IndexBuilder::levels);
-        let Some(centroids) = centroids else { return Ok(Self(builder)) };
-        if leaders.is_some() {
-            return Err(value_error!("leaders and centroids each say where the leaves come from; give only one"));
+    #[pyo3(signature = (**options))]
+    fn new(options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
+        let mut builder = IndexBuilder::new();
+        for (name, value) in options.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
+            builder = match name.extract()? {
+                "metric" => builder.metric(named("metric", &value)?),
+                "store" => builder.store(named("store", &value)?),
+                "leaf_size" => builder.leaf_size(count_of("leaf_size", &value)?),
+                "levels" => builder.levels(count_of("levels", &value)?),
+                "leaders" => builder.leaders(named("leaders", &value)?),
+                "seed" => builder.seed(count_of("seed", &value)? as u64),
+                "force" => builder.force(value.extract().map_err(|_| type_error("force must be a bool", &value))?),
+                "centroids" => {
+                    let rows = GivenVectors::open(&value, None)?;
+                    value.py().detach(|| rows.read(|rows| builder.centroids(rows))).or_raise()?
+                }
+                name => return Err(unknown_option(name)),
+            };
         }
-        let source = Source::open(centroids, None)?;
-        centroids.py().detach(|| source.read(|source| builder.centroids(source))).map(Self).or_raise()
+        Ok(Self(builder))
     }
 
     /// Fails as a build at `path` would, for a wrong option or for what is there.
@@ -62,7 +58,7 @@ impl Builder {
     }
 
     /// Builds an index of `input`.
-    fn write(&self, py: Python<'_>, job: &Job, input: &Input, path: PathBuf) -> PyResult<()> {
+    fn write(&self, py: Python<'_>, job: &JobOptions, input: &OwnedInput, path: PathBuf) -> PyResult<()> {
         job.run(py, |resources| input.read(|input| self.0.clone().resources(resources).write(input, path))).map(report)
     }
 
@@ -73,7 +69,14 @@ impl Builder {
     }
 
     /// Plans a build in stages, and returns the number of tasks in each and the plan's id.
-    fn plan(&self, py: Python<'_>, job: &Job, input: &Input, path: PathBuf, parts: usize) -> PyResult<(usize, u64)> {
+    fn plan(
+        &self,
+        py: Python<'_>,
+        job: &JobOptions,
+        input: &OwnedInput,
+        path: PathBuf,
+        parts: usize,
+    ) -> PyResult<(usize, u64)> {
         job.run(py, |resources| {
             input
                 .read(|input| self.0.clone().resources(resources).plan(input, path, parts))

@@ -4,7 +4,7 @@ use std::io;
 
 use ecp_core::EcpError;
 use pyo3::create_exception;
-use pyo3::exceptions::{PyFileNotFoundError, PyKeyboardInterrupt, PyOSError, PyValueError};
+use pyo3::exceptions::{PyFileNotFoundError, PyKeyboardInterrupt, PyOSError, PyTypeError, PyValueError};
 use pyo3::prelude::*;
 
 create_exception!(ecp, CorruptError, PyOSError, "An index is damaged.");
@@ -19,7 +19,12 @@ pub(crate) use value_error;
 /// A `TypeError` that says what was `wanted`, and names the type that came instead.
 pub(crate) fn type_error(wanted: &str, found: &Bound<'_, PyAny>) -> PyErr {
     let name = found.get_type().name().map_or_else(|_| "that".into(), |name| name.to_string());
-    pyo3::exceptions::PyTypeError::new_err(format!("{wanted}, not {name}"))
+    PyTypeError::new_err(format!("{wanted}, not {name}"))
+}
+
+/// For a keyword that `_types.py` declares, but that nothing here applies.
+pub(crate) fn unknown_option(name: &str) -> PyErr {
+    PyTypeError::new_err(format!("unknown option {name:?}"))
 }
 
 pub(crate) trait OrRaise<T> {

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
 use crate::error::{OrRaise, type_error};
-use crate::values::{Values, ids_of, value_of};
+use crate::values::{ValueList, ids_of, value_of};
 
 /// A test on rows, by their attributes or their ids. Combine filters with `&`, `|` and `~`.
 ///
@@ -75,7 +75,7 @@ impl Filter {
     /// The attribute equals one of the values.
     #[staticmethod]
     fn one_of(attribute: &str, values: &Bound<'_, PyAny>) -> PyResult<Self> {
-        Ok(Self(ecp_core::Filter::one_of(attribute, Values::of(values)?.values)))
+        Ok(Self(ecp_core::Filter::one_of(attribute, ValueList::of(values)?.values)))
     }
 
     /// The attribute is text that begins with the prefix, in the same letter case.

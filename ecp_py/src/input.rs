@@ -5,20 +5,20 @@ use std::path::PathBuf;
 use ecp_core::{Column, Id, OnDuplicate, Spool};
 use pyo3::prelude::*;
 
-use crate::array::Array;
+use crate::array::BorrowedArray;
 use crate::error::{OrRaise, value_error};
-use crate::source::Source;
-use crate::values::{Values, id_column, ids_of, named, value_column};
+use crate::source::GivenVectors;
+use crate::values::{ValueList, id_column, ids_of, value_column};
 
 /// Batches so far, with the ids and attributes that came with them.
 struct Batches {
     spool: Spool,
     ids: Option<Vec<Id>>,
-    attributes: Vec<(String, Values)>,
+    attributes: Vec<(String, ValueList)>,
 }
 
-enum Vectors {
-    Whole(Source),
+enum InputRows {
+    Whole(GivenVectors),
     Batches(Box<Batches>),
 }
 
@@ -33,8 +33,8 @@ struct Names {
 
 /// Vectors, ids and attributes.
 #[pyclass(module = "ecp._native")]
-pub(crate) struct Input {
-    vectors: Vectors,
+pub(crate) struct OwnedInput {
+    vectors: InputRows,
     ids: Option<Column>,
     attributes: Vec<(String, Column)>,
     names: Option<Names>,
@@ -43,8 +43,8 @@ pub(crate) struct Input {
     on_duplicate: Option<OnDuplicate>,
 }
 
-impl Input {
-    fn of(vectors: Vectors) -> Self {
+impl OwnedInput {
+    fn of(vectors: InputRows) -> Self {
         Self {
             vectors,
             ids: None,
@@ -70,8 +70,8 @@ impl Input {
             work(self.on_duplicate.into_iter().fold(input, ecp_core::Input::on_duplicate))
         };
         match &self.vectors {
-            Vectors::Whole(source) => source.read(|source| work(source.into())),
-            Vectors::Batches(batches) => work((&batches.spool).into()),
+            InputRows::Whole(source) => source.read(|source| work(source.into())),
+            InputRows::Batches(batches) => work((&batches.spool).into()),
         }
     }
 
@@ -84,25 +84,25 @@ impl Input {
 
     fn batches(&mut self) -> PyResult<&mut Batches> {
         match &mut self.vectors {
-            Vectors::Batches(batches) => Ok(batches),
-            Vectors::Whole(_) => Err(value_error!("this input does not take batches")),
+            InputRows::Batches(batches) => Ok(batches),
+            InputRows::Whole(_) => Err(value_error!("this input does not take batches")),
         }
     }
 }
 
 #[pymethods]
-impl Input {
+impl OwnedInput {
     /// An array, or the array `dataset` of files.
     #[staticmethod]
     fn whole(vectors: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
-        Ok(Self::of(Vectors::Whole(Source::open(vectors, dataset)?)))
+        Ok(Self::of(InputRows::Whole(GivenVectors::open(vectors, dataset)?)))
     }
 
     /// No rows yet. Those that are pushed wait in a nameless file in `folder`.
     #[staticmethod]
     fn spooled(folder: PathBuf) -> PyResult<Self> {
         let batches = Batches { spool: Spool::new(folder).or_raise()?, ids: None, attributes: Vec::new() };
-        Ok(Self::of(Vectors::Batches(Box::new(batches))))
+        Ok(Self::of(InputRows::Batches(Box::new(batches))))
     }
 
     /// Appends a batch, and returns the number of rows so far.
@@ -112,11 +112,11 @@ impl Input {
         ids: Option<&Bound<'_, PyAny>>,
         attrs: Vec<(String, Bound<'_, PyAny>)>,
     ) -> PyResult<usize> {
-        let (array, batches) = (Array::borrow(vectors)?, self.batches()?);
+        let (array, batches) = (BorrowedArray::borrow(vectors)?, self.batches()?);
         let (first, rows) = (batches.spool.rows(), array.shape()[0]);
         if first == 0 {
             batches.ids = ids.map(|_| Vec::new());
-            batches.attributes = attrs.iter().map(|(name, _)| (name.clone(), Values::default())).collect();
+            batches.attributes = attrs.iter().map(|(name, _)| (name.clone(), ValueList::default())).collect();
         }
         let unlike = || value_error!("the batch from row {first} lacks or adds ids or attributes; give each the same");
         let check = |what: &str, count: usize| match count == rows {
@@ -173,7 +173,7 @@ impl Input {
         for_ids: bool,
     ) -> PyResult<()> {
         // Batches may take hours to make, so a wrong name is reported before the first.
-        if let Vectors::Batches(batches) = &self.vectors {
+        if let InputRows::Batches(batches) = &self.vectors {
             py.detach(|| ecp_core::Input::from(&batches.spool).columns(&paths, ids.as_deref(), &attrs).map(drop))
                 .or_raise()?;
         }
@@ -183,7 +183,8 @@ impl Input {
 
     /// Says whether to number the rows whatever the index holds, and what to do with invalid rows and repeated ids.
     fn set_rules(&mut self, numbered: bool, skip_invalid: bool, on_duplicate: Option<&str>) -> PyResult<()> {
-        (self.numbered, self.skip_invalid, self.on_duplicate) = (numbered, skip_invalid, named(on_duplicate)?);
+        (self.numbered, self.skip_invalid) = (numbered, skip_invalid);
+        self.on_duplicate = on_duplicate.map(str::parse).transpose().or_raise()?;
         Ok(())
     }
 }

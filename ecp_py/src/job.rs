@@ -14,11 +14,15 @@ use std::time::{Duration, Instant};
 use ecp_core::{Progress, Resources};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
-use crate::error::OrRaise;
+use crate::error::{OrRaise, unknown_option};
 use crate::values::{count_of, size_of};
 
+/// Often enough that Ctrl-C seems to act at once, and seldom enough that other threads keep the GIL.
 const POLL_EVERY: Duration = Duration::from_millis(50);
+/// That of a main thread on Linux, where the `ecp` command runs the same work.
+const STACK_BYTES: usize = 8 << 20;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -27,39 +31,20 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 /// The threads, memory, spill folder and progress callback of a call.
 #[pyclass(frozen, module = "ecp._native")]
 #[derive(Default)]
-pub(crate) struct Job {
+pub(crate) struct JobOptions {
     resources: Resources,
     one_thread: bool,
     report: Option<Py<PyAny>>,
 }
 
 #[pymethods]
-impl Job {
+impl JobOptions {
     #[new]
-    #[pyo3(signature = (*, threads=None, memory=None, temp_dir=None, progress=None))]
-    pub(crate) fn new(
-        threads: Option<&Bound<'_, PyAny>>,
-        memory: Option<&Bound<'_, PyAny>>,
-        temp_dir: Option<PathBuf>,
-        progress: Option<&Bound<'_, PyAny>>,
-    ) -> PyResult<Self> {
+    #[pyo3(signature = (**resources))]
+    fn new(resources: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         crate::logging::forward();
-        let threads = threads.map_or(Ok(0), |threads| count_of("threads", threads))?;
-        let resources = Resources::new().threads(threads);
-        let resources = memory.map(size_of).transpose()?.into_iter().fold(resources, Resources::memory);
-        let reporter = |choice: &Bound<'_, PyAny>| {
-            choice
-                .py()
-                .import("ecp._progress")?
-                .call_method1("reporter", (choice,))?
-                .extract::<Option<Py<PyAny>>>()
-                .map_err(PyErr::from)
-        };
-        Ok(Self {
-            resources: temp_dir.into_iter().fold(resources, Resources::temp_dir),
-            one_thread: threads == 1,
-            report: progress.map(reporter).transpose()?.flatten(),
-        })
+        let mut given = resources.into_iter().flatten().filter(|(_, value)| !value.is_none());
+        given.try_fold(Self::default(), |job, (name, value)| job.with(name.extract()?, &value))
     }
 }
 
@@ -120,7 +105,7 @@ impl Watch {
         thread::scope(|scope| {
             let (running, ended) = mpsc::channel::<()>();
             let worker =
-                thread::Builder::new().name("ecp".into()).stack_size(8 << 20).spawn_scoped(scope, move || {
+                thread::Builder::new().name("ecp".into()).stack_size(STACK_BYTES).spawn_scoped(scope, move || {
                     let _running = running;
                     work()
                 })?;
@@ -132,7 +117,24 @@ impl Watch {
     }
 }
 
-impl Job {
+impl JobOptions {
+    /// Sets the resource `name`.
+    pub(crate) fn with(mut self, name: &str, value: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match name {
+            "threads" => {
+                let threads = count_of(name, value)?;
+                (self.resources, self.one_thread) = (self.resources.threads(threads), threads == 1);
+            }
+            "memory" => self.resources = self.resources.memory(size_of(value)?),
+            "temp_dir" => self.resources = self.resources.temp_dir(value.extract::<PathBuf>()?),
+            "progress" => {
+                self.report = value.py().import("ecp._progress")?.call_method1("reporter", (value,))?.extract()?;
+            }
+            _ => return Err(unknown_option(name)),
+        }
+        Ok(self)
+    }
+
     /// Runs `work`, which may start threads of its own.
     pub(crate) fn run<T: Send>(
         &self,

@@ -38,12 +38,12 @@ mod native {
         error::{CorruptError, LockedError},
         filter::Filter,
         hits::Hits,
-        input::Input,
-        job::Job,
+        input::OwnedInput,
+        job::JobOptions,
         reader::{Reader, verify},
         source::paths_of,
         tasks::{check_hits_files, run_task},
-        writer::Writer,
+        writer::HeldWriter,
     };
 
     #[pymodule_export]

@@ -8,33 +8,38 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use crate::array::Array;
+use crate::array::BorrowedArray;
 use crate::error::{OrRaise, type_error, value_error};
 use crate::filter::filter_of;
 use crate::hits::{Hits, id_array};
-use crate::job::Job;
-use crate::source::Source;
+use crate::job::JobOptions;
+use crate::source::GivenVectors;
 use crate::values::{count_of, ids_of};
 
-pub(crate) struct Query {
+const OPTIONS: [&str; 10] =
+    ["recall", "effort", "exact", "radius", "only", "exclude", "where", "fields", "threads", "progress"];
+/// A larger `k` that also exceeds the rows means "all", and is no reason to pad a table to that width.
+const WIDEST_PADDING: usize = 1 << 16;
+/// Queries of a file that are searched together: enough to share leaves, and few enough to hold with their hits.
+const QUERIES_AT_ONCE: usize = 4096;
+
+pub(crate) struct SearchCall {
     pub(crate) options: SearchOptions,
     pub(crate) fields: Vec<String>,
-    pub(crate) job: Job,
+    pub(crate) job: JobOptions,
 }
 
-impl Query {
+impl SearchCall {
     pub(crate) fn parse(k: Option<&Bound<'_, PyAny>>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         let mut options = k.map_or(Ok(SearchOptions::default()), |k| count_of("k", k).map(SearchOptions::top))?;
-        let (mut fields, mut threads, mut progress, mut depths) = (Vec::<String>::new(), None, None, 0);
+        let (mut fields, mut job, mut depths) = (Vec::<String>::new(), JobOptions::default(), 0);
         for (name, value) in keywords.into_iter().flatten() {
             let name = name.cast::<PyString>()?.to_str()?;
             let number = || value.extract::<f64>().map_err(|_| type_error(&format!("{name} must be a number"), &value));
             let given = !value.is_none() && (name != "exact" || value.is_truthy()?);
             depths += usize::from(given && matches!(name, "recall" | "effort" | "exact"));
             match name {
-                "recall" | "effort" | "exact" | "radius" | "only" | "exclude" | "where" | "fields" | "threads"
-                | "progress"
-                    if !given => {}
+                _ if !given && OPTIONS.contains(&name) => {}
                 "recall" => options = options.recall(number()?),
                 "effort" => options = options.effort(count_of(name, &value)?),
                 "exact" => options = options.exact(),
@@ -43,20 +48,16 @@ impl Query {
                 "exclude" => options = options.filter(Filter::exclude(ids_of(&value)?)),
                 "where" => options = filter_of(&value)?.into_iter().fold(options, SearchOptions::filter),
                 "fields" => fields = value.extract().map(|one| vec![one]).or_else(|_| value.extract())?,
-                "threads" => threads = Some(value),
-                "progress" => progress = Some(value),
+                "threads" | "progress" => job = job.with(name, &value)?,
                 _ => {
-                    return Err(PyTypeError::new_err(format!(
-                        "unknown search option {name:?}; use recall, effort, exact, radius, only, exclude, where, \
-                         fields, threads or progress"
-                    )));
+                    let known = OPTIONS.join(", ");
+                    return Err(PyTypeError::new_err(format!("unknown search option {name:?}; use one of: {known}")));
                 }
             }
         }
         if depths > 1 {
             return Err(value_error!("recall, effort and exact each say how hard to look; give only one of them"));
         }
-        let job = Job::new(threads.as_ref(), None, None, progress.as_ref())?;
         Ok(Self { options: options.fields(&fields), fields, job })
     }
 
@@ -81,12 +82,11 @@ impl Query {
     }
 
     fn table(&self, py: Python<'_>, index: &Index, found: &[ecp_core::Hits]) -> PyResult<Hits> {
-        // A huge k means "all", and is no reason to pad.
-        let width = self.options.limit().filter(|k| *k <= index.len().max(1 << 16)).unwrap_or(0);
+        let width = self.options.limit().filter(|k| *k <= index.len().max(WIDEST_PADDING)).unwrap_or(0);
         Hits::of_many(py, found, width, index.id_kind(), &self.fields)
     }
 
-    pub(crate) fn search(self, py: Python<'_>, index: &Index, queries: &Array) -> PyResult<Hits> {
+    pub(crate) fn search(self, py: Python<'_>, index: &Index, queries: &BorrowedArray) -> PyResult<Hits> {
         if queries.is_vector() {
             let query = queries.row()?;
             return self.one(py, index, |options| index.search(&query, options));
@@ -124,7 +124,7 @@ impl Query {
         self,
         py: Python<'_>,
         index: &Index,
-        queries: Option<&Source>,
+        queries: Option<&GivenVectors>,
         (part, parts): (usize, usize),
         output: &Path,
     ) -> PyResult<()> {
@@ -153,7 +153,7 @@ fn write_range(
     options: &SearchOptions,
     writer: &mut HitsWriter,
 ) -> ecp_core::Result<()> {
-    let step = queries.chunk_aligned_batch_vecs(4096, 1);
+    let step = queries.chunk_aligned_batch_vecs(QUERIES_AT_ONCE, 1);
     for start in rows.clone().step_by(step) {
         let values = queries.read_vecs(start, rows.end.min(start + step))?.into_raw_vec_and_offset().0;
         for (number, hits) in (start as u64..).zip(index.search_batch(&values, options)?) {

@@ -9,17 +9,17 @@ use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
-use crate::array::Array;
+use crate::array::BorrowedArray;
 use crate::cursor::Cursor;
 use crate::error::{OrRaise, value_error};
 use crate::filter::{Filter, filter_of};
 use crate::hits::{Hits, id_array};
-use crate::job::{Job, lock};
-use crate::query::Query;
-use crate::source::Source;
-use crate::values::{each, id_of, id_to_python, named, size_of, to_dict, value_to_python};
+use crate::job::{JobOptions, lock};
+use crate::query::SearchCall;
+use crate::source::GivenVectors;
+use crate::values::{each, id_of, id_to_python, size_of, to_dict, value_to_python};
 
-type Object<'py> = Bound<'py, PyAny>;
+type Any<'py> = Bound<'py, PyAny>;
 type Keywords<'py> = Bound<'py, PyDict>;
 
 /// The base of `ecp.Index`.
@@ -35,7 +35,7 @@ impl Reader {
     fn start_cursor(
         &self,
         py: Python<'_>,
-        query: Query,
+        query: SearchCall,
         start: impl FnOnce(&Index, &SearchOptions) -> ecp_core::Result<ecp_core::Cursor> + Send,
     ) -> PyResult<Cursor> {
         let index = self.index();
@@ -44,10 +44,13 @@ impl Reader {
     }
 }
 
+/// Enough rows that taking the GIL back costs little, and few enough that Ctrl-C is heard soon.
+const ROWS_BETWEEN_POLLS: usize = 1024;
+
 /// The rows with these ids, or a `KeyError` for the first that is missing.
 fn rows_of(py: Python<'_>, index: &Index, ids: &[Id]) -> PyResult<Vec<Row>> {
     let mut rows = Vec::with_capacity(ids.len());
-    for ids in ids.chunks(1024) {
+    for ids in ids.chunks(ROWS_BETWEEN_POLLS) {
         let found = py.detach(|| ids.iter().map(|id| index.get(id)).collect::<Result<Vec<_>, _>>()).or_raise()?;
         for (id, row) in ids.iter().zip(found) {
             let Some(row) = row else { return Err(PyKeyError::new_err(id_to_python(py, id)?)) };
@@ -62,7 +65,7 @@ fn rows_of(py: Python<'_>, index: &Index, ids: &[Id]) -> PyResult<Vec<Row>> {
 impl Reader {
     #[new]
     #[pyo3(signature = (path, *, memory=None))]
-    fn new(py: Python<'_>, path: PathBuf, memory: Option<&Object<'_>>) -> PyResult<Self> {
+    fn new(py: Python<'_>, path: PathBuf, memory: Option<&Any<'_>>) -> PyResult<Self> {
         crate::logging::forward();
         let options = memory.map(size_of).transpose()?.into_iter().fold(OpenOptions::new(), OpenOptions::memory);
         Ok(Self(Mutex::new(py.detach(|| Index::open_with(path, &options)).or_raise()?)))
@@ -82,22 +85,22 @@ impl Reader {
     /// - `threads`: the most threads for a matrix of queries. The default is one for each core.
     /// - `progress`: `True` for a bar, or a function of `(stage, done, total)`.
     #[pyo3(signature = (queries, k=None, **options))]
-    fn search(&self, queries: &Object<'_>, k: Option<&Object<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
-        let (py, query, index) = (queries.py(), Query::parse(k, options)?, self.index());
+    fn search(&self, queries: &Any<'_>, k: Option<&Any<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
+        let (py, query, index) = (queries.py(), SearchCall::parse(k, options)?, self.index());
         // Copying the commonest kind of query is quicker than asking numpy to describe it.
         let plain = queries.cast_exact::<PyArray1<f32>>().ok().filter(|vector| vector.is_aligned());
         match plain.and_then(|vector| vector.to_vec().ok()) {
             Some(values) => query.one(py, &index, |options| index.search(&values, options)),
-            None => query.search(py, &index, &Array::borrow(queries)?),
+            None => query.search(py, &index, &BorrowedArray::borrow(queries)?),
         }
     }
 
     /// Searches with the stored row `id`, and leaves that row out. It takes the options of `search`.
     #[pyo3(signature = (id, k=None, **options))]
-    fn search_by_id(&self, id: &Object<'_>, k: Option<&Object<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
+    fn search_by_id(&self, id: &Any<'_>, k: Option<&Any<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
         let (py, id, index) = (id.py(), id_of(id)?, self.index());
         rows_of(py, &index, std::slice::from_ref(&id))?;
-        Query::parse(k, options)?.one(py, &index, |options| index.search_by_id(id, options))
+        SearchCall::parse(k, options)?.one(py, &index, |options| index.search_by_id(id, options))
     }
 
     /// Searches with every stored row, each left out of its own answer, and returns their ids and their hits.
@@ -107,17 +110,17 @@ impl Reader {
     fn search_self(
         &self,
         py: Python<'_>,
-        k: Option<&Object<'_>>,
+        k: Option<&Any<'_>>,
         options: Option<&Keywords<'_>>,
     ) -> PyResult<(Py<PyAny>, Hits)> {
-        Query::parse(k, options)?.search_self(py, &self.index())
+        SearchCall::parse(k, options)?.search_self(py, &self.index())
     }
 
     /// A cursor over the rows nearest to one query, in pages of `k`. It takes the options of `search`.
     #[pyo3(signature = (query, k=None, **options))]
-    fn cursor(&self, query: &Object<'_>, k: Option<&Object<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Cursor> {
-        let values = Array::borrow(query)?.row()?.into_owned();
-        self.start_cursor(query.py(), Query::parse(k, options)?, |index, options| index.cursor(&values, options))
+    fn cursor(&self, query: &Any<'_>, k: Option<&Any<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Cursor> {
+        let values = BorrowedArray::borrow(query)?.row()?.into_owned();
+        self.start_cursor(query.py(), SearchCall::parse(k, options)?, |index, options| index.cursor(&values, options))
     }
 
     /// Carries on from the bytes of `Cursor.save`. They hold no options, so give them again.
@@ -128,22 +131,22 @@ impl Reader {
         &self,
         py: Python<'_>,
         saved: &[u8],
-        k: Option<&Object<'_>>,
+        k: Option<&Any<'_>>,
         options: Option<&Keywords<'_>>,
     ) -> PyResult<Cursor> {
-        self.start_cursor(py, Query::parse(k, options)?, |index, options| index.resume(saved, options))
+        self.start_cursor(py, SearchCall::parse(k, options)?, |index, options| index.resume(saved, options))
     }
 
     /// How many rows pass `where`, which is how many `delete(where=...)` would remove.
     #[pyo3(signature = (r#where=None))]
-    fn count(&self, py: Python<'_>, r#where: Option<&Object<'_>>) -> PyResult<u64> {
+    fn count(&self, py: Python<'_>, r#where: Option<&Any<'_>>) -> PyResult<u64> {
         let (index, filter) = (self.index(), r#where.map(filter_of).transpose()?.flatten());
         filter.map_or(Ok(index.len() as u64), |filter| py.detach(|| index.count(&filter)).or_raise())
     }
 
     /// Evaluates a filter now, and returns one that searches take as `where=` at no further cost.
     #[pyo3(signature = (filter, /))]
-    fn prepare(&self, filter: &Object<'_>) -> PyResult<Filter> {
+    fn prepare(&self, filter: &Any<'_>) -> PyResult<Filter> {
         let (py, index) = (filter.py(), self.index());
         let filter = filter_of(filter)?.ok_or_else(|| value_error!("there are no conditions to prepare"))?;
         py.detach(|| index.prepare(&filter)).map(Filter).or_raise()
@@ -172,7 +175,7 @@ impl Reader {
     }
 
     /// Describes the index, as `ecp info --format json` does.
-    fn info<'py>(&self, py: Python<'py>) -> PyResult<Object<'py>> {
+    fn info<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
         let index = self.index();
         to_dict(py, &py.detach(|| index.info()).or_raise()?)
     }
@@ -217,13 +220,13 @@ impl Reader {
         self.index().len()
     }
 
-    fn __contains__(&self, id: &Object<'_>) -> PyResult<bool> {
+    fn __contains__(&self, id: &Any<'_>) -> PyResult<bool> {
         let (py, index, Ok(id)) = (id.py(), self.index(), id_of(id)) else { return Ok(false) };
         Ok(py.detach(|| index.get(id)).or_raise()?.is_some())
     }
 
     /// The ids, the vectors, the attributes, and whether a lone id was given.
-    fn _get<'py>(&self, ids: &Object<'py>) -> PyResult<(Py<PyAny>, Object<'py>, Bound<'py, PyDict>, bool)> {
+    fn _get<'py>(&self, ids: &Any<'py>) -> PyResult<(Py<PyAny>, Any<'py>, Bound<'py, PyDict>, bool)> {
         let (py, index, (ids, lone)) = (ids.py(), self.index(), each(ids, id_of)?);
         let (rows, attributes) = (rows_of(py, &index, &ids)?, PyDict::new(py));
         for (place, attribute) in index.attributes().iter().enumerate() {
@@ -238,13 +241,13 @@ impl Reader {
 
     fn _evaluate<'py>(
         &self,
-        job: &Bound<'py, Job>,
-        queries: Option<&Object<'_>>,
+        job: &Bound<'py, JobOptions>,
+        queries: Option<&Any<'_>>,
         dataset: Option<&str>,
         truth: Option<(PathBuf, String)>,
         settings: (usize, Vec<usize>, Vec<f64>),
-    ) -> PyResult<Object<'py>> {
-        let (index, queries) = (self.index(), queries.map(|queries| Source::open(queries, dataset)).transpose()?);
+    ) -> PyResult<Any<'py>> {
+        let (index, queries) = (self.index(), queries.map(|queries| GivenVectors::open(queries, dataset)).transpose()?);
         let options = EvalOptions::top(settings.0).efforts(settings.1).recalls(settings.2);
         let options = truth.into_iter().fold(options, |options, (path, name)| options.truth(path, name));
         let evaluation = job.get().run(job.py(), |resources| match (&queries, options.resources(resources)) {
@@ -256,15 +259,16 @@ impl Reader {
 
     fn _export<'py>(
         &self,
-        job: &Bound<'py, Job>,
+        job: &Bound<'py, JobOptions>,
         output: PathBuf,
         what: &str,
         store: Option<&str>,
         meta: Vec<(String, String)>,
         force: bool,
-    ) -> PyResult<Object<'py>> {
+    ) -> PyResult<Any<'py>> {
         let (index, what) = (self.index(), what.parse().or_raise()?);
-        let options = named(store)?.into_iter().fold(WriteOptions::new().force(force), WriteOptions::store);
+        let store = store.map(str::parse).transpose().or_raise()?;
+        let options = store.into_iter().fold(WriteOptions::new().force(force), WriteOptions::store);
         let options = meta.into_iter().fold(options, |options, (key, value)| options.meta(key, value));
         let summary = job.get().run(job.py(), |resources| index.export(what, output, &options.resources(resources)))?;
         to_dict(job.py(), &summary)
@@ -273,19 +277,19 @@ impl Reader {
     fn _search_part(
         &self,
         output: PathBuf,
-        queries: Option<&Object<'_>>,
+        queries: Option<&Any<'_>>,
         dataset: Option<&str>,
         share: (usize, usize),
-        k: Option<&Object<'_>>,
+        k: Option<&Any<'_>>,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
-        let queries = queries.map(|queries| Source::open(queries, dataset)).transpose()?;
-        Query::parse(k, Some(options))?.search_part(options.py(), &self.index(), queries.as_ref(), share, &output)
+        let queries = queries.map(|queries| GivenVectors::open(queries, dataset)).transpose()?;
+        SearchCall::parse(k, Some(options))?.search_part(options.py(), &self.index(), queries.as_ref(), share, &output)
     }
 }
 
 /// Checks every checksum and invariant of the index at `path`.
 #[pyfunction]
-pub(crate) fn verify<'py>(job: &Bound<'py, Job>, path: PathBuf) -> PyResult<Object<'py>> {
+pub(crate) fn verify<'py>(job: &Bound<'py, JobOptions>, path: PathBuf) -> PyResult<Any<'py>> {
     to_dict(job.py(), &job.get().run(job.py(), |resources| ecp_core::verify(path, &resources))?)
 }

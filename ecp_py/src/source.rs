@@ -7,12 +7,12 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
-use crate::array::Array;
+use crate::array::BorrowedArray;
 use crate::error::value_error;
-use crate::job::Job;
+use crate::job::JobOptions;
 
-pub(crate) enum Source {
-    Array(Array),
+pub(crate) enum GivenVectors {
+    Array(BorrowedArray),
     Files(Box<EmbeddingsSource<'static>>),
 }
 
@@ -29,15 +29,15 @@ pub(crate) fn paths_of(object: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf
     is_path(object).then(|| Ok(vec![object.extract()?])).transpose()
 }
 
-impl Source {
+impl GivenVectors {
     pub(crate) fn open(object: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
         match (paths_of(object)?, dataset) {
             (Some(paths), _) => {
                 crate::logging::forward();
                 let open = |_| EmbeddingsSource::open_many(&paths, dataset.unwrap_or_default());
-                Ok(Self::Files(Box::new(Job::default().run(object.py(), open)?)))
+                Ok(Self::Files(Box::new(JobOptions::default().run(object.py(), open)?)))
             }
-            (None, None) => Array::borrow(object).map(Self::Array),
+            (None, None) => BorrowedArray::borrow(object).map(Self::Array),
             (None, Some(_)) => Err(value_error!("dataset= names an array in a file, but no path was given; drop it")),
         }
     }

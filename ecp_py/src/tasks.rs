@@ -7,12 +7,19 @@ use pyo3::prelude::*;
 
 use crate::builder::report;
 use crate::error::OrRaise;
-use crate::job::Job;
-use crate::source::Source;
+use crate::job::JobOptions;
+use crate::source::GivenVectors;
 
 /// Runs one task of the plan `id` at `path`: a step of training, `encode`, `merge` or `commit`.
 #[pyfunction]
-pub(crate) fn run_task(py: Python<'_>, job: &Job, path: PathBuf, id: u64, stage: &str, part: usize) -> PyResult<()> {
+pub(crate) fn run_task(
+    py: Python<'_>,
+    job: &JobOptions,
+    path: PathBuf,
+    id: u64,
+    stage: &str,
+    part: usize,
+) -> PyResult<()> {
     job.run(py, |resources| {
         let plan = Plan::open(&path)?;
         if plan.id() != id {
@@ -41,7 +48,7 @@ pub(crate) fn check_hits_files(
     fields: Vec<String>,
     force: bool,
 ) -> PyResult<()> {
-    let queries = queries.map(|queries| Source::open(queries, dataset)).transpose()?;
+    let queries = queries.map(|queries| GivenVectors::open(queries, dataset)).transpose()?;
     py.detach(|| {
         let (index, options) = (Index::open(index)?, SearchOptions::default().fields(&fields));
         let mut write = WriteOptions::new().force(force);

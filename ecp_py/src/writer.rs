@@ -10,19 +10,19 @@ use pyo3::prelude::*;
 use crate::builder::warn_of_skipped;
 use crate::error::{OrRaise, value_error};
 use crate::filter::filter_of;
-use crate::input::Input;
-use crate::job::{Job, lock};
-use crate::source::Source;
+use crate::input::OwnedInput;
+use crate::job::{JobOptions, lock};
+use crate::source::GivenVectors;
 use crate::values::{ids_of, to_dict};
 
 /// The library's writer, until it is closed.
 #[pyclass(frozen, module = "ecp._native")]
-pub(crate) struct Writer {
+pub(crate) struct HeldWriter {
     writer: Mutex<Option<IndexWriter>>,
     process: u32,
 }
 
-impl Writer {
+impl HeldWriter {
     fn held(&self) -> PyResult<MutexGuard<'_, Option<IndexWriter>>> {
         if self.process != std::process::id() {
             return Err(PyRuntimeError::new_err("the writer belongs to the process that this one was forked from"));
@@ -32,7 +32,7 @@ impl Writer {
 
     fn change<T: Send>(
         &self,
-        job: &Bound<'_, Job>,
+        job: &Bound<'_, JobOptions>,
         work: impl FnOnce(&mut IndexWriter) -> ecp_core::Result<T> + Send,
     ) -> PyResult<T> {
         let slot = &mut *self.held()?;
@@ -42,7 +42,7 @@ impl Writer {
 }
 
 #[pymethods]
-impl Writer {
+impl HeldWriter {
     #[new]
     fn new(py: Python<'_>, path: PathBuf, auto_merge: bool, auto_retrain: bool) -> PyResult<Self> {
         let writer =
@@ -50,7 +50,7 @@ impl Writer {
         Ok(Self { writer: Mutex::new(Some(writer)), process: std::process::id() })
     }
 
-    fn add<'py>(&self, job: &Bound<'py, Job>, input: &Input, replace: bool) -> PyResult<Bound<'py, PyAny>> {
+    fn add<'py>(&self, job: &Bound<'py, JobOptions>, input: &OwnedInput, replace: bool) -> PyResult<Bound<'py, PyAny>> {
         let summary = self
             .change(job, |writer| input.read(|input| if replace { writer.upsert(input) } else { writer.add(input) }))?;
         warn_of_skipped(summary.skipped);
@@ -59,7 +59,7 @@ impl Writer {
 
     fn delete(
         &self,
-        job: &Bound<'_, Job>,
+        job: &Bound<'_, JobOptions>,
         ids: Option<&Bound<'_, PyAny>>,
         conditions: Option<&Bound<'_, PyAny>>,
     ) -> PyResult<u64> {
@@ -70,16 +70,21 @@ impl Writer {
         self.change(job, |writer| writer.delete_where(&filter))
     }
 
-    fn compact(&self, job: &Bound<'_, Job>, retrain: bool) -> PyResult<()> {
+    fn compact(&self, job: &Bound<'_, JobOptions>, retrain: bool) -> PyResult<()> {
         self.change(job, if retrain { IndexWriter::retrain } else { IndexWriter::compact })
     }
 
-    fn calibrate(&self, job: &Bound<'_, Job>, queries: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<()> {
-        let queries = Source::open(queries, dataset)?;
+    fn calibrate(
+        &self,
+        job: &Bound<'_, JobOptions>,
+        queries: &Bound<'_, PyAny>,
+        dataset: Option<&str>,
+    ) -> PyResult<()> {
+        let queries = GivenVectors::open(queries, dataset)?;
         self.change(job, |writer| queries.read(|queries| writer.calibrate(queries)))
     }
 
-    fn commit(&self, job: &Bound<'_, Job>, tag: Option<String>) -> PyResult<u64> {
+    fn commit(&self, job: &Bound<'_, JobOptions>, tag: Option<String>) -> PyResult<u64> {
         self.change(job, |writer| {
             tag.into_iter().for_each(|tag| writer.set_tag(tag));
             writer.commit()
@@ -94,7 +99,7 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for HeldWriter {
     fn drop(&mut self) {
         // Dropping a writer removes its uncommitted files, which in a forked child are still the parent's.
         if self.process != std::process::id() {

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Unpack
+from typing import Unpack
 
 from . import _native, _options
 from ._index import Index
 from ._input import gather
-
-if TYPE_CHECKING:
-    from ._types import BuildOptions, IndexOptions, Path, Size, Vectors
+from ._types import BuildOptions, IndexOptions, InputOptions, Path, Resources, Size, Vectors
 
 
 def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Index:
@@ -41,16 +39,16 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
         progress: True, False, or a function of `(stage, done, total)`. The default, "auto", shows a bar in a terminal
             or a notebook.
     """
-    columns, shape, resources = _options.split(options, _options.INPUT, _options.INDEX, _options.RESOURCES)
+    columns, shape, resources = _options.split(options, InputOptions, IndexOptions, Resources)
     builder, job = _native.Builder(**shape), _options.job(resources)
     builder.check(path)  # Batches may take hours to make.
-    builder.write(job, gather(vectors, path, resources, **columns), path)
+    builder.write(job, gather(vectors, path, resources, columns), path)
     return Index(path)
 
 
 def create(path: Path, dim: int, **options: Unpack[IndexOptions]) -> Index:
     """Makes an index with no rows, to `add` to. It takes the index options of `build`, and stores f32 by default."""
-    _native.Builder(**_options.split(options, _options.INDEX)[0]).create(path, dim)
+    _native.Builder(**_options.split(options, IndexOptions)[0]).create(path, dim)
     return Index(path)
 
 

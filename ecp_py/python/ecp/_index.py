@@ -6,13 +6,14 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _native, _options
+from ._types import AddOptions, Dtype, InputOptions, Path, Resources, Size, Values, Vectors
 from ._writer import IndexWriter
 
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import NDArray
 
-    from ._types import AddOptions, Dtype, Path, Resources, Size, Values, Vectors, Where
+    from ._native import _Where as Where
 
 
 class Rows(NamedTuple):
@@ -60,7 +61,7 @@ class Index(_native.Reader):
         An id that the index has is an error, unless `replace` is set. The result counts the rows `added`, `replaced`
         and `skipped` and the `duplicates` dropped, and has the `first_id` of rows that were given none.
         """
-        columns, resources = _options.split(options, _options.INPUT, _options.RESOURCES)
+        columns, resources = _options.split(options, InputOptions, Resources)
         with self.writer(**resources) as writer:
             return writer.add(vectors, replace=replace, **columns)
 

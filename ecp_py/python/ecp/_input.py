@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import _native
 from ._progress import reporter
+from ._types import InputOptions, Path, Resources, Values, Vectors
 
-if TYPE_CHECKING:
-    from ._types import Path, Paths, Values, Vectors
-
+# Values in a batch that is cut from a lazy array: 8 MiB of float32, which is small beside any cap.
 SLICE_VALUES = 1 << 21
 
 
@@ -118,7 +117,7 @@ def _spool_folder(index: Path) -> str:
     return folder if os.path.exists(folder) else _spool_folder(folder)
 
 
-def _fill(rows: _native.Input, batches: Iterable[Any], resources: Mapping[str, Any]) -> None:
+def _fill(rows: _native.OwnedInput, batches: Iterable[Any], resources: Resources) -> None:
     report, count = reporter(resources.get("progress", "auto")), 0
     for batch in batches:
         paired = isinstance(batch, tuple) and len(batch) > 0 and hasattr(batch[0], "__len__")
@@ -138,28 +137,18 @@ def _fill(rows: _native.Input, batches: Iterable[Any], resources: Mapping[str, A
     rows.finish()
 
 
-def gather(
-    vectors: Vectors,
-    index: Path,
-    resources: Mapping[str, Any],
-    *,
-    dataset: str | None = None,
-    ids: Values = None,
-    attrs: Values = None,
-    ids_file: Paths | None = None,
-    skip_invalid: bool = False,
-    on_duplicate: str | None = None,
-) -> _native.Input:
+def gather(vectors: Vectors, index: Path, resources: Resources, options: InputOptions) -> _native.OwnedInput:
     """The rows to store in `index`. Batches are read last, so that a mistake in an option costs none of them."""
+    dataset, ids, ids_file = options.get("dataset"), options.get("ids"), options.get("ids_file")
     batches = batches_of(vectors) if dataset is None else None
     if batches is None:
-        rows = _native.Input.whole(vectors, dataset)
+        rows = _native.OwnedInput.whole(vectors, dataset)
     else:
-        rows = _native.Input.spooled(resources.get("temp_dir") or _spool_folder(index))
-    rows.set_rules(ids is False, skip_invalid, on_duplicate)
+        rows = _native.OwnedInput.spooled(resources.get("temp_dir") or _spool_folder(index))
+    rows.set_rules(ids is False, options.get("skip_invalid", False), options.get("on_duplicate"))
 
     files = _native.paths_of(vectors if ids_file is None else ids_file)
-    columns, names = _columns(attrs)
+    columns, names = _columns(options.get("attrs"))
     for attribute, values in columns:
         if not isinstance(values, str):
             rows.set_values(attribute, values)

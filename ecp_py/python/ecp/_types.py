@@ -1,34 +1,18 @@
-"""The types of arguments. Only type checkers import this module."""
+"""The types of arguments, and the keyword options that several calls share. A keyword is known once it is here."""
 
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict
 
-from ._native import Filter
-
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Sequence[Path]
 Size: TypeAlias = int | str
 Dtype: TypeAlias = Literal["f32"] | Literal["f16"] | Literal["bf16"]
-Where: TypeAlias = str | Filter | Sequence[str | Filter]
 Callback: TypeAlias = Callable[[str, int, int | None], object]
 Progress: TypeAlias = bool | Literal["auto"] | Callback
 # Arrays and columns come from many libraries, which share no type.
 Vectors: TypeAlias = Any
 Values: TypeAlias = Any
-
-
-class SearchOptions(TypedDict, total=False):
-    recall: float | None
-    effort: int | None
-    exact: bool
-    radius: float | None
-    only: Values
-    exclude: Values
-    where: Where | None
-    fields: str | Sequence[str] | None
-    threads: int | None
-    progress: Progress
 
 
 class Resources(TypedDict, total=False):

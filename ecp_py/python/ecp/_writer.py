@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 from . import _native, _options
 from ._input import gather
+from ._types import InputOptions, Resources, Values, Vectors
 
 if TYPE_CHECKING:
-    from ._types import InputOptions, Resources, Values, Vectors, Where
+    from ._native import _Where as Where
 
 
 class IndexWriter:
@@ -21,13 +22,13 @@ class IndexWriter:
         self._index = index
         self._resources = resources
         self._job = _options.job(resources)
-        self._writer = _native.Writer(index.path, auto_merge, auto_retrain)
+        self._writer = _native.HeldWriter(index.path, auto_merge, auto_retrain)
         self._open = True
 
     def add(self, vectors: Vectors, *, replace: bool = False, **options: Unpack[InputOptions]) -> dict[str, Any]:
         """Appends rows, as `Index.add` does."""
-        (columns,) = _options.split(options, _options.INPUT)
-        return self._writer.add(self._job, gather(vectors, self._index.path, self._resources, **columns), replace)
+        (columns,) = _options.split(options, InputOptions)
+        return self._writer.add(self._job, gather(vectors, self._index.path, self._resources, columns), replace)
 
     def delete(self, ids: Values = None, *, where: Where | None = None) -> int:
         """Deletes rows, as `Index.delete` does."""

@@ -18,17 +18,21 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 from . import _native, _options, _results
+from ._dask import task_memory
 from ._index import Index
 from ._input import gather
 from ._processes import Processes
 from ._progress import reporter
+from ._types import BuildOptions, Callback, IndexOptions, InputOptions, Path, Paths, Progress, Resources, Size
 
 if TYPE_CHECKING:
-    from ._types import BuildOptions, Callback, Path, Paths, Progress, SearchOptions, Size
+    from ._native import SearchOptions
 
 __all__ = ["build", "search"]
 
 _ROUNDS = ("sample", "route", "branch", "encode", "merge")
+# More tasks than threads, so that a slow task does not leave the other threads idle for a whole round.
+_TASKS_PER_THREAD = 2
 # Running these again would only fail again.
 _FINAL_ERRORS = (ValueError, TypeError, BrokenExecutor, KeyboardInterrupt)
 
@@ -95,7 +99,10 @@ def _shared_files(files: Paths) -> list[str]:
 
 
 def _build_task(path: str, plan: int, stage: str, resources: dict[str, Any], part: int) -> None:
-    _native.run_task(_native.Job(**resources), path, plan, stage, part)
+    with task_memory() as share:
+        if resources.get("memory") is None:
+            resources = {**resources, "memory": share}
+        _native.run_task(_native.JobOptions(**resources), path, plan, stage, part)
 
 
 def build(
@@ -111,16 +118,17 @@ def build(
 
     `client` is a Dask `Client` or an `Executor`; with none, tasks run in local processes, one a core. Each
     round has `parts` tasks, by default two for each worker thread, and a task that fails is run up to `retries` more
-    times. Of the options of `ecp.build`, `threads` (by default 1) and `memory` are those of one task.
+    times. Of the options of `ecp.build`, `threads` (by default 1) and `memory` are those of one task. On a Dask worker
+    with a memory limit, `memory` defaults to one thread's share of what the worker has to spare.
 
     If the call is cut short, the same call again, with the same `parts`, keeps the tasks that had finished.
     """
-    columns, shape, resources = _options.split(options, _options.INPUT, _options.INDEX, _options.RESOURCES)
+    columns, shape, resources = _options.split(options, InputOptions, IndexOptions, Resources)
     builder, job, root = _native.Builder(**shape), _options.job(resources), os.path.abspath(path)
-    rows = gather(_shared_files(files), root, resources, **columns)
+    rows = gather(_shared_files(files), root, resources, columns)
     progress, for_tasks = resources.pop("progress", "auto"), {"threads": 1, **resources}
     with _pool(client, parts, retries, progress) as pool:
-        parts, plan = builder.plan(job, rows, root, parts or 2 * pool.slots)
+        parts, plan = builder.plan(job, rows, root, parts or _TASKS_PER_THREAD * pool.slots)
         for stage in _ROUNDS:
             pool.run(stage, partial(_build_task, root, plan, stage, for_tasks), parts)
     # A commit cannot be repeated, so it is not left to an engine that may run a task twice.
@@ -137,6 +145,7 @@ def _commit_of(index: pathlib.Path) -> bytes:
 class _Search:
     index: pathlib.Path
     commit: bytes
+    index_bytes: int
     memory: Size | None
     queries: list[str] | None
     dataset: str | None
@@ -145,10 +154,14 @@ class _Search:
     outputs: list[pathlib.Path]
 
     def __call__(self, part: int) -> None:
-        index, share = Index(self.index, memory=self.memory), (part, len(self.outputs))
-        if _commit_of(self.index) != self.commit:
-            raise ValueError(f"{self.index} changed during the search; run it again when no writer is at work")
-        index._search_part(self.outputs[part], self.queries, self.dataset, share, self.k, self.options)
+        with task_memory() as share:
+            # Dask counts mapped pages, so an index is mapped only if it leaves as much again for queries and hits.
+            cap = None if share is None or 2 * self.index_bytes <= share else share
+            index = Index(self.index, memory=cap if self.memory is None else self.memory)
+            if _commit_of(self.index) != self.commit:
+                raise ValueError(f"{self.index} changed during the search; run it again when no writer is at work")
+            place = (part, len(self.outputs))
+            index._search_part(self.outputs[part], self.queries, self.dataset, place, self.k, self.options)
 
 
 def search(
@@ -171,8 +184,9 @@ def search(
     Each task writes one file in the folder `output`; they appear once all have succeeded, and are returned in order.
     They replace those of an earlier search. A folder that holds anything else needs `force`.
 
-    `client`, `parts` and `retries` are as for `build`, and `memory` as for `ecp.open`. It takes the options of
-    `Index.search`, with conditions as text, and `threads` (by default 1) is that of one task.
+    `client`, `parts` and `retries` are as for `build`. `memory` is as for `ecp.open`, but on a Dask worker an index
+    that is too large to map gets the cap that a build's task would. It takes the options of `Index.search`, with
+    conditions as text, and `threads` (by default 1) is that of one task.
     """
     opened, folder = Index(index), pathlib.Path(output).absolute()
     files = None if queries is None else _shared_files(queries)
@@ -184,8 +198,9 @@ def search(
     check = _native.check_hits_files
     results = _results.Folder(folder, force, lambda paths: check(paths, opened.path, files, dataset, fields, force))
     with results.draft() as draft, _pool(client, parts, retries, options.get("progress", "auto")) as pool:
-        names = [_results.part_name(part, format) for part in range(parts or 2 * pool.slots)]
+        names = [_results.part_name(part, format) for part in range(parts or _TASKS_PER_THREAD * pool.slots)]
         outputs = [draft / name for name in names]
-        task = _Search(opened.path, _commit_of(opened.path), memory, files, dataset, k, for_tasks, outputs)
+        size = opened.info()["bytes"]
+        task = _Search(opened.path, _commit_of(opened.path), size, memory, files, dataset, k, for_tasks, outputs)
         pool.run("search", task, len(names))
     return [folder / name for name in names]

@@ -6,11 +6,11 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::PyMemoryView;
 
-use super::{Array, Exported, Owner, wrong_dtype, wrong_rank};
+use super::borrowed::{BorrowedArray, Exported, Owner, wrong_dtype, wrong_rank};
 use crate::error::value_error;
 
 /// `None` if `object` is no buffer.
-pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Option<Array>> {
+pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Option<BorrowedArray>> {
     let py = object.py();
     if let Ok(buffer) = PyUntypedBuffer::get(object) {
         return describe(object, buffer, None).map(Some);
@@ -34,7 +34,7 @@ pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Option<Array>> {
     describe(object, bits, Some(ElementType::Bf16)).map(Some)
 }
 
-fn describe(object: &Bound<'_, PyAny>, buffer: PyUntypedBuffer, known: Option<ElementType>) -> PyResult<Array> {
+fn describe(object: &Bound<'_, PyAny>, buffer: PyUntypedBuffer, known: Option<ElementType>) -> PyResult<BorrowedArray> {
     let (big_endian, letter) = match buffer.format().to_bytes() {
         [b'>' | b'!', letter @ ..] => (true, letter),
         [b'<' | b'=' | b'@', letter @ ..] | letter => (false, letter),
@@ -62,5 +62,5 @@ fn describe(object: &Bound<'_, PyAny>, buffer: PyUntypedBuffer, known: Option<El
         shape: buffer.shape(),
         strides: buffer.strides(),
     };
-    Ok(Array { span: exported.span()?, _owner: Owner::Buffer(buffer) })
+    Ok(BorrowedArray::new(exported.span()?, Owner::Buffer(buffer)))
 }

@@ -10,7 +10,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyCapsule};
 
-use super::{Array, Exported, Owner, too_large, wrong_dtype, wrong_rank};
+use super::borrowed::{BorrowedArray, Exported, Owner, too_large, wrong_dtype, wrong_rank};
 use crate::error::value_error;
 
 /// `DLTensor`, which is also how a `DLManagedTensor` begins.
@@ -98,7 +98,7 @@ fn element_of(Tensor { code, bits, lanes, .. }: Tensor) -> PyResult<ElementType>
     })
 }
 
-pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Array> {
+pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<BorrowedArray> {
     let capsule = export(object)?;
     let tensor = tensor_in(capsule.cast()?)?;
     if !HOST_DEVICES.contains(&tensor.device_type) {
@@ -120,5 +120,5 @@ pub(super) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Array> {
         usize::try_from(tensor.byte_offset).ok().and_then(|by| tensor.data.expose_provenance().checked_add(by));
     let (Some(shape), Some(strides), Some(origin)) = (shape, strides, origin) else { return Err(too_large()) };
     let exported = Exported { origin, element, item_size, big_endian: false, shape: &shape, strides: &strides };
-    Ok(Array { span: exported.span()?, _owner: Owner::Capsule(capsule.unbind()) })
+    Ok(BorrowedArray::new(exported.span()?, Owner::Capsule(capsule.unbind())))
 }

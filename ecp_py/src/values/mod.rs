@@ -27,9 +27,9 @@ pub(crate) fn size_of(value: &Bound<'_, PyAny>) -> PyResult<u64> {
     parse_size(value.str()?.to_str()?).or_raise()
 }
 
-/// One of the library's names, such as that of a metric.
-pub(crate) fn named<T: FromStr<Err = EcpError>>(name: Option<&str>) -> PyResult<Option<T>> {
-    name.map(str::parse).transpose().or_raise()
+/// One of the library's names, such as that of a metric, given as the argument `name`.
+pub(crate) fn named<T: FromStr<Err = EcpError>>(name: &str, value: &Bound<'_, PyAny>) -> PyResult<T> {
+    value.extract::<&str>().map_err(|_| type_error(&format!("{name} must be text"), value))?.parse().or_raise()
 }
 
 /// The Python number, text or list that a numpy, torch, pandas or Arrow object stands for.
@@ -155,13 +155,13 @@ fn type_name(values: &Bound<'_, PyAny>) -> PyResult<String> {
 
 /// The values of an attribute, or those that a condition lists.
 #[derive(Default)]
-pub(crate) struct Values {
+pub(crate) struct ValueList {
     pub(crate) values: Vec<Value>,
     /// The type that the floats were held in, unless that is f64.
     precision: Option<EmbeddingDtype>,
 }
 
-impl Values {
+impl ValueList {
     pub(crate) fn of(given: &Bound<'_, PyAny>) -> PyResult<Self> {
         let mut values = Self::default();
         values.push(given).map(|_| values)
@@ -192,8 +192,8 @@ impl Values {
     }
 }
 
-impl From<Values> for Column {
-    fn from(Values { values, precision }: Values) -> Self {
+impl From<ValueList> for Column {
+    fn from(ValueList { values, precision }: ValueList) -> Self {
         // NaN is null.
         fn narrow<T: Copy + Into<f64>>(values: &[Value], round: fn(f64) -> T) -> Option<Vec<T>> {
             let one = |value: &Value| match value {
@@ -216,7 +216,7 @@ impl From<Values> for Column {
 }
 
 pub(crate) fn value_column(values: &Bound<'_, PyAny>) -> PyResult<Column> {
-    numeric_column(values, true)?.map_or_else(|| Ok(Values::of(values)?.into()), Ok)
+    numeric_column(values, true)?.map_or_else(|| Ok(ValueList::of(values)?.into()), Ok)
 }
 
 pub(crate) fn id_to_python(py: Python<'_>, id: &Id) -> PyResult<Py<PyAny>> {
