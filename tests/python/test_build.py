@@ -115,7 +115,7 @@ def test_ids_and_attributes_may_name_columns_of_files(build, tmp_path):
         ({"ids": [1, 2, -3]}, ValueError, "-3"),
         ({"ids": np.array([1, 2, -3])}, ValueError, "-3"),
         ({"ids": [1.0, 2.0, 3.0]}, TypeError, "integer or text, not float"),
-        ({"ids": [1, 2, 1]}, ValueError, 'on_duplicate="first" or "last"'),
+        ({"ids": [1, 2, 1]}, ValueError, 'on_duplicate="first" or on_duplicate="last"'),
         ({"ids": "id"}, ValueError, "no file was given"),
         ({"attrs": {"a": [1, "x", 2]}}, ValueError, "row 1"),
         ({"attrs": {"a": [[1], [2], [3]]}}, TypeError, "not list"),
@@ -129,12 +129,24 @@ def test_ids_and_attributes_may_name_columns_of_files(build, tmp_path):
         ({"memory": "1MiB"}, ValueError, r'use memory="\d+MiB" or more'),
         ({"memory": "lots"}, ValueError, "not a size"),
         ({"threads": -1}, ValueError, "threads is -1"),
+        ({"leaders": "random", "centroids": ROWS[:2]}, ValueError, "leaders= and centroids= each say"),
+        ({"metric": 2}, TypeError, "metric must be text"),
+        ({"force": "no"}, TypeError, "force must be a bool"),
         ({"leaf_size": 1.5}, TypeError, "leaf_size must be an integer"),
     ],
 )
 def test_a_wrong_option_is_named(options, error, message, build):
     with pytest.raises(error, match=message):
         build(ROWS[:3], **options)
+
+
+def test_messages_name_keywords_and_leave_users_text_alone(build, tmp_path):
+    text = "a --force --memory 1G"
+    with pytest.raises(ValueError, match=f'the id "{text}" is repeated.* on_duplicate="first"'):
+        build(ROWS[:2], ids=[text, text])
+    ecp.build(ROWS[:2], tmp_path / text)
+    with pytest.raises(ValueError, match=f"{text}: an index exists .* pass force=True .* another path"):
+        ecp.build(ROWS[:2], tmp_path / text)
 
 
 def test_invalid_rows_fail_or_are_skipped_with_a_warning(build, caplog):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -154,6 +155,29 @@ def test_a_worker_killed_in_mid_part_changes_nothing(cluster, shards, local, tmp
     index = ecp.distributed.build(shards, path, client=cluster.client, parts=8, progress=light_fuse, **OPTIONS)
     assert (alive, victim.wait(30)) == ([True], -signal.SIGXFSZ)
     assert_built(index, local)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads the worker's peak memory from /proc")
+def test_tasks_fit_the_limit_of_their_worker(tmp_path):
+    limit, file = 400_000_000, tmp_path / "scheduler.json"
+    rows = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", "f4", (110_000, 1024))
+    for part in np.split(rows, 11):
+        part[:] = clustered(len(part), 1024)
+    np.save(tmp_path / "queries.npy", rows[:2])
+    options = ["--scheduler-file", file, "--nthreads", 2, "--no-nanny", "--memory-limit", limit]
+    with (
+        dask("scheduler", "--port", 0, "--scheduler-file", file, folder=tmp_path),
+        dask("worker", *options, "--local-directory", "worker", folder=tmp_path) as worker,
+        Client(scheduler_file=str(file), timeout=120, set_as_default=False) as client,
+    ):
+        client.wait_for_workers(1, timeout=120)
+        index = ecp.distributed.build(tmp_path / "rows.npy", tmp_path / "i.ecp", client=client, parts=2, leaf_size=2000)
+        options = {"queries": tmp_path / "queries.npy", "client": client, "parts": 2, "exact": True}
+        files = ecp.distributed.search(index.path, tmp_path / "hits", 1, **options)
+        status = Path(f"/proc/{worker.pid}/status").read_text()
+    assert pq.read_table(files)["distance"].to_pylist() == [0, 0]
+    # Dask pauses a worker at this share of its limit.
+    assert int(status.split("VmHWM:")[1].split()[0]) * 1024 < 0.8 * limit < rows.nbytes
 
 
 def test_with_no_client_a_script_needs_no_guard_and_no_dask(shards, local, tmp_path):

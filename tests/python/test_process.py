@@ -5,6 +5,8 @@ import os
 import platform
 import pty
 import shutil
+import signal
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -148,6 +150,28 @@ def test_the_command_runs_without_numpy_and_keeps_its_exit_codes(build):
     script = "import sys; from ecp.__main__ import main; code = main(); assert 'numpy' not in sys.modules; exit(code)"
     assert json.loads(python(script, "info", index.path, "--format", "json").stdout) == index.info()
     assert "absent" in python(script, "info", index.path / "absent", code=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("sent", "inherited", "code"),
+    [
+        (signal.SIGINT, "SIG_DFL", -signal.SIGINT),
+        (signal.SIGTERM, "SIG_DFL", -signal.SIGTERM),
+        pytest.param(signal.SIGINT, "SIG_IGN", 0, marks=pytest.mark.skipif(sys.platform != "linux", reason="no /proc")),
+    ],
+)
+def test_the_command_clears_up_and_dies_by_a_signal_that_is_not_ignored(tmp_path, sent, inherited, code):
+    np.save(tmp_path / "rows.npy", np.tile(ROWS, (40, 1)))
+    script = f"""if True:
+        import os, signal, sys
+        signal.signal(signal.SIGINT, signal.{inherited})
+        os.execv(sys.executable, [sys.executable, "-m", "ecp", "build", "--input", "rows.npy"])
+    """
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.PIPE, text=True) as command:
+        command.stderr.readline()
+        command.send_signal(sent)
+        said = command.stderr.read()
+    assert (command.returncode, "Traceback" in said, (tmp_path / "rows.ecp").exists()) == (code, False, code == 0)
 
 
 def test_the_command_logs_into_no_file_when_its_streams_are_closed(tmp_path):

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::ExitStatusExt;
 use std::sync::Mutex;
 use std::time::Duration;
 
@@ -143,7 +144,7 @@ fn a_build_killed_in_any_stage_ends_the_same_when_run_again() -> Outcome {
 }
 
 #[test]
-fn an_interrupt_exits_with_130_and_changes_nothing() -> Outcome {
+fn an_interrupted_command_changes_nothing_and_dies_by_the_signal() -> Outcome {
     let shell = Shell::new();
     Rows::noise(3, 200_000, 32).save(shell.path("e.npy"));
     shell.run("build -i e.npy").ok();
@@ -157,11 +158,25 @@ fn an_interrupt_exits_with_130_and_changes_nothing() -> Outcome {
             log.next();
             kill_process(Pid::from_child(&child), signal).unwrap();
             assert_mentions(log.last().unwrap().unwrap(), &["interrupted"]);
-            assert_eq!(child.wait()?.code(), Some(130));
+            assert_eq!(child.wait()?.signal(), Some(signal.as_raw()));
             assert!(files(&shell.path("")) == before && !shell.path("new.ecp").exists(), "{args}");
         }
     }
     Ok(())
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_signal_that_the_parent_ignores_stays_ignored() {
+    let shell = Shell::new();
+    Rows::noise(3, 200_000, 32).save(shell.path("e.npy"));
+    let script = "trap '' INT
+        ecp build -i e.npy &
+        while [ ! -e e.ecp ] && kill -0 $!; do sleep 0.001; done
+        kill -INT $!
+        wait $!";
+    shell.script(script).ok();
+    assert_eq!(shell.index("e.ecp").len(), 200_000);
 }
 
 #[test]
