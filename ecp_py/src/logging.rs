@@ -1,4 +1,7 @@
 //! Passes the library's log records to the `ecp` logger of Python's `logging`.
+//!
+//! `pyo3-log` names a logger after each Rust module, which goes round the filters of the `ecp` logger. It also leaves a
+//! handler's exception set, so that a build which has committed raises `SystemError`.
 
 use std::sync::Once;
 
