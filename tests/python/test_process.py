@@ -11,7 +11,6 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import h5py
 import numpy as np
 import pytest
 from package_support import assert_same_hits, clustered, python
@@ -136,13 +135,9 @@ def test_a_bar_is_the_default_in_a_terminal_and_in_a_notebook(monkeypatch):
     assert reporter("auto") is not None
 
 
-def test_the_library_s_log_records_reach_logging(build, tmp_path, caplog):
-    with h5py.File(tmp_path / "angular.h5", "w") as file:
-        file["train"], file.attrs["distance"] = ROWS[:100], "angular"
-    build(tmp_path / "angular.h5")
-    ((name, level, message),) = caplog.record_tuples
-    assert (name, level) == ("ecp", 30)
-    assert 'pass metric="cosine"' in message
+def test_the_library_s_log_records_reach_logging(build, caplog):
+    build(np.vstack([ROWS[:100], ROWS[:1] * np.nan]), skip_invalid=True)
+    assert caplog.record_tuples == [("ecp", 30, "skipped 1 invalid rows")]
 
 
 def test_the_command_runs_without_numpy_and_keeps_its_exit_codes(build):
