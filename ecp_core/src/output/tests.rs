@@ -46,11 +46,13 @@ fn table() -> Vec<Item<'static>> {
 fn assert_column(path: &Path, name: &str, rows: usize, expected: impl Fn(usize) -> Cell<'static>) -> Result<()> {
     let (column, mut row) = (Column::open(&[path], name)?, 0);
     assert_eq!(column.len(), rows, "{path:?} {name}");
-    column.for_each(&mut |found| {
+    let check = &mut |found: Cell<'_>| {
         assert_eq!(found, expected(row), "{path:?} {name} row {row}");
         row += 1;
         Ok(())
-    })
+    };
+    // An id may be larger than any attribute.
+    if name == "id" { column.each_id(IdKind::U64, check) } else { column.for_each(check) }
 }
 
 #[test]
