@@ -4,7 +4,6 @@ import ast
 import re
 import subprocess
 import sys
-import typing
 
 import numpy as np
 import pytest
@@ -85,9 +84,9 @@ def test_an_option_is_in_every_interface_unless_there_is_a_reason(group):
 
 @pytest.mark.parametrize("name", ["metric", "store", "leaders", "on_duplicate"])
 def test_python_s_types_list_the_command_s_choices(name):
-    literal, _ = typing.get_args(_types.BuildOptions.__annotations__[name])
+    choices = re.findall(r"'(\w+)'", repr(_types.BuildOptions.__annotations__[name]))
     text = (flags("build", "Index") | flags("build", "Input"))[name]
-    assert f"[possible values: {', '.join(typing.get_args(literal))}]" in " ".join(text.split())
+    assert f"[possible values: {', '.join(choices)}]" in " ".join(text.split())
 
 
 def test_searches_take_the_keywords_that_their_type_declares(build):

@@ -7,7 +7,8 @@ from typing import Any, Literal, TypeAlias, TypedDict
 Path: TypeAlias = str | os.PathLike[str]
 Paths: TypeAlias = Path | Sequence[Path]
 Size: TypeAlias = int | str
-Dtype: TypeAlias = Literal["f32", "f16", "bf16"]
+# Written as a union, since stubtest refuses an alias of one Literal with several values.
+Dtype: TypeAlias = Literal["f32"] | Literal["f16"] | Literal["bf16"]
 Callback: TypeAlias = Callable[[str, int, int | None], object]
 Progress: TypeAlias = bool | Literal["auto"] | Callback
 # Arrays and columns come from many libraries, which share no type.
