@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader};
 use std::os::unix::process::ExitStatusExt;
-use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use ecp_core::{Index, IndexWriter, OpenOptions, SearchOptions};
@@ -145,13 +146,16 @@ fn a_build_killed_in_any_stage_ends_the_same_when_run_again() -> Outcome {
 
 #[test]
 fn an_interrupted_command_changes_nothing_and_dies_by_the_signal() -> Outcome {
+    // Tests that run in the background ignore SIGINT, and so would their children, unless they have a handler.
+    signal_hook::flag::register_conditional_default(Signal::INT.as_raw(), Arc::new(AtomicBool::new(true)))?;
     let shell = Shell::new();
     Rows::noise(3, 200_000, 32).save(shell.path("e.npy"));
+    Rows::noise(4, 200_000, 32).save(shell.path("more.npy"));
     shell.run("build -i e.npy").ok();
     let before = files(&shell.path(""));
     for signal in [Signal::INT, Signal::TERM] {
         for args in
-            ["build -i e.npy --force", "build -i e.npy -o new.ecp", "add e.ecp -i e.npy", "compact e.ecp --retrain"]
+            ["build -i e.npy --force", "build -i e.npy -o new.ecp", "add e.ecp -i more.npy", "compact e.ecp --retrain"]
         {
             let mut child = shell.start(args);
             let mut log = BufReader::new(child.stderr.take().unwrap()).lines();

@@ -98,7 +98,11 @@ fn a_cursor_file_pages_across_processes_and_commits() {
     let shell = furnished();
     shell.run("build -i e.npy").ok();
     assert_eq!(found(&shell, "-k 2 --cursor page.json")["ids"], json!([0, 1]));
-    shell.script("ecp delete e.ecp --id 0; ecp add e.ecp -i e.npy; ecp compact e.ecp").ok();
+    shell
+        .script(
+            "ecp delete e.ecp --id 0; seq 3 5 > ids.txt; ecp add e.ecp -i e.npy --ids-file ids.txt; ecp compact e.ecp",
+        )
+        .ok();
     for expected in [&[3, 4, 2][..], &[5], &[]] {
         assert_eq!(shell.run("search e.ecp --cursor page.json -k 3 --format jsonl").json()[0]["ids"], json!(expected));
     }

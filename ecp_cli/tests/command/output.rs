@@ -138,10 +138,8 @@ fn mistakes_exit_with_2_and_faults_with_1() {
     for args in ["verify e.ecp", "search e.ecp --id 1", "info e.ecp", "compact e.ecp"] {
         shell.run(args).fails(1, &["part-1-b0/vectors/c.0.0", "truncated"]);
     }
-    shell.write(
-        "e.ecp/zarr.json",
-        shell.read("e.ecp/zarr.json").replace("\"format_version\":1", "\"format_version\":9"),
-    );
+    let current = format!("\"format_version\":{}", ecp_core::FORMAT_VERSION);
+    shell.write("e.ecp/zarr.json", shell.read("e.ecp/zarr.json").replace(&current, "\"format_version\":9"));
     shell.run("info e.ecp").fails(2, &["version 9", "upgrade"]);
     shell.run("build -i e.npy --force").ok();
     assert_eq!((shell.index("e.ecp").len(), strays(&shell.path("e.ecp"))), (3, Vec::new()));

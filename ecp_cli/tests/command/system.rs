@@ -30,11 +30,12 @@ fn five_hundred_shards_and_two_thousand_leaves_need_few_open_files() -> Outcome 
 fn a_write_that_the_system_refuses_is_named_and_changes_nothing() {
     let shell = Shell::new();
     Rows::noise(2, 5000, 64).save(shell.path("e.npy"));
+    Rows::noise(3, 5000, 64).save(shell.path("more.npy"));
     shell.script("ecp build -i e.npy; ecp delete e.ecp --id 1; ecp search e.ecp --id 2 -o out.csv").ok();
     let before = files(&shell.path(""));
     for (args, path) in [
         ("build -i e.npy --force", "e.ecp"),
-        ("add e.ecp -i e.npy", "e.ecp"),
+        ("add e.ecp -i more.npy", "e.ecp"),
         ("compact e.ecp", "e.ecp"),
         ("search e.ecp --self --effort 1 -o out.csv", "out.csv"),
     ] {
