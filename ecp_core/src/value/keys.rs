@@ -32,7 +32,7 @@ impl<'a> Keys<'a> {
     }
 
     /// Whether a value that is not null passes `test`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn pass(&self, test: Test, cell: Cell<'_>) -> bool {
         let value = Key::at(cell);
         match (test, self.to_meet(cell)) {

@@ -120,11 +120,16 @@ impl StoredColumn {
     }
 
     #[inline(always)]
-    fn decode<'b>(&self, bytes: &'b [u8]) -> Result<Cell<'b>> {
-        match self.kind.decode(bytes) {
-            Some(Cell::Int(id)) if self.unsigned => Ok(Cell::Int((id as u64).into())),
-            cell => cell.ok_or_else(|| self.damaged()),
-        }
+    fn decode<'b, T>(&self, bytes: &'b [u8], then: impl FnOnce(Cell<'b>) -> Result<T>) -> Result<T> {
+        self.kind.decode(
+            bytes,
+            #[inline(always)]
+            |cell| match cell {
+                Some(Cell::Int(id)) if self.unsigned => then(Cell::Int((id as u64).into())),
+                Some(cell) => then(cell),
+                None => Err(self.damaged()),
+            },
+        )
     }
 
     fn text<'a>(&'a self, extent: Range<u64>, buffer: &'a mut AlignedBytes) -> Result<&'a [u8]> {
@@ -143,10 +148,11 @@ impl StoredColumn {
         if self.valid.as_ref().map(|valid| read_one::<u8>(valid, row)).transpose()? == Some(0) {
             return Ok(Cell::Null);
         }
-        self.decode(match self.stored {
+        let bytes = match self.stored {
             StoredAs::Fixed(..) => self.values.read(row * self.width as u64, self.width, buffer)?,
             StoredAs::Variable => self.text(self.text_start(row)?..read_one(&self.values, row)?, buffer)?,
-        })
+        };
+        self.decode(bytes, Ok)
     }
 
     /// Streams the values of `rows`, counted within the table.
@@ -169,8 +175,10 @@ impl StoredColumn {
                     let extent = end.checked_sub(text_start).map(|end| (start - text_start) as usize..end as usize);
                     (bytes, start) = (extent.and_then(|extent| text.get(extent)).ok_or_else(|| self.damaged())?, end);
                 }
-                let cell = self.decode(bytes)?;
-                visit(if valid.is_some_and(|valid| valid[row] == 0) { Cell::Null } else { cell })?;
+                match valid.is_some_and(|valid| valid[row] == 0) {
+                    true => visit(Cell::Null)?,
+                    false => self.decode(bytes, &mut *visit)?,
+                }
             }
         }
         Ok(())

@@ -40,10 +40,12 @@ macro_rules! attribute_types {
                 match self { $(Self::$variant => &$rules),+ }
             }
 
-            // A filter calls these two for every row, so they are inlined and not reached through `rules`.
+            /// Passes the value that `bytes` hold, or `None` if they are damaged, to `then`.
+            ///
+            /// A filter calls this for every row. Each type gets its own copy of `then`, so that the cell is made in place.
             #[inline(always)]
-            pub(crate) fn decode(self, bytes: &[u8]) -> Option<Cell<'_>> {
-                match self { $(Self::$variant => $rules.decode(bytes)),+ }
+            pub(crate) fn decode<'b, T>(self, bytes: &'b [u8], then: impl FnOnce(Option<Cell<'b>>) -> T) -> T {
+                match self { $(Self::$variant => then($rules.decode(bytes))),+ }
             }
 
             #[inline]
