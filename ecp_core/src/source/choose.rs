@@ -3,8 +3,7 @@
 use crate::dtype::MAX_DIM;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{DATASET, Flag, IDS, TRUTH};
-pub(crate) use crate::formats::{Choice, listing};
-use crate::formats::{Container, Entry, ID_NAMES, Scalar};
+use crate::formats::{Choice, Container, Entry, ID_NAMES, Scalar, listing};
 use crate::value::ValueKind;
 
 /// What an array is wanted for.

@@ -106,7 +106,7 @@ impl<'a> EmbeddingsSource<'a> {
     {
         use super::choose::{Role, choose};
 
-        let container = crate::formats::zarr::Zarr::foreign(std::sync::Arc::new(store));
+        let container = crate::formats::Zarr::foreign(std::sync::Arc::new(store));
         crate::formats::guard("the zarr store", || {
             let matrix = Matrix::open(&container, choose(&container, path, Role::Embeddings)?.required()?)?;
             Ok(Self::Zarr(OpenMatrix(Shards::of_matrix(matrix, Some(&container)))))

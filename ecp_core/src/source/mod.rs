@@ -4,7 +4,7 @@
 //! files, chooses an array, stacks shards and checks types, in the same way for every format. Inputs are read with
 //! positioned reads and never mapped, so that they do not count towards resident memory.
 
-pub(crate) mod choose;
+mod choose;
 mod column;
 mod describe;
 mod embeddings;
@@ -13,7 +13,7 @@ mod files;
 mod fuzzing;
 mod memory;
 mod shards;
-pub(crate) mod stamp;
+mod stamp;
 #[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
 mod tests;
 

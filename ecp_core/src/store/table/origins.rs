@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::source::SourceFile;
 use crate::store::array::ZarrType;
 use crate::store::layout::arrays;
@@ -27,8 +27,9 @@ pub(crate) struct Numbered {
 
 pub(crate) fn write_files(unit: &mut UnitWriter, files: &[StoredFile]) -> Result<()> {
     if files.is_empty() {
-        Ok(())
-    } else {
-        unit.put(arrays::FILES, ZarrType::Uint8, None, serde_json::json!(files).to_string().as_bytes())
+        return Ok(());
     }
+    // Straight to text, since a tree of values for 10,000 files would take megabytes.
+    let text = serde_json::to_vec(files).map_err(|cause| invalid!("the input files cannot be recorded: {cause}"))?;
+    unit.put(arrays::FILES, ZarrType::Uint8, None, &text)
 }
