@@ -24,9 +24,6 @@ pub(crate) fn commit(mut writer: IndexWriter, tag: Option<&str>, done: &str, ses
 pub(crate) fn built(path: &Path, summary: &BuildSummary, session: &Session) -> Outcome {
     session.note_commit();
     let extras = extras(&[(summary.duplicates, "duplicates dropped"), (summary.resumed, "resumed")]);
-    if summary.skipped > 0 {
-        log::warn!("skipped {} invalid rows", summary.skipped);
-    }
     // The index is committed, so the command has succeeded even if it cannot be opened from here.
     let Ok(info) = session.open(path, 0).and_then(|index| Ok(index.info()?)) else {
         session.summary(&format!("built {}: {} rows{extras}", path.display(), summary.rows));

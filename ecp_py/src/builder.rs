@@ -16,14 +16,7 @@ use crate::values::{count_of, named};
 #[pyclass(frozen, module = "ecp._native")]
 pub(crate) struct Builder(IndexBuilder);
 
-pub(crate) fn warn_of_skipped(rows: u64) {
-    if rows > 0 {
-        log::warn!("skipped {rows} invalid rows");
-    }
-}
-
 pub(crate) fn report(summary: BuildSummary) {
-    warn_of_skipped(summary.skipped);
     log::info!("built an index of {} rows, with {} duplicates dropped", summary.rows, summary.duplicates);
 }
 

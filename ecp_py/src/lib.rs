@@ -42,7 +42,7 @@ mod native {
         job::JobOptions,
         reader::{Reader, verify},
         source::paths_of,
-        tasks::{check_hits_files, run_task},
+        tasks::{check_hits_files, fingerprint, run_task},
         writer::HeldWriter,
     };
 

@@ -152,17 +152,17 @@ impl Reader {
         py.detach(|| index.prepare(&filter)).map(Filter).or_raise()
     }
 
-    /// Moves to the newest commit, and returns whether there was a newer one.
+    /// Moves to the newest commit, even of another index that has taken the path, and returns whether it moved.
     fn refresh(&self, py: Python<'_>) -> PyResult<bool> {
-        let first = self.generation();
+        let first = self._commit_id();
         loop {
             let old = self.index();
             let new = py.detach(|| old.refresh()).or_raise()?;
             let mut current = lock(&self.0);
             // If another thread has refreshed meanwhile, either commit may be the newer.
-            if current.generation() == old.generation() {
+            if current.commit_id() == old.commit_id() {
                 *current = new;
-                return Ok(current.generation() != first);
+                return Ok(current.commit_id() != first);
             }
         }
     }
@@ -223,6 +223,10 @@ impl Reader {
     fn __contains__(&self, id: &Any<'_>) -> PyResult<bool> {
         let (py, index, Ok(id)) = (id.py(), self.index(), id_of(id)) else { return Ok(false) };
         Ok(py.detach(|| index.get(id)).or_raise()?.is_some())
+    }
+
+    fn _commit_id(&self) -> u64 {
+        self.index().commit_id()
     }
 
     /// The ids, the vectors, the attributes, and whether a lone id was given.

@@ -37,6 +37,13 @@ pub(crate) fn run_task(
     })
 }
 
+/// A hash that changes when the files of `vectors` do.
+#[pyfunction]
+pub(crate) fn fingerprint(py: Python<'_>, vectors: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Option<u64>> {
+    let vectors = GivenVectors::open(vectors, dataset)?;
+    py.detach(|| vectors.read(|vectors| Ok(vectors.fingerprint()))).or_raise()
+}
+
 /// Fails unless hits with `fields` may replace each of `paths`. Nothing is changed.
 #[pyfunction]
 pub(crate) fn check_hits_files(

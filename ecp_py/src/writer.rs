@@ -7,7 +7,6 @@ use ecp_core::{Filter, IndexWriter};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
-use crate::builder::warn_of_skipped;
 use crate::error::{OrRaise, value_error};
 use crate::filter::filter_of;
 use crate::input::OwnedInput;
@@ -53,7 +52,6 @@ impl HeldWriter {
     fn add<'py>(&self, job: &Bound<'py, JobOptions>, input: &OwnedInput, replace: bool) -> PyResult<Bound<'py, PyAny>> {
         let summary = self
             .change(job, |writer| input.read(|input| if replace { writer.upsert(input) } else { writer.add(input) }))?;
-        warn_of_skipped(summary.skipped);
         to_dict(job.py(), &summary)
     }
 

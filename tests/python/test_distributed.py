@@ -278,6 +278,22 @@ def test_a_search_replaces_only_earlier_hits_and_only_if_it_succeeds(tmp_path, m
         search(queries=folder / "*.parquet", force=True)
 
 
+@pytest.mark.parametrize("replaced", ["q.npy", "i.ecp"])
+def test_a_search_notices_that_its_queries_or_its_index_were_replaced(tmp_path, replaced):
+    for folder, rows in ((tmp_path, ROWS[:50]), (tmp_path / "new", ROWS[50:100])):
+        ecp.build(rows, folder / "i.ecp")
+        np.save(folder / "q.npy", rows)
+    os.utime(tmp_path / "q.npy", (0, 0))
+
+    def replace():
+        (tmp_path / replaced).rename(tmp_path / "old")
+        (tmp_path / "new" / replaced).rename(tmp_path / replaced)
+
+    with Interfering(1, replace) as executor, pytest.raises(ValueError, match=f"{replaced} changed during"):
+        ecp.distributed.search(tmp_path / "i.ecp", tmp_path / "hits", queries=tmp_path / "q.npy", client=executor)
+    assert not (tmp_path / "hits").exists()
+
+
 class Flaky(ThreadPoolExecutor):
     """Fails each task the first time that it is submitted."""
 

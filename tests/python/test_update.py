@@ -89,3 +89,12 @@ def test_a_refresh_that_fails_after_a_commit_says_that_the_commit_stands(build, 
     with pytest.raises(OSError, match="Generation 2 is committed"):
         index.delete(0)
     assert len(ecp.open(index.path)) == 399
+
+
+def test_refresh_reports_a_move_to_another_index_of_the_same_generation(build, tmp_path):
+    old, new, link = build(ROWS[:10]), build(ROWS[:20]), tmp_path / "current"
+    link.symlink_to(old.path)
+    index = ecp.open(link)
+    link.unlink()
+    link.symlink_to(new.path)
+    assert (index.refresh(), len(index), index.generation, index.refresh()) == (True, 20, old.generation, False)

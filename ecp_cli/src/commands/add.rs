@@ -37,9 +37,6 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let source = args.input.open()?;
     let input = args.input.with_columns(&source)?;
     let summary = if args.replace { writer.upsert(input) } else { writer.add(input) }?;
-    if summary.skipped > 0 {
-        log::warn!("skipped {} invalid rows", summary.skipped);
-    }
     let ids = summary.first_id.map(|first| format!(", with ids from {first}")).unwrap_or_default();
     let extras = extras(&[(summary.replaced, "of them replacements"), (summary.duplicates, "duplicates dropped")]);
     commit(writer, args.tag.as_deref(), &format!("added {} rows{ids}{extras}", summary.added), session)

@@ -180,6 +180,13 @@ impl<'a> Input<'a> {
     }
 }
 
+/// Says that [`Input::skip_invalid`] left `rows` out, if it did.
+pub(crate) fn warn_of_skipped(rows: u64) {
+    if rows > 0 {
+        log::warn!("skipped {rows} invalid rows");
+    }
+}
+
 /// Each shard with its file of a column, if there are as many of both, with or without the empty ones.
 fn pairs<'f>(shards: &'f [SourceFile], files: &'f [SourceFile]) -> Vec<(&'f SourceFile, &'f SourceFile)> {
     let counts = |file: &&SourceFile| shards.len() == files.len() || file.rows > 0;

@@ -25,6 +25,7 @@ mod train;
 
 pub(crate) use allowance::{Allowance, SLACK};
 pub(crate) use encode::Coding;
+pub(crate) use input::warn_of_skipped;
 pub use input::{Input, OnDuplicate};
 pub use options::IndexBuilder;
 pub(crate) use plan::refuse_if_staged;

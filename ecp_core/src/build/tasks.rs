@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::allowance::{Allowance, SLACK};
 use super::encode::Coding;
+use super::input::warn_of_skipped;
 use super::plan::PlannedBuild;
 use super::row_source::RowSource;
 use super::steps::{CALIBRATION_BYTES_PER_THREAD, Steps, adopt_model};
@@ -93,6 +94,7 @@ impl PlannedBuild {
         // The index is safe, and the next writer removes a plan that lingers.
         let _ = folder.remove_plan();
         folder.sweep(|_| false);
+        warn_of_skipped(skipped.len());
         Ok(BuildSummary { rows: live, skipped: skipped.len(), duplicates, resumed: 0 })
     }
 }

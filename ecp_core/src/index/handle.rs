@@ -126,6 +126,12 @@ impl Index {
         Self(Arc::new(Shared { location, snapshot, manifest_text, batch_memory, warmth: Warmth::cold() }))
     }
 
+    /// Tells this commit from any other, even from that of the same generation in an index that took this one's place.
+    /// It changes whenever [`refresh`](Self::refresh) moves.
+    pub fn commit_id(&self) -> u64 {
+        xxhash_rust::xxh3::xxh3_64(&self.0.manifest_text)
+    }
+
     /// The newest commit. It shares with this one every file that has not changed, and if none has it is this one.
     pub fn refresh(&self) -> Result<Self> {
         let (snapshot, root) = (self.snapshot(), self.0.location.open()?);

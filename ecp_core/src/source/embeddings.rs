@@ -284,7 +284,8 @@ impl<'a> EmbeddingsSource<'a> {
     }
 
     /// A hash that changes when the files do. `None` for rows that are not in files.
-    pub(crate) fn fingerprint(&self) -> Option<u64> {
+    #[doc(hidden)]
+    pub fn fingerprint(&self) -> Option<u64> {
         self.shards().fingerprint()
     }
 }

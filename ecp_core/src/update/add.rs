@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::continuation::{refuse_held_files, with_known_columns};
 use super::writer::IndexWriter;
+use crate::build::warn_of_skipped;
 use crate::build::{Allowance, Coding, Input, OnDuplicate, Recipe, RowSource, adopt_model};
 use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, REPLACE};
@@ -122,6 +123,7 @@ impl IndexWriter {
         self.filer = Some(filer);
 
         summary.skipped = skipped.len();
+        warn_of_skipped(summary.skipped);
         dead |= skipped;
         // A row that was skipped replaces nothing.
         clashes.retain(|(new, _)| !dead.contains(*new));

@@ -6,7 +6,6 @@ Tasks carry only paths and numbers. Every worker must see the input, the index a
 from __future__ import annotations
 
 import glob
-import hashlib
 import logging
 import os
 import pathlib
@@ -136,15 +135,10 @@ def build(
     return Index(root)
 
 
-def _commit_of(index: pathlib.Path) -> bytes:
-    """Tells a commit from any other, also from that of the same number in an index that was moved into its place."""
-    return hashlib.sha256((index / "zarr.json").read_bytes()).digest()
-
-
 @dataclass
 class _Search:
     index: pathlib.Path
-    commit: bytes
+    commit: int
     index_bytes: int
     memory: Size | None
     queries: list[str] | None
@@ -158,7 +152,7 @@ class _Search:
             # Dask counts mapped pages, so an index is mapped only if it leaves as much again for queries and hits.
             cap = None if share is None or 2 * self.index_bytes <= share else share
             index = Index(self.index, memory=cap if self.memory is None else self.memory)
-            if _commit_of(self.index) != self.commit:
+            if index._commit_id() != self.commit:
                 raise ValueError(f"{self.index} changed during the search; run it again when no writer is at work")
             place = (part, len(self.outputs))
             index._search_part(self.outputs[part], self.queries, self.dataset, place, self.k, self.options)
@@ -201,6 +195,9 @@ def search(
         names = [_results.part_name(part, format) for part in range(parts or _TASKS_PER_THREAD * pool.slots)]
         outputs = [draft / name for name in names]
         size = opened.info()["bytes"]
-        task = _Search(opened.path, _commit_of(opened.path), size, memory, files, dataset, k, for_tasks, outputs)
+        task = _Search(opened.path, opened._commit_id(), size, memory, files, dataset, k, for_tasks, outputs)
+        before = files and _native.fingerprint(files, dataset)
         pool.run("search", task, len(names))
+        if files and _native.fingerprint(files, dataset) != before:
+            raise ValueError(f"the queries in {files[0]} changed during the search; run it again once they are written")
     return [folder / name for name in names]
