@@ -10,7 +10,7 @@ use super::merge::{Merge, Run, record_bytes};
 use super::row_source::{RowSource, batches, each_batch};
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::SKIP_INVALID;
-use crate::formats::array::BadRow;
+use crate::formats::BadRow;
 use crate::model::{Encoder, Filer};
 use crate::progress::{Meter, Resources};
 use crate::storage::{Arena, Root};

@@ -1,5 +1,6 @@
 //! The rows to store, with their ids and attributes.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use super::row_source::{RowSource, SourceRows};
@@ -108,8 +109,10 @@ impl<'a> Input<'a> {
 
     /// The rows, converted to `store` if that is given.
     pub(crate) fn row_source(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + 'a>> {
+        let columns = self.ids.iter().chain(self.attributes.iter().map(|(_, column)| column));
+        let column_bytes = columns.map(Column::resident_bytes).sum();
         Ok(match self.vectors {
-            Vectors::Source(source) => Box::new(SourceRows::new(source, store)?),
+            Vectors::Source(source) => Box::new(SourceRows { column_bytes, ..SourceRows::new(source, store)? }),
             Vectors::Spool(spool) => spool.row_source(store)?,
         })
     }
@@ -157,9 +160,9 @@ impl<'a> Input<'a> {
                 ));
             }
         }
-        let names = || self.attributes.iter().map(|(name, _)| name);
-        match names().enumerate().find(|(place, name)| names().take(*place).any(|earlier| earlier == *name)) {
-            Some((_, name)) => Err(invalid!("the attribute {name:?} is given twice")),
+        let mut seen = HashSet::new();
+        match self.attributes.iter().find(|(name, _)| !seen.insert(name)) {
+            Some((name, _)) => Err(invalid!("the attribute {name:?} is given twice")),
             None => Ok(()),
         }
     }

@@ -9,7 +9,6 @@ pub(crate) mod options;
 pub(crate) mod row_source;
 pub(crate) mod staged;
 
-mod cells;
 mod encode;
 mod input;
 mod local;

@@ -8,7 +8,7 @@ use roaring::RoaringBitmap;
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
-use crate::formats::array::{BadRow, ReadCost};
+use crate::formats::{BadRow, ReadCost};
 use crate::kernel::AlignedBytes;
 use crate::parallel;
 use crate::quant::SMALLEST_VALUE;
@@ -161,14 +161,16 @@ pub(super) fn read_converted(
 
 /// The rows of a caller's source.
 pub(super) struct SourceRows<'a> {
-    source: &'a EmbeddingsSource<'a>,
-    store: EmbeddingDtype,
+    pub(super) source: &'a EmbeddingsSource<'a>,
+    pub(super) store: EmbeddingDtype,
+    /// What the open columns of these rows hold.
+    pub(super) column_bytes: usize,
 }
 
 impl<'a> SourceRows<'a> {
     pub(super) fn new(source: &'a EmbeddingsSource<'a>, store: Option<EmbeddingDtype>) -> Result<Self> {
         source.shape()?;
-        Ok(Self { source, store: store.unwrap_or(source.dtype()) })
+        Ok(Self { source, store: store.unwrap_or(source.dtype()), column_bytes: 0 })
     }
 }
 
@@ -205,7 +207,8 @@ impl RowSource for SourceRows<'_> {
     fn access(&self, rows: usize) -> ReadCost {
         let (access, native) = (self.source.access(), self.source.dtype());
         let conversion = if native == self.store { 0 } else { rows.saturating_mul(self.dim() * native.size()) };
-        ReadCost { scratch: access.scratch.saturating_add(conversion), ..access }
+        let resident = access.resident.saturating_add(self.column_bytes);
+        ReadCost { resident, scratch: access.scratch.saturating_add(conversion), ..access }
     }
 
     fn batch_end(&self, start: usize, rows: usize) -> usize {

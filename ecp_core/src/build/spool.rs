@@ -7,7 +7,7 @@ use std::path::Path;
 use super::row_source::{BATCH_BYTES, RowSource, SourceRows, batches, read_converted};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::array::BadRow;
+use crate::formats::BadRow;
 use crate::source::EmbeddingsSource;
 use crate::storage::Spill;
 
@@ -101,7 +101,7 @@ impl RowSource for Spooled<'_> {
         })
     }
 
-    fn access(&self, rows: usize) -> crate::formats::array::ReadCost {
-        crate::formats::array::ReadCost { scratch: rows * self.dim * self.native.size(), ..Default::default() }
+    fn access(&self, rows: usize) -> crate::formats::ReadCost {
+        crate::formats::ReadCost { scratch: rows * self.dim * self.native.size(), ..Default::default() }
     }
 }

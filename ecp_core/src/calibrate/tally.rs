@@ -2,7 +2,7 @@
 
 use super::deep::{Trace, Truth};
 use crate::quant::Query;
-use crate::store::{Curve, Rung as CurvePoint};
+use crate::store::{Curve, CurvePoint};
 
 /// The curves to fit. That of two neighbours also serves one, whose own would rest on too few to be trusted.
 pub(super) const KS: [usize; 3] = [2, 10, 100];

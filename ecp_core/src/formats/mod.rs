@@ -6,15 +6,15 @@
 // What every format is built from, and the contract that it meets.
 #[cfg(feature = "zip")]
 mod archive;
-pub(crate) mod array;
+mod array;
 mod choice;
-pub(crate) mod file;
-pub(crate) mod guard;
+mod file;
+mod guard;
 mod json;
 mod pickle;
-pub(crate) mod scalar;
+mod scalar;
 mod spec;
-pub(crate) mod strided;
+mod strided;
 mod write;
 
 mod gguf;
@@ -23,17 +23,15 @@ mod npy;
 mod parquet;
 mod raw;
 mod safetensors;
-pub(crate) mod text;
+mod text;
 mod torch;
-pub(crate) mod zarr;
+mod zarr;
 
 mod detect;
 mod registry;
 
 #[cfg(feature = "zarr")]
-#[allow(unused_imports)]
 pub(crate) use self::zarr::Zarr;
-#[allow(unused_imports)]
 pub(crate) use self::{
     array::{Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
     array::{refuse_bad_rows, split},
@@ -45,7 +43,7 @@ pub(crate) use self::{
     registry::{Format, WrittenFormat},
     scalar::Scalar,
     strided::Grid,
-    text::spelling::{Seen, is_missing_word, spelled},
+    text::spelling::Seen,
     text::{TextColumn, column_names, names_ids},
     write::batches::{RowReader, WriteJob},
     write::item::{Item, ItemValues, VALID_SUFFIX},

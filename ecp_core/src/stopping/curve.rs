@@ -1,6 +1,6 @@
 //! Reads the effort that a target needs from the measured curves, between their points and beyond them.
 
-use crate::store::{Calibration, Curve, Rung as CurvePoint};
+use crate::store::{Calibration, Curve, CurvePoint};
 
 /// The setting of an index that has no calibration: every leaf, and bounds that almost never fail.
 const CAREFUL: CurvePoint = CurvePoint { effort: f32::MAX, bound_sigmas: 4.0, recall: 1.0 };

@@ -14,8 +14,6 @@ pub(crate) struct CurvePoint {
     pub(crate) recall: f32,
 }
 
-pub(crate) use CurvePoint as Rung;
-
 /// The points for one `k`, in order of effort. Recall does not fall along them.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Curve {

@@ -20,7 +20,7 @@ mod v1;
 
 pub(crate) use array::{ArrayMeta, ZarrType};
 pub(crate) use array_writer::{ArrayWriter, WRITE_BYTES};
-pub(crate) use curve::{Calibration, Curve, Rung};
+pub(crate) use curve::{Calibration, Curve, CurvePoint};
 pub(crate) use folder::{Folder, Planned};
 pub(crate) use layout::{Maker, PLAN_FILE, arrays, unit_name};
 pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};

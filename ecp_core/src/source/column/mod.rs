@@ -146,6 +146,11 @@ impl Column {
         }
     }
 
+    /// The memory that it holds for its files. Values in memory are the caller's.
+    pub(crate) fn resident_bytes(&self) -> usize {
+        self.parts().iter().map(Part::resident_bytes).sum()
+    }
+
     pub(crate) fn files(&self) -> Vec<SourceFile> {
         SourceFile::stack(self.parts().iter().map(|part| (part.path.as_path(), part.len())))
     }

@@ -97,6 +97,16 @@ impl Part {
         self.len
     }
 
+    pub(super) fn resident_bytes(&self) -> usize {
+        /// What the allocator adds to the path and to the name.
+        const OVERHEAD: usize = 64;
+        let content = match &self.content {
+            Content::Array { nulls, .. } => nulls.serialized_size(),
+            Content::Text(_) | Content::Partition { .. } => size_of::<TextColumn>() + OVERHEAD,
+        };
+        size_of::<Self>() + OVERHEAD + self.path.capacity() + self.name.capacity() + self.stamp.bytes() + content
+    }
+
     pub(super) fn text(&self) -> Option<&TextColumn> {
         if let Content::Text(column) = &self.content { Some(column) } else { None }
     }
