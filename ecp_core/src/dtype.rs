@@ -12,8 +12,9 @@ compile_error!("ecp maps little-endian files, so it needs a little-endian target
 pub const MAX_DIM: usize = 65_536;
 
 /// The type of one value of a row. Sources of f64 or of quantised blocks report `F32`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum EmbeddingDtype {
     /// IEEE single precision.
     F32,
@@ -22,12 +23,14 @@ pub enum EmbeddingDtype {
     /// bfloat16: the upper half of an f32.
     Bf16,
     /// Unsigned bytes.
+    #[strum(serialize = "u8")]
     UInt8,
     /// Signed bytes.
+    #[strum(serialize = "i8")]
     Int8,
 }
 
-named_enum!(EmbeddingDtype, "dtype", { F32 => "f32", F16 => "f16", Bf16 => "bf16", UInt8 => "u8", Int8 => "i8" });
+named_enum!(EmbeddingDtype, "dtype");
 
 impl EmbeddingDtype {
     /// Bytes in one value.

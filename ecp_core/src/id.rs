@@ -19,8 +19,11 @@ pub enum Id {
 }
 
 /// The kind of id that an index holds.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Default, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum IdKind {
     /// [`Id::U64`].
     #[default]
@@ -29,7 +32,7 @@ pub enum IdKind {
     Text,
 }
 
-named_enum!(IdKind, "id kind", { U64 => "u64", Text => "text" });
+named_enum!(IdKind, "id kind");
 
 impl IdKind {
     /// The type of column that holds such ids.

@@ -3,8 +3,11 @@
 use crate::names::named_enum;
 
 /// How rows are compared. For every metric, a smaller distance is nearer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Default, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum Metric {
     /// Squared Euclidean distance.
     #[default]
@@ -15,4 +18,4 @@ pub enum Metric {
     Cosine,
 }
 
-named_enum!(Metric, "metric", { L2 => "l2", Ip => "ip", Cosine => "cosine" });
+named_enum!(Metric, "metric");

@@ -1,18 +1,13 @@
 //! Gives a fieldless enum the names that flags, Python arguments and the manifest share.
 
-/// Implements `name`, `Display`, `FromStr` and serde for an enum, from one list of names.
+/// Adds `name`, `FromStr` and serde to an enum that derives strum's `IntoStaticStr` and `VariantArray`. Unlike strum's own
+/// `FromStr`, this one lists the names when it fails.
 macro_rules! named_enum {
-    ($type:ident, $what:literal, { $($variant:ident => $name:literal),+ $(,)? }) => {
+    ($type:ident, $what:literal) => {
         impl $type {
             /// The name used in flags and in JSON.
             pub fn name(self) -> &'static str {
-                match self { $(Self::$variant => $name),+ }
-            }
-        }
-
-        impl std::fmt::Display for $type {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.name())
+                self.into()
             }
         }
 
@@ -20,12 +15,11 @@ macro_rules! named_enum {
             type Err = $crate::error::EcpError;
 
             fn from_str(text: &str) -> $crate::error::Result<Self> {
-                match text {
-                    $($name => Ok(Self::$variant),)+
-                    _ => Err($crate::error::invalid!(
-                        "unknown {} {text:?}; use one of: {}", $what, [$($name),+].join(", ")
-                    )),
-                }
+                let all = <Self as strum::VariantArray>::VARIANTS.iter().copied();
+                all.clone().find(|value| value.name() == text).ok_or_else(|| {
+                    let names = all.map(Self::name).collect::<Vec<_>>().join(", ");
+                    $crate::error::invalid!("unknown {} {text:?}; use one of: {names}", $what)
+                })
             }
         }
 

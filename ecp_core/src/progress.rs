@@ -10,8 +10,9 @@ use crate::error::{EcpError, Result};
 use crate::names::named_enum;
 
 /// A step of a long job.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     /// Storing and checking ids and attributes. Counts values.
     Ids,
@@ -33,10 +34,7 @@ pub enum Stage {
     Verify,
 }
 
-named_enum!(Stage, "stage", {
-    Ids => "ids", Sample => "sample", Train => "train", Encode => "encode", Merge => "merge",
-    Calibrate => "calibrate", Search => "search", Copy => "copy", Verify => "verify",
-});
+named_enum!(Stage, "stage");
 
 /// How far a stage has come.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

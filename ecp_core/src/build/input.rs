@@ -12,8 +12,9 @@ use crate::names::named_enum;
 use crate::source::{Column, EmbeddingsSource, FileContent, SourceFile, check_pairing};
 
 /// What to do when an id comes more than once in the same input.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum OnDuplicate {
     /// Fail, naming the id, before any vector is copied.
     Error,
@@ -23,7 +24,7 @@ pub enum OnDuplicate {
     Last,
 }
 
-named_enum!(OnDuplicate, "rule for repeated ids", { Error => "error", First => "first", Last => "last" });
+named_enum!(OnDuplicate, "rule for repeated ids");
 
 #[derive(Debug, Clone, Copy)]
 pub(super) enum Vectors<'a> {

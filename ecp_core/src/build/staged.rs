@@ -24,8 +24,9 @@ use crate::store::{
 };
 
 /// A round of training. Every task of one round must end before the next begins.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum TrainStep {
     /// Draws a part's share of the sample.
     Sample,
@@ -35,7 +36,7 @@ pub enum TrainStep {
     Branch,
 }
 
-named_enum!(TrainStep, "training step", { Sample => "sample", Route => "route", Branch => "branch" });
+named_enum!(TrainStep, "training step");
 
 impl TrainStep {
     /// Every step, in order.

@@ -30,8 +30,11 @@ const POINT_BYTES: usize = 40;
 const CHILD_VALUE_BYTES: usize = 8;
 
 /// How the centres of the tree's nodes are chosen.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Default, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum Leaders {
     /// By k-means on a sample of the rows.
     #[default]
@@ -42,7 +45,7 @@ pub enum Leaders {
     Given,
 }
 
-named_enum!(Leaders, "kind of leaders", { Kmeans => "kmeans", Random => "random", Given => "given" });
+named_enum!(Leaders, "kind of leaders");
 
 /// Rows to train on, each in a numbered slot.
 pub(crate) trait Sample: Sync {

@@ -20,8 +20,11 @@ use crate::store::{Accesses, Snapshot, arrays};
 use crate::value::{Cell, ValueKind};
 
 /// What [`Index::export`] writes.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[derive(
+    Debug, Clone, Copy, PartialEq, Eq, Hash, Default, strum::Display, strum::IntoStaticStr, strum::VariantArray,
+)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum Export {
     /// The live rows in the order of insertion, as `vectors`, with `ids` and every attribute.
     #[default]
@@ -32,7 +35,7 @@ pub enum Export {
     Assignments,
 }
 
-named_enum!(Export, "thing to export", { Vectors => "vectors", Centroids => "centroids", Assignments => "assignments" });
+named_enum!(Export, "thing to export");
 
 /// Makes names distinct, by appending underscores to the later of two that are the same.
 pub(super) fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {

@@ -28,8 +28,9 @@ const WIDEST_PADDING: usize = 1 << 16;
 const WIDEST_COLUMN: usize = 60;
 
 /// A form of text for hits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
 #[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
 pub enum HitsFormat {
     /// Aligned columns for people, with control characters spelled out.
     Table,
@@ -39,7 +40,7 @@ pub enum HitsFormat {
     Csv,
 }
 
-named_enum!(HitsFormat, "format", { Table => "table", Jsonl => "jsonl", Csv => "csv" });
+named_enum!(HitsFormat, "format");
 
 enum HitsSink {
     /// With whether it is a terminal.

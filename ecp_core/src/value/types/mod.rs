@@ -19,16 +19,17 @@ use crate::names::named_enum;
 macro_rules! attribute_types {
     ($($variant:ident($name:literal) => $rules:path,)+) => {
         /// The type of a column.
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
         #[non_exhaustive]
         pub enum ValueKind {
             $(
                 #[doc = concat!("[`Value::", stringify!($variant), "`](crate::Value::", stringify!($variant), ").")]
+                #[strum(serialize = $name)]
                 $variant,
             )+
         }
 
-        named_enum!(ValueKind, "column type", { $($variant => $name),+ });
+        named_enum!(ValueKind, "column type");
 
         impl ValueKind {
             /// `None` for null.
