@@ -95,6 +95,17 @@ def test_a_file_is_not_numbered_twice_while_its_rows_are_there(tmp_path):
     assert len(index) == 9
 
 
+def test_a_large_file_is_held_only_if_every_row_is(tmp_path):
+    rows = vectors(40_000, dim=32)
+    np.save(tmp_path / "e.npy", rows)
+    index = ecp.build(tmp_path / "e.npy", tmp_path / "i.ecp", store="f16")
+    with pytest.raises(ValueError, match="already"):
+        index.add(tmp_path / "e.npy")
+    rows[31_234, 5] += 1
+    np.save(tmp_path / "e.npy", rows)
+    assert index.add(tmp_path / "e.npy")["added"] == 40_000
+
+
 def test_the_stored_ids_of_version_1_are_the_users(tmp_path):
     index = ecp.open(shutil.copytree(FIXTURES / "v1/ip.ecp", tmp_path / "ip.ecp"))
     with pytest.raises(ValueError, match="your own ids"):

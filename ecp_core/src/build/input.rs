@@ -9,7 +9,7 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::metric::Metric;
 use crate::names::named_enum;
-use crate::source::{Column, EmbeddingsSource, FileContent, SourceFile, check_pairing};
+use crate::source::{Column, EmbeddingsSource, SourceFile, check_pairing};
 
 /// What to do when an id comes more than once in the same input.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
@@ -130,14 +130,6 @@ impl<'a> Input<'a> {
         match self.vectors {
             Vectors::Source(source) => source.named_metric(),
             Vectors::Spool(_) => Ok(None),
-        }
-    }
-
-    /// A hash of the vectors of each file that has rows, by which an index knows the files that it holds.
-    pub(crate) fn contents(&self) -> Result<Vec<FileContent>> {
-        match self.vectors {
-            Vectors::Source(source) => source.contents(),
-            Vectors::Spool(_) => Ok(Vec::new()),
         }
     }
 

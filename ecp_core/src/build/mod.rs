@@ -4,19 +4,18 @@
 //! step on which rows.
 
 mod allowance;
-pub(crate) mod named_columns;
-pub(crate) mod options;
-pub(crate) mod row_source;
-pub(crate) mod staged;
-
 mod encode;
 mod input;
 mod local;
 mod merge;
+mod named_columns;
+mod options;
 mod plan;
 mod recipe;
+mod row_source;
 mod sample;
 mod spool;
+mod staged;
 mod steps;
 mod table;
 mod tasks;
@@ -29,7 +28,7 @@ pub use input::{Input, OnDuplicate};
 pub use options::IndexBuilder;
 pub(crate) use plan::refuse_if_staged;
 pub(crate) use recipe::Recipe;
-pub(crate) use row_source::{RowSource, StoredRows, default_parts};
+pub(crate) use row_source::{BATCH_BYTES, RowSource, StoredRows, batches, default_parts};
 pub use spool::Spool;
 pub use staged::{Plan, TrainStep};
 pub(crate) use steps::{CALIBRATION_BYTES_PER_THREAD, Naming, Steps, adopt_model};

@@ -49,7 +49,7 @@ pub(crate) trait RowSource: Sync {
 }
 
 /// Cuts `rows` into batches of about `size`.
-pub(super) fn batches(
+pub(crate) fn batches(
     row_source: &dyn RowSource,
     rows: Range<usize>,
     size: usize,
@@ -61,7 +61,7 @@ pub(super) fn batches(
 }
 
 /// The size of a batch: large enough to read and write in long runs, and small enough to stay in cache meanwhile.
-pub(super) const BATCH_BYTES: usize = 2 * MIB;
+pub(crate) const BATCH_BYTES: usize = 2 * MIB;
 /// A part ends where a batch does, so with this many batches each, parts differ little in size.
 const LEAST_BATCHES_PER_PART: usize = 16;
 

@@ -13,7 +13,6 @@ use super::encode::Coding;
 use super::merge::{Merge, Run};
 use super::recipe::Recipe;
 use super::row_source::RowSource;
-use super::table::TableWriter;
 use super::train::train;
 use crate::budget::MIB;
 use crate::calibrate::{Calibrator, stored_queries};
@@ -24,7 +23,7 @@ use crate::progress::{Meter, Resources};
 use crate::quant::layout_of;
 use crate::storage::{Access, Root};
 use crate::store::{
-    Accesses, Maker, Manifest, ModelEntry, Snapshot, Unit, UnitWriter, unit_name, write_model, write_rows,
+    Accesses, Maker, Manifest, ModelEntry, Snapshot, TableWriter, Unit, UnitWriter, unit_name, write_model, write_rows,
 };
 
 /// What a code takes on disk besides its bits: its three words, and its share of the empty ends of lists.

@@ -11,9 +11,8 @@ use crate::id::IdKind;
 use crate::progress::{Meter, Stage};
 use crate::source::{Column, LastFile, SourceFile};
 use crate::storage::Root;
-pub(super) use crate::store::TableWriter;
 use crate::store::{
-    Attribute, Keep, Manifest, Numbered, Snapshot, StoredFile, Table, TableEntry, UnitWriter, copy_replaced,
+    Attribute, Keep, Manifest, Snapshot, StoredFile, Table, TableEntry, TableWriter, UnitWriter, copy_replaced,
     write_column, write_files,
 };
 use crate::value::{Cell, CellSink};
@@ -27,16 +26,9 @@ impl TableWriter<'_> {
                 (input.ids.is_some(), name.into_iter().map(str::to_owned).collect());
         }
         let first_id = if input.ids.is_none() { Some(self.number_rows(manifest)?) } else { None };
-        let contents = if first_id.is_some() { input.contents()? } else { Vec::new() };
-        let stored = |file: SourceFile| {
-            let content = contents
-                .binary_search_by_key(&file.first_row, |content| content.first_row)
-                .ok()
-                .filter(|_| file.rows > 0);
-            let numbered = content
-                .zip(first_id)
-                .map(|(place, first)| Numbered { hash: contents[place].hash, first_id: first + file.first_row });
-            StoredFile { file: SourceFile { first_row: manifest.rows_read + file.first_row, ..file }, numbered }
+        let stored = |file: SourceFile| StoredFile {
+            first_id: first_id.map(|first| first.wrapping_add(file.first_row)),
+            file: SourceFile { first_row: manifest.rows_read + file.first_row, ..file },
         };
         let files: Vec<StoredFile> = input.files().into_iter().map(stored).collect();
         manifest.rows_read += self.count();
@@ -98,7 +90,7 @@ pub(crate) struct Draft<'a> {
     input: &'a Input<'a>,
     entry: TableEntry,
     unit: Option<UnitWriter>,
-    pub(crate) files: Vec<StoredFile>,
+    files: Vec<StoredFile>,
     losers: RoaringBitmap,
     meter: Option<Meter<'a>>,
 }

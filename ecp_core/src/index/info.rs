@@ -223,7 +223,7 @@ impl Index {
             dtype: manifest.row_format().dtype(),
             metric: manifest.metric,
             id_kind: self.id_kind(),
-            attributes: manifest.attributes.clone(),
+            attributes: manifest.attributes.iter().map(Attribute::as_shown).collect(),
             leaves: fit.sizes.iter().filter(|size| **size > 0).count(),
             levels: snapshot.model.as_ref().map_or(0, |model| model.levels()),
             leaders: manifest.options.leaders,

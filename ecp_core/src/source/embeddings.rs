@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::choose::check_dim;
 use super::files::SourceFile;
 use super::memory::{Buffer, Element, ElementType, StridedLayout};
-use super::shards::{Absent, FileContent, Matrix, Shards};
+use super::shards::{Absent, Matrix, Shards};
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
@@ -271,11 +271,6 @@ impl<'a> EmbeddingsSource<'a> {
     /// Every file and folder that holds rows.
     pub(crate) fn data_paths(&self) -> impl Iterator<Item = &Path> {
         self.shards().data_paths()
-    }
-
-    /// A hash of the vectors of each file that has rows. It reads a few MiB of each at most.
-    pub(crate) fn contents(&self) -> Result<Vec<FileContent>> {
-        self.shards().contents()
     }
 
     /// Fails if a file that holds any of `rows` has changed since it was opened.

@@ -27,5 +27,4 @@ pub(crate) use files::check_pairing;
 #[cfg(feature = "internals")]
 pub use fuzzing::fuzz_file;
 pub use memory::{Element, ElementType, StridedLayout};
-pub(crate) use shards::FileContent;
 pub(crate) use stamp::Stamp;

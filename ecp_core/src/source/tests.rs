@@ -162,26 +162,6 @@ fn true_neighbours_are_read_whole() -> Result<()> {
 }
 
 #[test]
-fn a_files_content_is_known_wherever_it_lies() -> Result<()> {
-    let folder = tempfile::tempdir().unwrap();
-    let hash = |name: &str, values: &[f32], dim| {
-        let path = folder.path().join(name);
-        crate::convert(&EmbeddingsSource::from_slice(values, dim)?, &path, &crate::WriteOptions::new())?;
-        EmbeddingsSource::open(&path, "")?.contents().map(|files| files[0].hash)
-    };
-    for (rows, extension) in [(100, "npy"), (200_000, "npy"), (200_000, "parquet")] {
-        let mut values: Vec<f32> = (0..4 * rows).map(|at| at as f32).collect();
-        let name = |stem: &str| format!("{stem}{rows}.{extension}");
-        let first = hash(&name("a"), &values, 4)?;
-        assert_eq!(hash(&name("b"), &values, 4)?, first);
-        assert_ne!(hash(&name("c"), &values, 8)?, first);
-        values[4 * rows - 1] = 0.5;
-        assert_ne!(hash(&name("d"), &values, 4)?, first);
-    }
-    Ok(())
-}
-
-#[test]
 fn shards_must_agree_on_the_metric_that_they_name() -> Result<()> {
     let (folder, rows) = (tempfile::tempdir().unwrap(), EmbeddingsSource::from_slice(&[1f32; 8], 2)?);
     let with = |name: &str, metric: &str| {

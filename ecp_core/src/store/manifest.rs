@@ -59,6 +59,13 @@ pub struct Attribute {
     pub(crate) read_as: Option<ValueKind>,
 }
 
+impl Attribute {
+    /// Without what only an add needs to know.
+    pub(crate) fn as_shown(&self) -> Self {
+        Self { column: None, read_as: None, ..self.clone() }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct ModelEntry {
     pub(crate) unit: Unit,

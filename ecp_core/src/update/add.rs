@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
-use super::continuation::{refuse_held_files, with_known_columns};
+use super::continuation::with_known_columns;
+use super::held_files::refuse_held_files;
 use super::writer::IndexWriter;
 use crate::build::warn_of_skipped;
 use crate::build::{Allowance, Coding, Input, OnDuplicate, Recipe, RowSource, adopt_model};
@@ -85,12 +86,14 @@ impl IndexWriter {
             .transpose()?;
         let leaves = recipe.map_or(self.pending.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, row_source, leaves, recipe.as_ref())?;
+        if input.ids.is_none() {
+            refuse_held_files(&self.pending, &input.files(), row_source, &self.resources)?;
+        }
         let steps = self.steps();
         steps.require_space(&manifest, count, true)?;
 
         let table = steps.table(rows.clone(), allowance.spare);
         let draft = table.begin(input, &mut manifest)?;
-        refuse_held_files(&self.pending, &draft.files)?;
         let mut clashes = self.clashes(&draft.open(self.root(), &manifest)?, replace, input)?;
         let (table, mut dead) = draft.finish(&mut manifest, Some((&self.pending, &clashes)))?;
         let mut summary = AddSummary { duplicates: dead.len(), first_id: table.first_id, ..AddSummary::default() };

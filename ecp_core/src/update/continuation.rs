@@ -1,13 +1,11 @@
-//! Makes new rows continue an index as it was built: with the same columns, and with no file taken twice.
-
-use std::collections::HashMap;
+//! Makes new rows continue an index as it was built, with the same columns.
 
 use crate::build::Input;
 use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, NO_IDS};
-use crate::id::Id;
+use crate::id::IdKind;
 use crate::source::Column;
-use crate::store::{Manifest, Snapshot, StoredFile};
+use crate::store::Manifest;
 
 /// The input with the ids and attributes that the call left out, from the columns that the index was built from.
 pub(super) fn with_known_columns<'a>(
@@ -23,8 +21,12 @@ pub(super) fn with_known_columns<'a>(
         let found = manifest.id_columns.iter().find_map(|name| find(name, None).transpose()).transpose()?;
         let lacking = || {
             let column = manifest.id_columns.first().map(|column| format!(", and this has no column {column:?}"));
+            let (kind, numbering) = match manifest.id_kind {
+                Some(IdKind::Text) => ("text ", String::new()),
+                _ => ("", format!(", or pass {NO_IDS} to number them on from the highest")),
+            };
             invalid!(
-                "{name}: the index holds your own ids{}; give the new rows' ids with {IDS} or {IDS_FILE}, or pass {NO_IDS} to number them on from the highest",
+                "{name}: the index holds your own {kind}ids{}; give the new rows' ids with {IDS} or {IDS_FILE}{numbering}",
                 column.unwrap_or_default()
             )
         };
@@ -38,31 +40,4 @@ pub(super) fn with_known_columns<'a>(
         }
     }
     Ok(input)
-}
-
-/// Refuses any of `files` whose rows the index has numbered before, and still holds some of.
-pub(super) fn refuse_held_files(snapshot: &Snapshot, files: &[StoredFile]) -> Result<()> {
-    let offered: HashMap<u64, &StoredFile> =
-        files.iter().rev().filter_map(|file| Some((file.numbered?.hash, file))).collect();
-    if offered.is_empty() {
-        return Ok(());
-    }
-    let mut finder = snapshot.finder();
-    for held in snapshot.stored_files(0..snapshot.tables.len())? {
-        let Some((numbered, new)) = held.numbered.and_then(|numbered| Some((numbered, offered.get(&numbered.hash)?)))
-        else {
-            continue;
-        };
-        let mut ids = (0..held.file.rows).map(|row| Id::U64(numbered.first_id.wrapping_add(row)));
-        if ids.find_map(|id| finder.row_of(&id).transpose()).transpose()?.is_some() {
-            return Err(invalid!(
-                "{}: {} holds these rows already, from {} and with ids from {}; name only the new files, or give ids with {IDS_FILE} to store them again",
-                new.file.path,
-                snapshot.root,
-                held.file.path,
-                numbered.first_id
-            ));
-        }
-    }
-    Ok(())
 }

@@ -2,6 +2,7 @@
 
 mod add;
 mod continuation;
+mod held_files;
 mod rebuild;
 mod tiers;
 mod writer;

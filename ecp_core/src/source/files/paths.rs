@@ -19,7 +19,7 @@ const JOB_FILES: [&str; 5] = ["_SUCCESS", "_temporary", "_delta_log", "_metadata
 
 /// A file or zarr store to look in.
 #[derive(Debug, Clone)]
-pub(super) struct Candidate {
+pub(super) struct FoundFile {
     pub(super) path: PathBuf,
     /// The position of the folder or glob that it came from, or `None` if the user named the file itself.
     pub(super) found_by: Option<usize>,
@@ -30,7 +30,7 @@ pub(super) struct Candidate {
 /// What folders and globs hold.
 #[derive(Default)]
 pub(super) struct Listing {
-    pub(super) candidates: Vec<Candidate>,
+    pub(super) candidates: Vec<FoundFile>,
     /// Files of no known format.
     pub(super) unknown: Vec<PathBuf>,
     /// Files named like arrays, in the subfolders of folders that have arrays of their own.
@@ -66,7 +66,7 @@ pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
         match std::fs::metadata(path) {
             Ok(metadata) if metadata.is_dir() && !formats::is_zarr_folder(path) => search.folder(path)?,
             Ok(_) => {
-                listing.candidates.push(Candidate { path: path.to_owned(), found_by: None, pattern: None });
+                listing.candidates.push(FoundFile { path: path.to_owned(), found_by: None, pattern: None });
                 continue;
             }
             Err(_) if is_pattern(path.as_os_str()) => search.glob(path)?,
@@ -85,7 +85,7 @@ pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
         // `**/*` matches both a folder and the files in it.
         found.sort_by(|(a, _), (b, _)| natural(a, b));
         found.dedup_by(|(a, _), (b, _)| a == b);
-        let candidate = |(path, pattern)| Candidate { path, found_by: Some(position), pattern };
+        let candidate = |(path, pattern)| FoundFile { path, found_by: Some(position), pattern };
         listing.candidates.extend(found.into_iter().map(candidate));
     }
     if listing.candidates.is_empty() {

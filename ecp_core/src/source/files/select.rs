@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::names::{family, file_name, is_named};
-use super::paths::{self, Candidate, Listing, Wanted};
+use super::paths::{self, FoundFile, Listing, Wanted};
 use super::series::refuse_gaps;
 use super::strays::Strays;
 use super::table_logs::refuse_removed_rows;
@@ -106,19 +106,19 @@ fn holds_no_rows(path: &Path) -> bool {
 }
 
 /// Whether the one file found is a part of a model such as `model-00001-of-00003.gguf`, each with its own tensors.
-fn is_split_model<T>(found: &[(&Candidate, FileFind<T>)]) -> bool {
+fn is_split_model<T>(found: &[(&FoundFile, FileFind<T>)]) -> bool {
     matches!(found, [(file, FileFind { format: Format::Gguf | Format::Safetensors, .. })] if file_name(&file.path).contains("-of-"))
 }
 
 /// Where some files answer to the name better than others, keeps only those.
 fn narrow<T>(
-    found: &mut Vec<(&Candidate, FileFind<T>)>,
+    found: &mut Vec<(&FoundFile, FileFind<T>)>,
     absent: &mut Vec<(PathBuf, EcpError)>,
     name: &str,
     role: Role,
 ) {
     let wanted = |given: &str| given == name || (name.is_empty() || role.is_default(name)) && role.is_default(given);
-    let answers = |file: &Candidate, find: &FileFind<T>| match find.name.as_str() {
+    let answers = |file: &FoundFile, find: &FileFind<T>| match find.name.as_str() {
         "" => is_named(&file.path, wanted),
         given => !name.is_empty() || wanted(given),
     };
@@ -132,7 +132,7 @@ fn narrow<T>(
         }
         return;
     }
-    found.retain(|(Candidate { path, found_by, .. }, _)| {
+    found.retain(|(FoundFile { path, found_by, .. }, _)| {
         let keep = families.contains(&family(path)) || found_by.is_none() && (role != Role::Column || name.is_empty());
         if !keep {
             let file = path.display();
@@ -144,7 +144,7 @@ fn narrow<T>(
 
 /// Refuses a folder or glob that holds the same rows in two formats, a file beside its copy, or two arrays that are
 /// sharded alike.
-fn refuse_mixtures<T>(found: &[(&Candidate, FileFind<T>)]) -> Result<()> {
+fn refuse_mixtures<T>(found: &[(&FoundFile, FileFind<T>)]) -> Result<()> {
     let mixture = |a: &Path, b: &Path| {
         let (a, b) = (a.display(), b.display());
         Err(invalid!("{a} and {b} do not look like shards of one array; give the files that are meant, or a glob"))
@@ -152,7 +152,7 @@ fn refuse_mixtures<T>(found: &[(&Candidate, FileFind<T>)]) -> Result<()> {
     let paths: HashSet<_> = found.iter().map(|(file, _)| file.path.as_path()).collect();
     let mut first_of_search = HashMap::new();
     let mut families: BTreeMap<_, (&Path, Vec<String>)> = BTreeMap::new();
-    for (Candidate { path, found_by, .. }, find) in found {
+    for (FoundFile { path, found_by, .. }, find) in found {
         let Some(search) = found_by else { continue };
         let (first, format) = *first_of_search.entry(search).or_insert((path, find.format));
         if format != find.format {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use super::names::{file_name, words};
-use super::paths::Candidate;
+use super::paths::FoundFile;
 use crate::error::{Result, invalid};
 
 /// A name such as `train-00001-of-00003.parquet`, in its parts.
@@ -33,7 +33,7 @@ impl Counted {
 }
 
 /// Refuses an `-of-N` series that a folder or glob holds only part of. Only series with a file in `read` count.
-pub(super) fn refuse_gaps(candidates: &[Candidate], read: &HashSet<&Path>) -> Result<()> {
+pub(super) fn refuse_gaps(candidates: &[FoundFile], read: &HashSet<&Path>) -> Result<()> {
     let mut all: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for file in candidates {
         if let Some(name) = Counted::parse(&file.path) {
@@ -52,7 +52,7 @@ pub(super) fn refuse_gaps(candidates: &[Candidate], read: &HashSet<&Path>) -> Re
     Ok(())
 }
 
-fn refuse_gap(series: &[(&Candidate, &Counted)], read: &HashSet<&Path>) -> Result<()> {
+fn refuse_gap(series: &[(&FoundFile, &Counted)], read: &HashSet<&Path>) -> Result<()> {
     /// No real series is longer, and a name cannot make the search for a gap take long.
     const LONGEST: usize = 1 << 20;
     let searched = series.iter().find(|(file, _)| file.found_by.is_some() && read.contains(file.path.as_path()));

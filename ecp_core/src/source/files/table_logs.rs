@@ -10,15 +10,15 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::names::{file_name, natural};
-use super::paths::Candidate;
+use super::paths::FoundFile;
 use crate::error::{EcpError, Result, invalid};
 use crate::formats::{self, Choice, InputFile, damaged, guard, open_error};
 use crate::source::choose::{Role, choose};
 use crate::value::Cell;
 
 /// `files` are the Parquet files that are to be read. Of an Iceberg or Hudi table, those named one by one are trusted.
-pub(super) fn refuse_removed_rows<'c>(files: impl Iterator<Item = &'c Candidate>) -> Result<()> {
-    let mut folders: HashMap<&Path, Vec<&Candidate>> = HashMap::new();
+pub(super) fn refuse_removed_rows<'c>(files: impl Iterator<Item = &'c FoundFile>) -> Result<()> {
+    let mut folders: HashMap<&Path, Vec<&FoundFile>> = HashMap::new();
     files.for_each(|file| folders.entry(file.path.parent().unwrap_or(&file.path)).or_default().push(file));
     let (mut delta_logs, mut checked) = (HashMap::new(), HashSet::new());
     for (folder, files) in folders {
@@ -113,7 +113,7 @@ impl DeltaLog {
         Ok(Self(by_name))
     }
 
-    fn check(&self, file: &Candidate, log: &Path) -> Result<()> {
+    fn check(&self, file: &FoundFile, log: &Path) -> Result<()> {
         match self.0.get(&*file_name(&file.path)) {
             Some(false) => Err(refusal(&file.path, &format!("holds rows that {} removes", log.display()))),
             None if file.found_by.is_some() => {

@@ -1,10 +1,8 @@
 //! The rows of an input: one matrix, or those of many files, stacked.
 
-mod content;
 mod matrix;
 mod named_metric;
 mod stack;
 
-pub(crate) use content::FileContent;
 pub(super) use matrix::Matrix;
 pub(super) use stack::{Absent, Shards};

@@ -8,7 +8,6 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::content::{FileContent, content_hash};
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
 use crate::dtype::EmbeddingDtype;
@@ -258,17 +257,6 @@ impl<'a> Shards<'a> {
 
     pub(in crate::source) fn named_metric(&self) -> Result<Option<Metric>> {
         NamedMetric::agreed(self.shards.iter().filter_map(|shard| Some((shard.path.as_path(), shard.metric?))))
-    }
-
-    pub(in crate::source) fn contents(&self) -> Result<Vec<FileContent>> {
-        let files = self.files().into_iter().enumerate().filter(|(_, file)| file.rows > 0);
-        let content = |(position, SourceFile { path, first_row, .. }): (usize, SourceFile)| {
-            let file_bytes = self.shards[position].path.metadata().map_or(0, |file| file.len());
-            let hash = self.with_matrix(position, |matrix| content_hash(matrix, file_bytes));
-            self.shards[position].stamp.check()?;
-            Ok(FileContent { path, first_row, hash: hash? })
-        };
-        files.map(content).collect()
     }
 
     pub(in crate::source) fn fingerprint(&self) -> Option<u64> {

@@ -10,6 +10,6 @@ mod write;
 
 pub(crate) use column::write_column;
 pub(crate) use copy::copy_replaced;
-pub(crate) use origins::{Numbered, StoredFile, write_files};
+pub(crate) use origins::{StoredFile, write_files};
 pub(crate) use read::Table;
 pub(crate) use write::{Keep, TableWriter};

@@ -12,17 +12,9 @@ use crate::store::unit::UnitWriter;
 pub(crate) struct StoredFile {
     #[serde(flatten)]
     pub(crate) file: SourceFile,
-    /// Set if its rows came with no ids, so that nothing else would show them to be there already.
+    /// The id that its first row got, if its rows came with none.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) numbered: Option<Numbered>,
-}
-
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Numbered {
-    /// Of the file's vectors.
-    pub(crate) hash: u64,
-    /// The id that its first row got.
-    pub(crate) first_id: u64,
+    pub(crate) first_id: Option<u64>,
 }
 
 pub(crate) fn write_files(unit: &mut UnitWriter, files: &[StoredFile]) -> Result<()> {
