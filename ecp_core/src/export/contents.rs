@@ -10,14 +10,14 @@ use crate::build::{RowSource, StoredRows};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::flags::FORCE;
-use crate::formats::{CellSink, Item, ReadCost, Scalar};
+use crate::formats::{Item, ReadCost, Scalar};
 use crate::index::Index;
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::names::named_enum;
 use crate::output::{WriteOptions, WriteSummary, same_file, write_table};
 use crate::quant::Factors;
 use crate::store::{Accesses, Snapshot, arrays};
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, CellSink, ValueKind};
 
 /// What [`Index::export`] writes.
 #[derive(

@@ -33,7 +33,7 @@ mod registry;
 #[cfg(feature = "zarr")]
 pub(crate) use self::zarr::Zarr;
 pub(crate) use self::{
-    array::{Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
+    array::{Array, BadRow, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
     array::{refuse_bad_rows, split},
     choice::{Choice, ID_NAMES, listing},
     detect::{has_array_extension, has_text_extension, open, open_input},

@@ -20,6 +20,7 @@ use crate::formats::{
 use crate::progress::Stage;
 use crate::source::Stamp;
 use crate::source::{EmbeddingsSource, one_file};
+use crate::value::CellSink;
 
 /// What an array with no name is called in formats that need one.
 const UNNAMED: &str = "embeddings";

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::encoding::Encoding;
-use super::{Array, BadRow, CellSink, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost, fixed_cells};
+use super::{Array, BadRow, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost, fixed_cells};
 use crate::error::{Result, invalid};
 use crate::formats::file::{damaged, zeroed};
 use crate::formats::scalar::Scalar;
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, CellSink, ValueKind};
 
 const OUT_OF_RANGE: &str = "holds a time that is out of range";
 

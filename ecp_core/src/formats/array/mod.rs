@@ -16,7 +16,7 @@ use super::file::{damaged, zeroed};
 use super::scalar::Scalar;
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
-use crate::value::Cell;
+use crate::value::CellSink;
 
 /// The size of the buffers through which readers decode.
 pub(crate) const PIECE: usize = MIB / 2;
@@ -30,8 +30,6 @@ pub(crate) const BEYOND_ANY_CAP: usize = 1 << 60;
 pub(crate) const MAX_TEXT: u64 = MIB as u64;
 
 pub(crate) type Metadata = serde_json::Map<String, serde_json::Value>;
-pub(crate) type CellSink<'s> = &'s mut dyn FnMut(Cell<'_>) -> Result<()>;
-
 /// A row that holds no vector. It is read as zeros.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct BadRow {

@@ -8,14 +8,14 @@ use super::ggml::{DecodeBlock, TensorType, tensor_type};
 use crate::budget::MIB;
 use crate::error::{EcpError, Result};
 use crate::formats::array::{
-    Array, BadRow, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, PIECE, ReadCost, fixed_cells,
+    Array, BadRow, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, PIECE, ReadCost, fixed_cells,
     not_unicode, several_saves,
 };
 use crate::formats::file::{FieldReader, InputFile, MAX_HEADER, past_limit};
 use crate::formats::json::summarise;
 use crate::formats::scalar::Scalar;
 use crate::formats::strided::Strided;
-use crate::value::Cell;
+use crate::value::{Cell, CellSink};
 
 pub(super) const MAGIC: [u8; 4] = *b"GGUF";
 /// Metadata is skipped rather than held, so it may be far larger than other headers.

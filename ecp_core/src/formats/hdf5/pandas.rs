@@ -3,11 +3,11 @@
 use super::file::{File, failure, parent};
 use super::view::{Field, View, ViewLayout, text_attribute};
 use crate::error::Result;
-use crate::formats::array::{CellSink, Entry, Metadata};
+use crate::formats::array::{Entry, Metadata};
 use crate::formats::file::{InputFile, damaged, past_limit};
 use crate::formats::pickle::{Form, Literal, Pickle};
 use crate::formats::scalar::Scalar;
-use crate::value::Cell;
+use crate::value::{Cell, CellSink};
 
 /// The most columns of a block that are listed by name. A wider block is a matrix.
 const MAX_NAMED: u64 = 256;

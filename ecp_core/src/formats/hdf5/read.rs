@@ -10,11 +10,11 @@ use super::types::{attributes, filter_name};
 use super::view::{View, ViewLayout};
 use crate::error::{EcpError, Result};
 use crate::formats::array::decoded::{Decoded, HasConventions};
-use crate::formats::array::{Array, CellSink, Container, Details, Entry, MAX_ARRAYS, Metadata, encoding, fixed_cells};
+use crate::formats::array::{Array, Container, Details, Entry, MAX_ARRAYS, Metadata, encoding, fixed_cells};
 use crate::formats::file::{damaged, past_limit};
 use crate::formats::scalar::Scalar;
 use crate::formats::spec::Candidate;
-use crate::value::Cell;
+use crate::value::{Cell, CellSink};
 
 /// Values of variable length that are read at once.
 const TEXT_ROWS: usize = 1024;

@@ -9,10 +9,10 @@ use parquet::schema::types::ColumnDescriptor;
 use super::file::Parquet;
 use super::lists::Lists;
 use crate::error::{Result, invalid};
-use crate::formats::array::{Array, CellSink, Container, Details, Entry, MAX_TEXT, Metadata, fixed_cells};
+use crate::formats::array::{Array, Container, Details, Entry, MAX_TEXT, Metadata, fixed_cells};
 use crate::formats::scalar::{DAY, Scalar};
 use crate::formats::spec::Candidate;
-use crate::value::{Cell, Time};
+use crate::value::{Cell, CellSink, Time};
 
 /// Rows that are decoded at once. Each text among them keeps its whole page in memory.
 const DECODED_ROWS: usize = 256;

@@ -9,14 +9,13 @@ use serde::de::{self, MapAccess};
 
 use crate::error::{EcpError, Result};
 use crate::formats::array::{
-    Array, CellSink, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, fixed_cells, not_unicode,
-    several_saves,
+    Array, Container, Entry, MAX_ARRAYS, MAX_RANK, MAX_TEXT, Metadata, fixed_cells, not_unicode, several_saves,
 };
 use crate::formats::file::{FieldReader, InputFile, MAX_HEADER, past_limit};
 use crate::formats::json::{self, json_error};
 use crate::formats::scalar::Scalar;
 use crate::formats::strided::Strided;
-use crate::value::Cell;
+use crate::value::{Cell, CellSink};
 
 /// The format has no text, so a text column `x` is the tensors `x.utf8` and `x.offsets`, as Arrow lays it out.
 pub(super) const TEXT_BYTES: &str = ".utf8";

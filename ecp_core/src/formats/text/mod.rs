@@ -10,13 +10,13 @@ pub(crate) use self::decode::looks_like_text;
 use self::decode::{decoded, is_converted};
 use self::layout::TextLayout;
 pub(crate) use self::layout::names_ids;
-use self::spelling::{Seen, spelled};
-use super::array::{CellSink, MAX_TEXT};
+use self::spelling::Seen;
+use super::array::MAX_TEXT;
 use super::choice::Choice;
 use super::file::{InputFile, read_error};
 use crate::error::{Result, invalid};
 use crate::id::whole_u64;
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, CellSink, ValueKind};
 
 /// How much of a file is examined to find its delimiter and header.
 const SAMPLE_BYTES: u64 = 256 << 10;
@@ -118,7 +118,7 @@ impl TextColumn {
             let is_spaced_number = number.len() < text.len() && whole_u64(number).is_some();
             let text = if self.layout.padded { bare } else { text };
             let text = if is_spaced_number { number } else { text };
-            sink(if bare.is_empty() { Cell::Null } else { spelled(text, kind.unwrap_or(ValueKind::Text)) })
+            sink(if bare.is_empty() { Cell::Null } else { kind.unwrap_or(ValueKind::Text).spelled(text) })
         })
     }
 

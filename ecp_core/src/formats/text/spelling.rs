@@ -1,60 +1,9 @@
-//! The values that text spells, and the type that a column of it has.
+//! The type that a column of text has, by what its values spell.
 
 use chrono::NaiveDate;
 
 use crate::id::plain_u64;
-use crate::value::{Cell, Time, ValueKind};
-
-/// What R, pandas, databases, spreadsheets and people write for a value that is missing.
-const MISSING: [&str; 27] = [
-    "na",
-    "n/a",
-    "n.a.",
-    "<na>",
-    "nan",
-    "-nan",
-    "+nan",
-    "nat",
-    "null",
-    "(null)",
-    "none",
-    "nil",
-    "missing",
-    "undefined",
-    "\\n",
-    "#na",
-    "#n/a",
-    "#null!",
-    "#div/0!",
-    "#value!",
-    "#num!",
-    "-",
-    "--",
-    "\u{2013}",
-    "\u{2014}",
-    "?",
-    ".",
-];
-
-/// Whether `text` stands for null in a column that is not text.
-pub(crate) fn is_missing_word(text: &str) -> bool {
-    let text = text.trim();
-    text.is_empty() || MISSING.iter().any(|word| word.eq_ignore_ascii_case(text))
-}
-
-/// The value of type `kind` that `text` spells, or else the text. An integer stays one, so that it keeps its digits.
-pub(crate) fn spelled(text: &str, kind: ValueKind) -> Cell<'_> {
-    let bare = text.trim();
-    let cell = match kind {
-        ValueKind::Int | ValueKind::Float => {
-            parse_whole(bare).map(Cell::Int).or_else(|| bare.parse().ok().map(Cell::Float))
-        }
-        ValueKind::Bool => parse_bool(bare).map(Cell::Bool),
-        ValueKind::Time => Time::parse(bare).map(Cell::Time),
-        ValueKind::Text => None,
-    };
-    cell.unwrap_or(Cell::Text(text))
-}
+use crate::value::{Cell, Time, ValueKind, is_missing_word};
 
 /// The kinds of value that a column has shown.
 #[derive(Debug, Clone, Default)]
@@ -89,7 +38,7 @@ impl Seen {
             Ok(number) if !is_code && (number.is_finite() || digits == "1e999") => self.floats = true,
             Ok(number) if number.is_infinite() && digits.starts_with(['i', 'I']) => self.infinities = true,
             _ if is_missing_word(text) => self.missing_words = true,
-            _ if parse_bool(text).is_some() => self.bools = true,
+            _ if matches!(ValueKind::Bool.spelled(text), Cell::Bool(_)) => self.bools = true,
             _ if Time::parse(text).is_some() => self.times = true,
             _ if is_local_date(text) => _ = self.local_date.get_or_insert_with(|| text.chars().take(60).collect()),
             _ => self.texts = true,
@@ -149,14 +98,4 @@ pub(crate) fn parse_int(text: &str) -> Option<i128> {
         Some(digits) => plain_u64(digits).filter(|number| (1..=1 << 63).contains(number)).map(|n| -i128::from(n)),
         None => plain_u64(text).map(i128::from),
     }
-}
-
-/// The integer that `text` spells with or without a fraction of zeros. `-0.0` is left to be a float.
-fn parse_whole(text: &str) -> Option<i128> {
-    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
-    fraction.bytes().all(|digit| digit == b'0').then(|| whole.parse().ok())?.filter(|_| whole != "-0")
-}
-
-fn parse_bool(text: &str) -> Option<bool> {
-    [false, true].into_iter().find(|value| text.eq_ignore_ascii_case(if *value { "true" } else { "false" }))
 }

@@ -6,10 +6,11 @@ use super::checkpoint::{Payload, Walker};
 use crate::error::{EcpError, Result};
 #[cfg(feature = "zip")]
 use crate::formats::archive::{Archive, verify};
-use crate::formats::array::{Array, CellSink, Container, Entry, MAX_ARRAYS, fixed_cells, several_saves};
+use crate::formats::array::{Array, Container, Entry, MAX_ARRAYS, fixed_cells, several_saves};
 use crate::formats::file::{InputFile, past_limit};
 use crate::formats::pickle::{Form, Pickle};
 use crate::formats::strided::Strided;
+use crate::value::CellSink;
 
 /// The member of an archive that describes the rest.
 pub(super) const PICKLE: &str = "data.pkl";

@@ -8,9 +8,9 @@ use half::{bf16, f16};
 use super::batches::{ByteSink, RowReader, WriteJob};
 use super::times::{TimeRange, ticks};
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::array::{CellSink, Entry, ReadCost};
+use crate::formats::array::{Entry, ReadCost};
 use crate::formats::scalar::Scalar;
-use crate::value::Cell;
+use crate::value::{Cell, CellSink};
 
 /// A column `x` that has nulls is joined by the booleans `x_valid`, in formats that have no nulls.
 pub(crate) const VALID_SUFFIX: &str = "_valid";

@@ -12,10 +12,10 @@ use super::store::Store;
 use crate::error::{EcpError, Result};
 use crate::formats::archive::verify;
 use crate::formats::array::absent::{FillWatch, in_absent_bands};
-use crate::formats::array::{Array, BEYOND_ANY_CAP, BadRow, CellSink, Chunking, Entry, PIECE, ReadCost};
+use crate::formats::array::{Array, BEYOND_ANY_CAP, BadRow, Chunking, Entry, PIECE, ReadCost};
 use crate::formats::file::{damaged, past_limit};
 use crate::formats::strided::Strided;
-use crate::value::Cell;
+use crate::value::{Cell, CellSink};
 
 /// The most that one compressed chunk may hold.
 const MAX_CHUNK: u64 = 8 << 30;

@@ -14,12 +14,12 @@ use super::layout::METADATA_FILES;
 use super::store::Store;
 use crate::error::{EcpError, Result};
 use crate::formats::array::decoded::{Decoded, HasConventions};
-use crate::formats::array::{Array, CellSink, Container, Details, Entry, Metadata, fixed_cells};
+use crate::formats::array::{Array, Container, Details, Entry, Metadata, fixed_cells};
 use crate::formats::file::{InputFile, MAX_HEADER, damaged};
 use crate::formats::json::{self, json_error};
 use crate::formats::scalar::Scalar;
 use crate::formats::spec::Candidate;
-use crate::value::ValueKind;
+use crate::value::{CellSink, ValueKind};
 
 pub(super) fn open_folder(path: &Path) -> Box<dyn Container> {
     Zarr::local(&path.to_string_lossy(), Store::Folder(path.into()))
