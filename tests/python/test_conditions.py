@@ -124,9 +124,9 @@ def test_not_follows_sql_and_the_tilde_is_the_complement(table):
 def test_text_is_ordered_against_a_decorated_number_only_in_quotes(table, number):
     prices = ["$9", "$200", "9,5", "1,250.25", "7%"]
     index = table(price=prices)
-    for operator in ("<", "<=", ">", ">="):
+    for sign in ("<", "<=", ">", ">="):
         with pytest.raises(ValueError, match="quote the number"):
-            index.count(where=f"price{operator}{number}")
+            index.count(where=f"price{sign}{number}")
     assert passing(index, f'price>"{number}"') == [row for row, price in enumerate(prices) if price > number]
     assert passing(index, f"price={number}") == []
 

@@ -14,8 +14,8 @@ use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{ALL, DATASET, STORE};
 use crate::formats::{
-    self, Array, CellSink, Container, CopiedBytes, Entry, Holds, InputFile, Item, ItemValues, RowReader, Scalar,
-    WrittenFormat, guard, refuse_bad_rows,
+    self, Array, Container, CopiedBytes, Entry, Holds, InputFile, Item, ItemValues, RowReader, Scalar, WrittenFormat,
+    guard, refuse_bad_rows,
 };
 use crate::progress::Stage;
 use crate::source::Stamp;
