@@ -48,6 +48,44 @@ def test_an_ids_file_brings_its_columns_unnamed(tmp_path):
     assert attributes(index, 9) == {"lang": "fr"}
 
 
+def test_the_column_of_an_attribute_is_not_taken_for_the_ids(tmp_path):
+    (tmp_path / "a.csv").write_text("year\n2020\n2020\n")
+    (tmp_path / "b.csv").write_text("year\n2022\n2023\n")
+    (tmp_path / "c.csv").write_text("doc_id,year\n70,2024\n")
+    index = ecp.build(vectors(2), tmp_path / "i.ecp", ids_file=tmp_path / "a.csv", attrs=["year"])
+    index.add(vectors(2, 1), ids_file=tmp_path / "b.csv")
+    index.add(vectors(1, 2), ids_file=tmp_path / "c.csv")
+    assert [attributes(index, id)["year"] for id in (2, 3, 70)] == [2022, 2023, 2024]
+
+
+def test_a_column_of_ids_that_an_add_names_is_remembered(tmp_path):
+    index = ecp.build(vectors(2), tmp_path / "i.ecp")
+    index.add(table(tmp_path / "a.parquet", doc=[10]), ids="doc")
+    with pytest.raises(ValueError, match="exists already"):
+        index.add(tmp_path / "a.parquet")
+    assert index.add(table(tmp_path / "more.parquet", doc=[20]))["first_id"] is None
+    assert index.add(vectors(1, 1))["first_id"] == 21
+
+
+@pytest.mark.parametrize("other", ["part_2.parquet", "late.parquet"])
+def test_an_attribute_is_null_in_the_shards_that_lack_it(tmp_path, other):
+    index = ecp.build(table(tmp_path / "a.parquet", id=[1], year=[2020]), tmp_path / "i.ecp", ids="id", attrs=["year"])
+    shards = [table(tmp_path / "part_1.parquet", id=[2, 3]), table(tmp_path / other, id=[4], year=[2024])]
+    with pytest.raises(ValueError, match=r"part_1\.parquet.*call of their own"):
+        index.add(shards, replace=True)
+    index.add(shards)
+    assert [attributes(index, id)["year"] for id in (1, 2, 3, 4)] == [2020, None, None, 2024]
+
+
+def test_a_note_beside_the_new_rows_need_not_be_utf8(tmp_path):
+    index = ecp.build(table(tmp_path / "a.parquet", id=[1], year=[2020]), tmp_path / "i.ecp", ids="id", attrs=["year"])
+    (tmp_path / "new").mkdir()
+    table(tmp_path / "new/b.parquet", id=[2], year=[2021])
+    (tmp_path / "new/notes.txt").write_text("café\n", encoding="cp1252")
+    index.add(tmp_path / "new")
+    assert attributes(index, 2) == {"year": 2021}
+
+
 def test_ids_are_never_made_up_among_the_users_own(tmp_path):
     index = ecp.build(table(tmp_path / "a.parquet", sku=[100, 200]), tmp_path / "i.ecp", ids="sku")
     for rows in [vectors(1), table(tmp_path / "b.parquet", id=[5])]:
@@ -113,7 +151,8 @@ def test_the_stored_ids_of_version_1_are_the_users(tmp_path):
     index.add(table(tmp_path / "a.parquet", 12, ids=[77]))
     assert index.get(77)
     numbered = ecp.open(shutil.copytree(FIXTURES / "v1/l2.ecp", tmp_path / "l2.ecp"))
-    numbered.add(np.ones((1, 200), "u1"))
+    np.savez(tmp_path / "b.npz", emb=np.ones((1, 200), "u1"), id=[5])
+    numbered.add(tmp_path / "b.npz")
     assert numbered.get(790)
 
 

@@ -17,7 +17,7 @@ impl Input<'_> {
     /// With no name for the `ids`, none are read.
     pub fn columns(self, paths: &[impl AsRef<Path>], ids: Option<&str>, attrs: &[impl AsRef<str>]) -> Result<Self> {
         let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-        self.take_columns(&paths, ids, &attrs.iter().map(AsRef::as_ref).collect::<Vec<_>>(), false)
+        self.take_columns(&paths, ids, &attrs.iter().map(AsRef::as_ref).collect::<Vec<_>>(), None)
     }
 
     /// As [`columns`](Self::columns), for files that are given for their ids, which then need no name.
@@ -40,16 +40,22 @@ impl Input<'_> {
     }
 
     /// Finds the ids that [`Self::ids_file`] left unnamed: in the first of the `known` columns that is there, or by its rule.
-    pub(crate) fn with_ids_found(mut self, known: &[String]) -> Result<Self> {
+    pub(crate) fn with_ids_found(self, known: &[String]) -> Result<Self> {
+        self.with_ids_found_beside(known, &[])
+    }
+
+    /// The same for an index whose attributes come from the columns `others`, which therefore are not the ids.
+    pub(crate) fn with_ids_found_beside(mut self, known: &[String], others: &[&str]) -> Result<Self> {
         let Some(attrs) = self.beside_unnamed_ids.take() else {
-            return self.take_columns(&[], None, &[], false);
+            return self.take_columns(&[], None, &[], None);
         };
         let paths = self.column_paths.clone();
         if self.ids.is_none() && !self.numbered {
             self.ids = known.iter().find_map(|name| Column::find(&paths, name, None).transpose()).transpose()?;
         }
         let (attrs, seek_ids): (Vec<&str>, _) = (attrs.iter().map(String::as_str).collect(), !self.numbered);
-        self.take_columns(&paths.iter().map(PathBuf::as_path).collect::<Vec<_>>(), None, &attrs, seek_ids)
+        let paths: Vec<&Path> = paths.iter().map(PathBuf::as_path).collect();
+        self.take_columns(&paths, None, &attrs, seek_ids.then_some(others))
     }
 
     /// The sets of files in which a column of these rows may be, the likeliest first.
@@ -62,7 +68,14 @@ impl Input<'_> {
         places
     }
 
-    fn take_columns(mut self, paths: &[&Path], ids: Option<&str>, attrs: &[&str], seek_ids: bool) -> Result<Self> {
+    /// With `seek_ids`, ids that have no name are looked for, in any column but those that it names.
+    fn take_columns(
+        mut self,
+        paths: &[&Path],
+        ids: Option<&str>,
+        attrs: &[&str],
+        seek_ids: Option<&[&str]>,
+    ) -> Result<Self> {
         let (rows, vectors) = match self.vectors {
             Vectors::Source(source) => (source.rows(), source.dataset()),
             Vectors::Spool(spool) => (spool.rows(), ""),
@@ -80,9 +93,12 @@ impl Input<'_> {
         let all = attrs.contains(&ALL);
         let columns = self.attributes.iter().map(|(_, column)| column);
         let mut taken: Vec<&Column> = columns.filter(|column| column.name_in_file().is_some()).collect();
-        if seek_ids && self.ids.is_none() {
-            self.ids = match all || !taken.is_empty() {
-                true => files.ids_beside(&taken, all, rows)?,
+        if let Some(others) = seek_ids.filter(|_| self.ids.is_none()) {
+            // One that cannot be read is reported when it is taken as an attribute.
+            let others: Vec<Column> = others.iter().filter_map(|name| files.find(name, None).ok().flatten()).collect();
+            let beside: Vec<&Column> = taken.iter().copied().chain(&others).collect();
+            self.ids = match all || !beside.is_empty() {
+                true => files.ids_beside(&beside, all, rows)?,
                 false => Some(files.open("")?),
             };
         }

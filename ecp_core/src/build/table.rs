@@ -21,9 +21,11 @@ impl TableWriter<'_> {
     /// Stores the ids of `input`, and records their kind and the highest in `manifest`.
     pub(crate) fn begin<'w>(&'w self, input: &'w Input<'w>, manifest: &mut Manifest) -> Result<Draft<'w>> {
         if manifest.id_kind.is_none() {
+            manifest.given_ids = input.ids.is_some();
+        }
+        if manifest.id_kind.is_none() || manifest.id_columns.is_empty() {
             let name = input.ids.as_ref().and_then(Column::name_in_file).filter(|name| !name.is_empty());
-            (manifest.given_ids, manifest.id_columns) =
-                (input.ids.is_some(), name.into_iter().map(str::to_owned).collect());
+            manifest.id_columns = name.into_iter().map(str::to_owned).collect();
         }
         let first_id = if input.ids.is_none() { Some(self.number_rows(manifest)?) } else { None };
         let stored = |file: SourceFile| StoredFile {

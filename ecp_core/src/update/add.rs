@@ -54,7 +54,7 @@ impl IndexWriter {
         if row_source.rows() == 0 {
             return input.check_columns(&*row_source).map(|()| AddSummary::default());
         }
-        let input = with_known_columns(input, &self.pending.manifest, (row_source.name(), row_source.rows()))?;
+        let input = with_known_columns(input, &self.pending.manifest, (row_source.name(), row_source.rows()), replace)?;
         input.check_columns(&*row_source)?;
         if replace && input.ids.is_none() {
             return Err(invalid!(

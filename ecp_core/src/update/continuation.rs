@@ -2,22 +2,26 @@
 
 use crate::build::Input;
 use crate::error::{Result, invalid};
-use crate::flags::{IDS, IDS_FILE, NO_IDS};
+use crate::flags::{IDS, IDS_FILE, NO_IDS, REPLACE};
 use crate::id::IdKind;
 use crate::source::Column;
-use crate::store::Manifest;
+use crate::store::{Attribute, Manifest};
 
 /// The input with the ids and attributes that the call left out, from the columns that the index was built from.
 pub(super) fn with_known_columns<'a>(
     input: Input<'a>,
     manifest: &Manifest,
     (name, rows): (&str, usize),
+    replace: bool,
 ) -> Result<Input<'a>> {
-    let mut input = input.with_ids_found(&manifest.id_columns)?;
+    let attribute_columns: Vec<&str> = manifest.attributes.iter().map(column_name).collect();
+    let mut input = input.with_ids_found_beside(&manifest.id_columns, &attribute_columns)?;
     let places = input.column_places();
     let find =
         |name: &str, kind| places.iter().find_map(|paths| Column::find(paths, name, kind).transpose()).transpose();
-    if input.ids.is_none() && manifest.given_ids && !input.numbered {
+    // Several names are only a guess, which is no reason to stop numbering rows.
+    let has_ids = manifest.given_ids || manifest.id_columns.len() == 1;
+    if input.ids.is_none() && has_ids && !input.numbered {
         let found = manifest.id_columns.iter().find_map(|name| find(name, None).transpose()).transpose()?;
         let lacking = || {
             let column = manifest.id_columns.first().map(|column| format!(", and this has no column {column:?}"));
@@ -30,14 +34,43 @@ pub(super) fn with_known_columns<'a>(
                 column.unwrap_or_default()
             )
         };
-        input.ids = Some(found.ok_or_else(lacking)?.fitted(&input.files(), rows)?);
+        if found.is_none() && manifest.given_ids {
+            return Err(lacking());
+        }
+        input.ids = found.map(|ids| ids.fitted(&input.files(), rows)).transpose()?;
     }
     for attribute in &manifest.attributes {
-        if input.attributes.iter().all(|(given, _)| *given != attribute.name)
-            && let Some(column) = find(attribute.column.as_ref().unwrap_or(&attribute.name), attribute.read_as)?
-        {
-            input.attributes.push((attribute.name.clone(), column));
+        if input.attributes.iter().any(|(given, _)| *given == attribute.name) {
+            continue;
         }
+        let column = match find(column_name(attribute), attribute.read_as) {
+            Ok(Some(column)) if column.len() == rows => Some(column),
+            Ok(None) => None,
+            uneven => in_some_shards(&input, attribute, replace)?.map_or(uneven, |column| Ok(Some(column)))?,
+        };
+        input.attributes.extend(column.map(|column| (attribute.name.clone(), column)));
     }
     Ok(input)
+}
+
+fn column_name(attribute: &Attribute) -> &str {
+    attribute.column.as_ref().unwrap_or(&attribute.name)
+}
+
+/// The column of `attribute`, if only some of the files of the ids, or of the vectors, have it. It is null in the others.
+fn in_some_shards(input: &Input<'_>, attribute: &Attribute, replace: bool) -> Result<Option<Column>> {
+    let name = column_name(attribute);
+    for shards in input.ids.iter().map(Column::files).chain([input.files()]) {
+        match Column::find_in_some(&shards, name, attribute.read_as)? {
+            // Nulls would erase the values that a replaced row is to keep.
+            Some((_, lacking)) if replace => {
+                return Err(invalid!(
+                    "{lacking}: has no column {name:?}, though other files do; with {REPLACE}, add the files that lack it in a call of their own, so that their rows keep its values"
+                ));
+            }
+            Some((column, _)) => return Ok(Some(column)),
+            None => {}
+        }
+    }
+    Ok(None)
 }

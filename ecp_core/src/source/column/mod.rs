@@ -21,7 +21,7 @@ use super::files::SourceFile;
 use super::stamp::fingerprint;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::value::{CellSink, ValueKind};
+use crate::value::{Cell, CellSink, ValueKind};
 
 /// One value for each row: its id, or one of its attributes. A column in files is streamed, and cloning is cheap.
 ///
@@ -124,6 +124,9 @@ impl Column {
                 let fix = match (self.name_in_file(), other) {
                     (Some(_), Some(other)) => format!("correct it, or ask for {}", spec(other)),
                     (None, Some(other)) => format!("correct it, or give the values as {other}"),
+                    (Some(_), None) if kind == ValueKind::Int && matches!(cell, Cell::Float(_)) => {
+                        format!("convert the column, or build the index with {}", spec(ValueKind::Float))
+                    }
                     (_, None) => "convert the column".to_owned(),
                 };
                 return Err(invalid!("{}: row {row} is {cell}, {fault}; {fix}", self.name()));

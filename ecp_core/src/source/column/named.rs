@@ -11,7 +11,7 @@ use crate::flags::{IDS, NO_IDS};
 use crate::formats::{Choice, ID_NAMES, guard, listing, names_ids};
 use crate::id::IdKind;
 use crate::source::choose::Role;
-use crate::source::files::{expand, select};
+use crate::source::files::{SourceFile, expand, select};
 use crate::value::ValueKind;
 
 /// So many values without a repeat suggest that a column holds ids.
@@ -152,6 +152,25 @@ impl Column {
     /// As [`ColumnFiles::find`].
     pub(crate) fn find(paths: &[impl AsRef<Path>], name: &str, given: Option<ValueKind>) -> Result<Option<Self>> {
         ColumnFiles::new(paths).find(name, given)
+    }
+
+    /// The column `name` if some of `shards` have it and some do not, with the first that does not. It is null in those.
+    pub(crate) fn find_in_some(
+        shards: &[SourceFile],
+        name: &str,
+        given: Option<ValueKind>,
+    ) -> Result<Option<(Self, String)>> {
+        let (mut parts, mut lacking, mut found) = (Vec::new(), None, false);
+        for shard in shards {
+            if let Finding::Named(own) = ColumnFiles::new(&[&shard.path]).look_for(name)? {
+                parts.extend(own);
+                found = true;
+            } else {
+                parts.push(Part::nulls(Path::new(&shard.path), name, shard.rows as usize));
+                lacking.get_or_insert_with(|| shard.path.clone());
+            }
+        }
+        lacking.filter(|_| found).map(|lacking| Ok((Self::stack(parts, given)?, lacking))).transpose()
     }
 
     /// Whether the first values are ids, with no repeat among them.

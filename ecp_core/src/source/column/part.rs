@@ -44,9 +44,9 @@ enum Content {
 
 impl Part {
     pub(super) fn look(last: &mut LastFile, path: &Path, name: &str) -> Result<Choice<FileFind<Self>>> {
+        let named_for_it = || is_named(path, |stem| is_meant(stem, name));
         let found = |format, own: String, len, content, stamp| {
-            let after_file = own.is_empty() && !name.is_empty() && is_named(path, |stem| is_meant(stem, name));
-            let name = if after_file { name.into() } else { own.clone() };
+            let name = if own.is_empty() && !name.is_empty() && named_for_it() { name.into() } else { own.clone() };
             Choice::Found(FileFind {
                 format,
                 name: own,
@@ -54,12 +54,17 @@ impl Part {
             })
         };
         let Some(file @ ArrayFile { format, container, stamp, .. }) = last.open(path)? else {
-            let stamp = Stamp::of(path);
-            return Ok(match TextColumn::scan(&InputFile::open(path)?, name)? {
-                Choice::Found(text) => {
+            let (stamp, input) = (Stamp::of(path), InputFile::open(path)?);
+            return Ok(match TextColumn::scan(&input, name) {
+                Ok(Choice::Found(text)) => {
                     found(Format::Text, text.name().into(), text.len(), Content::Text(text.into()), stamp)
                 }
-                Choice::Absent(error) => Choice::Absent(error),
+                Ok(Choice::Absent(error)) => Choice::Absent(error),
+                // A note that lies beside the data need not be readable.
+                Err(error @ EcpError::InvalidInput(_)) if !named_for_it() && lacks_header(&input, name)? => {
+                    Choice::Absent(error)
+                }
+                Err(error) => return Err(error),
             });
         };
         Ok(match (file.column(name)?, partitions(path).rfind(|(key, _)| key == name)) {
@@ -77,6 +82,12 @@ impl Part {
             }
             (Choice::Absent(error), _) => Choice::Absent(error),
         })
+    }
+
+    /// Stands for a column that the file at `path` lacks.
+    pub(super) fn nulls(path: &Path, name: &str, len: usize) -> Self {
+        let content = Content::Partition { value: String::new(), seen: Box::default() };
+        Self { path: path.to_owned(), name: name.into(), len, content, stamp: Stamp::default() }
     }
 
     /// Whether it was found by `name`, and not just for being all that its file holds.
@@ -179,6 +190,11 @@ impl Part {
         self.stamp.check().and(streamed)?;
         if left == 0 { Ok(()) } else { Err(miscount()) }
     }
+}
+
+/// Whether a text file surely has no header `name`. One that is not ASCII may only have failed to decode.
+fn lacks_header(input: &InputFile, name: &str) -> Result<bool> {
+    Ok(!name.is_empty() && name.is_ascii() && !column_names(input, &[name])?.iter().any(|own| is_meant(own, name)))
 }
 
 /// Whether a header or a file called `given` is what `name` asks for.
