@@ -45,6 +45,28 @@ pub(super) struct Blueprint {
     pub(super) files_fingerprint: Option<u64>,
 }
 
+impl Blueprint {
+    /// A JSON object whose first member is the checksum of the text that follows it.
+    fn to_json(&self) -> serde_json::Result<String> {
+        let text = serde_json::to_string(self)?;
+        let members = text.strip_prefix('{').unwrap_or(&text);
+        Ok(Self::seal(members.as_bytes()) + members)
+    }
+
+    fn seal(members: &[u8]) -> String {
+        format!("{{\"crc32\":{},", crc32fast::hash(members))
+    }
+
+    /// The commit gives the manifest a fresh checksum, so damage to the plan has to be found here.
+    fn from_json(text: &[u8]) -> serde_json::Result<Self> {
+        let (seal, members) = text.split_at(text.iter().position(|byte| *byte == b',').map_or(0, |comma| comma + 1));
+        if seal != Self::seal(members).as_bytes() {
+            return Err(serde::de::Error::custom("its checksum does not match"));
+        }
+        serde_json::from_slice(text)
+    }
+}
+
 /// A build that has been planned.
 #[derive(Debug)]
 pub(super) struct PlannedBuild {
@@ -158,8 +180,7 @@ impl PlannedBuild {
     }
 
     fn write_plan(&self, folder: &Folder) -> Result<()> {
-        folder
-            .write_plan(&serde_json::to_string(&self.plan).map_err(|cause| invalid!("cannot write the plan: {cause}"))?)
+        folder.write_plan(&self.plan.to_json().map_err(|cause| invalid!("cannot write the plan: {cause}"))?)
     }
 
     fn are_sound<'a>(
@@ -241,8 +262,11 @@ impl PlannedBuild {
             };
             return Err(EcpError::NotFound(format!("{root}: no build is planned here; {state}")));
         };
-        let plan = serde_json::from_slice(&text).map_err(|cause| {
-            invalid!("{}: the plan is damaged ({cause}); run `ecp stage plan` again", root.name_of(PLAN_FILE).display())
+        let plan = Blueprint::from_json(&text).map_err(|cause| {
+            invalid!(
+                "{}: the plan is damaged, or of another release ({cause}); run `ecp stage plan --force` again",
+                root.name_of(PLAN_FILE).display()
+            )
         })?;
         Ok(Self { root, plan })
     }

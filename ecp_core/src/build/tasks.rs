@@ -14,7 +14,7 @@ use super::steps::{CALIBRATION_BYTES_PER_THREAD, Steps, adopt_model};
 use crate::error::{Result, invalid};
 use crate::model::Filer;
 use crate::progress::Stage;
-use crate::store::{Folder, Span, read_dead};
+use crate::store::{Folder, PLAN_FILE, Span, read_dead};
 
 /// What a calibration holds for each leaf, besides the tree.
 const DIRECTORY_BYTES_PER_LEAF: usize = 64;
@@ -89,6 +89,11 @@ impl PlannedBuild {
         manifest.generation = folder.next_generation().max(manifest.generation);
         let spare = resources.budget().require(model + SLACK + CALIBRATION_BYTES_PER_THREAD, "calibrate the index")?;
         steps.calibrate(&mut manifest, Some(recipe), spare / 2)?;
+        // The units are known only by their own receipts, and a damaged one must not cost the index that is here.
+        folder.check_readable(&manifest).map_err(|_| {
+            let plan = self.root.name_of(PLAN_FILE);
+            invalid!("{}: a finished stage is damaged; remove {}, and build again", self.root, plan.display())
+        })?;
         resources.check_cancelled()?;
         folder.publish(&manifest)?;
         // The index is safe, and the next writer removes a plan that lingers.

@@ -171,6 +171,11 @@ impl Folder {
         Ok(staged)
     }
 
+    /// Fails as a reader would, if `manifest` were published.
+    pub(crate) fn check_readable(&self, manifest: &Manifest) -> Result<()> {
+        Manifest::parse(&self.root, manifest.to_json().as_bytes()).map(drop)
+    }
+
     /// Makes `manifest` the index, durably. After an error the folder must not be written again.
     pub(crate) fn publish(&mut self, manifest: &Manifest) -> Result<()> {
         let fresh: Vec<&Unit> = manifest.units().filter(|unit| !self.live.contains(&unit.name)).collect();
