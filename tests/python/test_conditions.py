@@ -101,6 +101,7 @@ def test_an_ambiguous_value_is_refused_with_its_place_and_a_form_that_works(text
 
 def test_what_is_not_in_the_grammar_is_refused():
     wrong = ["", "s", "=a", "n=>5", "n=<5", "s!==a", "s===a", "s=!a", "n> =5", "n<1,2", "n>", "s!=a, b", "s!=a,", "()"]
+    wrong += ["s!= and s starts with a", "s!=a,or s contains a", "!(n>5)", "~(n>5)"]
     wrong += ["s!=a && n>5", "s!='a' && n>5", "s!=a || n>5", "s!=a & n>5", "s!=a n>5", "s!=a; n is null", "1<n<5"]
     wrong += ["s!=a & s starts with b", "s!=a n in (1)", "s!=a and", "s!=a or or n=1", "and s=a", "not", "s!='a"]
     wrong += ["(s=a", "s=a)", "s in (a", "s in (a]", "s in (a or b)", "s not in a", "s!=(a,b)", "s!=['a']", "s='a'b"]
@@ -311,6 +312,19 @@ def test_a_cursor_resumes_only_under_its_own_filter(table):
             index.resume(saved, **made | change)
     with pytest.raises(ValueError, match="no filter"):
         index.resume(index.cursor([0, 0]).save(), where="tenant=a")
+
+
+@pytest.mark.parametrize("count", [2, 5_000])
+def test_a_cursor_refuses_an_exclusion_that_has_lost_ids(table, count):
+    index = table(n=list(range(10)))
+    earlier = [0, 1, *range(100, 98 + count)]
+    saved = index.cursor([0, 0], 1, exclude=earlier).save()
+    assert len(saved) < 3_200
+    grown = [2, *range(10_000, 20_000), *earlier]
+    assert index.resume(saved, 2, exclude=grown).next_page().ids.tolist() == [3, 4]
+    for other in (range(10_000, 10_000 + count), grown[:-count], earlier[1:]):
+        with pytest.raises(ValueError, match="exclude them again"):
+            index.resume(saved, exclude=other)
 
 
 def test_a_cursor_file_is_refused_without_its_filter_and_keeps_its_place(table, tmp_path):

@@ -120,6 +120,36 @@ def test_centroids_do_not_replace_the_rows_that_they_came_from() -> None:
     refused("export", "q.ecp", "--what", "centroids", "--output", "q.npy", saying="built from")
 
 
+def test_a_matrix_without_ids_does_not_part_an_export_from_its_ids() -> None:
+    ecp("export", "i.ecp", "--output", "out.npy")
+    refused("export", "i.ecp", "--what", "centroids", "--output", "out.npy", saying="out.ids.npy")
+    refused("convert", "--input", "q.npy", "--output", "out.npy", saying="out.ids.npy")
+    ecp("convert", "--input", "q.npy", "--output", "out.npy", "--force")
+    assert np.array_equal(np.load("out.npy"), ROWS[:3])
+
+
+def test_a_damaged_plan_or_receipt_is_never_committed() -> None:
+    plan = ["stage", "plan", "--input", "in.parquet", "--attrs", "year", "--output", "i.ecp", "--force"]
+    stages = [plan, *(["stage", stage, "i.ecp"] for stage in ("train", "encode", "merge"))]
+    for stage in stages:
+        ecp(*stage)
+    path = Path("i.ecp/.ecp-plan.json")
+    sound = path.read_text()
+    for damage in [('"year"', '"xear"'), ('"first_id":0', '"first_id":1'), ('"slots":', '"slots":1')]:
+        path.write_text(sound.replace(*damage))
+        refused("stage", "commit", "i.ecp", saying="the plan is damaged")
+    for stage in stages:
+        ecp(*stage)
+    receipt = max(Path("i.ecp").glob("part-*/zarr.json"))
+    receipt.write_text(receipt.read_text().replace('"block_bytes":4096', '"block_bytes":5096'))
+    ecp("stage", "commit", "i.ecp", code=2)
+    ecp("verify", "i.ecp")
+    path.unlink()
+    for stage in [*stages, ["stage", "commit", "i.ecp"]]:
+        ecp(*stage)
+    assert json.loads(ecp("get", "i.ecp", "--id", 1).stdout)["attributes"] == {"year": 0}
+
+
 def test_a_store_keeps_the_files_and_indexes_in_it() -> None:
     export = ["export", "i.ecp", "--output", "out.zarr"]
     ecp(*export)

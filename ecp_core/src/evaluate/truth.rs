@@ -44,7 +44,10 @@ pub(super) fn last_distances(
         let only = Filter::only(ids[..k].iter().map(|id| *id as u64));
         let given = index.search(query, &SearchOptions::top(k).exact().filter(only))?;
         if given.len() < k {
-            return Err(invalid!("{path}: {dataset:?} names rows that {index_path} lacks; is it for other data?"));
+            return Err(invalid!(
+                "{path}: {dataset:?} names rows that {index_path} lacks, or one row twice; give the ids of {k} of \
+                 its rows for each query, or leave it out to have the neighbours computed"
+            ));
         }
         let last = given.distances()[k - 1];
         let nearer = match found.distances().get(k - 1).filter(|nearer| **nearer < last) {

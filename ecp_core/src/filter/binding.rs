@@ -1,19 +1,29 @@
 //! What a saved cursor remembers of its filter. The digests are stored, so their recipe must not change.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use super::expression::{Expression, Filter, Join};
 use crate::error::{Result, invalid};
 use crate::id::Id;
 
-/// Tells one filter from another, in a few bytes that spell out none of its values.
+/// The most excluded ids whose hashes are saved. They take under 3 kB, however long the list is.
+const SAVED_HASHES: usize = 256;
+
+/// Tells one filter from another, in a bounded number of bytes that spell out none of its values.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Binding {
     /// Of everything but the ids that the whole filter excludes.
     digest: String,
     /// How many those are.
     excluded: usize,
+    /// Their hashes, in order. Only the first are saved, which are a random sample of a long list.
+    #[serde(serialize_with = "first_hashes")]
+    hashes: Vec<u32>,
+}
+
+fn first_hashes<S: Serializer>(hashes: &[u32], serializer: S) -> std::result::Result<S::Ok, S::Error> {
+    serializer.collect_seq(hashes.iter().take(SAVED_HASHES))
 }
 
 impl Binding {
@@ -27,17 +37,20 @@ impl Binding {
                 _ => bound.push(digest(part)),
             }
         }
-        Self { digest: format!("{:032x}", of_set("and", bound)), excluded: distinct(excluded).len() }
+        let hashes: Vec<u32> =
+            distinct(excluded).iter().map(|hash| (hash >> (u128::BITS - u32::BITS)) as u32).collect();
+        Self { digest: format!("{:032x}", of_set("and", bound)), excluded: hashes.len(), hashes }
     }
 
     /// Refuses to carry on under the filter of `next`, unless that is this one with perhaps more ids excluded.
     pub(crate) fn require(&self, next: &Self) -> Result<()> {
         let none = Self::of(None).digest;
         let cause = if self.digest == next.digest {
-            if next.excluded >= self.excluded {
+            if next.excluded >= self.excluded && self.hashes.iter().all(|hash| next.hashes.binary_search(hash).is_ok())
+            {
                 return Ok(());
             }
-            "the cursor was saved with more ids excluded than are now; exclude them again"
+            "the cursor was saved with ids excluded that now are not; exclude them again"
         } else if self.digest == none {
             "the cursor was made with no filter, and now there is one; leave the filter out"
         } else if next.digest == none {

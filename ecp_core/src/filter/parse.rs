@@ -98,6 +98,9 @@ impl<'a> Parser<'a> {
             (self.rest, negated) = (rest, !negated);
         }
         let bracket = self.rest;
+        if bracket.strip_prefix(['!', '~']).is_some_and(|rest| rest.trim_start().starts_with('(')) {
+            return Err(Parser { value: None, ..*self }.refuse(bracket, "this is not an operator; write `not`"));
+        }
         if !self.take('(') {
             return self.condition(negated).map(|condition| Filter::new(Expression::Condition(condition)));
         }
@@ -216,7 +219,9 @@ impl<'a> Parser<'a> {
 
     /// The length of a value without quotes.
     fn bare_value(&self) -> Result<usize> {
-        let (mut brackets, mut joined, mut end) = (Vec::<&str>::new(), false, self.rest.len());
+        let (mut brackets, mut end) = (Vec::<&str>::new(), self.rest.len());
+        // An empty variable in a script leaves `lang!= and ...`.
+        let mut joined = after_join(self.rest).is_some();
         for (at, rest, word) in places(self.rest) {
             if rest.starts_with(',') || (word && after_join(rest).is_some()) {
                 end = at;

@@ -67,8 +67,9 @@ impl Index {
     /// Carries on, in this commit, from the bytes of [`Cursor::save`].
     ///
     /// The bytes hold the query and the ids spent, but no options: pass the filter again, so that bytes which come back
-    /// from a client cannot widen it. Other conditions, another [`only`](crate::Filter::only) list or fewer excluded
-    /// ids are refused. A [`predicate`](crate::Filter::predicate) must be there again, but cannot be compared.
+    /// from a client cannot widen it. Other conditions, another [`only`](crate::Filter::only) list, or an exclusion
+    /// that lacks earlier ids are refused. A [`predicate`](crate::Filter::predicate) must be there again, but cannot be
+    /// compared.
     pub fn resume(&self, saved: &[u8], options: &SearchOptions) -> Result<Cursor> {
         let known = |saved: &Saved| matches!((saved.ecp_cursor, &saved.filter), (1, None) | (VERSION, Some(_)));
         let saved = serde_json::from_slice::<Saved>(saved).ok().filter(known);

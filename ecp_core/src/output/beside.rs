@@ -29,12 +29,16 @@ impl FilesBeside {
         let columns = || arrays.iter().enumerate().filter(|(place, _)| *place != main);
         let essential = columns().find(|(place, _)| *place < layout.essential);
         let (whole, sibling) = (alone(&arrays[main], true), essential.map(|(_, ids)| beside(&ids.name)));
+        let rows = |path: &Path| describe_file(path).ok()?.arrays.first()?.shape.first().copied();
+        // A matrix that comes without ids would leave those of an earlier export beside rows that are not theirs.
+        let (ids, new_rows) = (sibling.is_none().then(|| beside("ids")), arrays[main].shape.first().copied());
         let claim = Claim::file(output, options, move |path| {
             let absent = sibling.as_ref().filter(|sibling| !sibling.exists());
             let lone = |sibling: &PathBuf| format!("exists without {}, so is no earlier output", sibling.display());
-            whole.objection(path).or_else(|| absent.map(lone))
+            let parted = ids.as_ref().filter(|ids| ids.is_file() && rows(ids) == rows(path) && rows(path) != new_rows);
+            let paired = |ids: &PathBuf| format!("holds the rows of {}, which this output would lose", ids.display());
+            whole.objection(path).or_else(|| absent.map(lone)).or_else(|| parted.map(paired))
         })?;
-        let rows = |path: &Path| describe_file(path).ok()?.arrays.first()?.shape.first().copied();
         let (earlier_rows, mut files) = (claim.target().is_file().then(|| rows(claim.target())).flatten(), Vec::new());
         let own = columns().map(|(place, column)| (column.clone(), place < layout.essential));
         let companions = columns().filter(|(place, _)| *place >= layout.essential).map(|(_, column)| {
