@@ -61,7 +61,7 @@ impl InputArgs {
         let input = if self.no_ids { input.numbered() } else { input };
         let input = match &self.ids_file[..] {
             [] => input.columns(&self.input, ids, &self.attrs),
-            files => input.ids_file(files, ids, &self.attrs),
+            files => input.columns(&self.input, None, &[""; 0])?.ids_file(files, ids, &self.attrs),
         }?;
         Ok(match self.on_duplicate {
             Some(rule) => input.on_duplicate(rule),

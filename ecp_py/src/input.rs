@@ -62,6 +62,10 @@ impl OwnedInput {
             let input = self.ids.iter().cloned().fold(input.skip_invalid(self.skip_invalid), ecp_core::Input::ids);
             let input =
                 self.attributes.iter().fold(input, |input, (name, values)| input.attribute(name, values.clone()));
+            let input = match &self.vectors {
+                InputRows::Whole(GivenVectors::Files(_, paths)) => input.columns(paths, None, &[""; 0])?,
+                _ => input,
+            };
             let input = match &self.names {
                 Some(Names { paths, ids, attrs, for_ids: true }) => input.ids_file(paths, ids.as_deref(), attrs)?,
                 Some(Names { paths, ids, attrs, for_ids: false }) => input.columns(paths, ids.as_deref(), attrs)?,

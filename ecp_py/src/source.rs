@@ -13,7 +13,8 @@ use crate::job::JobOptions;
 
 pub(crate) enum GivenVectors {
     Array(BorrowedArray),
-    Files(Box<EmbeddingsSource<'static>>),
+    /// With the paths that they were found by.
+    Files(Box<EmbeddingsSource<'static>>, Vec<PathBuf>),
 }
 
 /// The paths, if `object` is a path or a list of them.
@@ -35,7 +36,7 @@ impl GivenVectors {
             (Some(paths), _) => {
                 crate::logging::forward();
                 let open = |_| EmbeddingsSource::open_many(&paths, dataset.unwrap_or_default());
-                Ok(Self::Files(Box::new(JobOptions::default().run(object.py(), open)?)))
+                Ok(Self::Files(Box::new(JobOptions::default().run(object.py(), open)?), paths))
             }
             (None, None) => BorrowedArray::borrow(object).map(Self::Array),
             (None, Some(_)) => Err(value_error!("dataset= names an array in a file, but no path was given; drop it")),
@@ -48,7 +49,7 @@ impl GivenVectors {
     ) -> ecp_core::Result<T> {
         match self {
             Self::Array(array) => work(&array.source()?),
-            Self::Files(files) => work(files),
+            Self::Files(files, _) => work(files),
         }
     }
 }

@@ -161,3 +161,28 @@ def test_the_metric_is_the_one_that_the_file_names(tmp_path):
         file["train"], file.attrs["distance"] = vectors(5), "angular"
     assert ecp.build(tmp_path / "x.h5", tmp_path / "a.ecp").metric == "cosine"
     assert ecp.build(tmp_path / "x.h5", tmp_path / "b.ecp", metric="l2").metric == "l2"
+
+
+@pytest.mark.parametrize("replaced", [0, 7])
+def test_a_held_file_is_known_after_it_has_grown_or_a_row_was_replaced(tmp_path, replaced):
+    rows = vectors(50)
+    np.save(tmp_path / "e.npy", rows[:30])
+    index = ecp.build(tmp_path / "e.npy", tmp_path / "i.ecp")
+    index.add(vectors(1, 1), ids=[replaced], replace=True)
+    with pytest.raises(ValueError, match="these rows already"):
+        index.add(tmp_path / "e.npy")
+    np.save(tmp_path / "e.npy", rows)
+    with pytest.raises(ValueError, match="its first 30 rows already"):
+        index.add(tmp_path / "e.npy")
+    assert index.add(rows[30:])["first_id"] == 30
+
+
+def test_attributes_beside_the_vectors_are_found_when_ids_come_from_elsewhere(tmp_path):
+    for name, first in [("a", 0), ("b", 10)]:
+        (tmp_path / name).mkdir()
+        np.save(tmp_path / name / "emb.npy", vectors(2, first))
+        np.save(tmp_path / name / "ids.npy", [first, first + 1])
+        np.save(tmp_path / name / "year.npy", [2000 + first, 2001 + first])
+    index = ecp.build(tmp_path / "a", tmp_path / "i.ecp", ids="ids", attrs=["year"])
+    index.add(tmp_path / "b", ids_file=tmp_path / "b/ids.npy")
+    assert attributes(index, 11) == {"year": 2011}

@@ -51,8 +51,8 @@ pub struct Input<'a> {
     pub(crate) on_duplicate: Option<OnDuplicate>,
     /// Whether the caller asked for the rows to be numbered.
     pub(crate) numbered: bool,
-    /// The files that were named for their columns.
-    pub(super) column_paths: Vec<PathBuf>,
+    /// Each set of files that was named for its columns, the latest first.
+    pub(super) column_paths: Vec<Vec<PathBuf>>,
     /// Set while the ids in those have yet to be found, to the attributes that are to be taken with them.
     pub(super) beside_unnamed_ids: Option<Vec<String>>,
 }

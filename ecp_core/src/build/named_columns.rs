@@ -14,7 +14,7 @@ impl Input<'_> {
     /// Takes ids and attributes from the columns of `paths`, which are usually the files of the vectors.
     ///
     /// Each name is `NAME` or `NAME:TYPE`, as for [`Column::open`]. Among `attrs`, `*` stands for every other column.
-    /// With no name for the `ids`, none are read.
+    /// With no name for the `ids`, none are read. An add also looks in `paths` for the index's other columns.
     pub fn columns(self, paths: &[impl AsRef<Path>], ids: Option<&str>, attrs: &[impl AsRef<str>]) -> Result<Self> {
         let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
         self.take_columns(&paths, ids, &attrs.iter().map(AsRef::as_ref).collect::<Vec<_>>(), None)
@@ -34,7 +34,7 @@ impl Input<'_> {
         if ids.is_some() {
             return self.columns(paths, ids, attrs);
         }
-        self.column_paths = paths.iter().map(|path| path.as_ref().to_owned()).collect();
+        self.column_paths.insert(0, paths.iter().map(|path| path.as_ref().to_owned()).collect());
         self.beside_unnamed_ids = Some(attrs.iter().map(|name| name.as_ref().to_owned()).collect());
         Ok(self)
     }
@@ -49,7 +49,7 @@ impl Input<'_> {
         let Some(attrs) = self.beside_unnamed_ids.take() else {
             return self.take_columns(&[], None, &[], None);
         };
-        let paths = self.column_paths.clone();
+        let paths = self.column_paths.remove(0);
         if self.ids.is_none() && !self.numbered {
             self.ids = known.iter().find_map(|name| Column::find(&paths, name, None).transpose()).transpose()?;
         }
@@ -62,7 +62,8 @@ impl Input<'_> {
     pub(crate) fn column_places(&self) -> Vec<Vec<PathBuf>> {
         let paths = |files: Vec<SourceFile>| files.into_iter().map(|file| PathBuf::from(file.path)).collect();
         let of_ids = self.ids.as_ref().filter(|_| self.column_paths.is_empty()).map(Column::files).unwrap_or_default();
-        let mut places = vec![self.column_paths.clone(), paths(of_ids), paths(self.files())];
+        let mut places = self.column_paths.clone();
+        places.extend([paths(of_ids), paths(self.files())]);
         places.retain(|paths| !paths.is_empty());
         places.dedup();
         places
@@ -81,7 +82,7 @@ impl Input<'_> {
             Vectors::Spool(spool) => (spool.rows(), ""),
         };
         if !paths.is_empty() {
-            self.column_paths = paths.iter().copied().map(PathBuf::from).collect();
+            self.column_paths.insert(0, paths.iter().copied().map(PathBuf::from).collect());
         }
         let mut files = ColumnFiles::new(paths);
         if let Some(name) = ids {

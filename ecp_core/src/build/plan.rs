@@ -271,9 +271,9 @@ impl PlannedBuild {
         Ok(Self { root, plan })
     }
 
-    /// The build whose index is in `root`, if it has committed and no other is planned. It has no input to work on.
+    /// The staged build whose index is in `root`, if it has committed and no other is planned. It has no input to work on.
     pub(super) fn committed(root: &Root) -> Option<Self> {
-        let manifest = Manifest::read(root).ok().filter(|_| !root.has(PLAN_FILE))?;
+        let manifest = Manifest::read(root).ok().filter(|manifest| manifest.staged && !root.has(PLAN_FILE))?;
         let (fingerprint, rows) = (manifest.model.as_ref()?.unit.plan, manifest.stored_rows() as usize);
         let plan = Blueprint {
             fingerprint,

@@ -86,6 +86,7 @@ impl PlannedBuild {
         }
         let model = unit.bytes() as usize + DIRECTORY_BYTES_PER_LEAF * recipe.shape.leaves;
         adopt_model(&mut manifest, unit, recipe, live);
+        manifest.staged = self.plan.staged;
         manifest.generation = folder.next_generation().max(manifest.generation);
         let spare = resources.budget().require(model + SLACK + CALIBRATION_BYTES_PER_THREAD, "calibrate the index")?;
         steps.calibrate(&mut manifest, Some(recipe), spare / 2)?;

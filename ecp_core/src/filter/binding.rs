@@ -30,11 +30,12 @@ impl Binding {
     pub(crate) fn of(filter: Option<&Filter>) -> Self {
         let (mut bound, mut excluded) = (Vec::new(), Vec::new());
         for part in filter.into_iter().flat_map(|filter| filter.chain(Join::All, Filter::unprepared)) {
-            match part.expression() {
-                Expression::Not(inner) if let Expression::Only(ids) = inner.unprepared().expression() => {
-                    excluded.extend(ids.iter().map(of_id));
-                }
-                _ => bound.push(digest(part)),
+            if let Expression::Not(inner) = part.expression()
+                && let Expression::Only(ids) = inner.unprepared().expression()
+            {
+                excluded.extend(ids.iter().map(of_id));
+            } else {
+                bound.push(digest(part));
             }
         }
         let hashes: Vec<u32> =

@@ -30,13 +30,15 @@ mod zarr;
 mod detect;
 mod registry;
 
+#[cfg(feature = "internals")]
+pub(crate) use self::detect::open_input;
 #[cfg(feature = "zarr")]
 pub(crate) use self::zarr::Zarr;
 pub(crate) use self::{
     array::{Array, BadRow, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
     array::{refuse_bad_rows, split},
     choice::{Choice, ID_NAMES, listing},
-    detect::{has_array_extension, has_text_extension, open, open_input},
+    detect::{has_array_extension, has_text_extension, open},
     file::{InputFile, damaged, extension, open_error, zeroed},
     gguf::ALIGNMENT_KEY,
     guard::guard,

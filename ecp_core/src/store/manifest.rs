@@ -104,6 +104,9 @@ pub(crate) struct Manifest {
     pub(crate) writer_features: Vec<String>,
     pub(crate) generation: u64,
     pub(crate) tag: Option<String>,
+    /// Whether the index was built in stages, whose commit a scheduler may run again.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) staged: bool,
     pub(crate) metric: Metric,
     pub(crate) dim: usize,
     dtype: EmbeddingDtype,
@@ -138,6 +141,7 @@ impl Manifest {
             writer_features: Vec::new(),
             generation: 0,
             tag: None,
+            staged: false,
             metric,
             dim,
             dtype,

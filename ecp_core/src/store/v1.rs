@@ -26,7 +26,7 @@ pub(super) fn upgrade(manifest: &mut Value) {
     let stored =
         manifest["tables"].as_array().is_some_and(|tables| tables.iter().any(|table| table["first_id"].is_null()));
     manifest["given_ids"] = (stored || manifest["id_kind"] == "text").into();
-    manifest["id_columns"] = ["id", "ids"].into();
+    manifest["id_columns"] = if manifest["given_ids"] == true { &["id", "ids"][..] } else { &[] }.into();
     manifest["reader_features"] = Value::Array(Vec::new());
     manifest["writer_features"] = Value::Array(Vec::new());
 

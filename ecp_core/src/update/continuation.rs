@@ -19,9 +19,7 @@ pub(super) fn with_known_columns<'a>(
     let places = input.column_places();
     let find =
         |name: &str, kind| places.iter().find_map(|paths| Column::find(paths, name, kind).transpose()).transpose();
-    // Several names are only a guess, which is no reason to stop numbering rows.
-    let has_ids = manifest.given_ids || manifest.id_columns.len() == 1;
-    if input.ids.is_none() && has_ids && !input.numbered {
+    if input.ids.is_none() && !input.numbered {
         let found = manifest.id_columns.iter().find_map(|name| find(name, None).transpose()).transpose()?;
         let lacking = || {
             let column = manifest.id_columns.first().map(|column| format!(", and this has no column {column:?}"));

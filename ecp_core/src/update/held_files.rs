@@ -3,7 +3,7 @@
 //! Rows with no ids clash with nothing, so a file is known by its rows: those under the ids that it got are compared
 //! with the new file's, under whatever name that comes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use xxhash_rust::xxh3::xxh3_64;
@@ -14,7 +14,18 @@ use crate::flags::IDS_FILE;
 use crate::id::Id;
 use crate::progress::Resources;
 use crate::source::SourceFile;
-use crate::store::{Finder, Snapshot};
+use crate::store::{Finder, Snapshot, StoredFile};
+
+/// A held file is looked up by the earliest stored of this many of its live rows, so that a replaced row is seldom the one.
+const ANCHOR_CHOICES: usize = 16;
+
+/// A file that the index has numbered.
+struct Held {
+    file: SourceFile,
+    first_id: u64,
+    /// The place in it of a row that is still stored, and that row's number in the index.
+    anchor: (u64, u32),
+}
 
 struct Comparison<'a> {
     snapshot: &'a Snapshot,
@@ -24,11 +35,9 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
-    /// The stored row with this id, unless it has been deleted.
-    fn held_row(&mut self, id: u64) -> Result<Option<Vec<u8>>> {
-        let Some(row) = self.finder.row_of(&Id::U64(id))? else { return Ok(None) };
+    fn held_row(&self, row: u32) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.offered.row_bytes()];
-        self.snapshot.read_rows(row.into(), &mut bytes).map(|()| Some(bytes))
+        self.snapshot.read_rows(row.into(), &mut bytes).map(|()| bytes)
     }
 
     fn offered_rows(&self, rows: Range<usize>) -> Result<Vec<u8>> {
@@ -37,14 +46,26 @@ impl Comparison<'_> {
         self.offered.read(rows, &mut bytes, &mut Vec::new()).map(|()| bytes)
     }
 
-    /// Whether every row that is left under the ids from `first_id` is that of `file`.
-    fn matches(&mut self, file: &SourceFile, first_id: u64) -> Result<bool> {
-        let (rows, row_bytes) =
-            (file.first_row as usize..(file.first_row + file.rows) as usize, self.offered.row_bytes());
-        let mut ids = (0..).map(|row| first_id.wrapping_add(row));
-        for batch in batches(self.offered, rows, BATCH_BYTES / row_bytes) {
-            for (row, id) in self.offered_rows(batch)?.chunks_exact(row_bytes).zip(&mut ids) {
-                if self.held_row(id)?.is_some_and(|held| held != row) {
+    /// `None` if every row of the file has been deleted.
+    fn anchor(&mut self, first_id: u64, rows: u64) -> Result<Option<(u64, u32)>> {
+        let live = |place: u64| {
+            self.finder.row_of(&Id::U64(first_id.wrapping_add(place))).map(|row| Some((place, row?))).transpose()
+        };
+        let choices = (0..rows).filter_map(live).take(ANCHOR_CHOICES).collect::<Result<Vec<_>>>()?;
+        Ok(choices.into_iter().min_by_key(|(_, row)| *row))
+    }
+
+    /// Whether `file` begins with every row that is left of `held`.
+    fn begins_with(&mut self, file: &SourceFile, held: &Held) -> Result<bool> {
+        let (first, row_bytes) = (file.first_row as usize, self.offered.row_bytes());
+        // A row that is stored past the file's end has replaced one of the file's.
+        let (end, mut places) = (u64::from(held.anchor.1) + held.file.rows - held.anchor.0, 0..);
+        for batch in batches(self.offered, first..first + held.file.rows as usize, BATCH_BYTES / row_bytes) {
+            for (offered, place) in self.offered_rows(batch)?.chunks_exact(row_bytes).zip(&mut places) {
+                let row = self.finder.row_of(&Id::U64(held.first_id.wrapping_add(place)))?;
+                if let Some(row) = row.filter(|row| u64::from(*row) < end)
+                    && self.held_row(row)? != offered
+                {
                     return Ok(false);
                 }
             }
@@ -53,37 +74,44 @@ impl Comparison<'_> {
     }
 }
 
-/// Fails if the index has numbered the rows of any of `files`, which `offered` reads, and still holds some of them.
+/// Fails if any of `files`, which `offered` reads, is or begins with a file that the index has numbered and still holds
+/// some of.
 pub(super) fn refuse_held_files(
     snapshot: &Snapshot,
     files: &[SourceFile],
     offered: &dyn RowSource,
     resources: &Resources,
 ) -> Result<()> {
+    let Some(longest) = files.iter().map(|file| file.rows).max() else { return Ok(()) };
     let mut comparison = Comparison { snapshot, finder: snapshot.finder(), offered, resources };
-    // Held files are looked up by their length and their first live row, so that the work grows with the files, and not
-    // with the pairs of them. For each length, these are the places of those rows.
-    let mut places: HashMap<u64, BTreeSet<u64>> = files.iter().map(|file| (file.rows, BTreeSet::new())).collect();
-    let mut held = HashMap::<_, Vec<_>>::new();
-    for stored in snapshot.stored_files(0..if files.is_empty() { 0 } else { snapshot.tables.len() })? {
-        let (rows, first_id) = (stored.file.rows, stored.first_id.unwrap_or(stored.file.first_row));
-        let Some(places) = places.get_mut(&rows) else { continue };
-        let live = |place| comparison.held_row(first_id.wrapping_add(place)).map(|row| Some((place, row?))).transpose();
-        if let Some((place, row)) = (0..rows).find_map(live).transpose()? {
-            places.insert(place);
-            held.entry((rows, place, xxh3_64(&row))).or_default().push((stored.file.path, first_id));
+    // By the place and then the hash of their anchors, so that the work grows with the files and not with their pairs.
+    let mut held = BTreeMap::<u64, HashMap<u64, Vec<Held>>>::new();
+    for StoredFile { file, first_id } in snapshot.stored_files(0..snapshot.tables.len())? {
+        let first_id = first_id.unwrap_or(file.first_row);
+        if let Some(anchor) = comparison.anchor(first_id, if file.rows <= longest { file.rows } else { 0 })? {
+            let hash = xxh3_64(&comparison.held_row(anchor.1)?);
+            held.entry(anchor.0).or_default().entry(hash).or_default().push(Held { file, first_id, anchor });
         }
     }
-    for (file, &place) in files.iter().flat_map(|file| places[&file.rows].iter().map(move |place| (file, place))) {
-        let row = (file.first_row + place) as usize;
-        let key = (file.rows, place, xxh3_64(&comparison.offered_rows(row..row + 1)?));
-        for (path, first_id) in held.get(&key).into_iter().flatten() {
-            if comparison.matches(file, *first_id)? {
-                return Err(invalid!(
-                    "{}: {} holds these rows already, from {path} and with ids from {first_id}; name only the new files, or give ids with {IDS_FILE} to store them again",
-                    file.path,
-                    snapshot.root
-                ));
+    for file in files {
+        for (place, by_hash) in held.range(..file.rows) {
+            let row = (file.first_row + place) as usize;
+            let alike = by_hash.get(&xxh3_64(&comparison.offered_rows(row..row + 1)?)).into_iter().flatten();
+            for held in alike.filter(|held| held.file.rows <= file.rows) {
+                if comparison.begins_with(file, held)? {
+                    let which = if held.file.rows == file.rows {
+                        "these rows".to_owned()
+                    } else {
+                        format!("its first {} rows", held.file.rows)
+                    };
+                    return Err(invalid!(
+                        "{}: {} holds {which} already, from {} and with ids from {}; give only the new rows, or give ids with {IDS_FILE} to store them again",
+                        file.path,
+                        snapshot.root,
+                        held.file.path,
+                        held.first_id
+                    ));
+                }
             }
         }
     }
