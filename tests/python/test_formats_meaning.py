@@ -8,6 +8,7 @@ from typing import Any
 
 import h5py
 import ml_dtypes
+import netCDF4
 import numcodecs
 import numpy as np
 import pandas as pd
@@ -245,3 +246,13 @@ def test_the_compressors_of_numcodecs(tmp_path: Path, name: str) -> None:
     vectors, found = indexed(tmp_path / "e2.zarr", "--attrs", "n")
     assert_same(vectors, ROWS)
     assert found["n"] == list(numbers)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "i4", "i8"])
+def test_netcdf_masks_with_its_default_fill_value(tmp_path: Path, dtype: str) -> None:
+    values = np.ma.masked_equal(np.arange(20) % 3, 0)
+    with netCDF4.Dataset(tmp_path / "e.nc", "w") as file:
+        file.createDimension("row", 20), file.createDimension("dim", 4)
+        file.createVariable("v", "f4", ("row", "dim"))[:] = sample(20, 4)
+        file.createVariable("score", dtype, ("row",))[:] = values
+    assert indexed(tmp_path / "e.nc", "--attrs", "score")[1]["score"] == values.tolist()

@@ -1,6 +1,7 @@
 """What a file lacks, or holds twice, or holds damaged never passes for its rows."""
 
 import io
+import os
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -70,6 +71,37 @@ def test_hdf5_storage_that_was_never_written(tmp_path: Path) -> None:
     assert_same(indexed(tmp_path / "e.h5", "--dataset", "marked", "--skip-invalid")[0], ROWS[:30])
     _, columns = indexed(tmp_path / "e.h5", "--dataset", "zeros_first", "--attrs", "n")
     assert columns["n"] == [1] * 10 + [7] * 90
+
+
+def test_the_end_that_an_hdf5_writer_never_reached(tmp_path: Path) -> None:
+    rows, path = sample(4000, 64), tmp_path / "e.h5"
+    rows[100:] = 0
+    with h5py.File(path, "w") as file:
+        file.create_dataset("v", rows.shape, "f4")[:100] = rows[:100]
+        file["n"] = np.arange(4000)
+    with path.open("rb") as raw:
+        if raw.seek(0, os.SEEK_HOLE) == path.stat().st_size:
+            pytest.skip("this file system has no holes")
+    check_absent(path, rows, list(range(100, 4000)))
+    with h5py.File(tmp_path / "zeros.h5", "w") as file:
+        file["v"] = rows[:110]
+    assert_same(indexed(tmp_path / "zeros.h5")[0], rows[:110])
+
+
+@pytest.mark.parametrize("options", [{}, {"chunks": (7,), "compression": "gzip"}], ids=str)
+@pytest.mark.parametrize(("dtype", "userblock"), [("f4", 0), ("f8", 512)])
+def test_hdf5_lists_of_one_length(tmp_path: Path, options: dict[str, Any], dtype: str, userblock: int) -> None:
+    rows, path = sample(100, 300), tmp_path / "e.h5"
+    with h5py.File(path, "w", userblock_size=userblock) as file:
+        lists = file.create_dataset("v", (100,), h5py.vlen_dtype(dtype), **options)
+        sound = file.create_dataset("sound", (100,), h5py.vlen_dtype(dtype))
+        for number, row in enumerate(rows.astype(dtype)):
+            lists[number], sound[number] = row, row[: number + 2]
+    assert_same(read(path), rows)
+    with h5py.File(path, "a") as file:
+        file["v"][80] = rows[80, :5].astype(dtype)
+    assert "row 80 has length 5, not 300" in build_refusal(path)
+    assert_same(indexed(path, "--skip-invalid")[0], np.delete(rows, 80, axis=0))
 
 
 def test_rows_that_a_virtual_dataset_gets_from_nowhere(tmp_path: Path) -> None:

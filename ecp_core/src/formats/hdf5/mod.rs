@@ -3,6 +3,8 @@
 #[cfg(feature = "hdf5")]
 mod file;
 #[cfg(feature = "hdf5")]
+mod lists;
+#[cfg(feature = "hdf5")]
 mod mappings;
 #[cfg(feature = "hdf5")]
 mod pandas;

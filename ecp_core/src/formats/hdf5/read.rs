@@ -2,11 +2,13 @@
 
 use std::path::PathBuf;
 
+use rust_hdf5::FillValue;
+
 use super::file::{File, failure, parent};
 use super::pandas;
 use super::rows::DatasetRows;
 use super::text::Texts;
-use super::types::{attributes, filter_name};
+use super::types::{attributes, filter_name, netcdf_default_fill};
 use super::view::{View, ViewLayout};
 use crate::error::{EcpError, Result};
 use crate::formats::array::decoded::{Decoded, HasConventions};
@@ -140,6 +142,12 @@ impl HasConventions for Hdf5 {
         };
         let mut keys = dataset.attr_names().unwrap_or_default();
         keys.retain(|key| encoding::KEYS.contains(&key.as_str()));
-        attributes(keys, |name| dataset.attr(name))
+        let mut conventions = attributes(keys, |name| dataset.attr(name));
+        if let ([_], Ok(FillValue::UserDefined(fill))) = (&entry.shape[..], dataset.fill_value())
+            && let Some(marker) = netcdf_default_fill(&entry.scalar, &fill)
+        {
+            conventions.entry("_FillValue").or_insert(marker);
+        }
+        conventions
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use rust_hdf5::{FillTime, FillValue, H5Type};
 
 use super::file::{File, failure};
+use super::lists::Heap;
 use super::stored::StoredDataset;
 use super::view::{Field, View, ViewLayout};
 use crate::error::Result;
@@ -21,6 +22,8 @@ pub(super) struct DatasetRows {
     /// Whether the crate leaves the buffer as it was where nothing was written.
     unfilled: bool,
     watch: FillWatch,
+    /// Where the values are, if the rows are lists.
+    heap: Option<Heap>,
 }
 
 impl DatasetRows {
@@ -33,7 +36,11 @@ impl DatasetRows {
         }
         let unfilled = matches!(stored.dataset.fill_time(), Ok(FillTime::Never))
             || matches!(stored.dataset.fill_value(), Ok(FillValue::Undefined));
-        Ok(Self { entry, layout, stored, unfilled, watch: FillWatch::default() })
+        let heap = match layout {
+            ViewLayout::Lists { big_endian } => Some(Heap::open(&stored, big_endian)?),
+            _ => None,
+        };
+        Ok(Self { entry, layout, stored, unfilled, watch: FillWatch::default(), heap })
     }
 
     /// Rows that are read at once.
@@ -102,13 +109,17 @@ impl DatasetRows {
 }
 
 impl Array for DatasetRows {
-    fn read(&self, rows: Range<usize>, mut out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
+    fn read(&self, rows: Range<usize>, mut out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
         if out.is_empty() {
             return Ok(());
         }
         for piece in self.stored.chunking.split(rows, self.step()) {
             let part;
             (part, out) = out.split_at_mut(piece.len() * self.entry.row_bytes());
+            if let Some(heap) = &self.heap {
+                heap.read(&self.stored, &self.entry, piece, part, bad)?;
+                continue;
+            }
             match self.layout {
                 ViewLayout::Transposed => self.read_transposed(piece, part)?,
                 ViewLayout::Field(field) => self.read_field(field, piece, part)?,
@@ -128,6 +139,9 @@ impl Array for DatasetRows {
         if self.layout != ViewLayout::Whole {
             let rows = self.stored.chunking.largest_piece(self.step()).min(self.entry.rows());
             access.scratch = access.scratch.saturating_add(rows.saturating_mul(self.stored.row_bytes()));
+        }
+        if self.heap.is_some() {
+            access.scratch = access.scratch.saturating_add(Heap::SCRATCH);
         }
         access
     }

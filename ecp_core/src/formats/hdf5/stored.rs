@@ -2,7 +2,8 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use parking_lot::Mutex;
@@ -10,6 +11,7 @@ use roaring::RoaringTreemap;
 use rust_hdf5::format::messages::virtual_mapping::parse_source_name;
 use rust_hdf5::swmr::SwmrFileReader;
 use rust_hdf5::{FileLocking, FillValue, H5Dataset, Hyperslab, Selection, StorageLayout, VirtualMapping};
+use rustix::fs::{SeekFrom, seek};
 
 use super::file::{Address, File, failure, locate};
 use super::mappings::{self, Link};
@@ -49,8 +51,8 @@ pub(super) struct StoredDataset {
     untyped: Mutex<Option<SwmrFileReader>>,
     /// The bands that are known to have a chunk.
     written: Mutex<RoaringTreemap>,
-    /// Whether it holds nothing but zeros.
-    blank: OnceLock<bool>,
+    /// The first of the rows at its end that were never written, if it is contiguous.
+    written_end: OnceLock<usize>,
 }
 
 impl StoredDataset {
@@ -84,7 +86,7 @@ impl StoredDataset {
             sources: Vec::new(),
             untyped: Mutex::default(),
             written: Mutex::default(),
-            blank: OnceLock::new(),
+            written_end: OnceLock::new(),
         };
         stored.measure()?;
         stored.find_external_files()?;
@@ -291,7 +293,7 @@ impl StoredDataset {
     }
 
     /// HDF5 keeps no record of which parts of a contiguous dataset were written. A row is taken to be unwritten if it
-    /// holds nothing but a fill value that is not zero, or if the whole dataset holds nothing but zeros.
+    /// holds nothing but a fill value that is not zero, or if it lies past the [written end](Self::find_written_end).
     fn absent_from_block(&self, rows: Range<usize>) -> Result<Vec<Range<usize>>> {
         let row_bytes = self.row_bytes().max(1);
         let pieces = |rows| split(rows, move |start| start + (PIECE / row_bytes).max(1));
@@ -306,12 +308,26 @@ impl StoredDataset {
             }
             return Ok(absent);
         }
-        if self.blank.get().is_none() {
-            let mut blanks = pieces(0..self.rows()).map(|rows| Ok(self.bytes(rows)?.iter().all(|byte| *byte == 0)));
-            let written: Option<Result<bool>> = blanks.find(|blank| !matches!(blank, Ok(true)));
-            self.blank.set(written.transpose()?.is_none()).unwrap_or_default();
+        let end = match self.written_end.get() {
+            Some(end) => *end,
+            None => self.find_written_end().map(|end| *self.written_end.get_or_init(|| end))?,
+        };
+        Ok(Vec::from_iter((end < rows.end).then(|| end.max(rows.start)..rows.end)))
+    }
+
+    /// The rows of zeros at the end were never written if there are no others, or if they are a hole in the file.
+    fn find_written_end(&self) -> Result<usize> {
+        let (row_bytes, mut end) = (self.row_bytes().max(1), self.rows());
+        while end > 0 {
+            let start = end.saturating_sub((PIECE / row_bytes).max(1));
+            if let Some(last) = self.bytes(start..end)?.iter().rposition(|byte| *byte != 0) {
+                let end = start + last / row_bytes + 1;
+                let is_hole = has_hole_for(&self.address.path, ((self.rows() - end) * row_bytes) as u64);
+                return Ok(if is_hole { end } else { self.rows() });
+            }
+            end = start;
         }
-        Ok(Vec::from_iter((self.blank.get() == Some(&true)).then_some(rows)))
+        Ok(0)
     }
 
     fn absent_from_sources(&self, links: &[Link], rows: Range<usize>) -> Result<Vec<Range<usize>>> {
@@ -338,6 +354,26 @@ impl StoredDataset {
         }
         Ok(rows.zip(absent).filter(|(_, absent)| *absent).map(|(row, _)| row..row + 1).collect())
     }
+}
+
+/// Whether the file has a hole that accounts for a run of so many `zeros`. The crate does not tell where a dataset lies,
+/// so the two are matched by their lengths.
+fn has_hole_for(path: &Path, zeros: u64) -> bool {
+    /// The HDF5 library writes small pieces through a buffer of this size, and writes out all of it.
+    const SIEVE_BYTES: u64 = 64 << 10;
+    let Ok((metadata, file)) = std::fs::File::open(path).and_then(|file| Ok((file.metadata()?, file))) else {
+        return false;
+    };
+    let lengths = zeros.saturating_sub(SIEVE_BYTES + 2 * metadata.blksize())..=zeros;
+    let mut end = 0;
+    while let Some(start) = seek(&file, SeekFrom::Hole(end)).ok().filter(|start| (end..metadata.len()).contains(start))
+    {
+        end = seek(&file, SeekFrom::Data(start)).unwrap_or(metadata.len()).max(start + 1);
+        if lengths.contains(&(end - start)) {
+            return true;
+        }
+    }
+    false
 }
 
 /// The mapping of the source with this number in a series.

@@ -56,6 +56,19 @@ pub(super) fn scalar_of(datatype: &DatatypeMessage) -> Scalar {
     }
 }
 
+/// The value of `fill`, if it is what netCDF writes for the masked values of a variable that names no `_FillValue`.
+pub(super) fn netcdf_default_fill(scalar: &Scalar, fill: &[u8]) -> Option<Json> {
+    const FLOAT: f64 = 9.969_209_968_386_869e36;
+    let (bytes, value): (Vec<u8>, Json) = match scalar {
+        Scalar::F32 => ((FLOAT as f32).to_le_bytes().into(), FLOAT.into()),
+        Scalar::F64 => (FLOAT.to_le_bytes().into(), FLOAT.into()),
+        Scalar::Int(4) => ((i32::MIN + 1).to_le_bytes().into(), (i32::MIN + 1).into()),
+        Scalar::Int(8) => ((i64::MIN + 2).to_le_bytes().into(), (i64::MIN + 2).into()),
+        _ => return None,
+    };
+    (bytes == fill).then_some(value)
+}
+
 pub(super) fn known_filter(id: u16) -> Option<&'static str> {
     Some(match id {
         1 => "gzip",

@@ -4,6 +4,7 @@ use rust_hdf5::{ByteOrder, DatatypeMessage as Type, H5Dataset};
 use serde_json::Value as Json;
 
 use super::file::{File, failure};
+use super::lists::common_length;
 use super::types::{attributes, scalar_of};
 use crate::error::Result;
 use crate::formats::array::{Entry, MAX_RANK, MAX_TEXT, Metadata};
@@ -19,6 +20,8 @@ pub(super) enum ViewLayout {
     Transposed,
     /// Each row of the array is a run of bytes in a row of the dataset.
     Field(Field),
+    /// Each of its values is a list that holds a row of the array.
+    Lists { big_endian: bool },
     /// Its one value is a pickled NumPy array of Python objects, of which the array is a column.
     Pickled { column: usize, columns: usize },
 }
@@ -81,6 +84,16 @@ impl View {
                 vec![whole.field(0, &Type::FixedString { size: size as u32, padding: 1, charset: 1 })]
             }
             (Type::FixedString { .. } | Type::Array { .. }, [_, ..]) => vec![whole.field(0, &datatype)],
+            // Lists of integers are tokens, pickles or encoded images.
+            (Type::VarLenSequence { base }, [_]) if scalar_of(base).kind() == Some(ValueKind::Float) => {
+                if let Some(length) = common_length(file, name) {
+                    whole.entry.shape.push(length);
+                    whole.entry.scalar = scalar_of(base);
+                    whole.layout =
+                        ViewLayout::Lists { big_endian: base.scalar_byte_order() == Some(ByteOrder::BigEndian) };
+                }
+                vec![whole]
+            }
             _ => vec![whole],
         })
     }
