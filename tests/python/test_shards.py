@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import safetensors.numpy
 import zarr
 from formats_support import ecp as run
 from formats_support import sample
@@ -75,6 +76,44 @@ def test_paired_series_need_the_same_gaps(numbers: tuple[int, ...], paired: bool
     else:
         assert "different gaps" in refusal("v2", "--ids-file", "meta")
         assert "different gaps" in refusal("v2", "--ids-file", "meta", "--ids", "id", "--attrs", "n")
+
+
+@pytest.mark.parametrize(
+    ("shards", "lists", "cause"),
+    [
+        (["en", "fr", "it"], ["de_ids", "en_ids", "fr_ids"], "do not line up"),
+        (["Train", "test", "val"], ["test", "train", "val"], "different orders"),
+        (["e_0_a1b2", "e_1_9fc", "e_2_7d1e3"], ["i_0", "i_2", "i_3"], "different gaps"),
+        (["e_0_1701", "e_1_1750", "e_2_1790"], ["i_0_1702", "i_1_1753", "i_2_1791"], None),
+        (["e_0_5", "e_5_10", "e_10_15"], ["i_0", "i_1", "i_2"], None),
+    ],
+)
+def test_names_show_whether_files_pair(shards: list[str], lists: list[str], cause: str | None) -> None:
+    for number, (shard, ids) in enumerate(zip(shards, lists, strict=True)):
+        put(f"v/{shard}.npy", part(number)), put(f"i/{ids}.npy", np.arange(5) + 100 * number)
+    if cause:
+        assert cause in refusal("v", "--ids-file", "i")
+    else:
+        assert ecp.build("v", "e.ecp", ids_file="i").search(part(2)[3], k=1).ids.tolist() == [203]
+
+
+@pytest.mark.parametrize("name", ["all", "joined", "e_1 (1)", "e_1 copy", "e_1 - Copy", "e_1-Copy1"])
+def test_a_file_that_repeats_the_shards_is_refused(name: str) -> None:
+    put("s/e_0.npy", part(0)), put("s/e_1.npy", part(1))
+    rows = part(1) if name.startswith("e_1") else ROWS[:10]
+    put(f"s/{name}.npy", rows)
+    assert f"{name}.npy: holds the rows of" in refusal("s")
+    put(f"s/{name}.npy", -rows)
+    assert len(ecp.build("s", "e.ecp")) == 10 + len(rows)
+
+
+def test_a_notebooks_other_work_is_passed_over() -> None:
+    put("s/e_0.npy", part(0)), put("s/e_1.npy", part(1)), put("s/mean.npy", ROWS.mean(axis=0))
+    put("s/venv/pyvenv.cfg", b""), put("s/venv/lib/hook.pth", b"import hook"), put("s/venv/lib/data.npy", part(2))
+    put("s/checkpoint-500/model.safetensors", safetensors.numpy.save({"dense.weight": part(2), "cls": part(3)}))
+    assert_reads(ROWS[:10], "s")
+    put("t/books_mean.npy", part(0)), put("t/films_mean.npy", part(1)[0])
+    assert "films_mean.npy" in refusal("t")
 
 
 def test_paired_files_need_the_same_order() -> None:

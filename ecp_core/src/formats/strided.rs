@@ -157,6 +157,12 @@ impl Array for Strided {
         self.read_block(rows, self.shape[1], out, self.shape[1] * self.scalar.size())
     }
 
+    /// A stored zip member is checked by the read of its last byte. A deflated one would lose its place in the stream.
+    fn verify(&self) -> Result<()> {
+        let last = self.data.len().checked_sub(1).filter(|_| !self.data.sequential());
+        last.map_or(Ok(()), |last| self.data.array_at::<1>(last).map(drop))
+    }
+
     fn access(&self) -> ReadCost {
         const INFLATER: usize = 256 << 10;
         let (size, sequential) = (self.scalar.size(), self.data.sequential());

@@ -204,6 +204,7 @@ impl<'a> EmbeddingsSource<'a> {
             crate::formats::refuse_bad_rows(self.name(), &bad)
         })?;
         drop(batches);
+        self.shards().verify(start..end)?;
         Array2::from_shape_vec((end - start, dim), values).map_err(|cause| invalid!("{}: {cause}", self.name()))
     }
 
@@ -266,6 +267,12 @@ impl<'a> EmbeddingsSource<'a> {
 
     pub(crate) fn files(&self) -> Vec<SourceFile> {
         self.shards().files()
+    }
+
+    /// The paths of the [`files`](Self::files), which need not be UTF-8.
+    #[allow(dead_code)]
+    pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.shards().paths()
     }
 
     /// Every file and folder that holds rows.

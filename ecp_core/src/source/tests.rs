@@ -174,3 +174,22 @@ fn shards_must_agree_on_the_metric_that_they_name() -> Result<()> {
     assert!(with("a.safetensors", "jaccard").unwrap_err().to_string().contains("jaccard"));
     Ok(())
 }
+
+#[test]
+fn the_first_rows_of_a_large_zip_member_are_checked() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("e.npz");
+    let header = "{'descr': '|u1', 'fortran_order': False, 'shape': (5000, 1000)}\n";
+    let npy = [b"\x93NUMPY\x01\0", &[header.len() as u8, 0][..], header.as_bytes(), &vec![7; 5_000_000]].concat();
+    let mut archive = zip::ZipWriter::new(std::fs::File::create(&path).unwrap());
+    let stored = zip::write::SimpleFileOptions::default().compression_method(zip::CompressionMethod::STORE);
+    archive.start_file("v.npy", stored).unwrap();
+    std::io::Write::write_all(&mut archive, &npy).unwrap();
+    archive.finish().unwrap();
+    let first_rows = || EmbeddingsSource::open(&path, "")?.read_vecs(0, 2);
+    assert_eq!(first_rows().unwrap().sum(), 14_000.0);
+    let mut bytes = std::fs::read(&path).unwrap();
+    bytes[500] ^= 1;
+    std::fs::write(&path, bytes).unwrap();
+    assert!(first_rows().unwrap_err().to_string().contains("checksum"));
+}

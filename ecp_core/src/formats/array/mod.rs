@@ -186,6 +186,11 @@ pub(crate) trait Array: Send + Sync {
         Ok(Vec::new())
     }
 
+    /// Verifies a checksum of the whole array, which reads of some of its rows do not complete.
+    fn verify(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn access(&self) -> ReadCost;
 
     fn chunking(&self) -> Chunking {

@@ -210,15 +210,14 @@ fn first_visit(folder: &Path, seen: &mut HashSet<PathBuf>) -> Result<bool> {
     Ok(seen.insert(here(folder).canonicalize().map_err(|cause| open_error(folder, cause))?))
 }
 
-/// What `folder` holds, in natural order, but for indexes.
+/// What `folder` holds, in natural order, but for indexes and the folders of tools.
 fn children(folder: &Path, with_hidden: bool) -> Result<Vec<PathBuf>> {
     let failed = |cause| open_error(here(folder), cause);
     let mut children = Vec::new();
     for child in here(folder).read_dir().map_err(failed)? {
         let child = child.map_err(failed)?;
         let (path, is_file) = (folder.join(child.file_name()), child.file_type().is_ok_and(|kind| kind.is_file()));
-        // Only root may open the `lost+found` at the top of a volume.
-        if (with_hidden || !is_hidden(&path)) && (is_file || !is_index(&path) && child.file_name() != "lost+found") {
+        if (with_hidden || !is_hidden(&path)) && (is_file || !is_index(&path) && !is_for_tools(&path)) {
             children.push(path);
         }
     }
@@ -235,6 +234,12 @@ fn each_folder(folder: &Path, seen: &mut HashSet<PathBuf>, visit: &mut dyn FnMut
     visit(folder, &children);
     let mut folders = children.iter().filter(|path| path.is_dir() && !formats::is_zarr_folder(path));
     folders.try_for_each(|folder| each_folder(folder, seen, visit))
+}
+
+/// Whether `path` is a Python environment, whose packages bring arrays of their own, or the `lost+found` at the top of a
+/// volume, which only root may open.
+fn is_for_tools(path: &Path) -> bool {
+    path.ends_with("lost+found") || ["pyvenv.cfg", "conda-meta"].iter().any(|mark| path.join(mark).exists())
 }
 
 /// Whether `path` is the folder of an index, or of a build of one.

@@ -83,15 +83,25 @@ pub(crate) fn check_pairing(shards: &[&str], beside: &[&str]) -> Result<()> {
     let mispaired = |at: usize, cause: &str, fix: &str| {
         Err(invalid!("{}: would be paired with {}, but {cause}; {fix}", beside[at], shards[at]))
     };
-    let [ours, theirs] = [shards, beside].map(|paths| differences(paths, |path| words(path).collect()));
+    let [ours, theirs] =
+        [shards, beside].map(|paths| differences(paths, |path| words(path).map(str::to_lowercase).collect()));
     if let Some(at) = reordered(&ours, &theirs) {
         return mispaired(at, "the files are in different orders", "give both in the same order");
+    }
+    if let Some(at) = displaced(&ours, &theirs) {
+        return mispaired(
+            at,
+            "the names of the two lists do not line up",
+            "restore the missing files, or name both alike",
+        );
     }
     let numbers = |path: &str| path.split(|c: char| !c.is_ascii_digit()).flat_map(str::parse::<u64>).collect();
     let [ours, theirs] = [shards, beside].map(|paths| differences(paths, numbers));
     if let Some(at) = reordered(&ours, &theirs) {
         return mispaired(at, "the files are in different orders", "give both in the same order");
     }
+    // What follows a serial number, such as a hash or a time, need not agree.
+    let (ours, theirs) = serial_numbers(&ours).zip(serial_numbers(&theirs)).unwrap_or((ours, theirs));
     // Names that differ in unequal counts of numbers, as hashes do, are not numbered alike.
     if ours.iter().chain(&theirs).any(|numbers| numbers.len() != ours[0].len()) {
         return Ok(());
@@ -115,6 +125,21 @@ fn differences<'p, T: PartialEq + Clone>(paths: &[&'p str], parts: impl Fn(&'p s
     let ends_alike = |back: &usize| all.iter().all(|parts| parts[parts.len() - back] == all[0][all[0].len() - back]);
     let tail = (1..=shortest - head).take_while(ends_alike).count();
     all.iter().map(|parts| parts[head..parts.len() - tail].to_vec()).collect()
+}
+
+/// The first number of each name, if those rise, and somewhere by one.
+fn serial_numbers(names: &[Vec<u64>]) -> Option<Vec<Vec<u64>>> {
+    let firsts: Vec<u64> = names.iter().map(|numbers| numbers.first().copied()).collect::<Option<_>>()?;
+    let counts = firsts.is_sorted_by(|a, b| a < b) && firsts.windows(2).any(|pair| pair[1] - pair[0] == 1);
+    counts.then(|| firsts.iter().map(|number| vec![*number]).collect())
+}
+
+/// The first place at which `theirs` has a name that `ours` has elsewhere. At least half of the names must be shared,
+/// since the letters of two hashes can agree by chance.
+fn displaced(ours: &[Vec<String>], theirs: &[Vec<String>]) -> Option<usize> {
+    let known: HashSet<_> = ours.iter().filter(|name| !name.is_empty()).collect();
+    let shared = || (0..theirs.len()).filter(|at| known.contains(&theirs[*at]));
+    shared().find(|at| ours[*at] != theirs[*at]).filter(|_| 2 * shared().count() >= theirs.len())
 }
 
 /// The first place at which two lists differ, if they have the same items.

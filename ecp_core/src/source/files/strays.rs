@@ -11,6 +11,10 @@ use crate::value::ValueKind;
 
 /// Words by which a file's name says that it holds something other than vectors.
 const COLUMN_WORDS: [&str; 8] = ["id", "ids", "label", "labels", "meta", "metadata", "neighbors", "groundtruth"];
+/// Words by which a file's name says that its 1-D array is about the vectors, unless their own files have the word too.
+const STATISTIC_WORDS: [&str; 4] = ["mean", "std", "loss", "losses"];
+/// How the names of the matrices in the checkpoint of a model or of its optimiser end.
+const PARAMETER_ENDINGS: [&str; 5] = ["weight", "kernel", "kernel:0", "exp_avg", "momentum_buffer"];
 
 /// The files that a search came upon, and that are not read.
 #[derive(Default)]
@@ -103,7 +107,11 @@ impl Likeness<'_> {
     /// An array of the file at `path` that could hold more of the vectors.
     fn array_in(&self, path: &Path) -> Result<Option<Entry>> {
         let entries = guard(&path.to_string_lossy(), || formats::open(path)?.1.entries())?;
-        Ok(entries.into_iter().find(|entry| entry.rows() > 0 && self.could_hold_vectors(path, entry)))
+        // A model's matrices are as wide as the vectors that it makes.
+        let is_parameter = |entry: &Entry| PARAMETER_ENDINGS.iter().any(|end| entry.name.ends_with(end));
+        let is_checkpoint = entries.iter().any(|entry| entry.shape.len() > 1 && is_parameter(entry));
+        let mut entries = entries.into_iter().filter(|entry| !is_checkpoint || entry.name == self.model.name);
+        Ok(entries.find(|entry| entry.rows() > 0 && self.could_hold_vectors(path, entry)))
     }
 
     fn could_hold_vectors(&self, path: &Path, entry: &Entry) -> bool {
@@ -123,7 +131,7 @@ impl Likeness<'_> {
             // One vector, flattened rows, or an array of arrays.
             [len] => {
                 let whole_rows = is_other || is_float && (len as usize).is_multiple_of(dim);
-                !named && whole_rows && !self.counts.contains(&(len as usize))
+                !named && whole_rows && !self.counts.contains(&(len as usize)) && !self.names_a_statistic(path)
             }
             [.., last] => {
                 let is_number = is_float || is_other || entry.scalar.kind() == Some(ValueKind::Int) && dim > 1;
@@ -131,6 +139,12 @@ impl Likeness<'_> {
                 is_number && !is_truth && (last as usize == dim || entry.width() == dim)
             }
         }
+    }
+
+    fn names_a_statistic(&self, path: &Path) -> bool {
+        let has = |name: &str, word: &str| words(name).any(|found| found.eq_ignore_ascii_case(word));
+        let of_shards = |word: &str| self.families.iter().any(|family| has(family, word));
+        STATISTIC_WORDS.iter().any(|word| has(&file_name(path), word) && !of_shards(word))
     }
 
     /// Whether a file of no known format is named like a shard, and is neither a copy nor a companion of one.

@@ -64,6 +64,10 @@ impl<'a> Matrix<'a> {
         Ok(())
     }
 
+    pub(super) fn verify(&self) -> Result<()> {
+        guard(&self.file, || self.array.verify())
+    }
+
     fn read_f32(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {
         let (row_bytes, chunking) = (self.entry.row_bytes(), self.array.chunking());
         let step = PIECE / row_bytes;

@@ -1,5 +1,6 @@
 //! The rows of an input: one matrix, or those of many files, stacked.
 
+mod copies;
 mod matrix;
 mod named_metric;
 mod stack;

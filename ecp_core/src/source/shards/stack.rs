@@ -8,8 +8,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::copies::refuse_copies;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
+use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::formats::{self, BadRow, Choice, Chunking, Container, Entry, Format, ReadCost, guard};
@@ -22,6 +24,8 @@ use crate::source::stamp::{Stamp, fingerprint};
 const KEPT_OPEN: usize = 3;
 /// A [`Shard`], with its small allocations but not its paths and pages.
 const SHARD_BYTES: usize = 512;
+/// The most memory for a read that comes before the cap is checked.
+const PEEK_BYTES: usize = 16 * MIB;
 
 /// What becomes of a row that lies wholly in absent or unwritten chunks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,7 +130,21 @@ impl<'a> Shards<'a> {
             Some((path, format, matrix)) if shards.len() == 1 && path == shards[0].path => (Some(format), Some(matrix)),
             _ => (None, None),
         };
-        Ok((Self { shards, single, recent: Mutex::default(), name, dataset, dim, dtype }, format))
+        let stacked = Self { shards, single, recent: Mutex::default(), name, dataset, dim, dtype };
+        let filled = stacked.shards.iter().filter(|shard| shard.entry.rows() > 0);
+        let spans: Vec<_> = filled.map(|shard| (shard.path.as_path(), shard.first_row..shard.end())).collect();
+        refuse_copies(&spans, |row| stacked.peek(row))?;
+        Ok((stacked, format))
+    }
+
+    /// The bytes of `row`, unless it is bad or takes much memory to read. The job's own read reports any error.
+    fn peek(&self, row: usize) -> Option<Vec<u8>> {
+        if self.shards[self.shard_of(row)].access.scratch > PEEK_BYTES {
+            return None;
+        }
+        let (mut bytes, mut bad) = (vec![0; self.dim * self.dtype.size()], Vec::new());
+        self.read(row..row + 1, &mut bytes, Absent::Filled, &mut bad).ok()?;
+        bad.is_empty().then_some(bytes)
     }
 
     pub(in crate::source) fn rows(&self) -> usize {
@@ -174,6 +192,12 @@ impl<'a> Shards<'a> {
     pub(in crate::source) fn check_unchanged(&self, rows: Range<usize>) -> Result<()> {
         let shards = self.shards[self.shard_of(rows.start)..].iter();
         shards.take_while(|shard| shard.first_row < rows.end).try_for_each(|shard| shard.stamp.check())
+    }
+
+    /// Verifies the checksums that cover `rows`, but that a read of only those rows would not complete.
+    pub(in crate::source) fn verify(&self, rows: Range<usize>) -> Result<()> {
+        let ends = [rows.clone().next(), rows.clone().next_back()].into_iter().flatten();
+        ends.map(|row| self.shard_of(row)).try_for_each(|position| self.with_matrix(position, |matrix| matrix.verify()))
     }
 
     fn with_matrix<T>(&self, position: usize, work: impl FnOnce(&Matrix<'_>) -> Result<T>) -> Result<T> {
@@ -245,6 +269,10 @@ impl<'a> Shards<'a> {
     pub(in crate::source) fn files(&self) -> Vec<SourceFile> {
         let shards = self.shards.iter().filter(|_| self.in_files());
         SourceFile::stack(shards.map(|shard| (shard.path.as_path(), shard.entry.rows())))
+    }
+
+    pub(in crate::source) fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.shards.iter().filter(|_| self.in_files()).map(|shard| shard.path.as_path())
     }
 
     /// Every file and folder that holds rows.
