@@ -175,8 +175,8 @@ fn damage_between_stages_is_named_and_planning_again_repairs_it() {
 #[test]
 fn a_commit_that_is_run_again_succeeds_in_a_folder_of_any_name() {
     let shell = furnished();
-    let script = r"here=$(printf 'donn\351es'); mkdir $here; cp clean.npy $here; ln -s $here linked; cd $here
-        ecp stage plan -i clean.npy -o e.ecp --parts 2; for stage in train encode merge commit; do ecp stage $stage e.ecp; done";
+    let script = r"here=$(printf 'donn\351es'); mkdir $here; cp clean.npy $here/$here.npy; ln -s $here linked; cd $here
+        ecp stage plan -i $here.npy -o e.ecp --parts 2; for stage in train encode merge commit; do ecp stage $stage e.ecp; done";
     shell.script(script).ok();
     let before = files(&shell.path("linked/e.ecp"));
     assert_mentions(shell.run("stage commit linked/e.ecp").ok().err, &["committed already", "9000 rows"]);

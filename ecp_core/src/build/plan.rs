@@ -104,10 +104,9 @@ impl PlannedBuild {
             .max(1)
         });
         let source = if let Vectors::Source(source) = input.vectors { Some(source) } else { None };
-        let files = input
-            .files()
-            .iter()
-            .map(|file| std::path::absolute(&file.path).map(OsString::from).doing("find", file.path.as_ref()))
+        let paths = source.into_iter().flat_map(EmbeddingsSource::paths);
+        let files = paths
+            .map(|path| std::path::absolute(path).map(OsString::from).doing("find", path))
             .collect::<Result<_>>()?;
         let (dataset, files_fingerprint) =
             source.map_or_else(Default::default, |source| (source.dataset().to_owned(), source.fingerprint()));

@@ -10,7 +10,7 @@ use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
 use crate::source::Stamp;
 
-/// How [`convert`](super()) and its kin write a file.
+/// How [`convert`](crate::convert()) and its kin write a file.
 #[derive(Debug, Clone, Default)]
 pub struct WriteOptions {
     pub(crate) store: Option<EmbeddingDtype>,

@@ -270,7 +270,6 @@ impl<'a> EmbeddingsSource<'a> {
     }
 
     /// The paths of the [`files`](Self::files), which need not be UTF-8.
-    #[allow(dead_code)]
     pub(crate) fn paths(&self) -> impl Iterator<Item = &Path> {
         self.shards().paths()
     }

@@ -141,6 +141,10 @@ impl Root {
     }
 }
 
+// A handle has no state of its own for a panic to leave half changed.
+impl std::panic::UnwindSafe for Root {}
+impl std::panic::RefUnwindSafe for Root {}
+
 impl Display for Root {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.name().display().fmt(f)
