@@ -196,8 +196,7 @@ def test_an_export_builds_the_same_index_again(typed: Path, extension: str) -> N
     ecp("build", "--input", folder, "--ids", "ids", "--attrs", attrs, "--output", copy)
     if extension != "npy":
         ecp("convert", "--input", folder / f"out.{extension}", "--all", "--output", typed.with_name("all.npz"))
-    expected = [own | ({"read_as": "time"} if own["name"] in as_text else {}) for own in info(typed)["attributes"]]
-    assert info(copy)["attributes"] == expected
+    assert info(copy)["attributes"] == info(typed)["attributes"]
     assert ecp("get", copy, "--id", 0, 1, 2).stdout == ecp("get", typed, "--id", 0, 1, 2).stdout
 
 
