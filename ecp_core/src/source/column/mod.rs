@@ -99,7 +99,7 @@ impl Column {
     }
 
     /// Streams the values as the column's own type.
-    #[cfg(test)]
+    #[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
     pub(crate) fn for_each(&self, sink: CellSink<'_>) -> Result<()> {
         self.each_as(&mut LastFile::default(), self.kind().unwrap_or(ValueKind::Text), sink)
     }
