@@ -115,13 +115,8 @@ impl Resources {
         Budget::new(self.memory, self.reserved)
     }
 
-    /// Where to spill: the caller's folder, or else `beside_output`.
-    #[cfg(feature = "zip")]
-    pub(crate) fn spill_dir<'a>(&'a self, beside_output: &'a Path) -> &'a Path {
-        self.chosen_spill_dir().unwrap_or(beside_output)
-    }
-
-    pub(crate) fn chosen_spill_dir(&self) -> Option<&Path> {
+    /// The folder that the caller chose for spills, if any.
+    pub(crate) fn spill_dir(&self) -> Option<&Path> {
         self.temp_dir.as_deref()
     }
 

@@ -40,12 +40,8 @@ impl Input<'_> {
     }
 
     /// Finds the ids that [`Self::ids_file`] left unnamed: in the first of the `known` columns that is there, or by its rule.
-    pub(crate) fn with_ids_found(self, known: &[String]) -> Result<Self> {
-        self.with_ids_found_beside(known, &[])
-    }
-
-    /// The same for an index whose attributes come from the columns `others`, which therefore are not the ids.
-    pub(crate) fn with_ids_found_beside(mut self, known: &[String], others: &[&str]) -> Result<Self> {
+    /// The columns `others` hold attributes of the index, and so are not the ids.
+    pub(crate) fn with_ids_found(mut self, known: &[String], others: &[&str]) -> Result<Self> {
         let Some(attrs) = self.beside_unnamed_ids.take() else {
             return self.take_columns(&[], None, &[], None);
         };

@@ -68,7 +68,7 @@ impl IndexBuilder {
     /// Plans a build in about `parts` parts, whose tasks can then run on any machines that share the folder and the
     /// input files. It checks and stores the ids and attributes.
     pub fn plan<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>, parts: usize) -> Result<Plan> {
-        let input = input.into().with_ids_found(&[])?;
+        let input = input.into().with_ids_found(&[], &[])?;
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }

@@ -37,7 +37,8 @@ impl HitsNpz {
         let arrays = Vec::from(arrays.map(|(name, rank, scalar)| Entry::new(name, vec![0; rank], scalar, 0)));
         let claim = OutputLayout { format: WrittenFormat::named("npz", path)?, essential: arrays.len(), arrays }
             .claim(path, options)?;
-        let (output, folder) = (OutputFile::open(&claim)?, options.resources.spill_dir(claim.folder()).to_owned());
+        let (output, folder) =
+            (OutputFile::open(&claim)?, options.resources.spill_dir().unwrap_or(claim.folder()).to_owned());
         let file = BufWriter::new(tempfile::tempfile_in(&folder).doing("spill", &folder)?);
         Ok(Self { output, spill: HitsSpill { folder, file, queries: 0, width: k }, kind, longest: 1 })
     }

@@ -43,7 +43,7 @@ impl Root {
 
     /// Where a job on this index keeps its scratch files.
     pub(crate) fn scratch(&self, resources: &Resources) -> Result<Self> {
-        resources.chosen_spill_dir().map_or_else(|| Ok(self.clone()), Self::temporary)
+        resources.spill_dir().map_or_else(|| Ok(self.clone()), Self::temporary)
     }
 
     pub(super) fn storage(&self) -> &dyn Storage {

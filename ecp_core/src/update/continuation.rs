@@ -15,7 +15,7 @@ pub(super) fn with_known_columns<'a>(
     replace: bool,
 ) -> Result<Input<'a>> {
     let attribute_columns: Vec<&str> = manifest.attributes.iter().map(column_name).collect();
-    let mut input = input.with_ids_found_beside(&manifest.id_columns, &attribute_columns)?;
+    let mut input = input.with_ids_found(&manifest.id_columns, &attribute_columns)?;
     let places = input.column_places();
     let find =
         |name: &str, kind| places.iter().find_map(|paths| Column::find(paths, name, kind).transpose()).transpose();
