@@ -26,6 +26,7 @@ pub struct Hits {
     pub(crate) distances: Vec<f32>,
     pub(crate) fields: Vec<Vec<Value>>,
     pub(crate) stats: SearchStats,
+    pub(crate) expected_recall: f32,
 }
 
 impl Hits {
@@ -47,6 +48,13 @@ impl Hits {
     /// The work done.
     pub fn stats(&self) -> SearchStats {
         self.stats
+    }
+
+    /// The share of the true neighbours that these hits are estimated to hold. It is 1 after an exact search.
+    ///
+    /// One query's estimate is rough, but the mean over many is close to their recall.
+    pub fn expected_recall(&self) -> f32 {
+        self.expected_recall
     }
 
     /// The number of hits.

@@ -64,6 +64,13 @@ impl Request<'_> {
             found.iter().map(|(_, row)| snapshot.table_of(*row).value(*field, *row, &mut buffer)).collect()
         };
         let fields = self.fields.iter().map(column).collect::<Result<_>>()?;
-        Ok(Hits { ids, distances: found.iter().map(|(distance, _)| *distance).collect(), fields, stats })
+        let expected_recall = snapshot.manifest.calibration.recall_at(found.len().max(1), stats.leaves as usize);
+        Ok(Hits {
+            ids,
+            distances: found.iter().map(|(distance, _)| *distance).collect(),
+            fields,
+            stats,
+            expected_recall,
+        })
     }
 }

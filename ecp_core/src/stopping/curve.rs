@@ -76,6 +76,12 @@ impl Calibration {
         self.at(k, |curve| curve.find(CurvePoint::nines(recall), |point| CurvePoint::nines(point.recall)))
     }
 
+    /// The recall among the `k` nearest after `leaves` leaves. An exact search scans none.
+    pub(crate) fn recall_at(&self, k: usize, leaves: usize) -> f32 {
+        let point = |curve: &Curve| curve.find((leaves as f32).ln(), |point| point.effort.ln());
+        if leaves == 0 { 1.0 } else { self.at(k, point).recall }
+    }
+
     /// The bound sigmas that suit scanning `effort` leaves for the `k` nearest.
     pub(super) fn sigmas_for(&self, k: usize, effort: usize) -> f32 {
         self.at(k, |curve| curve.find((effort as f32).ln(), |point| point.effort.ln())).bound_sigmas
