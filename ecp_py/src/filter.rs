@@ -4,7 +4,7 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
-use crate::error::{OrRaise, type_error};
+use crate::error::{OrRaise, type_error, value_error};
 use crate::values::{ValueList, ids_of, value_of};
 
 /// A test on rows, by their attributes or their ids. Combine filters with `&`, `|` and `~`.
@@ -78,7 +78,13 @@ impl Filter {
         Ok(Self(ecp_core::Filter::one_of(attribute, ValueList::of(values)?.values)))
     }
 
-    /// The attribute is text that begins with the prefix, in the same letter case.
+    /// The attribute is a list that has this item.
+    #[staticmethod]
+    fn contains(attribute: &str, value: &Bound<'_, PyAny>) -> PyResult<Self> {
+        Ok(Self(ecp_core::Filter::contains(attribute, value_of(value)?)))
+    }
+
+    /// The attribute is text that begins with the prefix, in the same letter case, or a list that has such text.
     #[staticmethod]
     fn starts_with(attribute: &str, prefix: &str) -> Self {
         Self(ecp_core::Filter::starts_with(attribute, prefix))
@@ -116,6 +122,18 @@ impl Filter {
 
     fn __bool__(&self) -> PyResult<bool> {
         Err(PyTypeError::new_err("a Filter is neither true nor false; combine filters with &, | and ~"))
+    }
+
+    #[staticmethod]
+    fn _restore(saved: &str) -> PyResult<Self> {
+        serde_json::from_str(saved)
+            .map(Self)
+            .map_err(|error| value_error!("the pickled Filter cannot be read: {error}"))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, (String,))> {
+        let saved = serde_json::to_string(&self.0).map_err(|error| value_error!("{error}"))?;
+        Ok((py.get_type::<Self>().getattr("_restore")?, (saved,)))
     }
 
     fn __repr__(&self) -> String {

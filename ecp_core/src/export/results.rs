@@ -210,8 +210,11 @@ impl HitsWriter {
             (_, HitsFormat::Csv) => {
                 for place in 0..hits.len() {
                     for (column, cell) in row(place).enumerate() {
-                        let field =
-                            if let Cell::Text(text) = cell { self.csv_text(text) } else { shown(place, column, cell) };
+                        let field = if let Some(text) = cell.text() {
+                            self.csv_text(&text)
+                        } else {
+                            shown(place, column, cell)
+                        };
                         self.text.extend([if column == 0 { "" } else { "," }, &field]);
                     }
                     self.text.push('\n');
@@ -219,7 +222,11 @@ impl HitsWriter {
             }
             (_, HitsFormat::Table) => {
                 let text = |place, (column, cell)| {
-                    if let Cell::Text(text) = cell { printable(text).into_owned() } else { shown(place, column, cell) }
+                    if let Some(text) = Cell::text(cell) {
+                        printable(&text).into_owned()
+                    } else {
+                        shown(place, column, cell)
+                    }
                 };
                 self.push_table(
                     (0..hits.len())

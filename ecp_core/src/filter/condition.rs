@@ -36,17 +36,22 @@ impl Condition {
             let (kind, listed) = (attribute.kind.map_or("null", ValueKind::name), manifest.list_attributes());
             invalid!("attribute {:?} is of type {kind}, and {cause}; {listed}", self.name)
         };
-        // An attribute that has only nulls has no type yet. Whichever stands in for it, no value meets the operands.
-        let kind = attribute.kind.unwrap_or(ValueKind::Text);
+        // An attribute that has only nulls has no type yet, and no value to meet the operands.
+        let Some(kind) = attribute.kind else { return Ok(Keys::new(Vec::new(), None)) };
         let rules = kind.rules();
-        match self.test {
-            test if rules.own_test() == Some(test) => {}
-            Test::Contains => return Err(refuse("`contains` tests only lists; use = or `starts with`")),
-            Test::StartsWith => return Err(refuse("`starts with` tests only text; give a range with >= and <")),
+        match (self.test, kind.item()) {
+            (Test::Contains, None) => return Err(refuse("`contains` tests only lists; use = or `starts with`")),
+            (Test::StartsWith, item) if item.unwrap_or(kind) != ValueKind::Text => {
+                let advice = if item.is_some() { "use `contains`" } else { "give a range with >= and <" };
+                return Err(refuse(&format!("`starts with` tests only text; {advice}")));
+            }
+            (Test::In | Test::Less | Test::AtMost, Some(_)) => {
+                return Err(refuse("a list is not compared as a whole; test for an item with `contains`"));
+            }
             _ => {}
         }
-        let mut keys = Vec::new();
-        for operand in self.operands.iter().filter(|_| attribute.kind.is_some()) {
+        let (mut keys, wanted) = (Vec::new(), if kind.item().is_some() { "an item" } else { "a value" });
+        for operand in &self.operands {
             if let (Operand::Bare(bare), Test::Less | Test::AtMost) = (operand, self.test)
                 && let Some(cause) = rules.misorders(bare)
             {
@@ -57,10 +62,10 @@ impl Condition {
                     "null" | "none" | "nan" => "; test for a missing value with `is null`",
                     _ => rules.operand_advice(),
                 };
-                refuse(&format!("{} is not a value of that type{advice}", operand.cell()))
+                refuse(&format!("{} is not {wanted} of that type{advice}", operand.cell()))
             })?);
         }
-        Ok(Keys::new(kind, keys, attribute.precision))
+        Ok(Keys::new(keys, attribute.precision))
     }
 
     /// The stored rows that pass, dead ones too.

@@ -116,7 +116,12 @@ impl Filter {
         Self::condition(attribute, Test::In, false, values.into_iter().map(Into::into))
     }
 
-    /// The attribute is text that begins with `prefix`, in the same letter case.
+    /// The attribute is a list that has this item.
+    pub fn contains(attribute: impl Into<String>, item: impl Into<Value>) -> Self {
+        Self::condition(attribute, Test::Contains, false, [item.into()])
+    }
+
+    /// The attribute is text that begins with `prefix`, in the same letter case, or a list that has such text.
     pub fn starts_with(attribute: impl Into<String>, prefix: impl Into<String>) -> Self {
         Self::condition(attribute, Test::StartsWith, false, [Value::Text(prefix.into())])
     }

@@ -6,6 +6,7 @@ mod evaluate;
 mod expression;
 mod operand;
 mod parse;
+mod saved;
 mod selection;
 mod tokens;
 

@@ -33,6 +33,8 @@ pub(crate) enum Scalar {
     PaddedUtf32(usize),
     /// Text of any length.
     Text,
+    /// A list of any length for each row.
+    List(Box<Scalar>),
     /// A column that holds only nulls.
     Null,
     /// A quantised type, which is read as f32.
@@ -50,7 +52,7 @@ impl Scalar {
             Self::F32 | Self::Quantised(_) => 4,
             Self::F64 | Self::Time(_) => 8,
             Self::Int(size) | Self::UInt(size) | Self::PaddedUtf8(size) | Self::PaddedUtf32(size) => *size,
-            Self::Text | Self::Null | Self::Other(_) => 0,
+            Self::Text | Self::List(_) | Self::Null | Self::Other(_) => 0,
         }
     }
 
@@ -73,8 +75,13 @@ impl Scalar {
             Self::Bool => Some(ValueKind::Bool),
             Self::Time(_) => Some(ValueKind::Time),
             Self::PaddedUtf8(_) | Self::PaddedUtf32(_) | Self::Text => Some(ValueKind::Text),
+            Self::List(item) => item.kind()?.list(),
             Self::Null | Self::Other(_) => None,
         }
+    }
+
+    pub(crate) fn is_list(&self) -> bool {
+        matches!(self, Self::List(_))
     }
 
     /// Decodes values of a type that [`embedding`](Self::embedding) accepts.
@@ -125,7 +132,7 @@ impl Scalar {
                 }
                 Cell::Text(text)
             }
-            Self::Text | Self::Null | Self::Other(_) => Cell::Null,
+            Self::Text | Self::List(_) | Self::Null | Self::Other(_) => Cell::Null,
         })
     }
 
@@ -209,6 +216,7 @@ impl From<Option<ValueKind>> for Scalar {
             Some(ValueKind::Int) => Self::Int(8),
             Some(ValueKind::Float) => Self::F64,
             Some(ValueKind::Time) => Self::Time(MICROSECOND),
+            Some(list @ (ValueKind::IntList | ValueKind::TextList)) => Self::List(Box::new(list.item().into())),
             Some(ValueKind::Text) | None => Self::Text,
         }
     }
@@ -230,6 +238,7 @@ impl fmt::Display for Scalar {
             Self::Bool => f.write_str("bool"),
             Self::Time(_) => f.write_str("time"),
             Self::PaddedUtf8(_) | Self::PaddedUtf32(_) | Self::Text => f.write_str("string"),
+            Self::List(item) => write!(f, "lists of {item}"),
             Self::Null => f.write_str("null"),
             Self::Quantised(name) => f.write_str(name),
             Self::Other(name) => f.write_str(name),

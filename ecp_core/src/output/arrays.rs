@@ -14,7 +14,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::flags::{META, STORE};
 #[cfg(feature = "parquet")]
 use crate::formats::{Entry, ParquetRows};
-use crate::formats::{Holds, Item, ItemValues, WriteJob, Writes, WrittenFormat};
+use crate::formats::{Holds, Item, ItemValues, Scalar, WriteJob, Writes, WrittenFormat};
 use crate::progress::Stage;
 
 /// Writes an optional matrix and then columns of the same length, in the format that the extension of `output` names.
@@ -105,6 +105,11 @@ fn fit<'a>(
                 return Err(invalid!("{entry} cannot be stored as {dtype}; use {}, f16 or bf16", STORE.with("f32")));
             }
             entry.scalar = dtype.into();
+        }
+        if let Some(kind) = entry.scalar.kind().filter(|_| entry.scalar.is_list() && !format.spec.has_lists) {
+            let (format, name) = (format.name(), &entry.name);
+            log::warn!("{format} has no lists, so {name:?} is written as JSON text; read it back as {name}:{kind}");
+            entry.scalar = Scalar::Text;
         }
         let nearest = (format.spec.nearest)(entry.scalar.clone(), entry.shape.len());
         if nearest != entry.scalar {

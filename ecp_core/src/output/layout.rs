@@ -31,8 +31,11 @@ impl OutputLayout {
         };
         let ranks = self.ranks();
         // GGUF gives an axis to an array that has none.
-        let is_ours =
+        let has_rank =
             |array: &ArrayInfo| ranks.get(&array.name).is_some_and(|r| *r.max(&1) == array.shape.len().max(1));
+        // Lists of integers are described as a matrix.
+        let is_lists = |name: &str| self.arrays.iter().any(|ours| ours.name == name && ours.scalar.is_list());
+        let is_ours = |array: &ArrayInfo| has_rank(array) || self.format.spec.has_lists && is_lists(&array.name);
         if let Some(other) = found.arrays.iter().find(|array| !is_ours(array)) {
             let name = if other.name.is_empty() { "an array".to_owned() } else { format!("{:?}", other.name) };
             return Some(would_lose(&format!("{name} of shape {:?}", other.shape)));

@@ -1,5 +1,7 @@
 //! One value of an attribute, owned or borrowed.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
 use super::time::Time;
@@ -23,6 +25,8 @@ pub enum Value {
     /// An instant. In JSON it is ISO 8601 text.
     #[serde(skip_deserializing)]
     Time(Time),
+    /// Integers, or texts. An item may be null, and an empty list is not.
+    List(Vec<Value>),
 }
 
 /// A value on its way between a column and a file, borrowed so that streaming text allocates nothing.
@@ -35,11 +39,29 @@ pub(crate) enum Cell<'a> {
     Float(f64),
     Text(&'a str),
     Time(Time),
+    List(List<'a>),
+}
+
+/// The items of a list. `list.rs` reads them.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum List<'a> {
+    /// As they were given, and so of any types.
+    Values(&'a [Value]),
+    /// The checked bytes of a column.
+    Stored(ItemType, &'a [u8]),
+    /// Checked text, such as `["a", "b"]`.
+    Spelled(ItemType, &'a str),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ItemType {
+    Int,
+    Text,
 }
 
 pub(crate) type CellSink<'s> = &'s mut dyn FnMut(Cell<'_>) -> Result<()>;
 
-impl Cell<'_> {
+impl<'a> Cell<'a> {
     /// NaN is null too.
     pub(crate) fn is_null(self) -> bool {
         matches!(self, Self::Null) || matches!(self, Self::Float(float) if float.is_nan())
@@ -48,6 +70,20 @@ impl Cell<'_> {
     /// Whether it is null in a column that is not text.
     pub(crate) fn is_missing(self) -> bool {
         self.is_null() || matches!(self, Self::Text(text) if is_missing_word(text))
+    }
+
+    /// Whether it tells the type of its column, as a missing value and a list of no items do not.
+    pub(crate) fn shows_type(self) -> bool {
+        if let Self::List(list) = self { list.any(|item| !item.is_null()) } else { !self.is_missing() }
+    }
+
+    /// Its text, or a list's JSON: whatever has to be quoted or escaped for printing.
+    pub(crate) fn text(self) -> Option<Cow<'a, str>> {
+        match self {
+            Self::Text(text) => Some(text.into()),
+            Self::List(list) => Some(list.to_string().into()),
+            _ => None,
+        }
     }
 
     /// The value of an attribute, whose integers fit in an i64.
@@ -59,6 +95,7 @@ impl Cell<'_> {
             Self::Float(value) => Value::Float(value),
             Self::Text(value) => Value::from(value),
             Self::Time(value) => Value::Time(value),
+            Self::List(list) => Value::List(list.to_vec()),
         }
     }
 }
@@ -73,6 +110,7 @@ impl Value {
             Self::Float(value) => Cell::Float(*value),
             Self::Text(value) => Cell::Text(value),
             Self::Time(value) => Cell::Time(*value),
+            Self::List(items) => Cell::List(List::Values(items)),
         }
     }
 }
@@ -95,6 +133,18 @@ impl<T: Into<Value>> From<Option<T>> for Value {
     }
 }
 
+impl<T: Into<Value>> From<Vec<T>> for Value {
+    fn from(items: Vec<T>) -> Self {
+        Self::List(items.into_iter().map(Into::into).collect())
+    }
+}
+
+impl<T: Into<Value>, const N: usize> From<[T; N]> for Value {
+    fn from(items: [T; N]) -> Self {
+        Vec::from(items).into()
+    }
+}
+
 /// As a message shows it.
 impl std::fmt::Display for Cell<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -105,6 +155,7 @@ impl std::fmt::Display for Cell<'_> {
             Self::Float(value) => write!(f, "{value:?}"),
             Self::Text(value) => write!(f, "{value:?}"),
             Self::Time(value) => value.fmt(f),
+            Self::List(list) => list.fmt(f),
         }
     }
 }

@@ -4,26 +4,25 @@ use std::cmp::Ordering;
 
 use super::cell::Cell;
 use super::rules::{Key, Test};
-use super::types::{ValueKind, round, round_key};
+use super::types::{round, round_key};
 use crate::dtype::EmbeddingDtype;
 
-/// A condition's operands in an attribute's type, in order.
+/// A condition's operands in the type of an attribute or of its items, in order.
 pub(crate) struct Keys<'a> {
-    kind: ValueKind,
     exact: Vec<Key<'a>>,
     /// The same in each precision that the attribute's floats may have come in, narrowest first.
     rounded: Vec<(EmbeddingDtype, Vec<Key<'a>>)>,
 }
 
 impl<'a> Keys<'a> {
-    pub(crate) fn new(kind: ValueKind, exact: Vec<Key<'a>>, narrowest: Option<EmbeddingDtype>) -> Self {
+    pub(crate) fn new(exact: Vec<Key<'a>>, narrowest: Option<EmbeddingDtype>) -> Self {
         let sorted = |mut keys: Vec<Key<'a>>| {
             keys.sort_by(|a, b| a.partial_cmp(b).unwrap_or(Ordering::Equal));
             keys
         };
         let wider = narrowest.filter(|precision| *precision != EmbeddingDtype::F32).map(|_| EmbeddingDtype::F32);
         let round_all = |precision| (precision, sorted(exact.iter().map(|key| round_key(*key, precision)).collect()));
-        Self { kind, rounded: narrowest.into_iter().chain(wider).map(round_all).collect(), exact: sorted(exact) }
+        Self { rounded: narrowest.into_iter().chain(wider).map(round_all).collect(), exact: sorted(exact) }
     }
 
     /// The operand, if there is just one.
@@ -31,15 +30,25 @@ impl<'a> Keys<'a> {
         if let [key] = self.exact[..] { Some(key.cell) } else { None }
     }
 
-    /// Whether a value that is not null passes `test`.
+    /// Whether a value that is not null passes `test`. A list does if any of its items does.
     #[inline(always)]
     pub(crate) fn pass(&self, test: Test, cell: Cell<'_>) -> bool {
+        match cell {
+            Cell::List(list) => list.any(|item| self.pass_one(test, item)),
+            _ => self.pass_one(test, cell),
+        }
+    }
+
+    #[inline(always)]
+    fn pass_one(&self, test: Test, cell: Cell<'_>) -> bool {
         let value = Key::at(cell);
         match (test, self.to_meet(cell)) {
-            (Test::In, keys) => keys.get(keys.partition_point(|key| *key < value)) == Some(&value),
+            (Test::In | Test::Contains, keys) => keys.get(keys.partition_point(|key| *key < value)) == Some(&value),
             (Test::Less, [key]) => value < *key,
             (Test::AtMost, [key]) => value <= *key,
-            (_, [key]) => self.kind.passes_own_test(cell, key.cell),
+            (Test::StartsWith, [Key { cell: Cell::Text(prefix), .. }]) => {
+                matches!(cell, Cell::Text(text) if text.starts_with(prefix))
+            }
             _ => false,
         }
     }

@@ -5,12 +5,14 @@
 
 mod cell;
 mod keys;
+mod list;
+mod literal;
 mod rules;
 mod time;
 mod types;
 
 pub use cell::Value;
-pub(crate) use cell::{Cell, CellSink, is_missing_word};
+pub(crate) use cell::{Cell, CellSink, List, is_missing_word};
 pub(crate) use keys::Keys;
 pub(crate) use rules::{StoredAs, Test, Word};
 pub use time::Time;

@@ -4,7 +4,7 @@ use super::cell::Cell;
 use crate::dtype::EmbeddingDtype;
 
 /// What a condition asks of a value.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub(crate) enum Test {
     In,
     Less,
@@ -60,7 +60,7 @@ pub(crate) trait TypeRules {
     }
 
     /// The value that the trimmed text of a file spells.
-    fn parse(&self, text: &str) -> Option<Cell<'static>>;
+    fn parse<'c>(&self, text: &'c str) -> Option<Cell<'c>>;
 
     /// A value that is not missing as this type, if nothing is lost or guessed.
     fn exactly<'c>(&self, cell: Cell<'c>, precision: Option<EmbeddingDtype>) -> Option<Cell<'c>>;
@@ -86,15 +86,6 @@ pub(crate) trait TypeRules {
     /// Why `<` and `>` would not do what an operand without quotes seems to ask, if they would not.
     fn misorders(&self, _bare: &str) -> Option<String> {
         None
-    }
-
-    /// The test that the type takes besides those of order, equality and null.
-    fn own_test(&self) -> Option<Test> {
-        None
-    }
-
-    fn passes_own_test(&self, _cell: Cell<'_>, _operand: Cell<'_>) -> bool {
-        false
     }
 
     fn stored_as(&self) -> StoredAs;

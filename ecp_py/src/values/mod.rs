@@ -8,7 +8,8 @@ use ecp_core::half::{bf16, f16};
 use ecp_core::{Column, EcpError, EmbeddingDtype, Id, Value, parse_size};
 use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyBytes, PyFloat, PyInt, PyList, PyString, PyTuple};
+use pyo3::sync::PyOnceLock;
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, intern};
 
 use self::time::{datetime64_values, is_datetime64, time_of, time_to_python};
@@ -39,7 +40,7 @@ fn plain<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     if is_datetime64(object)? {
         return Ok(object.clone());
     }
-    for method in [intern!(py, "to_pylist"), intern!(py, "tolist"), intern!(py, "as_py")] {
+    for method in [intern!(py, "to_pylist"), intern!(py, "tolist"), intern!(py, "to_list"), intern!(py, "as_py")] {
         if let Some(convert) = object.getattr_opt(method)? {
             return convert.call0();
         }
@@ -59,6 +60,7 @@ fn scalar<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
     if is_builtin_scalar(object) { Ok(object.clone()) } else { plain(object) }
 }
 
+/// The text of a `str`, of UTF-8 `bytes` or of a `uuid.UUID`.
 fn text_of(object: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
     if let Ok(bytes) = object.cast::<PyBytes>() {
         let text = std::str::from_utf8(bytes.as_bytes());
@@ -66,7 +68,12 @@ fn text_of(object: &Bound<'_, PyAny>) -> PyResult<Option<String>> {
             text.map_err(|_| value_error!("{object} is not UTF-8; decode it, or spell it in hex"))?.into(),
         ));
     }
-    object.cast::<PyString>().ok().map(|text| Ok(text.to_str()?.to_owned())).transpose()
+    if let Ok(text) = object.cast::<PyString>() {
+        return Ok(Some(text.to_str()?.to_owned()));
+    }
+    static UUID: PyOnceLock<Py<PyType>> = PyOnceLock::new();
+    let is_uuid = !object.is_none() && object.is_instance(UUID.import(object.py(), "uuid", "UUID")?)?;
+    is_uuid.then(|| Ok(object.str()?.to_str()?.to_owned())).transpose()
 }
 
 pub(crate) fn id_of(object: &Bound<'_, PyAny>) -> PyResult<Id> {
@@ -76,11 +83,25 @@ pub(crate) fn id_of(object: &Bound<'_, PyAny>) -> PyResult<Id> {
             |_| value_error!("the id {object} is out of range; an id is text, or an integer from 0 to 2**64 - 1");
         return object.extract().map(Id::U64).map_err(wrong);
     }
-    text_of(&object)?.map(Id::Text).ok_or_else(|| type_error("an id must be an integer or text", &object))
+    text_of(&object)?.map(Id::Text).ok_or_else(|| type_error("an id must be an integer, text or a UUID", &object))
 }
 
 pub(crate) fn value_of(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     let object = scalar(object)?;
+    let is_set = object.is_instance_of::<PySet>() || object.is_instance_of::<PyFrozenSet>();
+    if !(is_set || object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>()) {
+        return single_value_of(object);
+    }
+    // A set's own order differs from one run to the next.
+    let items = if is_set { object.py().import("builtins")?.call_method1("sorted", (object,))? } else { object };
+    let item = |item: Bound<'_, PyAny>| match item.is_instance_of::<PyList>() || item.is_instance_of::<PyTuple>() {
+        true => Err(type_error("a list's items must be integers, text or None", &item)),
+        false => single_value_of(item),
+    };
+    items.try_iter()?.map(|next| item(scalar(&next?)?)).collect::<PyResult<_>>().map(Value::List)
+}
+
+fn single_value_of(object: Bound<'_, PyAny>) -> PyResult<Value> {
     if let Ok(flag) = object.cast::<PyBool>() {
         Ok(Value::Bool(flag.is_true()))
     } else if object.is_instance_of::<PyInt>() {
@@ -92,7 +113,8 @@ pub(crate) fn value_of(object: &Bound<'_, PyAny>) -> PyResult<Value> {
     } else if object.is_none() || object.get_type().name()? == "NAType" {
         Ok(Value::Null)
     } else {
-        let wanted = "an attribute's value must be a bool, an integer, a float, text, a date, a datetime or None";
+        let wanted =
+            "an attribute's value must be a bool, an integer, a float, text, a date, a datetime, a list or None";
         time_of(&object)?.ok_or_else(|| type_error(wanted, &object))
     }
 }
@@ -230,6 +252,9 @@ pub(crate) fn value_to_python(py: Python<'_>, value: &Value) -> PyResult<Py<PyAn
         Value::Float(number) if !number.is_nan() => number.into_py_any(py),
         Value::Text(text) => text.into_py_any(py),
         Value::Time(time) => time_to_python(py, *time),
+        Value::List(items) => {
+            items.iter().map(|item| value_to_python(py, item)).collect::<PyResult<Vec<_>>>()?.into_py_any(py)
+        }
         _ => Ok(py.None()),
     }
 }

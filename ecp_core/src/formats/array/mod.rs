@@ -218,6 +218,12 @@ pub(crate) trait Container {
         fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink)
     }
 
+    /// The array as a column of [`Scalar::List`], which [`cells`](Self::cells) streams, if it is stored as lists that
+    /// an attribute can hold.
+    fn as_lists(&self, _entry: &Entry) -> Option<Entry> {
+        None
+    }
+
     /// The memory that opening the file took, where its header is large enough to matter.
     fn header_bytes(&self) -> usize {
         0

@@ -5,6 +5,8 @@ mod claims;
 #[cfg(feature = "parquet")]
 mod file;
 #[cfg(feature = "parquet")]
+mod list_cells;
+#[cfg(feature = "parquet")]
 mod lists;
 #[cfg(feature = "parquet")]
 mod page;

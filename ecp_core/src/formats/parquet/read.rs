@@ -7,6 +7,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::file::Parquet;
+use super::list_cells::{RowList, rows_at_once};
 use super::lists::Lists;
 use crate::error::{Result, invalid};
 use crate::formats::array::{Array, Container, Details, Entry, MAX_TEXT, Metadata, fixed_cells};
@@ -57,20 +58,24 @@ impl Parquet {
         }
     }
 
-    /// Streams a flat column's part of one row group, turning each value into a cell with `cell`.
+    /// Streams a column's part of one row group, turning each value into a cell with `cell`.
     fn stream<T: DataType>(
         &self,
         mut reader: ColumnReaderImpl<T>,
-        column: &ColumnDescriptor,
+        chunk: &ColumnChunkMetaData,
         sink: CellSink<'_>,
         cell: impl for<'v> Fn(&'v T::T, &'v mut String) -> Option<Cell<'v>>,
     ) -> Result<()> {
         let (mut levels, mut values, mut text) = (Vec::new(), Vec::new(), String::new());
+        let (column, mut repetitions) = (chunk.column_descr(), Vec::new());
+        let mut list = (column.max_rep_level() > 0).then(|| RowList::new(&self.source, column));
+        let step = if list.is_some() { rows_at_once(&self.source, chunk)? } else { DECODED_ROWS };
         loop {
+            repetitions.clear();
             levels.clear();
             values.clear();
-            let (rows, ..) = reader
-                .read_records(DECODED_ROWS, Some(&mut levels), None, &mut values)
+            let (.., rows) = reader
+                .read_records(step, Some(&mut levels), Some(&mut repetitions), &mut values)
                 .map_err(|cause| self.source.failure(cause))?;
             if rows == 0 {
                 return Ok(());
@@ -94,7 +99,12 @@ impl Parquet {
                 if let Cell::Text(text) = cell {
                     self.source.input.limit("a text value", text.len() as u64, MAX_TEXT)?;
                 }
-                sink(cell)?;
+                match &mut list {
+                    Some(list) => {
+                        list.push(levels[row], cell, repetitions.get(row + 1).is_none_or(|next| *next == 0), sink)?
+                    }
+                    None => sink(cell)?,
+                }
             }
         }
     }
@@ -192,6 +202,13 @@ impl Container for Parquet {
         Ok(Box::new(Lists::open(self, entry)?))
     }
 
+    fn as_lists(&self, entry: &Entry) -> Option<Entry> {
+        let column = self.footer.file_metadata().schema_descr().columns().get(entry.key)?;
+        let item = scalar_of(column);
+        let fits = column.max_rep_level() == 1 && item.kind().is_none_or(|kind| kind.list().is_some());
+        fits.then(|| Entry::new(&entry.name, vec![self.rows], Scalar::List(item.into()), entry.key))
+    }
+
     fn header_bytes(&self) -> usize {
         2 * self.footer.memory_size()
     }
@@ -209,10 +226,10 @@ impl Container for Parquet {
         {
             return (0..self.rows).try_for_each(|row| sink(Cell::Int(index.value(row))));
         }
-        let unsigned = matches!(entry.scalar, Scalar::UInt(_));
         self.chunks(entry.key).try_for_each(|(chunk, _)| {
             self.check_size(chunk)?;
             let column = chunk.column_descr();
+            let unsigned = matches!(scalar_of(column), Scalar::UInt(_));
             let integer = |value: i64, mask: u64| if unsigned { i128::from(value as u64 & mask) } else { value.into() };
             // An entry that is retyped as integers gives the ticks of its times.
             let count = |value: i128| match entry.scalar {
@@ -220,21 +237,21 @@ impl Container for Parquet {
                 _ => number(column, value),
             };
             match get_column_reader(chunk.column_descr_ptr(), Box::new(self.source.pages(chunk)?)) {
-                ColumnReader::BoolColumnReader(r) => self.stream(r, column, sink, |v, _| Some(Cell::Bool(*v))),
+                ColumnReader::BoolColumnReader(r) => self.stream(r, chunk, sink, |v, _| Some(Cell::Bool(*v))),
                 ColumnReader::Int32ColumnReader(r) => {
-                    self.stream(r, column, sink, |v, _| count(integer((*v).into(), u32::MAX.into())))
+                    self.stream(r, chunk, sink, |v, _| count(integer((*v).into(), u32::MAX.into())))
                 }
-                ColumnReader::Int64ColumnReader(r) => self.stream(r, column, sink, |v, _| count(integer(*v, u64::MAX))),
-                ColumnReader::Int96ColumnReader(r) => self.stream(r, column, sink, |v, _| count(int96_nanos(v))),
+                ColumnReader::Int64ColumnReader(r) => self.stream(r, chunk, sink, |v, _| count(integer(*v, u64::MAX))),
+                ColumnReader::Int96ColumnReader(r) => self.stream(r, chunk, sink, |v, _| count(int96_nanos(v))),
                 ColumnReader::FloatColumnReader(r) => {
-                    self.stream(r, column, sink, |v, _| Some(Cell::Float((*v).into())))
+                    self.stream(r, chunk, sink, |v, _| Some(Cell::Float((*v).into())))
                 }
-                ColumnReader::DoubleColumnReader(r) => self.stream(r, column, sink, |v, _| Some(Cell::Float(*v))),
+                ColumnReader::DoubleColumnReader(r) => self.stream(r, chunk, sink, |v, _| Some(Cell::Float(*v))),
                 ColumnReader::ByteArrayColumnReader(r) => {
-                    self.stream(r, column, sink, |v, text| bytes_cell(column, v.data(), text))
+                    self.stream(r, chunk, sink, |v, text| bytes_cell(column, v.data(), text))
                 }
                 ColumnReader::FixedLenByteArrayColumnReader(r) => {
-                    self.stream(r, column, sink, |v, text| bytes_cell(column, v.data(), text))
+                    self.stream(r, chunk, sink, |v, text| bytes_cell(column, v.data(), text))
                 }
             }
         })

@@ -1,4 +1,4 @@
-//! Writes Parquet: a matrix as a column of lists, beside flat columns.
+//! Writes Parquet: a matrix as a column of lists, beside other columns.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -23,7 +23,7 @@ use crate::formats::write::{Destination, Holds, Pairs, WriteSpec, Writes, failur
 use crate::value::Cell;
 
 pub(super) const WRITER: WriteSpec =
-    WriteSpec { holds: Holds::Table, has_nulls: true, ..WriteSpec::new(Writes::File(write)) };
+    WriteSpec { holds: Holds::Table, has_nulls: true, has_lists: true, ..WriteSpec::new(Writes::File(write)) };
 
 /// The size of a row group: the defaults of parquet-mr in bytes and of pyarrow in rows, which readers are tuned for.
 const GROUP_BYTES: usize = 128 * MIB;
@@ -37,6 +37,11 @@ const ROWS_BYTES: usize = 4 * MIB;
 /// What a gathered cell takes with its level, and what a text takes beside its bytes.
 const CELL_BYTES: usize = 10;
 const TEXT_BYTES: usize = 64;
+
+/// The definition levels in a column of lists, where both the list and its items are optional. A null list has 0.
+const EMPTY: i16 = 1;
+const NULL_ITEM: i16 = 2;
+const PRESENT: i16 = 3;
 
 type Outcome<T = ()> = std::result::Result<T, ParquetError>;
 
@@ -58,7 +63,10 @@ impl<W: Write + Send> ParquetWriter<W> {
             WriterProperties::builder().set_compression(Compression::SNAPPY).set_key_value_metadata(Some(pairs));
         let (mut fields, failed) = (Vec::new(), |cause| failure(&path, cause));
         for entry in entries {
-            if entry.shape.len() == 1 {
+            if let Scalar::List(item) = &entry.scalar {
+                fields.push(list(&entry.name, item).map_err(failed)?);
+                continue;
+            } else if entry.shape.len() == 1 {
                 fields.push(primitive(&entry.name, &entry.scalar).map_err(failed)?);
                 continue;
             }
@@ -126,8 +134,6 @@ fn list(name: &str, scalar: &Scalar) -> Outcome<Arc<Type>> {
 
 /// Writes whole rows of a matrix.
 fn write_lists(column: &mut ColumnWriter<'_>, entry: &Entry, rows: &[u8]) -> Outcome {
-    /// The definition level of a value in a list, both being optional.
-    const PRESENT: i16 = 3;
     let step = (LIST_VALUES / entry.width()).max(1);
     let mut repetitions = vec![1; step * entry.width()];
     repetitions.iter_mut().step_by(entry.width()).for_each(|level| *level = 0);
@@ -159,10 +165,12 @@ fn write_lists(column: &mut ColumnWriter<'_>, entry: &Entry, rows: &[u8]) -> Out
     Ok(())
 }
 
-/// The cells of a flat column that are not yet written.
+/// The cells of a column that are not yet written.
 #[derive(Default)]
 struct PendingCells {
     definitions: Vec<i16>,
+    /// Only lists have these.
+    repetitions: Vec<i16>,
     numbers: Vec<u64>,
     texts: Vec<ByteArray>,
     /// About the memory that they take.
@@ -171,27 +179,41 @@ struct PendingCells {
 
 impl PendingCells {
     fn push(&mut self, entry: &Entry, cell: Cell<'_>) -> Result<()> {
+        let Scalar::List(scalar) = &entry.scalar else {
+            return self.push_value(entry, &entry.scalar, cell, (cell != Cell::Null).into());
+        };
+        let first = self.definitions.len();
+        match cell {
+            Cell::List(list) if list.any(|_| true) => list.try_for_each(|item| {
+                self.push_value(entry, scalar, item, if item.is_null() { NULL_ITEM } else { PRESENT })
+            }),
+            Cell::List(_) => self.push_value(entry, scalar, Cell::Null, EMPTY),
+            _ => self.push_value(entry, &entry.scalar, cell, 0),
+        }?;
+        self.repetitions.extend((first..self.definitions.len()).map(|level| i16::from(level > first)));
+        Ok(())
+    }
+
+    fn push_value(&mut self, entry: &Entry, scalar: &Scalar, cell: Cell<'_>, definition: i16) -> Result<()> {
         match cell {
             Cell::Null => {}
-            Cell::Text(text) if entry.scalar == Scalar::Text => {
+            Cell::Text(text) if *scalar == Scalar::Text => {
                 self.texts.push(text.into());
                 self.bytes += text.len() + TEXT_BYTES;
             }
-            _ => self
-                .numbers
-                .push(number_bits(cell, &entry.scalar).ok_or_else(|| invalid!("{entry} cannot hold {cell:?}"))?),
+            _ => self.numbers.push(number_bits(cell, scalar).ok_or_else(|| invalid!("{entry} cannot hold {cell:?}"))?),
         }
-        self.definitions.push((cell != Cell::Null).into());
+        self.definitions.push(definition);
         self.bytes += CELL_BYTES;
         Ok(())
     }
 
     fn flush(&mut self, column: &mut ColumnWriter<'_>) -> Outcome {
-        let Self { definitions, numbers, texts, .. } = std::mem::take(self);
-        let definitions = Some(&definitions[..]);
+        let Self { definitions, repetitions, numbers, texts, .. } = std::mem::take(self);
+        let (definitions, repetitions) = (Some(&definitions[..]), Some(&repetitions[..]));
         match column {
             ColumnWriter::Int64ColumnWriter(writer) => {
-                writer.write_batch(bytemuck::cast_slice(&numbers), definitions, None)
+                writer.write_batch(bytemuck::cast_slice(&numbers), definitions, repetitions)
             }
             ColumnWriter::DoubleColumnWriter(writer) => {
                 writer.write_batch(bytemuck::cast_slice(&numbers), definitions, None)
@@ -207,7 +229,7 @@ impl PendingCells {
             ColumnWriter::BoolColumnWriter(writer) => {
                 writer.write_batch(&numbers.iter().map(|bits| *bits != 0).collect::<Vec<_>>(), definitions, None)
             }
-            ColumnWriter::ByteArrayColumnWriter(writer) => writer.write_batch(&texts, definitions, None),
+            ColumnWriter::ByteArrayColumnWriter(writer) => writer.write_batch(&texts, definitions, repetitions),
             _ => Err(ParquetError::NYI("a column of this type".into())),
         }
         .map(drop)

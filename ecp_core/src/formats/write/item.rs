@@ -25,7 +25,7 @@ type ReadCells<'a> = dyn Fn(Range<usize>, CellSink<'_>) -> Result<()> + 'a;
 pub(crate) enum ItemValues<'a> {
     /// Opened only while it is written, so that a file of many arrays needs the memory of one.
     Rows(Box<dyn Fn() -> Result<RowReader<'a>> + 'a>),
-    /// A column of text, booleans, numbers or times.
+    /// A column of text, booleans, numbers, times or lists.
     Cells { read: Rc<ReadCells<'a>>, nullable: bool },
 }
 
@@ -104,11 +104,11 @@ impl<'a> Item<'a> {
         if buffer.is_empty() { Ok(()) } else { sink(&buffer) }
     }
 
-    /// Streams a column as text. A null is written as empty text, and a time as ISO 8601.
+    /// Streams a column as text. A null is written as empty text, a time as ISO 8601, and a list as JSON.
     pub(crate) fn texts(&self, job: &WriteJob<'_>, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
         self.cells(job, self.all_rows(), &mut |cell| match cell {
             Cell::Text(text) => sink(text),
-            Cell::Time(time) => sink(&time.to_string()),
+            Cell::Time(_) | Cell::List(_) => sink(&cell.to_string()),
             Cell::Null => sink(""),
             _ => Err(self.misfit(cell)),
         })

@@ -38,6 +38,8 @@ pub(crate) struct WriteSpec {
     pub(crate) has_metadata: bool,
     /// Without nulls, a column that has some is joined by a column of booleans.
     pub(crate) has_nulls: bool,
+    /// Without lists, each is written as the text of its JSON.
+    pub(crate) has_lists: bool,
     /// For an array's type and rank, that type, or if the format lacks it, one that holds its values exactly.
     pub(crate) nearest: fn(Scalar, usize) -> Scalar,
     /// Copies a file of the same format to the byte.
@@ -47,7 +49,7 @@ pub(crate) struct WriteSpec {
 }
 
 impl WriteSpec {
-    /// What most formats hold: metadata, and any arrays with no nulls and no bf16.
+    /// What most formats hold: metadata, and any arrays with no nulls, no lists and no bf16.
     pub(super) const fn new(writes: Writes) -> Self {
         let nearest = |scalar, _| if scalar == Scalar::Bf16 { Scalar::F32 } else { scalar };
         Self {
@@ -55,6 +57,7 @@ impl WriteSpec {
             holds: Holds::Arrays,
             has_metadata: true,
             has_nulls: false,
+            has_lists: false,
             nearest,
             rewrite: None,
             retypes: true,

@@ -6,7 +6,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::flags::IDS;
 use crate::id::{Id, IdKind, is_rounded, plain_u64, whole_u64};
 use crate::source::files::SourceFile;
-use crate::value::{Cell, CellSink, ValueKind, is_missing_word, whole};
+use crate::value::{Cell, CellSink, Value, ValueKind, is_missing_word, whole};
 
 impl Column {
     /// Reads the whole column as ids. Those of a text or CSV file are numbers only if each is written as a whole one,
@@ -72,6 +72,11 @@ impl Column {
             let number = match id {
                 Cell::Text(_) if kind == IdKind::Text => return sink(id),
                 Cell::Text(text) => whole_u64(text),
+                // An array of N x 1 is saved in a table as lists of one item.
+                Cell::List(list) => match list.to_vec()[..] {
+                    [Value::Int(number)] => number.try_into().ok(),
+                    _ => None,
+                },
                 Cell::Int(number) => number.try_into().ok(),
                 Cell::Float(value) => whole(value, self.0.precision).and_then(|number| number.try_into().ok()),
                 _ => None,

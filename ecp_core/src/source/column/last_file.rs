@@ -52,7 +52,9 @@ impl ArrayFile {
         };
         let exact = || self.container.find(name).or_else(|| self.by_name.get_or_init(index).get(name)?.clone());
         match (!name.is_empty()).then(exact).flatten() {
-            Some(entry) => Ok(Role::Column.check(self.container.name(), entry)),
+            Some(entry) => {
+                Ok(Role::Column.check(self.container.name(), self.container.as_lists(&entry).unwrap_or(entry)))
+            }
             None => choose(self.container.as_ref(), name, Role::Column),
         }
     }

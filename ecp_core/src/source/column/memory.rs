@@ -16,8 +16,10 @@ impl Column {
         let cells = || values.iter().map(cell);
         // Where kinds clash, the first stands, and whoever stores the column reports the value that differs.
         let widen = |kind: ValueKind, next| kind.common(next).unwrap_or(kind);
-        let kind = cells().filter(|cell| !cell.is_missing()).filter_map(ValueKind::of).reduce(widen);
-        let kind = kind.or_else(|| cells().any(|cell| matches!(cell, Cell::Text(_))).then_some(ValueKind::Text));
+        let kind = cells().filter(|cell| cell.shows_type()).filter_map(ValueKind::of).reduce(widen);
+        let kind = kind.or_else(|| {
+            cells().filter(|cell| !cell.is_null()).filter_map(ValueKind::of).max_by_key(|kind| kind.item().is_some())
+        });
         let len = values.len();
         let values = Values::Memory(Arc::new(move |sink| values.iter().try_for_each(|value| sink(cell(value)))));
         Self(Arc::new(Inner { name: "the column in memory".into(), len, kind, given: None, precision, values }))

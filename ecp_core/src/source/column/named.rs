@@ -114,7 +114,8 @@ impl<'p> ColumnFiles<'p> {
         }
         let mut candidates = Vec::new();
         for name in other_names(&self.paths, attributes, "")?.into_iter().filter(|name| !all || names_ids(name)) {
-            let Some(column) = self.find(&name, None)? else { continue };
+            let is_flat = |column: &Column| column.kind().and_then(ValueKind::item).is_none();
+            let Some(column) = self.find(&name, None)?.filter(is_flat) else { continue };
             // A list with no header goes by the name of its file, and its first line may look like one.
             let distinct = column.len().abs_diff(rows) <= column.parts().len() && column.starts_distinct();
             if distinct || !all && names_ids(&name) {

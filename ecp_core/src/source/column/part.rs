@@ -279,7 +279,10 @@ pub(super) fn names(path: &Path, known: &[&str]) -> Result<Vec<String>> {
         let is_column = |entry: &Entry| {
             matches!(entry.shape[..], [_] | [_, 1]) && !entry.alias && !matches!(entry.scalar, Scalar::Other(_))
         };
-        let columns = formats::open(path)?.1.entries()?.into_iter().filter(is_column);
+        let container = formats::open(path)?.1;
+        // Lists of bytes are vectors.
+        let is_lists = |entry: &Entry| entry.scalar.embedding().is_none() && container.as_lists(entry).is_some();
+        let columns = container.entries()?.into_iter().filter(|entry| is_column(entry) || is_lists(entry));
         names.extend(columns.filter_map(|entry| if entry.name.is_empty() { after_file() } else { Some(entry.name) }));
         names.extend(partitions(path).filter(|_| format == Format::Parquet).map(|(key, _)| key));
     }
@@ -305,6 +308,10 @@ pub(super) fn common_kind(parts: &[Part]) -> Result<Option<ValueKind>> {
     use ValueKind::Text;
     let typed = || parts.iter().filter_map(|part| Some((part, part.kind()?)));
     let Some((first, mut common)) = typed().next() else {
+        // Lists that are all empty have no type of item.
+        if parts.iter().any(|part| matches!(&part.content, Content::Array { scalar, .. } if scalar.is_list())) {
+            return Ok(Some(ValueKind::TextList));
+        }
         // With no number beside it, `NA` is as likely to be Namibia.
         return Ok(parts.iter().filter_map(Part::seen).any(Seen::has_missing_words).then_some(Text));
     };

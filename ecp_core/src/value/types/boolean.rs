@@ -11,7 +11,7 @@ fn is_among(text: &str, words: &[&str]) -> bool {
 }
 
 impl TypeRules for BoolRules {
-    fn parse(&self, text: &str) -> Option<Cell<'static>> {
+    fn parse<'c>(&self, text: &'c str) -> Option<Cell<'c>> {
         is_among(text, &["true", "false"]).then(|| Cell::Bool(is_among(text, &["true"])))
     }
 

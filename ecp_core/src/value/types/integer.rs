@@ -8,7 +8,7 @@ use crate::value::rules::{Key, Remedy, StoredAs, TypeRules, Word};
 pub(super) struct IntRules;
 
 impl TypeRules for IntRules {
-    fn parse(&self, text: &str) -> Option<Cell<'static>> {
+    fn parse<'c>(&self, text: &'c str) -> Option<Cell<'c>> {
         parse_number(text)
     }
 

@@ -3,6 +3,7 @@
 mod boolean;
 mod float;
 mod integer;
+mod list;
 mod number;
 mod text;
 mod time;
@@ -15,15 +16,15 @@ use super::rules::{Remedy, TypeRules};
 use crate::dtype::EmbeddingDtype;
 use crate::names::named_enum;
 
-/// Each variant has the name of the [`Cell`] that holds its values.
+/// Each type has its name, the variant of `Value` that holds its values, and its rules.
 macro_rules! attribute_types {
-    ($($variant:ident($name:literal) => $rules:path,)+) => {
+    ($($variant:ident($name:literal, $value:ident) => $rules:path,)+) => {
         /// The type of a column.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
         #[non_exhaustive]
         pub enum ValueKind {
             $(
-                #[doc = concat!("[`Value::", stringify!($variant), "`](crate::Value::", stringify!($variant), ").")]
+                #[doc = concat!("[`Value::", stringify!($value), "`](crate::Value::", stringify!($value), "), named `", $name, "`.")]
                 #[strum(serialize = $name)]
                 $variant,
             )+
@@ -32,11 +33,6 @@ macro_rules! attribute_types {
         named_enum!(ValueKind, "column type");
 
         impl ValueKind {
-            /// `None` for null.
-            pub(crate) fn of(cell: Cell<'_>) -> Option<Self> {
-                match cell { Cell::Null => None, $(Cell::$variant(_) => Some(Self::$variant)),+ }
-            }
-
             pub(crate) fn rules(self) -> &'static dyn TypeRules {
                 match self { $(Self::$variant => &$rules),+ }
             }
@@ -48,24 +44,53 @@ macro_rules! attribute_types {
             pub(crate) fn decode<'b, T>(self, bytes: &'b [u8], then: impl FnOnce(Option<Cell<'b>>) -> T) -> T {
                 match self { $(Self::$variant => then($rules.decode(bytes))),+ }
             }
-
-            #[inline]
-            pub(super) fn passes_own_test(self, cell: Cell<'_>, operand: Cell<'_>) -> bool {
-                match self { $(Self::$variant => $rules.passes_own_test(cell, operand)),+ }
-            }
         }
     };
 }
 
 attribute_types! {
-    Bool("bool") => boolean::BoolRules,
-    Int("int") => integer::IntRules,
-    Float("float") => float::FloatRules,
-    Text("text") => text::TextRules,
-    Time("time") => time::TimeRules,
+    Bool("bool", Bool) => boolean::BoolRules,
+    Int("int", Int) => integer::IntRules,
+    Float("float", Float) => float::FloatRules,
+    Text("text", Text) => text::TextRules,
+    Time("time", Time) => time::TimeRules,
+    IntList("int[]", List) => list::INT_LIST,
+    TextList("text[]", List) => list::TEXT_LIST,
 }
 
 impl ValueKind {
+    /// `None` for null. A list goes by its first item, and is of text if it has none.
+    pub(crate) fn of(cell: Cell<'_>) -> Option<Self> {
+        Some(match cell {
+            Cell::Null => return None,
+            Cell::Bool(_) => Self::Bool,
+            Cell::Int(_) => Self::Int,
+            Cell::Float(_) => Self::Float,
+            Cell::Text(_) => Self::Text,
+            Cell::Time(_) => Self::Time,
+            Cell::List(list) => {
+                match list.find_map(|item| (!item.is_null()).then(|| matches!(item, Cell::Int(_) | Cell::Float(_)))) {
+                    Some(true) => Self::IntList,
+                    _ => Self::TextList,
+                }
+            }
+        })
+    }
+
+    /// The type of a list's items.
+    pub(crate) fn item(self) -> Option<Self> {
+        [Self::Int, Self::Text].into_iter().find(|item| item.list() == Some(self))
+    }
+
+    /// The type of a list of these, if there is one.
+    pub(crate) fn list(self) -> Option<Self> {
+        match self {
+            Self::Int => Some(Self::IntList),
+            Self::Text => Some(Self::TextList),
+            _ => None,
+        }
+    }
+
     /// The type that holds the values of both.
     pub(crate) fn common(self, other: Self) -> Option<Self> {
         match (self, other) {

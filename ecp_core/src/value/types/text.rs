@@ -3,7 +3,7 @@
 use super::number::whole;
 use crate::dtype::EmbeddingDtype;
 use crate::value::cell::Cell;
-use crate::value::rules::{Key, Remedy, StoredAs, Test, TypeRules};
+use crate::value::rules::{Key, Remedy, StoredAs, TypeRules};
 
 pub(super) struct TextRules;
 
@@ -12,7 +12,7 @@ impl TypeRules for TextRules {
         cell.is_null()
     }
 
-    fn parse(&self, _: &str) -> Option<Cell<'static>> {
+    fn parse<'c>(&self, _: &'c str) -> Option<Cell<'c>> {
         None
     }
 
@@ -46,15 +46,6 @@ impl TypeRules for TextRules {
                  and to compare numbers, store the attribute as numbers"
             )
         })
-    }
-
-    fn own_test(&self) -> Option<Test> {
-        Some(Test::StartsWith)
-    }
-
-    #[inline]
-    fn passes_own_test(&self, cell: Cell<'_>, operand: Cell<'_>) -> bool {
-        matches!((cell, operand), (Cell::Text(text), Cell::Text(prefix)) if text.starts_with(prefix))
     }
 
     fn stored_as(&self) -> StoredAs {

@@ -8,7 +8,7 @@ use crate::value::time::Time;
 pub(super) struct TimeRules;
 
 impl TypeRules for TimeRules {
-    fn parse(&self, text: &str) -> Option<Cell<'static>> {
+    fn parse<'c>(&self, text: &'c str) -> Option<Cell<'c>> {
         Time::parse(text).map(Cell::Time)
     }
 
