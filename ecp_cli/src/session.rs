@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use clap::{ArgAction, Args};
 use ecp_core::{Index, IndexWriter, OpenOptions, Resources, parse_size, printable};
@@ -31,6 +31,9 @@ pub(crate) struct GlobalArgs {
     /// Where to spill what does not fit in memory [default: beside the output]
     #[arg(long, global = true, value_name = "DIR")]
     temp_dir: Option<PathBuf>,
+    /// How long a command that writes an index waits for another writer to finish [default: fail at once]
+    #[arg(long, global = true, value_name = "SECONDS", value_parser = parse_seconds)]
+    wait: Option<Duration>,
     /// Print no progress or summary; only warnings and errors
     #[arg(long, short, global = true)]
     quiet: bool,
@@ -72,6 +75,7 @@ impl Session {
         let mut resources = Resources::new()
             .threads(self.args.threads.map_or(0, usize::from))
             .reserve(self.reserved)
+            .timeout(self.args.wait.unwrap_or_default())
             .on_progress(move |progress| reporter.update(progress))
             .cancel_when(move || interrupt.has_come());
         if let Some(bytes) = self.args.memory {
@@ -99,7 +103,7 @@ impl Session {
     }
 
     pub(crate) fn writer(&self, path: &Path) -> Outcome<IndexWriter> {
-        Ok(IndexWriter::open(path)?.resources(self.resources()))
+        Ok(IndexWriter::open_with(path, self.resources())?)
     }
 
     /// Notes that the command has made a change which running it again would repeat.
@@ -123,6 +127,11 @@ impl Session {
             let _ = writeln!(std::io::stderr(), "{} in {:.2} s", printable(text), self.started.elapsed().as_secs_f64());
         }
     }
+}
+
+fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
+    let seconds = text.parse().ok().filter(|seconds| *seconds >= 0.0).ok_or("give a number of seconds, 0 or more")?;
+    Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
 }
 
 /// The memory of the process so far, with room for the code that it has yet to page in.

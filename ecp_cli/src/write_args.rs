@@ -1,12 +1,27 @@
 //! Flags that say what to write, and where.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
-use ecp_core::{EmbeddingDtype, WriteOptions};
+use ecp_core::{EmbeddingDtype, IndexWriter, WriteOptions};
 
 use crate::args::{STORED_TYPES, named};
 use crate::failure::{Failure, Outcome};
+use crate::session::Session;
+
+/// Flags of the commands that change an index's rows.
+#[derive(Args)]
+pub(crate) struct UpkeepArgs {
+    /// Never rewrite much of the index in this commit, to compact or retrain it
+    #[arg(long)]
+    no_compact: bool,
+}
+
+impl UpkeepArgs {
+    pub(crate) fn writer(&self, index: &Path, session: &Session) -> Outcome<IndexWriter> {
+        Ok(session.writer(index)?.auto_compact(!self.no_compact))
+    }
+}
 
 /// Flags of the commands that write other formats.
 #[derive(Args)]

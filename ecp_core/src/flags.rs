@@ -19,6 +19,7 @@ pub(crate) const ALL: Flag = Flag("--all", "--all");
 pub(crate) const ATTRS: Flag = Flag("--attrs", "attrs=");
 pub(crate) const BUILD: Flag = Flag("`ecp build`", "ecp.build");
 pub(crate) const CENTROIDS: Flag = Flag("--centroids", "centroids=");
+pub(crate) const COMPACT: Flag = Flag("`ecp compact`", "Index.compact");
 pub(crate) const DATASET: Flag = Flag("--dataset", "dataset=");
 pub(crate) const FIELDS: Flag = Flag("--fields", "fields=");
 pub(crate) const FORCE: Flag = Flag("--force", "force=True");
@@ -38,6 +39,7 @@ pub(crate) const SKIP_INVALID: Flag = Flag("--skip-invalid", "skip_invalid=True"
 pub(crate) const STORE: Flag = Flag("--store", "store=");
 pub(crate) const TEMP_DIR: Flag = Flag("--temp-dir", "temp_dir=");
 pub(crate) const TRUTH: Flag = Flag("--truth", "truth=");
+pub(crate) const WAIT: Flag = Flag("--wait", "timeout=");
 
 impl Flag {
     /// The option set to a value, as in `--store f32` or `store="f32"`.

@@ -89,8 +89,9 @@ pub use source::{
     ArrayInfo, Column, Element, ElementType, EmbeddingsSource, FileInfo, OpenMatrix, SourceFile, StridedLayout,
     describe_file,
 };
+pub use storage::leave_locks_to_parent;
 pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
-pub use update::{AddSummary, IndexWriter};
+pub use update::{AddSummary, CopyOptions, CopySummary, IndexWriter, copy};
 pub use value::{Time, Value, ValueKind};
 pub use verify::{Verified, verify};
 
@@ -122,6 +123,11 @@ pub mod internals {
 
     /// [`IndexWriter::open`] at a location that a test watches.
     pub fn open_writer(location: &Location) -> Result<IndexWriter> {
-        IndexWriter::open_at(location.clone())
+        IndexWriter::open_at(location.clone(), crate::Resources::new())
+    }
+
+    /// [`copy`](crate::copy) between locations that a test watches.
+    pub fn copy_index(from: &Location, to: &Location, options: &crate::CopyOptions) -> Result<crate::CopySummary> {
+        crate::update::copy_at(from, to, options)
     }
 }

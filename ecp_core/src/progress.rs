@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use crate::budget::Budget;
 use crate::error::{EcpError, Result};
@@ -28,7 +29,7 @@ pub enum Stage {
     Calibrate,
     /// Answering queries. Counts queries.
     Search,
-    /// Copying rows to another file. Counts rows.
+    /// Copying rows to another file, or an index to another folder. Counts rows, or the index's bytes.
     Copy,
     /// Reading checksums. Counts bytes.
     Verify,
@@ -55,6 +56,7 @@ pub struct Resources {
     memory: Option<u64>,
     reserved: u64,
     temp_dir: Option<PathBuf>,
+    timeout: Duration,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
     cancel: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
 }
@@ -93,6 +95,13 @@ impl Resources {
         self
     }
 
+    /// Waits this long for another writer to release the index. The default is to fail at once with [`EcpError::Locked`].
+    #[must_use]
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
     /// Calls `report` as work is done, from any of the job's threads.
     #[must_use]
     pub fn on_progress(mut self, report: impl Fn(Progress) + Send + Sync + 'static) -> Self {
@@ -118,6 +127,10 @@ impl Resources {
     /// The folder that the caller chose for spills, if any.
     pub(crate) fn spill_dir(&self) -> Option<&Path> {
         self.temp_dir.as_deref()
+    }
+
+    pub(crate) fn lock_timeout(&self) -> Duration {
+        self.timeout
     }
 
     pub(crate) fn check_cancelled(&self) -> Result<()> {

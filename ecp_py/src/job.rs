@@ -37,6 +37,13 @@ pub(crate) struct JobOptions {
     report: Option<Py<PyAny>>,
 }
 
+fn timeout_of(value: &Bound<'_, PyAny>) -> PyResult<Duration> {
+    match value.extract().map_err(|_| crate::error::type_error("timeout must be a number of seconds", value))? {
+        seconds if seconds >= 0.0 => Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)),
+        seconds => Err(crate::error::value_error!("timeout is {seconds}; give a number of seconds, 0 or more")),
+    }
+}
+
 #[pymethods]
 impl JobOptions {
     #[new]
@@ -127,6 +134,7 @@ impl JobOptions {
             }
             "memory" => self.resources = self.resources.memory(size_of(value)?),
             "temp_dir" => self.resources = self.resources.temp_dir(value.extract::<PathBuf>()?),
+            "timeout" => self.resources = self.resources.timeout(timeout_of(value)?),
             "progress" => {
                 self.report = value.py().import("ecp._progress")?.call_method1("reporter", (value,))?.extract()?;
             }

@@ -43,7 +43,7 @@ mod native {
         reader::{Reader, verify},
         source::paths_of,
         tasks::{check_hits_files, fingerprint, run_task},
-        writer::HeldWriter,
+        writer::{HeldWriter, copy, leave_locks_to_parent},
     };
 
     #[pymodule_export]

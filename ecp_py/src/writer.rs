@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
-use ecp_core::{Filter, IndexWriter};
+use ecp_core::{CopyOptions, Filter, IndexWriter};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -43,9 +43,9 @@ impl HeldWriter {
 #[pymethods]
 impl HeldWriter {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, auto_merge: bool, auto_retrain: bool) -> PyResult<Self> {
-        let writer =
-            py.detach(|| IndexWriter::open(path)).or_raise()?.auto_merge(auto_merge).auto_retrain(auto_retrain);
+    fn new(py: Python<'_>, path: PathBuf, auto_merge: bool, auto_retrain: bool, auto_compact: bool) -> PyResult<Self> {
+        let writer = py.detach(|| IndexWriter::open(path)).or_raise()?;
+        let writer = writer.auto_merge(auto_merge).auto_retrain(auto_retrain).auto_compact(auto_compact);
         Ok(Self { writer: Mutex::new(Some(writer)), process: std::process::id() })
     }
 
@@ -95,6 +95,24 @@ impl HeldWriter {
         py.detach(|| drop(writer));
         Ok(())
     }
+}
+
+/// Copies the newest commit of the index at `path` to `dest`.
+#[pyfunction]
+pub(crate) fn copy<'py>(
+    job: &Bound<'py, JobOptions>,
+    path: PathBuf,
+    dest: PathBuf,
+    force: bool,
+) -> PyResult<Bound<'py, PyAny>> {
+    let copy = |resources| ecp_core::copy(path, dest, &CopyOptions::new().force(force).resources(resources));
+    to_dict(job.py(), &job.get().run(job.py(), copy)?)
+}
+
+/// For a forked child: closes its share of its parent's locks.
+#[pyfunction]
+pub(crate) fn leave_locks_to_parent() {
+    ecp_core::leave_locks_to_parent();
 }
 
 impl Drop for HeldWriter {

@@ -66,6 +66,8 @@ DIFFERENCES = [
     ("resources", "rust", "on_progress", "progress=, and --quiet"),
     ("resources", "python", "progress", "Resources::on_progress, and --quiet"),
     ("resources", "cli", "quiet verbose", "programs have a logger of their own"),
+    ("resources", "cli", "wait", "timeout elsewhere"),
+    ("resources", "python rust", "timeout", "--wait"),
     ("resources", "rust", "cancel_when", "the front ends stop at Ctrl-C"),
     ("resources", "rust", "reserve", "the command reserves its own memory, and Python caps only what a call adds"),
 ]
@@ -108,7 +110,7 @@ def test_each_keyword_builds_what_its_flag_does(tmp_path, monkeypatch):
         {"metric": "ip", "store": "f16", "leaf_size": 9, "levels": 2, "leaders": "random", "seed": 4},
         {"centroids": "centroids.npy"},
     ]
-    assert {"progress", *shared, *shapes[0], *shapes[1]} == set(_types.BuildOptions.__annotations__)
+    assert {"progress", "timeout", *shared, *shapes[0], *shapes[1]} == set(_types.BuildOptions.__annotations__)
     for shape in shapes:
         given = [
             f"--{name.replace('_', '-')}={value}".removesuffix("=True") for name, value in (shared | shape).items()

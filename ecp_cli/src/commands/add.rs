@@ -6,6 +6,7 @@ use crate::args::InputArgs;
 use crate::failure::Outcome;
 use crate::session::Session;
 use crate::summary::{commit, extras};
+use crate::write_args::UpkeepArgs;
 
 /// Add rows to an index, in one atomic commit
 #[derive(clap::Args)]
@@ -22,18 +23,21 @@ pub(crate) struct Args {
     /// Text to store with the commit, which `ecp info` shows
     #[arg(long)]
     tag: Option<String>,
-    /// Do not train a new tree when the rows have doubled
+    /// Do not train a new tree when half of the rows are new to the old one
     #[arg(long)]
     no_retrain: bool,
     /// Do not merge small files
     #[arg(long)]
     no_merge: bool,
     #[command(flatten)]
+    upkeep: UpkeepArgs,
+    #[command(flatten)]
     input: InputArgs,
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let mut writer = session.writer(&args.index)?.auto_retrain(!args.no_retrain).auto_merge(!args.no_merge);
+    let mut writer =
+        args.upkeep.writer(&args.index, session)?.auto_retrain(!args.no_retrain).auto_merge(!args.no_merge);
     let source = args.input.open()?;
     let input = args.input.with_columns(&source)?;
     let summary = if args.replace { writer.upsert(input) } else { writer.add(input) }?;

@@ -9,6 +9,7 @@ use crate::failure::Outcome;
 use crate::render;
 use crate::session::Session;
 use crate::summary;
+use crate::write_args::UpkeepArgs;
 
 /// Delete rows from an index, in one atomic commit
 #[derive(clap::Args)]
@@ -36,11 +37,13 @@ pub(crate) struct Args {
     /// Print how many rows would be deleted, and change nothing
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    upkeep: UpkeepArgs,
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let conditions = all_of(&args.conditions)?;
-    let mut writer = (!args.dry_run).then(|| session.writer(&args.index)).transpose()?;
+    let mut writer = (!args.dry_run).then(|| args.upkeep.writer(&args.index, session)).transpose()?;
     let ids = match &args.ids_file {
         Some(path) => {
             let index =

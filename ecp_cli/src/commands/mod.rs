@@ -4,6 +4,7 @@ mod add;
 mod build;
 mod compact;
 mod convert;
+mod copy;
 mod delete;
 mod eval;
 mod export;
@@ -46,6 +47,7 @@ commands! {
     add => Add,
     delete => Delete,
     compact => Compact,
+    copy => Copy,
     verify => Verify,
     warm => Warm,
     export => Export,

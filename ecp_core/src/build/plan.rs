@@ -122,7 +122,7 @@ impl PlannedBuild {
             files_fingerprint,
         };
 
-        let folder = Folder::claim_at(location, builder.force)?;
+        let folder = Folder::claim_at(location, builder.force, resources)?;
         let mut job = Self { root: folder.root().clone(), plan };
         match job.take_up(&folder, input, builder, &allowance) {
             Ok(()) => Ok((job, folder, allowance)),

@@ -254,7 +254,7 @@ impl Plan {
     /// Calibrates the index and publishes it. It refuses a part that is missing or foreign, and copies no vectors.
     /// If the build is committed already, as when a scheduler runs a job again, it succeeds and changes nothing.
     pub fn commit(&self, resources: &Resources) -> Result<BuildSummary> {
-        let mut folder = Folder::claim(self.0.root.clone(), true)?;
+        let mut folder = Folder::claim(self.0.root.clone(), true, resources)?;
         if let Some(done) = PlannedBuild::committed(&self.0.root).filter(|done| done.plan.fingerprint == self.id()) {
             log::info!("{}: the build was committed already", done.root);
             return Ok(BuildSummary { rows: done.plan.manifest.live_rows(), ..BuildSummary::default() });

@@ -19,6 +19,7 @@ pub(crate) use cache::ReadCache;
 pub(crate) use checksums::{BlockSums, Checksums};
 #[cfg(feature = "internals")]
 pub use faults::Op;
+pub use local::leave_locks_to_parent;
 pub use location::Location;
 pub(crate) use location::not_an_index;
 pub(crate) use read::{Access, ReadFile};

@@ -4,13 +4,17 @@ use std::fmt::{self, Display};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::backend::{Lock, Object, StagedFile, Storage};
 use super::local::Local;
 use crate::budget::format_size;
 use crate::error::{EcpError, IoContext, Result};
-use crate::flags::TEMP_DIR;
+use crate::flags::{TEMP_DIR, WAIT};
 use crate::progress::Resources;
+
+/// The mean pause between tries for a lock. A blocking wait could be neither timed nor cancelled.
+const LOCK_PAUSE: Duration = Duration::from_millis(5);
 
 /// A name for something that is still being written, which no other process or machine will choose.
 pub(crate) fn staging_name() -> String {
@@ -127,10 +131,23 @@ impl Root {
         self.report("remove", key, self.0.remove(key, ours))
     }
 
-    pub(crate) fn lock(&self, key: &str) -> Result<Box<dyn Lock>> {
-        self.report("lock", key, self.0.lock(key))?.ok_or_else(|| {
-            EcpError::Locked(format!("{self}: the index is locked by another writer; try again when it has finished"))
-        })
+    /// Takes the lock, and waits for it for as long as `resources` allow.
+    pub(crate) fn lock(&self, key: &str, resources: &Resources) -> Result<Box<dyn Lock>> {
+        let start = Instant::now();
+        loop {
+            if let Some(lock) = self.report("lock", key, self.0.lock(key))? {
+                return Ok(lock);
+            }
+            let left = resources.lock_timeout().saturating_sub(start.elapsed());
+            if left.is_zero() {
+                return Err(EcpError::Locked(format!(
+                    "{self}: the index is locked by another writer; try again when it has finished, or allow it the time with {WAIT}"
+                )));
+            }
+            // Pauses differ, so that no waiter keeps step with a busy writer and misses every gap.
+            std::thread::sleep(left.min(LOCK_PAUSE.mul_f32(2.0 * fastrand::f32())));
+            resources.check_cancelled()?;
+        }
     }
 
     /// Refuses a long write that the disk has no room for.

@@ -142,11 +142,11 @@ impl ArrayMeta {
         })
     }
 
-    /// Checks the array's metadata file, which only zarr libraries need.
-    pub(crate) fn check_metadata(&self, root: &Root, folder: &str) -> Result<()> {
+    /// Checks the array's metadata file, which only zarr libraries need, and returns it.
+    pub(crate) fn check_metadata(&self, root: &Root, folder: &str) -> Result<Vec<u8>> {
         let key = format!("{folder}/{METADATA}");
         match root.read(&key)? {
-            Some(text) if crc32fast::hash(&text) == self.crc32 => Ok(()),
+            Some(text) if crc32fast::hash(&text) == self.crc32 => Ok(text),
             Some(_) => Err(root.corrupt(&key, "the checksum does not match")),
             None => Err(root.corrupt(&key, "the file is missing")),
         }

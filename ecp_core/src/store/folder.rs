@@ -12,6 +12,7 @@ use super::unit::Unit;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{FORCE, OUTPUT};
 use crate::parallel;
+use crate::progress::Resources;
 use crate::storage::{Location, Lock, Root, is_staging_name, staging_name};
 
 /// Syncs made side by side share the file system's journal commits, so they finish far sooner than in turn.
@@ -58,9 +59,9 @@ pub(crate) struct Folder {
 
 impl Folder {
     /// Locks an existing index, and returns its manifest.
-    pub(crate) fn open(root: Root) -> Result<(Self, Manifest)> {
+    pub(crate) fn open(root: Root, resources: &Resources) -> Result<(Self, Manifest)> {
         Manifest::read(&root)?.require_writable(&root)?;
-        let mut folder = Self::lock(root)?;
+        let mut folder = Self::lock(root, resources)?;
         let text = Manifest::read_text(&folder.root)?;
         let manifest = Manifest::parse(&folder.root, &text)?;
         manifest.require_writable(&folder.root)?;
@@ -70,9 +71,9 @@ impl Folder {
     }
 
     /// Locks a folder for a new index. Without `replace`, it must hold none.
-    pub(crate) fn claim(root: Root, replace: bool) -> Result<Self> {
+    pub(crate) fn claim(root: Root, replace: bool, resources: &Resources) -> Result<Self> {
         Self::check_contents(&root, replace)?;
-        let mut folder = Self::lock(root)?;
+        let mut folder = Self::lock(root, resources)?;
         Self::check_contents(&folder.root, replace)?;
         let Some(text) = folder.root.read(METADATA)? else { return Ok(folder) };
         let known = Manifest::parse(&folder.root, &text).ok();
@@ -92,9 +93,9 @@ impl Folder {
     }
 
     /// The same for a folder that is made if need be.
-    pub(crate) fn claim_at(location: &Location, replace: bool) -> Result<Self> {
+    pub(crate) fn claim_at(location: &Location, replace: bool, resources: &Resources) -> Result<Self> {
         Self::check_claim(location, replace)?;
-        Self::claim(location.create()?, replace)
+        Self::claim(location.create()?, replace, resources)
     }
 
     /// Fails as [`Self::claim_at`] would for what is there, and changes nothing.
@@ -122,8 +123,8 @@ impl Folder {
         }
     }
 
-    fn lock(root: Root) -> Result<Self> {
-        let lock = root.lock(LOCK_FILE)?;
+    fn lock(root: Root, resources: &Resources) -> Result<Self> {
+        let lock = root.lock(LOCK_FILE, resources)?;
         // The last writer may have died between its swap and its sync.
         root.sync("")?;
         Ok(Self { root, published: None, live: HashSet::new(), generation: 0, in_doubt: false, lock })
@@ -150,13 +151,22 @@ impl Folder {
         self.generation + 1
     }
 
+    pub(crate) fn published_text(&self) -> Option<&[u8]> {
+        self.published.as_deref()
+    }
+
+    /// Whether the published manifest names this unit.
+    pub(crate) fn is_live(&self, name: &str) -> bool {
+        self.live.contains(name)
+    }
+
     pub(crate) fn in_doubt(&self) -> bool {
         self.in_doubt
     }
 
     /// Replaces the plan in one step, durably.
     pub(crate) fn write_plan(&self, text: &str) -> Result<()> {
-        self.root.swap(&self.stage_file(text)?, PLAN_FILE, self.root.read(PLAN_FILE)?.as_deref())?;
+        self.root.swap(&self.stage_file(text.as_bytes())?, PLAN_FILE, self.root.read(PLAN_FILE)?.as_deref())?;
         self.root.sync("")
     }
 
@@ -164,9 +174,9 @@ impl Folder {
         self.root.remove(PLAN_FILE, |name| name == PLAN_FILE)
     }
 
-    fn stage_file(&self, text: &str) -> Result<String> {
+    fn stage_file(&self, text: &[u8]) -> Result<String> {
         let staged = staging_name();
-        self.root.write(&staged, text.as_bytes())?;
+        self.root.write(&staged, text)?;
         self.root.sync(&staged)?;
         Ok(staged)
     }
@@ -178,15 +188,19 @@ impl Folder {
 
     /// Makes `manifest` the index, durably. After an error the folder must not be written again.
     pub(crate) fn publish(&mut self, manifest: &Manifest) -> Result<()> {
+        self.publish_text(manifest, manifest.to_json().as_bytes())
+    }
+
+    /// The same for a manifest that is already spelled as `text`.
+    pub(crate) fn publish_text(&mut self, manifest: &Manifest, text: &[u8]) -> Result<()> {
         let fresh: Vec<&Unit> = manifest.units().filter(|unit| !self.live.contains(&unit.name)).collect();
         parallel::map(SYNC_THREADS, fresh.len(), |unit| fresh[unit].sync(&self.root, &fresh[unit].name))?;
-        let text = manifest.to_json();
-        let staged = self.stage_file(&text)?;
+        let staged = self.stage_file(text)?;
         self.root.sync("")?;
         self.in_doubt = true;
         self.root.swap(&staged, METADATA, self.published.as_deref())?;
         self.root.sync("")?;
-        self.follow(manifest, text.into_bytes());
+        self.follow(manifest, text.to_vec());
         self.in_doubt = false;
         Ok(())
     }

@@ -37,6 +37,11 @@ pub(crate) fn origin_of(name: &str) -> Option<(u64, Maker)> {
     (UNIT_KINDS.contains(&kind) && unit_name(kind, generation, maker, number) == name).then_some((generation, maker))
 }
 
+/// The name of a writer's unit of the same kind as the one called `name`.
+pub(crate) fn renamed(name: &str, generation: u64, number: usize) -> String {
+    format!("{}-{generation}-w{number}", name.split_once('-').map_or(name, |(kind, _)| kind))
+}
+
 /// Whether ecp makes files of this name, within a unit or while staging.
 pub(super) fn is_our_file(name: &str) -> bool {
     name == METADATA || SHARD_FILES.contains(&name) || is_staging_name(name)

@@ -1,5 +1,6 @@
 //! The root `zarr.json`: everything that one commit consists of.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -7,6 +8,7 @@ use serde_json::{Value, json};
 
 use super::array::{ArrayMeta, BLOCK_BYTES};
 use super::curve::Calibration;
+use super::history::{Lineage, Upkeep};
 use super::layout::{LOCK_FILE, METADATA};
 use super::rows::RowFormat;
 use super::unit::Unit;
@@ -130,6 +132,10 @@ pub(crate) struct Manifest {
     /// Disjoint sets of dead rows.
     pub(crate) deleted: Vec<Unit>,
     pub(crate) calibration: Calibration,
+    #[serde(default)]
+    pub(crate) upkeep: Upkeep,
+    #[serde(default)]
+    pub(crate) lineage: Lineage,
 }
 
 impl Manifest {
@@ -158,6 +164,8 @@ impl Manifest {
             segments: Vec::new(),
             deleted: Vec::new(),
             calibration: Calibration::default(),
+            upkeep: Upkeep::default(),
+            lineage: Lineage::default(),
         }
     }
 
@@ -196,6 +204,23 @@ impl Manifest {
             .chain(&self.calibration.queries)
     }
 
+    /// The same commit, with each unit replaced by the one that `units` has for its name.
+    pub(crate) fn with_units(&self, units: &HashMap<String, Unit>) -> serde_json::Result<Self> {
+        fn replace(value: &mut Value, units: &HashMap<String, Unit>) {
+            match value.get("arrays").and_then(|_| units.get(value["name"].as_str()?)) {
+                Some(unit) => *value = json!(unit),
+                None => match value {
+                    Value::Object(members) => members.values_mut().for_each(|member| replace(member, units)),
+                    Value::Array(items) => items.iter_mut().for_each(|item| replace(item, units)),
+                    _ => {}
+                },
+            }
+        }
+        let mut body = json!(self);
+        replace(&mut body, units);
+        serde_json::from_value(body)
+    }
+
     /// The position of the attribute called `name`.
     pub(crate) fn attribute(&self, name: &str) -> Result<usize> {
         let unknown = || invalid!("the index has no attribute {name:?}; {}", self.list_attributes());
@@ -212,7 +237,7 @@ impl Manifest {
         format!("its attributes are {}", self.attributes.iter().map(describe).collect::<Vec<_>>().join(", "))
     }
 
-    pub(super) fn to_json(&self) -> String {
+    pub(crate) fn to_json(&self) -> String {
         let mut body = json!(self);
         body["format_version"] = FORMAT_VERSION.into();
         let attributes = json!({"ecp_crc32": crc32fast::hash(body.to_string().as_bytes()), "ecp": body});
@@ -271,7 +296,7 @@ impl Manifest {
     }
 
     /// Refuses an index that holds something which this library would drop or spoil by committing.
-    pub(super) fn require_writable(&self, root: &Root) -> Result<()> {
+    pub(crate) fn require_writable(&self, root: &Root) -> Result<()> {
         require_features(root, "change", self.writer_features.iter().map(String::as_str))
     }
 

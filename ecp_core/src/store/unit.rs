@@ -124,6 +124,13 @@ impl UnitWriter {
         self.close(array, rows)
     }
 
+    /// Lists an array whose files the caller will copy, and makes the folder for them.
+    pub(super) fn adopt(&mut self, name: &str, meta: ArrayMeta) -> Result<String> {
+        self.unit.arrays.insert(name.to_owned(), meta);
+        let folder = format!("{}/{name}", self.staging);
+        self.root.stage_folder(&folder).map(|()| folder)
+    }
+
     /// Writes a whole array.
     pub(crate) fn put<T: Pod>(
         &mut self,

@@ -1,11 +1,17 @@
-//! Changes an index: add, replace, delete and compact, in atomic commits.
+//! Changes an index: add, replace, delete and compact, or copy one over another, in atomic commits.
 
 mod add;
 mod continuation;
+mod copy;
 mod held_files;
+mod policy;
 mod rebuild;
 mod tiers;
+mod upkeep;
 mod writer;
 
 pub use add::AddSummary;
+#[cfg(feature = "internals")]
+pub(crate) use copy::copy_at;
+pub use copy::{CopyOptions, CopySummary, copy};
 pub use writer::IndexWriter;

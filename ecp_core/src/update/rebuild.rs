@@ -46,6 +46,7 @@ impl IndexWriter {
         if drop_dead {
             (manifest.parts, manifest.tables, manifest.deleted) = Default::default();
         }
+        manifest.upkeep.purged_rows = manifest.dead_rows();
         let Some(mut model) = pending.model.clone().filter(|_| row_source.rows() > 0) else {
             manifest.model.take_if(|_| manifest.options.leaders != Leaders::Given);
             return Ok(manifest);
@@ -83,7 +84,7 @@ impl IndexWriter {
             allowance: &allowance,
         };
         self.encode_into(&mut manifest, &coding, drop_dead)?;
-        steps.calibrate(&mut manifest, recipe.as_ref(), allowance.spare / 2)?;
+        self.refit(&mut manifest, recipe.as_ref(), allowance.spare / 2)?;
         Ok(manifest)
     }
 

@@ -2,14 +2,15 @@
 
 use std::cell::Cell;
 use std::fmt;
-use std::ops::RangeInclusive;
 use std::path::Path;
 
-use crate::build::{CALIBRATION_BYTES_PER_THREAD, IndexBuilder, Naming, SLACK, Steps, refuse_if_staged};
+use super::policy::{self, Allowed, Chore};
+use crate::build::{CALIBRATION_BYTES_PER_THREAD, IndexBuilder, Naming, Recipe, SLACK, Steps, refuse_if_staged};
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, Result, invalid};
 use crate::filter::Filter;
+use crate::flags::COMPACT;
 use crate::id::Id;
 use crate::index::{Index, OpenOptions};
 use crate::model::Filer;
@@ -20,11 +21,6 @@ use crate::store::{Accesses, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrTyp
 
 /// The most queries that are stored for calibration. More would slow every refit, and sharpen it little.
 const MOST_STORED_QUERIES: usize = 2000;
-/// A commit retrains once the rows have grown this many times, so that retraining costs a constant for each row added.
-const RETRAIN_GROWTH: u64 = 2;
-/// A commit refits the recall targets once the live rows leave these shares of those that were fitted. Growth makes a
-/// fit promise too much, while shrinking only wastes work, so growth is allowed less.
-const FITTED_SHARES: RangeInclusive<f64> = 0.5..=1.25;
 
 /// Changes an index. Only one can be open on an index at a time, in any process.
 ///
@@ -50,13 +46,12 @@ const FITTED_SHARES: RangeInclusive<f64> = 0.5..=1.25;
 pub struct IndexWriter {
     location: Location,
     folder: Folder,
-    published: Manifest,
+    pub(super) published: Manifest,
     /// The index as it would be if it were committed now.
     pub(super) pending: Snapshot,
     pub(super) filer: Option<Filer>,
     pub(super) resources: Resources,
-    pub(super) auto_merge: bool,
-    auto_retrain: bool,
+    pub(super) allowed: Allowed,
     serial: Cell<usize>,
     failed: bool,
 }
@@ -66,12 +61,18 @@ impl IndexWriter {
     ///
     /// The writer stays with the folder that it locked, even if that is moved or another takes its name.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
-        Self::open_at(Location::new(path)?)
+        Self::open_with(path, Resources::new())
     }
 
-    pub(crate) fn open_at(location: Location) -> Result<Self> {
-        let (folder, manifest) = Folder::open(location.open()?)?;
-        Self::over(location, folder, manifest)
+    /// Opens an index for writing with these [`resources`](Self::resources), and waits for another writer for as long as
+    /// their [`timeout`](Resources::timeout) allows.
+    pub fn open_with(path: impl AsRef<Path>, resources: Resources) -> Result<Self> {
+        Self::open_at(Location::new(path)?, resources)
+    }
+
+    pub(crate) fn open_at(location: Location, resources: Resources) -> Result<Self> {
+        let (folder, manifest) = Folder::open(location.open()?, &resources)?;
+        Ok(Self::over(location, folder, manifest)?.resources(resources))
     }
 
     /// Commits an empty index for rows of `dim` values, with the options and resources of `builder`, and opens it.
@@ -85,7 +86,7 @@ impl IndexWriter {
             return Err(invalid!("an empty index cannot have centroids; build it from its first rows instead"));
         }
         let location = Location::new(path)?;
-        let mut folder = Folder::claim_at(&location, builder.force)?;
+        let mut folder = Folder::claim_at(&location, builder.force, &builder.resources)?;
         refuse_if_staged(folder.root(), builder.force)?;
         let mut manifest = Manifest::empty(
             builder.metric.unwrap_or_default(),
@@ -109,8 +110,7 @@ impl IndexWriter {
             pending,
             filer: None,
             resources,
-            auto_merge: true,
-            auto_retrain: true,
+            allowed: Allowed { merge: true, compact: true, retrain: true },
             serial,
             failed: false,
         })
@@ -126,14 +126,22 @@ impl IndexWriter {
     /// Whether small files are merged as rows are added and deleted. On by default; without it, compact now and then.
     #[must_use]
     pub fn auto_merge(mut self, merge: bool) -> Self {
-        self.auto_merge = merge;
+        self.allowed.merge = merge;
         self
     }
 
-    /// Whether a commit trains a new tree once the rows have doubled. On by default.
+    /// Whether a commit may rewrite much of the index, to compact or retrain it, once enough has changed. On by default;
+    /// without it, compact now and then.
+    #[must_use]
+    pub fn auto_compact(mut self, compact: bool) -> Self {
+        self.allowed.compact = compact;
+        self
+    }
+
+    /// Whether a commit trains a new tree once half of the rows are new to the old one. On by default.
     #[must_use]
     pub fn auto_retrain(mut self, retrain: bool) -> Self {
-        self.auto_retrain = retrain;
+        self.allowed.retrain = retrain;
         self
     }
 
@@ -178,9 +186,14 @@ impl IndexWriter {
                 .steps()
                 .unit("queries", 0, |unit| unit.put(arrays::VECTORS, ZarrType::Float32, Some(manifest.dim), &values))?;
             manifest.calibration.queries = Some(unit);
-            writer.steps().calibrate(&mut manifest, None, writer.spare()?)?;
+            writer.refit(&mut manifest, None, writer.spare()?)?;
             Ok((manifest, ()))
         })
+    }
+
+    pub(super) fn refit(&self, manifest: &mut Manifest, recipe: Option<&Recipe>, spare: usize) -> Result<()> {
+        manifest.upkeep.fitted_at = policy::churn(manifest);
+        self.steps().calibrate(manifest, recipe, spare)
     }
 
     /// The index as it would be if it were committed now. Use it before the writer's next call.
@@ -190,36 +203,44 @@ impl IndexWriter {
 
     /// Publishes every change so far, atomically, and returns the new generation once it is durable.
     ///
+    /// It first does the upkeep that is due. Upkeep that lacks disk or memory is skipped with a warning.
+    ///
     /// If publishing fails, the index is the old or the new one, and the writer must be opened again.
     pub fn commit(&mut self) -> Result<u64> {
         self.check_usable()?;
         if self.pending.manifest == self.published {
             return Ok(self.published.generation);
         }
-        let Manifest { model, calibration, options, rows_read, .. } = &self.pending.manifest;
-        let live = self.pending.live_rows;
-        let fitted = |share: &f64| (calibration.rows as f64 * share) as u64;
-        let outgrown = model
-            .as_ref()
-            .is_some_and(|model| live.max(rows_read - model.rows_read) >= RETRAIN_GROWTH * model.trained_rows);
-        if outgrown && live > 0 && self.auto_retrain && options.leaders != Leaders::Given {
-            self.change(|writer| Ok((writer.rebuilt(false, true)?, ())))?;
-        } else if !(fitted(FITTED_SHARES.start())..=fitted(FITTED_SHARES.end())).contains(&live) {
-            self.change(|writer| {
-                let mut manifest = writer.pending.manifest.clone();
-                writer.steps().calibrate(&mut manifest, None, writer.spare()?)?;
-                Ok((manifest, ()))
-            })?;
-        }
+        self.keep_up()?;
         self.resources.check_cancelled()?;
         self.pending.manifest.generation += 1;
         self.pending.manifest.format_version = FORMAT_VERSION;
+        let base = self
+            .published
+            .lineage
+            .original(self.published.generation, self.folder.published_text().unwrap_or_default());
+        self.pending.manifest.lineage = self.published.lineage.next(base, || self.pending.manifest.to_json());
         self.failed = true;
         self.folder.publish(&self.pending.manifest)?;
         (self.published, self.failed) = (self.pending.manifest.clone(), false);
         self.serial.set(0);
         self.folder.sweep_around(&self.published);
         Ok(self.published.generation)
+    }
+
+    pub(super) fn rewrite_due(&self, manifest: &Manifest) -> Option<Chore> {
+        policy::rewrite_due(manifest, manifest.rows_read > self.published.rows_read, self.allowed)
+    }
+
+    /// Turns the failure of some upkeep into a warning, unless the caller asked to stop.
+    pub(super) fn unless_it_fails<T>(&self, name: &str, result: Result<T>) -> Result<Option<T>> {
+        match result {
+            Err(error) if !matches!(error, EcpError::Cancelled) => {
+                log::warn!("{}: skipped {name}, which a later commit or {COMPACT} will do: {error}", self.root());
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
     }
 
     fn check_usable(&self) -> Result<()> {
@@ -252,6 +273,11 @@ impl IndexWriter {
         // While a change is made, the snapshots from before and after it are both open.
         let least = 2 * (self.pending.resident_bytes() + SLACK);
         Ok(self.resources.budget().require(least, "change this index")? / 2 + CALIBRATION_BYTES_PER_THREAD)
+    }
+
+    /// The units that have been named since the last commit.
+    pub(super) fn units_begun(&self) -> usize {
+        self.serial.get()
     }
 
     pub(super) fn steps(&self) -> Steps<'_> {

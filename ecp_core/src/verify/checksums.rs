@@ -34,7 +34,7 @@ impl Inspection {
             damage.extend(damage_of(unit.check_receipt(root))?);
             for (name, meta) in &unit.arrays {
                 let folder = format!("{}/{name}", unit.name);
-                let file = meta.check_metadata(root, &folder).and_then(|()| meta.open(root, &folder, access));
+                let file = meta.check_metadata(root, &folder).and_then(|_| meta.open(root, &folder, access));
                 damage.extend(damage_of(file.map(|file| files.push((*meta, file))))?);
             }
         }

@@ -38,6 +38,7 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
         temp_dir: where to spill. The default is beside the index.
         progress: True, False, or a function of `(stage, done, total)`. The default, "auto", shows a bar in a terminal
             or a notebook.
+        timeout: the seconds to wait for another writer of the index. The default is to raise `LockedError` at once.
     """
     columns, shape, resources = _options.split(options, InputOptions, IndexOptions, Resources)
     builder, job = _native.Builder(**shape), _options.job(resources)

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _native, _options
-from ._types import AddOptions, Dtype, InputOptions, Path, Resources, Size, Values, Vectors
-from ._writer import IndexWriter
+from ._types import AddOptions, ChangeOptions, Dtype, InputOptions, Path, Resources, Size, Values, Vectors
+from ._writer import IndexWriter, one_commit, open_writer
 
 if TYPE_CHECKING:
     import numpy as np
@@ -47,13 +47,15 @@ class Index(_native.Reader):
         return Rows(found, vectors, attrs)
 
     def writer(
-        self, *, auto_merge: bool = True, auto_retrain: bool = True, **resources: Unpack[Resources]
+        self, *, auto_merge: bool = True, auto_retrain: bool = True, **options: Unpack[ChangeOptions]
     ) -> IndexWriter:
-        """Takes the lock, to group changes into one commit. If another writer has it, this raises `LockedError`.
+        """Takes the lock, to group changes into one commit.
 
-        `auto_merge` merges small files as they pile up; `auto_retrain` trains a new tree once the rows have doubled.
+        If another writer has it, this waits up to `timeout` seconds, by default none, and then raises `LockedError`.
+        `auto_merge` merges small files as they pile up, and `auto_retrain` trains a new tree once half of the rows are
+        new to it. With `auto_compact=False`, no commit rewrites much of the index, to compact or to retrain it.
         """
-        return IndexWriter(self, auto_merge, auto_retrain, resources)
+        return open_writer(self, options, auto_merge, auto_retrain)
 
     def add(self, vectors: Vectors, *, replace: bool = False, **options: Unpack[AddOptions]) -> dict[str, Any]:
         """Appends rows and commits. It takes the input, the input options and the resources of `ecp.build`.
@@ -61,19 +63,27 @@ class Index(_native.Reader):
         An id that the index has is an error, unless `replace` is set. The result counts the rows `added`, `replaced`
         and `skipped` and the `duplicates` dropped, and has the `first_id` of rows that were given none.
         """
-        columns, resources = _options.split(options, InputOptions, Resources)
-        with self.writer(**resources) as writer:
+        columns, change = _options.split(options, InputOptions, ChangeOptions)
+        with one_commit(self, change) as writer:
             return writer.add(vectors, replace=replace, **columns)
 
-    def delete(self, ids: Values = None, *, where: Where | None = None, **resources: Unpack[Resources]) -> int:
+    def delete(self, ids: Values = None, *, where: Where | None = None, **options: Unpack[ChangeOptions]) -> int:
         """Deletes the rows that have these ids and pass `where`, commits, and returns how many there were."""
-        with self.writer(**resources) as writer:
+        with one_commit(self, options) as writer:
             return writer.delete(ids, where=where)
 
     def compact(self, *, retrain: bool = False, **resources: Unpack[Resources]) -> None:
         """Drops deleted rows and merges files. It retrains the tree if that is due, or with `retrain`."""
-        with self.writer(**resources) as writer:
+        with one_commit(self, resources) as writer:
             writer.compact(retrain=retrain)
+
+    def copy(self, dest: Path, *, force: bool = False, **resources: Unpack[Resources]) -> dict[str, Any]:
+        """Makes a verified copy of the newest commit in the folder `dest`, and writes only what that lacks.
+
+        An index that is there already must be an earlier copy of this one, unless `force` is set. The result has the
+        copy's `generation`, `rows` and `bytes`, and the `copied_bytes`.
+        """
+        return _native.copy(_options.job(resources), self.path, dest, force)
 
     def evaluate(
         self,

@@ -21,6 +21,11 @@ class Resources(TypedDict, total=False):
     memory: Size | None
     temp_dir: Path | None
     progress: Progress
+    timeout: float | None
+
+
+class ChangeOptions(Resources, total=False):
+    auto_compact: bool
 
 
 class InputOptions(TypedDict, total=False):
@@ -43,7 +48,7 @@ class IndexOptions(TypedDict, total=False):
     force: bool
 
 
-class AddOptions(InputOptions, Resources, total=False):
+class AddOptions(InputOptions, ChangeOptions, total=False):
     pass
 
 

@@ -2,14 +2,43 @@
 
 from __future__ import annotations
 
+import os
+import random
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Self, Unpack
+from weakref import WeakKeyDictionary, WeakSet
 
 from . import _native, _options
 from ._input import gather
-from ._types import InputOptions, Resources, Values, Vectors
+from ._types import ChangeOptions, InputOptions, Resources, Values, Vectors
 
 if TYPE_CHECKING:
     from ._native import _Where as Where
+
+# The mean seconds between tries for the lock.
+LOCK_PAUSE = 0.005
+
+# For each index, the queue of the threads that change it.
+_queues: WeakKeyDictionary[_native.Reader, threading.RLock] = WeakKeyDictionary()
+# For each thread, its open writers.
+_mine = threading.local()
+
+
+def _after_fork() -> None:
+    _queues.clear()
+    vars(_mine).clear()
+    _native.leave_locks_to_parent()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def _writers_of_this_thread() -> WeakSet[IndexWriter]:
+    writers: WeakSet[IndexWriter] = vars(_mine).setdefault("writers", WeakSet())
+    return writers
 
 
 class IndexWriter:
@@ -18,12 +47,15 @@ class IndexWriter:
     Readers see nothing until a commit. A `with` block commits at its end, unless it raised, and closes the writer.
     """
 
-    def __init__(self, index: _native.Reader, auto_merge: bool, auto_retrain: bool, resources: Resources) -> None:
+    def __init__(
+        self, index: _native.Reader, writer: _native.HeldWriter, job: _native.JobOptions, resources: Resources
+    ) -> None:
         self._index = index
         self._resources = resources
-        self._job = _options.job(resources)
-        self._writer = _native.HeldWriter(index.path, auto_merge, auto_retrain)
+        self._job = job
+        self._writer = writer
         self._open = True
+        _writers_of_this_thread().add(self)
 
     def add(self, vectors: Vectors, *, replace: bool = False, **options: Unpack[InputOptions]) -> dict[str, Any]:
         """Appends rows, as `Index.add` does."""
@@ -66,3 +98,50 @@ class IndexWriter:
                 self.commit()
         finally:
             self.close()
+
+
+@contextmanager
+def _turn(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrain: bool) -> Iterator[IndexWriter]:
+    """Opens a writer once this thread is first in the index's queue and the lock is free, and keeps that place."""
+    (resources,) = _options.split(options, ChangeOptions)
+    compact = resources.pop("auto_compact", True)
+    job, timeout = _options.job(resources), resources.get("timeout")
+    queue, deadline = _queues.setdefault(index, threading.RLock()), time.monotonic() + float(timeout or 0)
+
+    def left() -> float:
+        return min(max(deadline - time.monotonic(), 0), threading.TIMEOUT_MAX)
+
+    # A thread leaves the queue while it waits for the lock, so that it holds up none that should be refused at once.
+    while queue.acquire(timeout=-1 if timeout is None else left()):
+        try:
+            held = _native.HeldWriter(index.path, merge, retrain, compact)
+        except _native.LockedError:
+            if any(own._open and _same_folder(own._index, index) for own in _writers_of_this_thread()):
+                message = "the index is locked by a writer that this thread has open; use that writer, or close it"
+                raise _native.LockedError(f"{index.path}: {message}") from None
+            if not left():
+                raise
+        else:
+            yield IndexWriter(index, held, job, resources)
+            return
+        finally:
+            queue.release()
+        time.sleep(min(left(), random.SystemRandom().uniform(0, 2 * LOCK_PAUSE)))
+    raise _native.LockedError(f"{index.path}: the index is still locked by other threads; give a longer timeout=")
+
+
+def _same_folder(a: _native.Reader, b: _native.Reader) -> bool:
+    return os.path.realpath(a.path) == os.path.realpath(b.path)
+
+
+def open_writer(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrain: bool) -> IndexWriter:
+    """A writer that the caller may keep for any time, so other threads do not queue behind it."""
+    with _turn(index, options, merge, retrain) as writer:
+        return writer
+
+
+@contextmanager
+def one_commit(index: _native.Reader, options: Mapping[str, Any]) -> Iterator[IndexWriter]:
+    """A writer that commits at the end of the block. Other threads queue for the index until then."""
+    with _turn(index, options, True, True) as writer, writer:
+        yield writer

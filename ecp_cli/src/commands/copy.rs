@@ -1,0 +1,41 @@
+//! `ecp copy`.
+
+use std::path::PathBuf;
+
+use ecp_core::{CopyOptions, format_size};
+
+use crate::failure::Outcome;
+use crate::session::Session;
+
+/// Back up or restore an index: a verified copy of its newest commit, even beside a writer
+#[derive(clap::Args)]
+#[command(after_help = "\
+Only what the destination lacks is copied, and its readers see one new commit.
+
+Examples:
+  ecp copy docs.ecp backup.ecp            (again, to bring the backup up to date)
+  ecp copy backup.ecp docs.ecp --force    (restores it)")]
+pub(crate) struct Args {
+    /// The index's folder
+    index: PathBuf,
+    /// The copy's folder: a new one, or an earlier copy of this index
+    dest: PathBuf,
+    /// Replace any index at the destination. Anything that is not an index is never replaced
+    #[arg(long)]
+    force: bool,
+}
+
+pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let options = CopyOptions::new().force(args.force).resources(session.resources());
+    let copy = ecp_core::copy(&args.index, &args.dest, &options)?;
+    session.note_commit();
+    session.summary(&format!(
+        "copied {} of {} to {}, which has generation {}, of {} rows,",
+        format_size(copy.copied_bytes),
+        format_size(copy.bytes),
+        args.dest.display(),
+        copy.generation,
+        copy.rows
+    ));
+    Ok(())
+}

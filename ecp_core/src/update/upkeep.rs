@@ -1,0 +1,49 @@
+//! Does the upkeep that the policy asks for. None of it changes what the index holds, so its failure fails no commit.
+
+use super::policy::{self, Chore};
+use super::writer::IndexWriter;
+use crate::error::Result;
+use crate::store::{Manifest, Unit};
+
+impl IndexWriter {
+    pub(super) fn keep_up(&mut self) -> Result<()> {
+        if let Some(chore) = self.rewrite_due(&self.pending.manifest) {
+            let units = self.units_begun();
+            // What was refused before it began costs nothing to try again.
+            if !self.attempt(chore)? && self.units_begun() > units {
+                self.pending.manifest.upkeep.retry_at = policy::retry_at(&self.pending.manifest);
+            }
+        }
+        policy::refit_due(&self.pending.manifest).map_or(Ok(()), |chore| self.attempt(chore).map(drop))
+    }
+
+    /// Returns whether the chore was done.
+    fn attempt(&mut self, chore: Chore) -> Result<bool> {
+        let done = self.change(|writer| Ok((writer.perform(chore)?, ())));
+        let name = match chore {
+            Chore::Rebuild { drop_dead: true, .. } => "compacting",
+            Chore::Rebuild { .. } => "retraining",
+            Chore::Purge => "dropping the codes of deleted rows",
+            Chore::Refit => "refitting the recall targets",
+        };
+        Ok(self.unless_it_fails(name, done)?.is_some())
+    }
+
+    fn perform(&mut self, chore: Chore) -> Result<Manifest> {
+        let mut manifest = self.pending.manifest.clone();
+        match chore {
+            Chore::Rebuild { drop_dead, retrain } => {
+                if drop_dead {
+                    // Ids and attributes need room too, and a disk that upkeep fills would fail its other users.
+                    let live_share = manifest.live_rows() as f64 / manifest.stored_rows() as f64;
+                    let bytes: u64 = manifest.units().map(Unit::bytes).sum();
+                    self.root().require_space((bytes as f64 * live_share) as u64)?;
+                }
+                return self.rebuilt(drop_dead, retrain);
+            }
+            Chore::Purge => self.merge_segments(&mut manifest, 0, self.pending.leaves(), &self.pending.dead)?,
+            Chore::Refit => self.refit(&mut manifest, None, self.spare()?)?,
+        }
+        Ok(manifest)
+    }
+}
