@@ -14,11 +14,6 @@ use crate::failure::Outcome;
 use crate::reporter::Reporter;
 use crate::signals::Interrupt;
 
-/// The most that the program's own code takes once it is paged in.
-const CODE_MEMORY: u64 = 12 << 20;
-/// Measured memory is rounded up to this, so that a cap which one run names is enough for the next.
-const MEMORY_STEP: u64 = 8 << 20;
-
 #[derive(Args)]
 #[command(next_help_heading = "Resources and logging")]
 pub(crate) struct GlobalArgs {
@@ -42,13 +37,26 @@ pub(crate) struct GlobalArgs {
     verbose: u8,
 }
 
+impl GlobalArgs {
+    fn resources(&self, reporter: Arc<Reporter>, interrupt: Interrupt) -> Resources {
+        let resources = Resources::new()
+            .threads(self.threads.map_or(0, usize::from))
+            .reserve_process()
+            .timeout(self.wait.unwrap_or_default())
+            .on_progress(move |progress| reporter.update(progress))
+            .cancel_when(move || interrupt.has_come());
+        let resources = self.memory.into_iter().fold(resources, Resources::memory);
+        self.temp_dir.iter().fold(resources, Resources::temp_dir).shared()
+    }
+}
+
 pub(crate) struct Session {
     args: GlobalArgs,
     reporter: Arc<Reporter>,
     interrupt: Interrupt,
     committed: Cell<bool>,
-    /// What the process takes before it does any work, which counts against the cap.
-    reserved: u64,
+    /// All that the command does draws on their one cap.
+    resources: Resources,
     started: Instant,
 }
 
@@ -67,39 +75,16 @@ impl Session {
             })
             .try_init();
         let (interrupt, committed) = (Interrupt::watch(), Cell::new(false));
-        Self { args, reporter, interrupt, committed, reserved: own_memory(), started: Instant::now() }
+        let resources = args.resources(reporter.clone(), interrupt.clone());
+        Self { args, reporter, interrupt, committed, resources, started: Instant::now() }
     }
 
     pub(crate) fn resources(&self) -> Resources {
-        let (reporter, interrupt) = (self.reporter.clone(), self.interrupt.clone());
-        let mut resources = Resources::new()
-            .threads(self.args.threads.map_or(0, usize::from))
-            .reserve(self.reserved)
-            .timeout(self.args.wait.unwrap_or_default())
-            .on_progress(move |progress| reporter.update(progress))
-            .cancel_when(move || interrupt.has_come());
-        if let Some(bytes) = self.args.memory {
-            resources = resources.memory(bytes);
-        }
-        match &self.args.temp_dir {
-            Some(folder) => resources.temp_dir(folder),
-            None => resources,
-        }
+        self.resources.clone()
     }
 
-    /// Opens an index within the cap, leaving `other` bytes of it to the command.
-    pub(crate) fn open(&self, path: &Path, other: u64) -> Outcome<Index> {
-        Ok(Index::open_with(path, &self.open_options(self.reserved + other))?)
-    }
-
-    /// Opens what `writer` has yet to commit, within what the writer and `other` bytes leave of the cap.
-    pub(crate) fn preview(&self, writer: &IndexWriter, other: u64) -> Outcome<Index> {
-        let held = (resident_kib() << 10).next_multiple_of(MEMORY_STEP) + CODE_MEMORY;
-        Ok(writer.preview(&self.open_options(self.reserved.max(held) + other))?)
-    }
-
-    fn open_options(&self, reserved: u64) -> OpenOptions {
-        self.args.memory.map_or(OpenOptions::new(), |bytes| OpenOptions::new().reserve(reserved).memory(bytes))
+    pub(crate) fn open(&self, path: &Path) -> Outcome<Index> {
+        Ok(Index::open_with(path, &OpenOptions::new().within(&self.resources))?)
     }
 
     pub(crate) fn writer(&self, path: &Path) -> Outcome<IndexWriter> {
@@ -132,17 +117,4 @@ impl Session {
 fn parse_seconds(text: &str) -> Result<Duration, &'static str> {
     let seconds = text.parse().ok().filter(|seconds| *seconds >= 0.0).ok_or("give a number of seconds, 0 or more")?;
     Ok(Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX))
-}
-
-/// The memory of the process so far, with room for the code that it has yet to page in.
-fn own_memory() -> u64 {
-    (resident_kib() << 11).next_multiple_of(MEMORY_STEP).saturating_sub(MEMORY_STEP) * 2 + CODE_MEMORY
-}
-
-fn resident_kib() -> u64 {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib = status
-        .lines()
-        .find_map(|line| line.strip_prefix("RssAnon:")?.trim().strip_suffix("kB")?.trim().parse::<u64>().ok());
-    kib.unwrap_or(0)
 }

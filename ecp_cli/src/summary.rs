@@ -25,7 +25,7 @@ pub(crate) fn built(path: &Path, summary: &BuildSummary, session: &Session) -> O
     session.note_commit();
     let extras = extras(&[(summary.duplicates, "duplicates dropped"), (summary.resumed, "resumed")]);
     // The index is committed, so the command has succeeded even if it cannot be opened from here.
-    let Ok(info) = session.open(path, 0).and_then(|index| Ok(index.info()?)) else {
+    let Ok(info) = session.open(path).and_then(|index| Ok(index.info()?)) else {
         session.summary(&format!("built {}: {} rows{extras}", path.display(), summary.rows));
         return Ok(());
     };

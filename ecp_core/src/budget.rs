@@ -1,4 +1,9 @@
-//! Memory caps: reading them from text, choosing a default, and refusing one that is too small.
+//! Memory caps: reading them from text, and sharing one among the buffers of a job.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytesize::ByteSize;
 
@@ -33,42 +38,170 @@ pub fn format_size(bytes: u64) -> String {
     ByteSize(bytes).display().iec().to_string()
 }
 
-/// The memory that one job may use.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Budget {
+/// The memory that one job may use. Each of its buffers holds a [`Reservation`] from here, so none counts on the same bytes.
+///
+/// Clones are the same pool. It takes no lock, since in a forked child the thread that held one is gone.
+#[derive(Debug, Clone)]
+pub(crate) struct Pool(Arc<Ledger>);
+
+#[derive(Debug, Default)]
+struct Ledger {
     cap: usize,
-    /// The share of the cap that the process used before the job began.
-    reserved: usize,
+    held: AtomicUsize,
+    /// The part of `held` that was taken only because it was free, and the number of reservations that took it.
+    optional: AtomicUsize,
+    widened: AtomicUsize,
+    /// What was held before the first of those.
+    before_widening: AtomicUsize,
 }
 
-impl Budget {
-    /// With no `cap`, half of the memory that is available now.
+/// More than any machine has. Larger sizes count as this, so that sums of them cannot overflow.
+const BOUNDLESS: usize = usize::MAX >> 12;
+
+impl Pool {
+    /// With no `cap`, half of the memory that is available now. `reserved` bytes of it are the caller's.
     pub(crate) fn new(cap: Option<u64>, reserved: u64) -> Self {
-        let clamp = |bytes: u64| usize::try_from(bytes).unwrap_or(usize::MAX);
-        Self { cap: clamp(cap.unwrap_or_else(|| available_memory() / 2)), reserved: clamp(reserved) }
+        let clamp = |bytes: u64| bytes.min(BOUNDLESS as u64) as usize;
+        let cap = clamp(cap.unwrap_or_else(|| available_memory() / 2));
+        Self(Arc::new(Ledger { cap, held: clamp(reserved).into(), ..Ledger::default() }))
     }
 
-    pub(crate) fn bytes(self) -> usize {
-        self.cap.saturating_sub(self.reserved)
+    pub(crate) fn free(&self) -> usize {
+        self.0.cap.saturating_sub(self.0.held.load(Relaxed))
     }
 
-    /// Refuses a job that needs more than the budget, naming a cap that works. Returns the bytes to spare.
-    pub(crate) fn require(self, needed: usize, job: &str) -> Result<usize> {
-        self.bytes().checked_sub(needed).ok_or_else(|| self.refusal(needed, job))
+    /// Counts memory that is taken already, even past the cap. The next reservation is then refused, and the cap that it
+    /// names covers both.
+    pub(crate) fn hold(&self, bytes: usize) -> Reservation {
+        let mut reservation = Reservation { pool: self.clone(), needed: 0, optional: None };
+        reservation.resize(bytes);
+        reservation
     }
 
-    fn refusal(self, needed: usize, job: &str) -> EcpError {
+    /// Takes `bytes`, or refuses to do `job` and names a cap that works.
+    pub(crate) fn reserve(&self, bytes: usize, job: impl Display) -> Result<Reservation> {
+        let mut reservation = self.hold(0);
+        reservation.grow(bytes, job).map(|()| reservation)
+    }
+
+    /// Takes `least` bytes, and more as [`Reservation::widen`] does.
+    pub(crate) fn reserve_up_to(&self, least: usize, most: usize, job: impl Display) -> Result<Reservation> {
+        Ok(self.reserve(least, job)?.widen(most))
+    }
+
+    /// Refuses as [`reserve`](Self::reserve) does, but takes nothing. Returns the bytes that would be left.
+    pub(crate) fn require(&self, bytes: usize, job: impl Display) -> Result<usize> {
+        let total = self.0.held.load(Relaxed).saturating_add(bytes);
+        self.0.cap.checked_sub(total).ok_or_else(|| self.refusal(bytes, job))
+    }
+
+    /// The error for a job that needs `bytes` more.
+    pub(crate) fn refusal(&self, bytes: usize, job: impl Display) -> EcpError {
+        let Ledger { cap, held, optional, widened, before_widening } = &*self.0;
+        let needed = held.load(Relaxed).saturating_sub(optional.load(Relaxed)).saturating_add(bytes);
+        // Under a larger cap, each widened reservation will again take half of what it finds.
+        let (first, factor) =
+            (before_widening.load(Relaxed).min(needed), 2usize.saturating_pow(widened.load(Relaxed) as u32));
+        let enough = (needed - first).saturating_mul(factor).saturating_add(first).max(cap + 1);
         invalid!(
             "a memory cap of {} is too small to {job}; use {} or more",
-            format_size(self.cap as u64),
-            MEMORY.with(format!("{}MiB", needed.saturating_add(self.reserved).div_ceil(MIB)))
+            format_size(*cap as u64),
+            MEMORY.with(format!("{}MiB", enough.div_ceil(MIB)))
         )
+    }
+}
+
+/// Bytes of a [`Pool`], which go back to it when this is dropped.
+#[derive(Debug)]
+#[must_use]
+pub(crate) struct Reservation {
+    pool: Pool,
+    needed: usize,
+    optional: Option<usize>,
+}
+
+impl Reservation {
+    pub(crate) fn bytes(&self) -> usize {
+        self.needed + self.optional.unwrap_or(0)
+    }
+
+    pub(crate) fn pool(&self) -> &Pool {
+        &self.pool
+    }
+
+    /// Takes `more` bytes, or refuses to do `job`.
+    pub(crate) fn grow(&mut self, more: usize, job: impl Display) -> Result<()> {
+        let Ledger { cap, held, .. } = &*self.pool.0;
+        let fits = |held: usize| held.checked_add(more).filter(|total| total <= cap);
+        if held.fetch_update(Relaxed, Relaxed, fits).is_err() {
+            return Err(self.pool.refusal(more, job));
+        }
+        self.needed += more;
+        Ok(())
+    }
+
+    /// Counts `bytes` in place of what it needed before, as [`Pool::hold`] does.
+    pub(crate) fn resize(&mut self, bytes: usize) {
+        let before = std::mem::replace(&mut self.needed, bytes.min(BOUNDLESS));
+        self.pool.0.held.fetch_add(self.needed.wrapping_sub(before), Relaxed);
+    }
+
+    /// Grows towards `most` bytes, by at most half of what is free, so that some is left for whatever comes next.
+    pub(crate) fn widen(mut self, most: usize) -> Self {
+        let Ledger { cap, held, optional, widened, before_widening } = &*self.pool.0;
+        if most > self.needed && self.optional.is_none() {
+            let share = |held: usize| (cap.saturating_sub(held) / 2).min(most - self.needed);
+            let (Ok(before) | Err(before)) = held.fetch_update(Relaxed, Relaxed, |held| Some(held + share(held)));
+            if widened.fetch_add(1, Relaxed) == 0 {
+                before_widening.store(before, Relaxed);
+            }
+            optional.fetch_add(share(before), Relaxed);
+            self.optional = Some(share(before));
+        }
+        self
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let Ledger { held, optional, widened, .. } = &*self.pool.0;
+        held.fetch_sub(self.bytes(), Relaxed);
+        if let Some(bytes) = self.optional {
+            optional.fetch_sub(bytes, Relaxed);
+            widened.fetch_sub(1, Relaxed);
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn reservations_share_the_cap_until_they_drop() -> Result<()> {
+        let pool = Pool::new(Some(100), 10);
+        let mut first = pool.reserve(40, "begin")?;
+        let second = pool.reserve_up_to(10, 1000, "go on")?;
+        assert_eq!((second.bytes(), pool.free()), (30, 20));
+        assert!(first.grow(21, "end").is_err() && first.grow(20, "end").is_ok());
+        drop((first, second));
+        assert_eq!(pool.free(), 90);
+        Ok(())
+    }
+
+    #[test]
+    fn the_cap_that_a_refusal_names_is_enough_even_after_greedy_reservations() {
+        let job = |mib: u64| {
+            let pool = Pool::new(Some(mib << 20), 5 << 20);
+            let _held = [pool.hold(7 * MIB).widen(usize::MAX), pool.hold(3 * MIB).widen(usize::MAX), pool.hold(MIB)];
+            pool.reserve(9 * MIB, "work").map(drop).map_err(|error| error.to_string())
+        };
+        for cap in [1, 13, 30, 55] {
+            let refusal = job(cap).unwrap_err();
+            let named = refusal.split_once("--memory ").and_then(|(_, rest)| rest.split_once("MiB")).unwrap().0;
+            assert_eq!(job(named.parse().unwrap()), Ok(()), "{refusal}");
+        }
+    }
 
     #[test]
     fn only_a_unit_such_as_gb_is_decimal() {

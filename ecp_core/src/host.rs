@@ -1,4 +1,4 @@
-//! The memory that the host leaves this process.
+//! The memory that the host leaves this process, and what the process takes.
 
 use std::path::Path;
 
@@ -6,6 +6,11 @@ use rustix::process::{Resource, getrlimit};
 
 /// What is assumed of a system that does not say.
 const UNKNOWN: u64 = 4 << 30;
+
+/// The most that the program's own code takes once it is paged in.
+const CODE_MEMORY: u64 = 12 << 20;
+/// Measured memory is rounded to this, so that a cap which one run names is enough for the next.
+const MEMORY_STEP: u64 = 8 << 20;
 
 /// The files of a cgroup that hold its limits and its use, and the line of `memory.stat` for the page cache within that.
 struct Controller {
@@ -32,6 +37,13 @@ fn read(path: impl AsRef<Path>) -> String {
 /// The first number after `label`, on the line that starts with it.
 fn number(text: &str, label: &str) -> Option<u64> {
     text.lines().find_map(|line| line.strip_prefix(label)?.split_whitespace().next()?.parse().ok())
+}
+
+/// The memory of the process so far, with room for the code that it has yet to page in.
+pub(crate) fn own_memory() -> u64 {
+    let heap = number(&read("/proc/self/status"), "RssAnon:").unwrap_or(0) << 10;
+    // An interpreter that runs the command has about as much again in code of its own.
+    (2 * heap).next_multiple_of(MEMORY_STEP).saturating_sub(MEMORY_STEP) * 2 + CODE_MEMORY
 }
 
 /// Memory that is free or reclaimable, within what this process's cgroups and its `ulimit -v` have left.

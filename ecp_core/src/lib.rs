@@ -74,7 +74,7 @@ pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
 pub use evaluate::{EvalOptions, EvalPoint, Evaluation};
 pub use export::{Export, HitsFormat, HitsWriter, printable, printable_json};
-pub use filter::Filter;
+pub use filter::{Filter, IdList};
 pub use flags::name_options_as_keywords;
 pub use id::{Id, IdKind};
 pub use index::{

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use crate::budget::Budget;
+use crate::budget::Pool;
 use crate::error::{EcpError, Result};
+use crate::host::own_memory;
 use crate::names::named_enum;
 
 /// A step of a long job.
@@ -55,6 +56,8 @@ pub struct Resources {
     threads: Option<usize>,
     memory: Option<u64>,
     reserved: u64,
+    /// Set once the clones are to draw on one pool.
+    pool: Option<Pool>,
     temp_dir: Option<PathBuf>,
     timeout: Duration,
     progress: Option<Arc<dyn Fn(Progress) + Send + Sync>>,
@@ -77,14 +80,28 @@ impl Resources {
     /// Caps the resident memory that the job adds to the process, in bytes.
     #[must_use]
     pub fn memory(mut self, bytes: u64) -> Self {
-        self.memory = Some(bytes);
+        (self.memory, self.pool) = (Some(bytes), None);
         self
     }
 
     /// Counts `bytes` that the caller uses against the cap, so that the cap can cover a whole process.
     #[must_use]
     pub fn reserve(mut self, bytes: u64) -> Self {
-        self.reserved = bytes;
+        (self.reserved, self.pool) = (bytes, None);
+        self
+    }
+
+    /// Counts the process as it is now against the cap, and the code that it has yet to load.
+    #[must_use]
+    pub fn reserve_process(self) -> Self {
+        self.reserve(own_memory())
+    }
+
+    /// Makes the cap one for every job that is given a clone of the result, and every index that is opened
+    /// [within](crate::OpenOptions::within) it. Otherwise each has a cap of its own. Set the cap first.
+    #[must_use]
+    pub fn shared(mut self) -> Self {
+        self.pool = Some(self.pool());
         self
     }
 
@@ -120,8 +137,14 @@ impl Resources {
         self.threads.unwrap_or_else(|| std::thread::available_parallelism().map_or(1, usize::from))
     }
 
-    pub(crate) fn budget(&self) -> Budget {
-        Budget::new(self.memory, self.reserved)
+    /// The shared pool, or else a new one.
+    pub(crate) fn pool(&self) -> Pool {
+        self.pool.clone().unwrap_or_else(|| Pool::new(self.memory, self.reserved))
+    }
+
+    /// The same, if the caller set a cap.
+    pub(crate) fn capped_pool(&self) -> Option<Pool> {
+        self.memory.map(|_| self.pool())
     }
 
     /// The folder that the caller chose for spills, if any.

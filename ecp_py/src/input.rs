@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{Column, Id, OnDuplicate, Spool};
+use ecp_core::{Column, OnDuplicate, Spool};
 use pyo3::prelude::*;
 
 use crate::array::BorrowedArray;
@@ -13,8 +13,8 @@ use crate::values::{ValueList, id_column, ids_of, value_column};
 /// Batches so far, with the ids and attributes that came with them.
 struct Batches {
     spool: Spool,
-    ids: Option<Vec<Id>>,
-    attributes: Vec<(String, ValueList)>,
+    has_ids: bool,
+    attributes: Vec<String>,
 }
 
 enum InputRows {
@@ -105,7 +105,7 @@ impl OwnedInput {
     /// No rows yet. Those that are pushed wait in a nameless file in `folder`.
     #[staticmethod]
     fn spooled(folder: PathBuf) -> PyResult<Self> {
-        let batches = Batches { spool: Spool::new(folder).or_raise()?, ids: None, attributes: Vec::new() };
+        let batches = Batches { spool: Spool::new(folder).or_raise()?, has_ids: false, attributes: Vec::new() };
         Ok(Self::of(InputRows::Batches(Box::new(batches))))
     }
 
@@ -119,38 +119,37 @@ impl OwnedInput {
         let (array, batches) = (BorrowedArray::borrow(vectors)?, self.batches()?);
         let (first, rows) = (batches.spool.rows(), array.shape()[0]);
         if first == 0 {
-            batches.ids = ids.map(|_| Vec::new());
-            batches.attributes = attrs.iter().map(|(name, _)| (name.clone(), ValueList::default())).collect();
+            batches.has_ids = ids.is_some();
+            batches.attributes = attrs.iter().map(|(name, _)| name.clone()).collect();
         }
         let unlike = || value_error!("the batch from row {first} lacks or adds ids or attributes; give each the same");
         let check = |what: &str, count: usize| match count == rows {
             true => Ok(()),
             false => Err(value_error!("the batch from row {first} has {rows} rows, but {count} {what}")),
         };
-        if ids.is_some() != batches.ids.is_some() || attrs.len() != batches.attributes.len() {
+        if ids.is_some() != batches.has_ids || attrs.len() != batches.attributes.len() {
             return Err(unlike());
         }
-        if let Some((all, more)) = batches.ids.as_mut().zip(ids.map(ids_of).transpose()?) {
+        if let Some(more) = ids.map(ids_of).transpose()? {
             check("ids", more.len())?;
-            all.extend(more);
+            batches.spool.push_ids(more).or_raise()?;
         }
-        for (name, all) in &mut batches.attributes {
-            let more = all.push(&attrs.iter().find(|(given, _)| given == name).ok_or_else(unlike)?.1)?;
-            check(&format!("values of {name:?}"), more)?;
+        for name in &batches.attributes {
+            let more = ValueList::of(&attrs.iter().find(|(given, _)| given == name).ok_or_else(unlike)?.1)?;
+            check(&format!("values of {name:?}"), more.values.len())?;
+            batches.spool.push_attribute(name, more).or_raise()?;
         }
         vectors.py().detach(|| batches.spool.push(&array.source()?)).or_raise()?;
         Ok(first + rows)
     }
 
-    /// Ends the batches, whose ids and attributes become the input's.
+    /// Ends the batches.
     fn finish(&mut self) -> PyResult<()> {
-        let batches = self.batches()?;
-        let (ids, attributes) = (batches.ids.take(), std::mem::take(&mut batches.attributes));
-        if ids.is_some() && (self.ids.is_some() || self.names.as_ref().is_some_and(|names| names.ids.is_some())) {
+        if self.batches()?.has_ids
+            && (self.ids.is_some() || self.names.as_ref().is_some_and(|names| names.ids.is_some()))
+        {
             return Err(value_error!("ids came both with the batches and as ids=; give them once"));
         }
-        ids.into_iter().for_each(|ids| self.set(None, ids.into()));
-        attributes.into_iter().for_each(|(name, values)| self.set(Some(name), values.into()));
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::Filter;
+use ecp_core::{Filter, IdList};
 
 use crate::args::all_of;
 use crate::failure::Outcome;
@@ -44,19 +44,13 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let conditions = all_of(&args.conditions)?;
     let mut writer = (!args.dry_run).then(|| args.upkeep.writer(&args.index, session)).transpose()?;
-    let ids = match &args.ids_file {
-        Some(path) => {
-            let index =
-                writer.as_ref().map_or_else(|| session.open(&args.index, 0), |writer| session.preview(writer, 0));
-            index?.read_ids(path)?
-        }
-        None => args.id.iter().map(|id| id.as_str().into()).collect(),
-    };
-    let named = ids.len() as u64;
-    let filter = conditions.unwrap_or_else(|| Filter::only(ids));
+    let list = args.ids_file.as_ref().map(IdList::open).transpose()?;
+    let named = list.as_ref().map_or(args.id.len(), IdList::len) as u64;
+    let filter =
+        conditions.or(list.map(Filter::from)).unwrap_or_else(|| Filter::only(args.id.iter().map(String::as_str)));
     let count = match &mut writer {
         Some(writer) => writer.delete_where(&filter)?,
-        None => session.open(&args.index, 0)?.count(&filter)?,
+        None => session.open(&args.index)?.count(&filter)?,
     };
     if count < named {
         log::warn!("{} of the {named} ids were repeated or not in the index", named - count);

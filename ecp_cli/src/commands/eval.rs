@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{EmbeddingsSource, EvalOptions, EvalPoint, Evaluation, IndexWriter, OutputFile, WriteOptions};
+use ecp_core::{EvalOptions, EvalPoint, Evaluation, IndexWriter, OutputFile, WriteOptions};
 
 use crate::args::QueryArgs;
 use crate::failure::Outcome;
@@ -49,27 +49,19 @@ pub(crate) struct Args {
     format: String,
 }
 
-/// The stored rows that an evaluation takes when it is given no queries.
-const OWN_QUERIES: usize = 1000;
-
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let queries = args.file.open()?;
     let write = queries.iter().fold(WriteOptions::new().force(args.force), WriteOptions::source);
     let mut plot =
         args.plot.as_ref().map(|path| OutputFile::create(path, Evaluation::SVG_START, &write)).transpose()?;
-    let hit_bytes = 64 * args.k.min(1 << 16);
-    let shape = queries.as_ref().map(EmbeddingsSource::shape).transpose()?;
-    let held = shape.map_or((4 << 20) + OWN_QUERIES * hit_bytes, |(rows, dim)| rows * (8 * dim + hit_bytes)) as u64;
-    let (mut index, mut writer) = (session.open(&args.index, held)?, None);
-    if let Some(queries) = queries.as_ref().filter(|_| args.calibrate) {
-        drop(index);
-        // A commit that trained a new tree would publish another index than the one measured.
-        let writer = writer.insert(session.writer(&args.index)?.auto_retrain(false));
-        writer.calibrate(queries)?;
-        index = session.preview(writer, held)?;
-    }
-    let evaluation = index.evaluate(queries.as_ref(), &args.options(session))?;
-    drop(index);
+    let options = args.options(session);
+    // A commit that trained a new tree would publish another index than the one measured.
+    let mut writer =
+        args.calibrate.then(|| session.writer(&args.index)).transpose()?.map(|writer| writer.auto_retrain(false));
+    let evaluation = match writer.as_mut().zip(queries.as_ref()) {
+        Some((writer, queries)) => writer.calibrate_and_evaluate(queries, &options),
+        None => session.open(&args.index)?.evaluate(queries.as_ref(), &options),
+    }?;
     session.clear_progress();
     if let Some(plot) = &mut plot {
         plot.put(evaluation.to_svg(&args.index.file_name().unwrap_or_default().to_string_lossy()).as_bytes())?;

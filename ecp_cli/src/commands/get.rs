@@ -22,7 +22,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let index = session.open(&args.index, 0)?;
+    let index = session.open(&args.index)?;
     args.id.iter().try_for_each(|id| {
         let missing = || Failure::usage(format!("{}: no row has the id {id:?}", args.index.display()));
         let row = index.get(id.as_str())?.ok_or_else(missing)?;

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
 use ecp_core::{
-    EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, OutputFile, SearchOptions, WriteOptions,
+    EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, IdList, Index, OutputFile, SearchOptions,
+    WriteOptions,
 };
 
 use crate::args::{QueryArgs, all_of, named};
@@ -80,12 +81,9 @@ pub(crate) struct Args {
     force: bool,
 }
 
-/// What the writers of files, and the reader of queries, may hold.
-const STREAM_MEMORY: u64 = 16 << 20;
-
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let index = session.open(&args.index, if args.output.is_some() { STREAM_MEMORY } else { STREAM_MEMORY / 8 })?;
-    let options = args.options(&index, session)?;
+    let index = session.open(&args.index)?;
+    let options = args.options(session)?;
     let queries = args.file.open()?;
     let by_id = args.all || args.id.is_some();
     let inputs = queries.iter().fold(WriteOptions::new(), WriteOptions::source);
@@ -107,11 +105,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         log::debug!("query {query}: {:?}", hits.stats());
         writer.push(&query, &hits)
     };
-    let id = args
-        .id
-        .as_deref()
-        .map(|id| Ok::<_, Failure>(index.get(id)?.map_or_else(|| id.into(), |row| row.id)))
-        .transpose()?;
+    let id = args.id.as_deref().map(|id| index.stored_id(id)).transpose()?;
     let vector = args.vector.as_deref().map(parse_vector).transpose()?;
     let mut saved = None;
     match (&args.cursor, &queries, vector, id) {
@@ -141,7 +135,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
 }
 
 impl Args {
-    fn options(&self, index: &Index, session: &Session) -> Outcome<SearchOptions> {
+    fn options(&self, session: &Session) -> Outcome<SearchOptions> {
         let options = self
             .k
             .map_or_else(SearchOptions::default, SearchOptions::top)
@@ -151,8 +145,8 @@ impl Args {
         let options = self.effort.into_iter().fold(options, SearchOptions::effort);
         let options =
             self.radius.into_iter().fold(if self.exact { options.exact() } else { options }, SearchOptions::radius);
-        let only = self.only.as_deref().map(|path| index.read_ids(path)).transpose()?.map(Filter::only);
-        let exclude = self.exclude.as_deref().map(|path| index.read_ids(path)).transpose()?.map(Filter::exclude);
+        let only = self.only.as_deref().map(IdList::open).transpose()?.map(Filter::from);
+        let exclude = self.exclude.as_deref().map(IdList::open).transpose()?.map(|ids| !Filter::from(ids));
         Ok([only, exclude, all_of(&self.conditions)?].into_iter().flatten().fold(options, SearchOptions::filter))
     }
 }

@@ -22,7 +22,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    session.open(&args.index, 0)?.warm(if args.all { Warm::All } else { Warm::Codes })?;
+    session.open(&args.index)?.warm(if args.all { Warm::All } else { Warm::Codes })?;
     session.summary(&format!("loaded {}", args.index.display()));
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::merge::{Merge, record_bytes};
 use super::recipe::Recipe;
 use super::row_source::{BATCH_BYTES, RowSource, batches};
-use crate::budget::MIB;
+use crate::budget::{MIB, Reservation};
 use crate::error::Result;
 use crate::model::{Filer, Model};
 use crate::progress::Resources;
@@ -23,7 +23,8 @@ const TRAINING_BYTES_PER_LEAF: usize = 128;
 /// Shorter rounds would spend more on the empty ends of lists than on codes.
 const LEAST_ROUND_ROWS_PER_LEAF: usize = 4;
 
-#[derive(Debug, Clone, Copy)]
+/// Its steps run one after another, so each reserves its share only while it runs.
+#[derive(Debug)]
 pub(crate) struct Allowance {
     /// Rows in a batch, unless a chunk has more.
     pub(super) batch_rows: usize,
@@ -35,6 +36,11 @@ pub(crate) struct Allowance {
     pub(super) round_rows: usize,
     /// What a step that needs only the model may use besides.
     pub(crate) spare: usize,
+    /// The least that training and encoding each take.
+    pub(super) training_bytes: usize,
+    pub(super) encoding_bytes: usize,
+    /// What the open input keeps for as long as the job lasts.
+    _input: Reservation,
 }
 
 impl Allowance {
@@ -51,7 +57,7 @@ impl Allowance {
         let longest = batches(row_source, 0..row_source.rows(), batch_rows).map(|batch| batch.len()).max().unwrap_or(0);
         let access = row_source.access(longest);
         let model = Model::bytes_for(leaves, recipe.map_or(2, |recipe| recipe.shape.levels), width);
-        let base = SLACK + access.resident + row_source.rows() / ROWS_PER_SET_BYTE;
+        let base = SLACK + row_source.rows() / ROWS_PER_SET_BYTE;
         let reader = longest.saturating_mul(row_bytes).saturating_add(access.scratch).saturating_add(SLACK_PER_THREAD);
 
         let encoder = reader.saturating_add(
@@ -79,10 +85,12 @@ impl Allowance {
             true => format!("index {}, whose chunks of {longest} rows are decoded whole", row_source.name()),
             false => format!("index {}", row_source.name()),
         };
-        let budget = resources.budget();
-        budget.require(encoding.saturating_add(encoder).max(training.saturating_add(trainer)), &job)?;
+        let (pool, training_bytes, encoding_bytes) =
+            (resources.pool(), training.saturating_add(trainer), encoding.saturating_add(encoder));
+        let (input, least) = (pool.hold(access.resident), encoding_bytes.max(training_bytes));
+        let free = least + pool.require(least, job)?;
         // Only half of what is left is handed out to threads, and a third to buffers: freed memory is not returned at once.
-        let left = |fixed: usize, each: usize| budget.bytes() - fixed - each;
+        let left = |fixed: usize, each: usize| free - fixed - each;
         let threads = |fixed: usize, each: usize| resources.thread_count().min(1 + left(fixed, each) / 2 / each);
         Ok(Self {
             batch_rows,
@@ -90,7 +98,10 @@ impl Allowance {
             train_threads: threads(training, trainer),
             sample_in_memory: slots * row_bytes <= left(training, trainer) / 3,
             round_rows: least_round + left(encoding, encoder) / 3 / record,
-            spare: (budget.bytes() - base - model) / 2,
+            spare: (free - base - model) / 2,
+            training_bytes,
+            encoding_bytes,
+            _input: input,
         })
     }
 }

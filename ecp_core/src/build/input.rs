@@ -198,7 +198,8 @@ impl<'a> From<&'a EmbeddingsSource<'a>> for Input<'a> {
 
 impl<'a> From<&'a Spool> for Input<'a> {
     fn from(spool: &'a Spool) -> Self {
-        Self::of(Vectors::Spool(spool))
+        let (ids, attributes) = spool.columns();
+        Self { ids, attributes, ..Self::of(Vectors::Spool(spool)) }
     }
 }
 

@@ -46,6 +46,7 @@ impl IndexBuilder {
 
 /// Also returns the folder that it built in.
 fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
+    let builder = &builder.clone().resources(builder.resources.clone().shared());
     let input = &input.clone().with_ids_found(&[], &[])?;
     let (row_source, resources) = (input.row_source(builder.store)?, &builder.resources);
     let (job, mut folder, allowance) = PlannedBuild::begin(builder, input, &*row_source, location, None)?;

@@ -41,6 +41,9 @@ pub(super) struct Blueprint {
     pub(super) skip_invalid: bool,
     /// They are stored as bytes, since a path need not be UTF-8.
     pub(super) files: Vec<OsString>,
+    /// Where the index was, on the machine that gave those paths.
+    #[serde(default)]
+    pub(super) folder: OsString,
     pub(super) dataset: String,
     pub(super) files_fingerprint: Option<u64>,
 }
@@ -118,6 +121,7 @@ impl PlannedBuild {
             parts,
             skip_invalid: input.skip_invalid,
             files,
+            folder: location.absolute().into(),
             dataset,
             files_fingerprint,
         };
@@ -144,10 +148,16 @@ impl PlannedBuild {
         let same = same.filter(|_| self.plan.fingerprint != 0);
         match &same {
             Some(earlier) if self.are_sound(earlier.plan.manifest.units(), allowance, resources)? => {
-                let newly_staged = self.plan.staged && staged.is_none();
-                self.plan = Blueprint { staged: self.plan.staged || staged.is_some(), ..earlier.plan.clone() };
+                let changed = self.plan.staged && staged.is_none() || self.plan.files != earlier.plan.files;
+                let (files, home) = (self.plan.files.clone(), self.plan.folder.clone());
+                self.plan = Blueprint {
+                    files,
+                    folder: home,
+                    staged: self.plan.staged || staged.is_some(),
+                    ..earlier.plan.clone()
+                };
                 self.drop_unsound_units(folder, allowance, resources)?;
-                if newly_staged {
+                if changed {
                     self.write_plan(folder)?;
                 }
             }
@@ -281,6 +291,7 @@ impl PlannedBuild {
             parts: manifest.parts.iter().map(|part| part.rows.start as usize..part.rows.end as usize).collect(),
             skip_invalid: false,
             files: Vec::new(),
+            folder: OsString::new(),
             dataset: String::new(),
             files_fingerprint: None,
             manifest,

@@ -1,5 +1,6 @@
 //! Collects batches of rows whose number is not known in advance.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
@@ -8,24 +9,31 @@ use super::row_source::{BATCH_BYTES, RowSource, SourceRows, batches, read_conver
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::formats::BadRow;
-use crate::source::EmbeddingsSource;
+use crate::source::{Column, ColumnSpill, EmbeddingsSource, SpooledColumn};
 use crate::storage::Spill;
 
-/// Holds rows on disk as they are produced, so that a model's output can be indexed without a file of the caller's.
+/// Holds rows, ids and attributes on disk as they are produced, so that a model's output can be indexed without a file of the caller's.
 ///
-/// Pass it where an [`Input`](crate::Input) is wanted. Its file has no name, and is gone when it is dropped.
+/// Pass it where an [`Input`](crate::Input) is wanted. Its files have no names, and are gone when it is dropped.
 pub struct Spool {
     file: Spill,
     rows: usize,
     /// Those of the first batch.
     format: Option<(usize, EmbeddingDtype)>,
     bad: Vec<BadRow>,
+    cells: ColumnSpill,
+    ids: Option<SpooledColumn>,
+    attributes: Vec<(String, SpooledColumn)>,
+    /// The place of each attribute, by name.
+    places: HashMap<String, usize>,
 }
 
 impl Spool {
     /// Keeps the rows in `folder`, which needs room for them all.
     pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
-        Ok(Self { file: Spill::in_folder(folder.as_ref())?, rows: 0, format: None, bad: Vec::new() })
+        let (file, cells) = (Spill::in_folder(folder.as_ref())?, ColumnSpill::in_folder(folder.as_ref())?);
+        let (bad, attributes, places) = Default::default();
+        Ok(Self { file, rows: 0, format: None, bad, cells, ids: None, attributes, places })
     }
 
     /// Appends a batch, which must have the dimension and the type of the first.
@@ -50,6 +58,33 @@ impl Spool {
         self.bad.extend(bad.into_iter().map(|bad| BadRow { row: self.rows + bad.row, ..bad }));
         self.rows += row_source.rows();
         Ok(())
+    }
+
+    /// Appends ids. In the end there must be one for each row, or none at all.
+    pub fn push_ids(&mut self, ids: impl Into<Column>) -> Result<()> {
+        self.column(None).extend(&ids.into())
+    }
+
+    /// Appends values of an attribute. In the end there must be one for each row.
+    pub fn push_attribute(&mut self, name: &str, values: impl Into<Column>) -> Result<()> {
+        self.column(Some(name)).extend(&values.into())
+    }
+
+    /// The values so far of an attribute, or else the ids.
+    pub(crate) fn column(&mut self, attribute: Option<&str>) -> &mut SpooledColumn {
+        let new = |name: String| SpooledColumn::new(self.cells.clone(), name);
+        let Some(name) = attribute else { return self.ids.get_or_insert_with(|| new("the ids of the batches".into())) };
+        let place = self.places.get(name).copied().unwrap_or_else(|| {
+            self.attributes.push((name.to_owned(), new(format!("the attribute {name:?} of the batches"))));
+            *self.places.entry(name.to_owned()).or_insert(self.attributes.len() - 1)
+        });
+        &mut self.attributes[place].1
+    }
+
+    /// The ids, and the attributes with their names.
+    pub(super) fn columns(&self) -> (Option<Column>, Vec<(String, Column)>) {
+        let attributes = self.attributes.iter().map(|(name, values)| (name.clone(), values.column()));
+        (self.ids.as_ref().map(SpooledColumn::column), attributes.collect())
     }
 
     /// Rows held.
@@ -102,6 +137,8 @@ impl RowSource for Spooled<'_> {
     }
 
     fn access(&self, rows: usize) -> crate::formats::ReadCost {
-        crate::formats::ReadCost { scratch: rows * self.dim * self.native.size(), ..Default::default() }
+        let resident =
+            (1 + self.spool.attributes.len()) * SpooledColumn::RESIDENT_BYTES + size_of_val(&*self.spool.bad);
+        crate::formats::ReadCost { scratch: rows * self.dim * self.native.size(), resident, ..Default::default() }
     }
 }

@@ -1,6 +1,6 @@
 //! The steps of a build as tasks for a job runner, over a shared folder.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::allowance::Allowance;
@@ -72,8 +72,10 @@ impl IndexBuilder {
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }
+        let builder = self.clone().resources(self.resources.clone().shared());
         Ok(Plan(
-            PlannedBuild::begin(self, &input, &*input.row_source(self.store)?, &Location::new(path)?, Some(parts))?.0,
+            PlannedBuild::begin(&builder, &input, &*input.row_source(self.store)?, &Location::new(path)?, Some(parts))?
+                .0,
         ))
     }
 }
@@ -121,6 +123,19 @@ impl Plan {
         }
     }
 
+    /// The input's files. One that is not where it was planned is looked for in the same place relative to the index, since
+    /// this machine may have the shared disk under another path.
+    fn files_here(&self) -> Vec<PathBuf> {
+        let (planned, here) =
+            (Path::new(&self.0.plan.folder), std::path::absolute(self.0.root.name()).unwrap_or_default());
+        let moved = |file: &Path| {
+            let (then, now) = planned.ancestors().zip(here.ancestors()).find(|(then, _)| file.starts_with(then))?;
+            Some(now.join(file.strip_prefix(then).ok()?)).filter(|moved| moved.exists())
+        };
+        let find = |file: &Path| if file.exists() { file.into() } else { moved(file).unwrap_or_else(|| file.into()) };
+        self.0.plan.files.iter().map(|file| find(file.as_ref())).collect()
+    }
+
     /// Runs `work` on the input, unless that has changed since it was planned.
     fn with_rows(
         &self,
@@ -128,7 +143,7 @@ impl Plan {
         work: impl FnOnce(&dyn RowSource, &Allowance) -> Result<()>,
     ) -> Result<()> {
         let plan = &self.0.plan;
-        let source = EmbeddingsSource::open_many(&plan.files, &plan.dataset)?;
+        let source = EmbeddingsSource::open_many(&self.files_here(), &plan.dataset)?;
         if source.fingerprint() != plan.files_fingerprint {
             return Err(invalid!(
                 "{}: the input has changed since the build was planned; run `ecp stage plan --force`, and every stage again",
@@ -146,6 +161,7 @@ impl Plan {
     /// One task of one round of training.
     pub fn train(&self, step: TrainStep, part: usize, resources: &Resources) -> Result<()> {
         self.check_part(part)?;
+        let resources = &resources.clone().shared();
         if self.0.find("model", 0).is_some() || self.0.find(step.kind(), part).is_some() {
             return Ok(());
         }
@@ -235,6 +251,7 @@ impl Plan {
     /// Copies one part's rows into the index, and codes them.
     pub fn encode(&self, part: usize, resources: &Resources) -> Result<()> {
         self.check_part(part)?;
+        let resources = &resources.clone().shared();
         if self.0.is_encoded(part) {
             // The tree may have been found damaged, and removed, since the part was coded.
             return if self.0.find("model", 0).is_some() { Ok(()) } else { self.model(resources).map(drop) };

@@ -117,6 +117,7 @@ impl<'a> Steps<'a> {
         recipe: &Recipe,
         allowance: &Allowance,
     ) -> Result<(Arc<Model>, Unit)> {
+        let _memory = self.resources.pool().hold(allowance.training_bytes);
         let (model, _) = train(row_source, dead, manifest.metric, recipe, (allowance, self.resources), self.root)?;
         let unit = self.unit("model", 0, |unit| write_model(unit, &model))?;
         Ok((Arc::new(model), unit))
@@ -131,6 +132,7 @@ impl<'a> Steps<'a> {
         copy: bool,
         meter: &Meter<'_>,
     ) -> Result<Encoded> {
+        let _memory = self.resources.pool().hold(coding.allowance.encoding_bytes);
         let (mut part, mut codes) = (copy.then(|| self.create("part", task)).transpose()?, self.create("codes", task)?);
         let skipped: RoaringBitmap =
             coding.run((self.root, self.resources), rows, part.as_mut(), &mut codes, meter)?.into_iter().collect();
@@ -150,8 +152,9 @@ impl<'a> Steps<'a> {
         held: usize,
     ) -> Result<Unit> {
         let least = held + Merge::BYTES_PER_LEAF * leaves.len() + Merge::BYTES_PER_THREAD + SLACK;
-        let spare = self.resources.budget().require(least, "merge the codes")?;
-        let threads = self.resources.thread_count().min(1 + spare / 2 / Merge::BYTES_PER_THREAD);
+        let most = least.saturating_add((self.resources.thread_count() - 1).saturating_mul(Merge::BYTES_PER_THREAD));
+        let memory = self.resources.pool().reserve_up_to(least, most, "merge the codes")?;
+        let threads = 1 + (memory.bytes() - least) / Merge::BYTES_PER_THREAD;
         let merge = Merge {
             layout: layout_of(dim),
             leaves,

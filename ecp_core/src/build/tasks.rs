@@ -88,8 +88,9 @@ impl PlannedBuild {
         adopt_model(&mut manifest, unit, recipe, live);
         manifest.staged = self.plan.staged;
         manifest.generation = folder.next_generation().max(manifest.generation);
-        let spare = resources.budget().require(model + SLACK + CALIBRATION_BYTES_PER_THREAD, "calibrate the index")?;
-        steps.calibrate(&mut manifest, Some(recipe), spare / 2)?;
+        let least = model + SLACK + CALIBRATION_BYTES_PER_THREAD;
+        let memory = resources.pool().reserve_up_to(least, usize::MAX, "calibrate the index")?;
+        steps.calibrate(&mut manifest, Some(recipe), memory.bytes() - least)?;
         // The units are known only by their own receipts, and a damaged one must not cost the index that is here.
         folder.check_readable(&manifest).map_err(|_| {
             let plan = self.root.name_of(PLAN_FILE);

@@ -5,15 +5,17 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
-use super::truth;
+use super::truth::{self, truth_bytes};
+use crate::budget::Reservation;
 use crate::error::{Result, invalid};
 use crate::flags::QUERIES;
 use crate::id::Id;
 use crate::index::{DEFAULT_K, Index, SearchOptions};
 use crate::kernel::Kernels;
 use crate::progress::Resources;
-use crate::search::Hits;
+use crate::search::{Hits, Room};
 use crate::source::EmbeddingsSource;
+use crate::stopping::{Depth, Goal};
 
 /// Stored rows that play the queries. They measure recall to well within a hundredth.
 const OWN_QUERIES: usize = 1000;
@@ -27,6 +29,9 @@ const MOST_PASSES: usize = 20;
 const UNNOTICED: Duration = Duration::from_millis(200);
 /// Distances within this share of each other tie, since they differ only in the rounding of an f32.
 const TIE: f32 = 1e-6;
+
+/// What is kept for each query besides its values: its id, its answer and two of its times.
+const BYTES_PER_QUERY: usize = 128;
 
 /// What [`Index::evaluate`] measures.
 #[derive(Debug, Clone)]
@@ -137,6 +142,7 @@ impl Index {
                 options.k
             ));
         }
+        let _memory = self.reserve_evaluation(queries, options)?;
         let exam = Exam::set(self, queries, options)?;
         let top = SearchOptions::top(options.k).resources(options.resources.clone());
         let at_effort =
@@ -159,6 +165,25 @@ impl Index {
             });
         }
         Ok(Evaluation { k: options.k, queries: exam.answers.len(), kernels: Kernels::best().name(), points })
+    }
+
+    /// Under a cap, takes the memory for the queries, and checks that there is room to answer one.
+    pub(crate) fn reserve_evaluation(
+        &self,
+        queries: Option<&EmbeddingsSource<'_>>,
+        options: &EvalOptions,
+    ) -> Result<Option<Reservation>> {
+        let Some(pool) = self.pool() else { return Ok(None) };
+        let count = queries.map_or(self.len().min(OWN_QUERIES), EmbeddingsSource::rows);
+        // The list of values may be twice as long as it is full.
+        let kept = count.saturating_mul(2 * 4 * self.dim() + BYTES_PER_QUERY);
+        let truth = options.truth.as_ref().map_or(Ok(0), |(path, dataset)| truth_bytes(path, dataset))?;
+        let memory = pool
+            .hold(kept.saturating_add(truth).saturating_add(queries.map_or(0, |queries| self.reading_bytes(queries))));
+        // Given neighbours are compared with found ones, so there may be two answers at once.
+        let k = options.k.saturating_add(1).saturating_mul(1 + usize::from(options.truth.is_some()));
+        Room::require_any_answer(pool, &Goal::top(self.snapshot(), k, Depth::Exact, &options.resources), &[])?;
+        Ok(Some(memory))
     }
 }
 
@@ -187,12 +212,14 @@ impl<'a> Exam<'a> {
             let exact = SearchOptions::top(k.saturating_add(exam.own.len().min(1)))
                 .exact()
                 .resources(options.resources.clone());
-            let others = |(number, hits): (usize, Hits)| {
+            let mut answers = Vec::new();
+            index.search_each(&exam.queries, &exact, &mut |number, hits: Hits| {
                 let distances =
-                    hits.ids().iter().zip(hits.distances()).filter(|(id, _)| exam.own.get(number) != Some(id));
-                last_of(&distances.map(|(_, distance)| *distance).take(k).collect::<Vec<_>>())
-            };
-            index.search_batch(&exam.queries, &exact)?.into_iter().enumerate().map(others).collect()
+                    hits.ids().iter().zip(hits.distances()).filter(|(id, _)| exam.own.get(number as usize) != Some(id));
+                answers.push(last_of(&distances.map(|(_, distance)| *distance).take(k).collect::<Vec<_>>()));
+                Ok(())
+            })?;
+            answers
         };
         Ok(exam)
     }

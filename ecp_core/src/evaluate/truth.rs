@@ -5,11 +5,11 @@ use std::path::Path;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
+use crate::id::Id;
 use crate::index::{Index, SearchOptions};
 use crate::metric::Metric;
 use crate::progress::Resources;
-use crate::search::Hits;
-use crate::source::read_truth;
+use crate::source::{describe_file, read_truth};
 
 /// The recall of the search that tries to beat a truth. An exact one would cost what the truth was given to save.
 const CHALLENGE_RECALL: f64 = 0.99;
@@ -17,6 +17,15 @@ const CHALLENGE_RECALL: f64 = 0.99;
 const ERROR_SIZES: f64 = 4.0;
 /// The relative error of a distance that is summed in f32.
 const ARITHMETIC_ERROR: f64 = 2e-6;
+
+/// The memory that the array `dataset` in `path` takes, as it is stored and again as ids.
+pub(super) fn truth_bytes(path: &Path, dataset: &str) -> Result<usize> {
+    let arrays = describe_file(path)?.arrays;
+    let named = arrays.iter().filter(|array| array.name.trim_matches('/') == dataset.trim_matches('/'));
+    let bytes =
+        |shape: &[u64]| shape.iter().fold(2 * size_of::<i64>(), |bytes, side| bytes.saturating_mul(*side as usize));
+    Ok(named.map(|array| bytes(&array.shape)).max().unwrap_or(0))
+}
 
 /// The distance of the `k`-th true neighbour of each of `queries`, from the array of ids `dataset` in `path`.
 ///
@@ -38,7 +47,13 @@ pub(super) fn last_distances(
     }
     let challenge = SearchOptions::top(k).recall(CHALLENGE_RECALL).resources(resources.clone());
     let (mut lasts, mut beaten) = (Vec::with_capacity(count), 0);
-    let found = index.search_batch(queries, &challenge)?;
+    // Only the last of each is kept, since all the hits of a large k would not fit a cap.
+    let mut found = Vec::with_capacity(count);
+    index.search_each(queries, &challenge, &mut |_, hits| {
+        let last = hits.ids().last().cloned().zip(hits.distances().get(k - 1).copied());
+        found.push(last);
+        Ok(())
+    })?;
     for ((query, ids), found) in queries.chunks_exact(index.dim()).zip(ids.chunks_exact(width)).zip(found) {
         resources.check_cancelled()?;
         let only = Filter::only(ids[..k].iter().map(|id| *id as u64));
@@ -50,10 +65,10 @@ pub(super) fn last_distances(
             ));
         }
         let last = given.distances()[k - 1];
-        let nearer = match found.distances().get(k - 1).filter(|nearer| **nearer < last) {
-            Some(nearer) => {
-                let explained = last_error(index, query, &given)? + last_error(index, query, &found)?;
-                (f64::from(last - nearer) > explained).then_some(*nearer)
+        let nearer = match found.filter(|(_, nearer)| *nearer < last) {
+            Some((id, nearer)) => {
+                let explained = last_error(index, query, &given.ids()[k - 1])? + last_error(index, query, &id)?;
+                (f64::from(last - nearer) > explained).then_some(nearer)
             }
             None => None,
         };
@@ -70,9 +85,9 @@ pub(super) fn last_distances(
     Ok(lasts)
 }
 
-/// How far the distance of the last of `hits` may be from what it was before its row was rounded for storage.
-fn last_error(index: &Index, query: &[f32], hits: &Hits) -> Result<f64> {
-    let Some(row) = hits.ids().last().map(|id| index.get(id)).transpose()?.flatten() else { return Ok(0.0) };
+/// How far the distance of the row `id` may be from what it was before the row was rounded for storage.
+fn last_error(index: &Index, query: &[f32], id: &Id) -> Result<f64> {
+    let Some(row) = index.get(id)? else { return Ok(0.0) };
     let pairs = || query.iter().zip(&row.vector).map(|(q, x)| (f64::from(*q), f64::from(*x)));
     let sum = |term: &dyn Fn(f64, f64) -> f64| pairs().map(|(q, x)| term(q, x)).sum::<f64>();
     // Half of the gap between a stored value and the next.

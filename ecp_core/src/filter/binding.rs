@@ -34,6 +34,10 @@ impl Binding {
                 && let Expression::Only(ids) = inner.unprepared().expression()
             {
                 excluded.extend(ids.iter().map(of_id));
+            } else if let Expression::Not(inner) = part.expression()
+                && let Expression::Listed(list) = inner.unprepared().expression()
+            {
+                excluded.append(&mut list.hashes(of_id));
             } else {
                 bound.push(digest(part));
             }
@@ -41,6 +45,17 @@ impl Binding {
         let hashes: Vec<u32> =
             distinct(excluded).iter().map(|hash| (hash >> (u128::BITS - u32::BITS)) as u32).collect();
         Self { digest: format!("{:032x}", of_set("and", bound)), excluded: hashes.len(), hashes }
+    }
+
+    /// The memory that [`of`](Self::of) takes for ids that are in files: their hashes, a copy, and the short hashes.
+    pub(crate) fn bytes_for(filter: &Filter) -> usize {
+        let bytes = |part: &Filter| match part.expression() {
+            Expression::Listed(list) => list.len() * (2 * size_of::<u128>() + size_of::<u32>()),
+            Expression::Not(inner) => Self::bytes_for(inner),
+            Expression::Join(Join::Any, _) => part.chain(Join::Any, Filter::unprepared).map(Self::bytes_for).sum(),
+            _ => 0,
+        };
+        filter.chain(Join::All, Filter::unprepared).map(bytes).sum()
     }
 
     /// Refuses to carry on under the filter of `next`, unless that is this one with perhaps more ids excluded.
@@ -71,6 +86,7 @@ fn digest(filter: &Filter) -> u128 {
             of_set(&format!("{}:{}:{}", condition.operator(), condition.name.len(), condition.name), operands.collect())
         }
         Expression::Only(ids) => of_set("only", ids.iter().map(of_id).collect()),
+        Expression::Listed(list) => of_set("only", list.hashes(of_id)),
         Expression::Join(join, _) => {
             let parts = filter.chain(*join, Filter::unprepared).map(digest).collect();
             of_set(if *join == Join::All { "and" } else { "or" }, parts)

@@ -46,6 +46,7 @@ impl Filter {
         Ok(match self.expression() {
             Expression::Condition(condition) => condition.rows(snapshot)? & within,
             Expression::Only(ids) => snapshot.rows_of(ids)? & within,
+            Expression::Listed(list) => list.rows(snapshot)? & within,
             Expression::Predicate(accept) => {
                 let (mut rows, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
                 for row in within {

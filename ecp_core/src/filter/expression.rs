@@ -5,6 +5,7 @@ use std::ops::Not;
 use std::sync::{Arc, RwLock};
 
 use super::condition::Condition;
+use super::id_list::IdList;
 use super::operand::Operand;
 use super::selection::Selection;
 use crate::error::{EcpError, invalid};
@@ -50,6 +51,7 @@ pub(super) enum Join {
 pub(super) enum Expression {
     Condition(Condition),
     Only(Vec<Id>),
+    Listed(IdList),
     Predicate(Box<dyn Fn(&Id) -> bool + Send + Sync>),
     /// One link of a chain, which [`Filter::chain`] flattens.
     Join(Join, Vec<Filter>),
@@ -191,6 +193,12 @@ impl Filter {
     }
 }
 
+impl From<IdList> for Filter {
+    fn from(list: IdList) -> Self {
+        Self::new(Expression::Listed(list))
+    }
+}
+
 /// Takes a chain apart in a loop, since one call for each link would overflow the stack.
 impl Drop for FilterNode {
     fn drop(&mut self) {
@@ -220,6 +228,7 @@ impl fmt::Debug for Filter {
         match self.expression() {
             Expression::Condition(condition) => condition.fmt(f),
             Expression::Only(ids) => write!(f, "Only({} ids)", ids.len()),
+            Expression::Listed(list) => list.fmt(f),
             Expression::Predicate(_) => f.write_str("Predicate"),
             Expression::Join(join, _) => write!(f, "{join:?}{:?}", Vec::from_iter(self.chain(*join, |part| part))),
             Expression::Not(inner) => write!(f, "Not({inner:?})"),

@@ -4,6 +4,7 @@ mod binding;
 mod condition;
 mod evaluate;
 mod expression;
+mod id_list;
 mod operand;
 mod parse;
 mod saved;
@@ -12,4 +13,5 @@ mod tokens;
 
 pub(crate) use binding::Binding;
 pub use expression::Filter;
+pub use id_list::IdList;
 pub(crate) use selection::{Masks, Selection};

@@ -66,6 +66,7 @@ fn save(filter: &Filter, steps: &mut Vec<Step>) -> Result<()> {
             steps.push(Step::Condition { name: name.clone(), test: *test, negated: *negated, operands });
         }
         Expression::Only(ids) => steps.push(Step::Only(ids.clone())),
+        Expression::Listed(list) => steps.push(Step::Only(list.0.read_ids()?)),
         Expression::Join(join, _) => {
             for (place, part) in filter.chain(*join, |part| part).enumerate() {
                 save(part, steps)?;

@@ -14,12 +14,31 @@ use crate::source::EmbeddingsSource;
 const MANY_QUERIES: usize = 64;
 /// Queries read from a source at once, with no cap: enough for many to share each leaf.
 const READ_BYTES: usize = 32 * MIB;
-/// Under a cap they get one part in this many of the batch's memory, since their hits need more.
-const READ_SHARE: usize = 8;
+/// Under a cap they get one part in this many of the memory that is free, since their hits need more,
+const READ_SHARE: usize = 16;
+/// but no less than this.
+const LEAST_READ_BYTES: usize = MIB / 8;
+/// Queries are held as they were stored, and again as f32.
+const READ_COPIES: usize = 2;
 
 impl Index {
     /// Searches for each row of `queries`, which holds them end to end, on the options' threads.
     pub fn search_batch(&self, queries: &[f32], options: &SearchOptions) -> Result<Vec<Hits>> {
+        let mut all = Vec::with_capacity(queries.len() / self.dim());
+        self.search_each(queries, options, &mut |_, hits| {
+            all.push(hits);
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// The same, passing each query's number and its hits to `sink`, in order.
+    pub(crate) fn search_each(
+        &self,
+        queries: &[f32],
+        options: &SearchOptions,
+        sink: &mut (dyn FnMut(u64, Hits) -> Result<()> + Send),
+    ) -> Result<()> {
         let (dim, count) = (self.dim(), queries.len() / self.dim());
         if count * dim != queries.len() {
             let (root, values) = (self.path().display(), queries.len());
@@ -29,13 +48,14 @@ impl Index {
         }
         let (request, meter) =
             (self.request(options, count >= MANY_QUERIES)?, options.resources.begin(Stage::Search, count as u64));
-        let mut all = Vec::with_capacity(count);
         let given = Queries::Given { values: queries, first: 0, name: "the batch" };
-        request.answer_all(given, 0..count as u64, &meter, &mut |_, hits| {
-            all.push(hits);
-            Ok(())
-        })?;
-        Ok(all)
+        request.answer_all(given, 0..count as u64, &meter, sink)
+    }
+
+    /// The least memory in which `queries` can be read. A chunk is decoded whole, however few of its rows are wanted.
+    pub(crate) fn reading_bytes(&self, queries: &EmbeddingsSource<'_>) -> usize {
+        let (cost, chunk) = (queries.access(), if queries.rows() == 0 { 0 } else { queries.batch_end(0, 1) });
+        cost.resident.saturating_add(cost.scratch).saturating_add(chunk.saturating_mul(READ_COPIES * 4 * self.dim()))
     }
 
     /// Searches for each row of a source of any size, passing its number and its hits to `sink`, in order.
@@ -47,9 +67,12 @@ impl Index {
     ) -> Result<()> {
         let (count, dim) = (queries.rows(), self.dim());
         self.snapshot().require_dim(queries.name(), queries.shape()?.1)?;
+        let _reader = self.pool().map(|pool| pool.hold(self.reading_bytes(queries)));
         let (request, meter) =
             (self.request(options, count >= MANY_QUERIES)?, options.resources.begin(Stage::Search, count as u64));
-        let rows = (request.batch_memory.map_or(READ_BYTES, |bytes| bytes / READ_SHARE) / (4 * dim)).max(1);
+        let bytes =
+            self.pool().map_or(READ_BYTES, |pool| (pool.free() / READ_SHARE).clamp(LEAST_READ_BYTES, READ_BYTES));
+        let rows = (bytes / (4 * dim)).max(1);
         let mut start = 0;
         while start < count {
             let end = queries.batch_end(start, rows);

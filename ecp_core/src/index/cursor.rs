@@ -42,6 +42,8 @@ struct Saved {
 impl Index {
     /// A cursor over the rows nearest to `query`. The options' `k` is not used: each page has its own size.
     pub fn cursor(&self, query: &[f32], options: &SearchOptions) -> Result<Cursor> {
+        let _hashes =
+            self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(Binding::bytes_for(filter)));
         let selection = self.request(options, false)?.selection;
         let mut pager = Pager::default();
         pager.start(self.snapshot(), query)?;

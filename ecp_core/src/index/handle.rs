@@ -5,28 +5,29 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::options::SearchOptions;
-use crate::budget::{Budget, MIB};
+use crate::budget::{MIB, Pool, Reservation};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result};
 use crate::filter::Filter;
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
 use crate::metric::Metric;
-use crate::search::{Hits, Request, Row, Warmth};
+use crate::progress::Resources;
+use crate::search::{Hits, Request, Room, Row, Warmth};
 use crate::stopping::Goal;
 use crate::storage::{Access, Location, ReadCache, Root};
 use crate::store::{Accesses, Attribute, Manifest, Snapshot};
 
-/// Under a cap, the least that the cache and a batch share, so that each still holds what a query needs.
-const LEAST_SPARE: usize = 4 * MIB;
-/// Kept back from both, for a search's own buffers.
-const SEARCH_BYTES: usize = 2 * MIB;
+/// Under a cap, the least for the cache, so that it still holds what a query needs.
+const LEAST_CACHE: usize = 2 * MIB;
 
 /// How to open an index.
 #[derive(Debug, Clone, Default)]
 pub struct OpenOptions {
-    memory: Option<u64>,
-    reserved: u64,
+    /// Only their memory counts.
+    resources: Resources,
+    /// Whether the pool is that of a larger job.
+    shared: bool,
 }
 
 impl OpenOptions {
@@ -38,15 +39,23 @@ impl OpenOptions {
     /// Reads through a cache instead, so that the index adds at most `bytes` to the process's resident memory.
     #[must_use]
     pub fn memory(mut self, bytes: u64) -> Self {
-        self.memory = Some(bytes);
+        (self.resources, self.shared) = (self.resources.memory(bytes), false);
         self
     }
 
     /// Counts `bytes` that the caller uses against the cap, so that the cap can cover a whole process.
     #[must_use]
     pub fn reserve(mut self, bytes: u64) -> Self {
-        self.reserved = bytes;
+        (self.resources, self.shared) = (self.resources.reserve(bytes), false);
         self
+    }
+
+    /// Keeps the index within the cap of `resources`, if they have one, beside every job that [shares](Resources::shared) it.
+    ///
+    /// Too small a cap is then refused by the first use of the index, which knows how much is needed in all.
+    #[must_use]
+    pub fn within(self, resources: &Resources) -> Self {
+        Self { resources: resources.clone(), shared: true }
     }
 }
 
@@ -71,8 +80,8 @@ struct Shared {
     location: Location,
     snapshot: Snapshot,
     manifest_text: Vec<u8>,
-    /// The memory for a batch's queries and hits, if there is a cap.
-    batch_memory: Option<usize>,
+    /// Under a cap: for the tree, the cache and small searches.
+    memory: Option<Arc<Reservation>>,
     warmth: Warmth,
 }
 
@@ -111,19 +120,25 @@ impl Index {
         options: &OpenOptions,
         open: impl Fn(&Accesses) -> Result<(Snapshot, Vec<u8>)>,
     ) -> Result<Self> {
-        let Some(cap) = options.memory else {
+        let Some(pool) = options.resources.capped_pool() else {
             return Ok(Self::new(location, open(&Accesses::all(Access::Mapped))?, None));
         };
-        let fixed = open(&Accesses::all(Access::Direct))?.0.resident_bytes();
-        let least = fixed + LEAST_SPARE + SEARCH_BYTES;
-        let spare = LEAST_SPARE + Budget::new(Some(cap), options.reserved).require(least, "search this index")?;
-        // The cache and a batch leave a third of it to the allocator, as entries of every size come and go.
-        let accesses = Accesses::all(Access::Cached(Arc::new(ReadCache::new(spare * 2 / 5))));
-        Ok(Self::new(location, open(&accesses)?, Some(spare / 4)))
+        let fixed = open(&Accesses::all(Access::Direct))?.0.resident_bytes() + Room::SMALL_SEARCH_BYTES;
+        let memory = pool.hold(fixed + LEAST_CACHE).widen(usize::MAX);
+        if !options.shared {
+            pool.require(0, "search this index")?;
+        }
+        // The cache leaves a third of its share to the allocator, as entries of every size come and go.
+        let accesses = Accesses::all(Access::Cached(Arc::new(ReadCache::new((memory.bytes() - fixed) / 3 * 2))));
+        Ok(Self::new(location, open(&accesses)?, Some(Arc::new(memory))))
     }
 
-    fn new(location: Location, (snapshot, manifest_text): (Snapshot, Vec<u8>), batch_memory: Option<usize>) -> Self {
-        Self(Arc::new(Shared { location, snapshot, manifest_text, batch_memory, warmth: Warmth::cold() }))
+    fn new(
+        location: Location,
+        (snapshot, manifest_text): (Snapshot, Vec<u8>),
+        memory: Option<Arc<Reservation>>,
+    ) -> Self {
+        Self(Arc::new(Shared { location, snapshot, manifest_text, memory, warmth: Warmth::cold() }))
     }
 
     /// Tells this commit from any other, even from that of the same generation in an index that took this one's place.
@@ -141,12 +156,22 @@ impl Index {
         Ok(Self::new(
             self.0.location.clone(),
             Snapshot::open_newest(&root, &snapshot.accesses, Some(snapshot))?,
-            self.0.batch_memory,
+            self.0.memory.clone(),
         ))
     }
 
     pub(crate) fn snapshot(&self) -> &Snapshot {
         &self.0.snapshot
+    }
+
+    /// The pool that it draws on, if it has a cap.
+    pub(crate) fn pool(&self) -> Option<&Pool> {
+        self.0.memory.as_deref().map(Reservation::pool)
+    }
+
+    /// Under a cap, takes `bytes` or refuses to do `job`. Buffers of a megabyte or so are counted already, and ask for 0.
+    pub(crate) fn reserve(&self, bytes: usize, job: &str) -> Result<Option<Reservation>> {
+        self.pool().map(|pool| pool.reserve(bytes, job)).transpose()
     }
 
     /// The index's folder, as an absolute path.
@@ -210,6 +235,12 @@ impl Index {
         self.request(options, false)?.answer(&self.snapshot().vector(row)?, row..row + 1)
     }
 
+    /// `id` as the index holds it: a number if text spells one of its numbers, and the reverse.
+    pub fn stored_id(&self, id: impl Into<Id>) -> Result<Id> {
+        let row = self.row_of(&id.into())?;
+        self.snapshot().table_of(row).id(row, &mut AlignedBytes::default())
+    }
+
     pub(super) fn row_of(&self, id: &Id) -> Result<u32> {
         let missing =
             || EcpError::NotFound(format!("{}: no row has the id {:?}", self.path().display(), id.to_string()));
@@ -218,6 +249,7 @@ impl Index {
 
     /// The stored row with this id, if there is one.
     pub fn get(&self, id: impl Into<Id>) -> Result<Option<Row>> {
+        let _memory = self.reserve(0, "read this index")?;
         let (snapshot, mut buffer) = (self.snapshot(), AlignedBytes::default());
         let Some(row) = snapshot.finder().row_of(&id.into())? else { return Ok(None) };
         let table = snapshot.table_of(row);
@@ -232,28 +264,33 @@ impl Index {
     ///
     /// It stays right on any other commit or index, where it evaluates itself again on first use.
     pub fn prepare(&self, filter: &Filter) -> Result<Filter> {
+        let _memory = self.reserve(0, "filter this index")?;
         filter.prepare(self.snapshot())
     }
 
     /// Reads files into the operating system's page cache, so that the first searches are as fast as later ones.
     pub fn warm(&self, what: Warm) -> Result<()> {
+        let _memory = self.reserve(0, "read this index")?;
         self.snapshot().warm(what == Warm::All)
     }
 
     /// How many live rows pass `filter`. They are the ones that a delete with it would remove from this commit.
     pub fn count(&self, filter: &Filter) -> Result<u64> {
+        let _memory = self.reserve(0, "filter this index")?;
         Ok(filter.select(self.snapshot(), false)?.count)
     }
 
     /// With `many`, spends longer on the filter to make each search faster.
     pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
         options.check()?;
-        let Shared { snapshot, warmth, batch_memory, .. } = &*self.0;
-        let fields = options.fields.iter().map(|name| snapshot.manifest.attribute(name)).collect::<Result<_>>()?;
+        let Shared { snapshot, warmth, .. } = &*self.0;
+        let fields: Vec<_> =
+            options.fields.iter().map(|name| snapshot.manifest.attribute(name)).collect::<Result<_>>()?;
         let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, many)).transpose()?;
         let top = Goal::top(snapshot, options.limit().unwrap_or(usize::MAX), options.depth, &options.resources);
         let base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), ..top };
-        Ok(Request { base, selection, fields, warmth, batch_memory: *batch_memory })
+        let room = Room::new(self.pool(), &Goal { selection: selection.as_deref(), ..base.clone() }, &fields)?;
+        Ok(Request { base, selection, fields, warmth, room })
     }
 }
 

@@ -3,7 +3,6 @@
 mod batch;
 mod cursor;
 mod handle;
-mod id_list;
 mod info;
 mod options;
 

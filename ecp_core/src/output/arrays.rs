@@ -8,7 +8,7 @@ use super::claim::Claim;
 use super::file::{OutputFile, OutputFolder};
 use super::layout::OutputLayout;
 use super::options::{WriteOptions, WriteSummary};
-use crate::budget::format_size;
+use crate::budget::{MIB, format_size};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{META, STORE};
@@ -16,6 +16,9 @@ use crate::flags::{META, STORE};
 use crate::formats::{Entry, ParquetRows};
 use crate::formats::{Holds, Item, ItemValues, Scalar, WriteJob, Writes, WrittenFormat};
 use crate::progress::Stage;
+
+/// The most that a format's writer holds, with a column on its way through.
+const WRITER_BYTES: usize = 14 * MIB;
 
 /// Writes an optional matrix and then columns of the same length, in the format that the extension of `output` names.
 ///
@@ -40,7 +43,8 @@ pub(crate) fn parquet_rows(
     options: &WriteOptions,
 ) -> Result<ParquetRows<OutputFile>> {
     let layout = OutputLayout { format: WrittenFormat::named("parquet", path)?, arrays: columns.clone(), essential };
-    ParquetRows::new(OutputFile::open(&layout.claim(path, options)?)?, columns)
+    let file = OutputFile::open(&layout.claim(path, options)?)?;
+    ParquetRows::new(file.holding(options.resources.pool().hold(WRITER_BYTES)), columns)
 }
 
 /// Writes `items`, with `metadata` and then the user's. An earlier output has the first `essential` of them.
@@ -69,7 +73,11 @@ pub(super) fn write_arrays(
     };
     let matrices = items.iter().filter(|item| matches!(item.values, ItemValues::Rows(_)));
     let total = matrices.fold(0, |total: u64, item| total.saturating_add(item.entry.rows() as u64));
-    let job = WriteJob { resources, budget: resources.budget(), meter: resources.begin(Stage::Copy, total) };
+    let job = WriteJob { resources, pool: resources.pool(), meter: resources.begin(Stage::Copy, total) };
+    // Each matrix checks for its own reader as well.
+    if !items.iter().any(|item| matches!(item.values, ItemValues::Rows(_))) {
+        job.pool.require(WRITER_BYTES, format_args!("write {name}"))?;
+    }
     let items = fit(format, &job, items, options.store)?;
     check_names(&name, &items)?;
     check_room(&claim, items.iter().fold(0, |bytes, item| item.len().saturating_add(bytes)))?;

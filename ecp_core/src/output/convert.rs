@@ -111,7 +111,7 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
 
 /// Copies `parts`, reporting progress as a share of `rows`.
 fn copy_parts(parts: &[CopiedBytes], rows: u64, output: &mut OutputFile, options: &WriteOptions) -> Result<()> {
-    options.resources.budget().require(2 * COPIED, "copy a file")?;
+    let _memory = options.resources.pool().reserve(2 * COPIED, "copy a file")?;
     let (meter, mut buffer) = (options.resources.begin(Stage::Copy, rows), vec![0; COPIED]);
     let (total, mut done) = (parts.iter().map(|part| part.bytes.end - part.bytes.start).sum::<u64>(), 0);
     let share = |done: u64| (u128::from(done) * u128::from(rows) / u128::from(total)) as u64;

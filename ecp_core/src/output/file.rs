@@ -10,6 +10,7 @@ use tempfile::{TempDir, TempPath};
 
 use super::claim::Claim;
 use super::options::WriteOptions;
+use crate::budget::Reservation;
 use crate::error::{EcpError, IoContext, Result};
 use crate::formats::Destination;
 
@@ -35,6 +36,8 @@ pub struct OutputFile {
     file: BufWriter<File>,
     /// `None` for a device or a pipe, which is written directly rather than replaced.
     temporary: Option<TempPath>,
+    /// For the buffers of the writer that fills it.
+    memory: Option<Reservation>,
 }
 
 impl OutputFile {
@@ -71,7 +74,13 @@ impl OutputFile {
             let (file, name) = draft(claim, 0o666).tempfile_in(claim.folder()).doing("create", path)?.into_parts();
             (file, Some(name))
         };
-        Ok(Self { claim: claim.clone(), file: BufWriter::with_capacity(BUFFER, file), temporary })
+        Ok(Self { claim: claim.clone(), file: BufWriter::with_capacity(BUFFER, file), temporary, memory: None })
+    }
+
+    /// Keeps `memory` for as long as the file is open.
+    pub(super) fn holding(mut self, memory: Reservation) -> Self {
+        self.memory = Some(memory);
+        self
     }
 
     /// Appends `bytes`.

@@ -7,9 +7,13 @@ use std::path::{Path, PathBuf};
 use super::file::OutputFile;
 use super::layout::OutputLayout;
 use super::options::WriteOptions;
+use crate::budget::MIB;
 use crate::error::{IoContext, Result};
 use crate::formats::{ByteSink, Entry, NpzWriter, Scalar, WrittenFormat, npy_header, pad_text};
 use crate::id::{Id, IdKind};
+
+/// The buffers of the spill, the archive and the file.
+const BUFFER_BYTES: usize = 2 * MIB;
 
 /// Takes the hits of one query after another. They wait in an unnamed file until the arrays' width is known.
 ///
@@ -37,8 +41,10 @@ impl HitsNpz {
         let arrays = Vec::from(arrays.map(|(name, rank, scalar)| Entry::new(name, vec![0; rank], scalar, 0)));
         let claim = OutputLayout { format: WrittenFormat::named("npz", path)?, essential: arrays.len(), arrays }
             .claim(path, options)?;
-        let (output, folder) =
-            (OutputFile::open(&claim)?, options.resources.spill_dir().unwrap_or(claim.folder()).to_owned());
+        let (output, folder) = (
+            OutputFile::open(&claim)?.holding(options.resources.pool().hold(BUFFER_BYTES)),
+            options.resources.spill_dir().unwrap_or(claim.folder()).to_owned(),
+        );
         let file = BufWriter::new(tempfile::tempfile_in(&folder).doing("spill", &folder)?);
         Ok(Self { output, spill: HitsSpill { folder, file, queries: 0, width: k }, kind, longest: 1 })
     }

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::hits::Hits;
 use super::request::Request;
+use super::room::Room;
 use super::task::{HIT_BYTES, Method, Queries};
 use crate::budget::MIB;
 use crate::error::Result;
@@ -27,9 +28,31 @@ impl Request<'_> {
         meter: &Meter<'_>,
         sink: &mut (dyn FnMut(u64, Hits) -> Result<()> + Send),
     ) -> Result<()> {
+        let goal = self.goal(0..0);
+        let shared = self.room.pool().map(|pool| pool.reserve_up_to(0, usize::MAX, "search this index")).transpose()?;
+        let memory = shared.as_ref().map_or(usize::MAX, |shared| LEAST_THREAD_BYTES + shared.bytes());
+        if !self.room.defers(&goal, &self.fields) {
+            return self.answer_within(memory, queries, numbers, meter, sink);
+        }
+        // Thousands of answers may wait for their turn, so each gets its text only when that comes.
+        let (base, selection) = (self.base.clone(), self.selection.clone());
+        let bare = Request { base, selection, fields: Vec::new(), room: Room::RowsOnly, ..*self };
+        bare.answer_within(memory, queries, numbers, meter, &mut |number, rows| {
+            sink(number, self.hits(&Room::found(&rows), rows.stats)?)
+        })
+    }
+
+    fn answer_within(
+        &self,
+        memory: usize,
+        queries: Queries<'_>,
+        numbers: Range<u64>,
+        meter: &Meter<'_>,
+        sink: &mut (dyn FnMut(u64, Hits) -> Result<()> + Send),
+    ) -> Result<()> {
         let count = (numbers.end - numbers.start) as usize;
-        let memory = self.batch_memory.unwrap_or(usize::MAX);
-        let threads = self.base.resources.thread_count().min(memory / LEAST_THREAD_BYTES).max(1);
+        let each = LEAST_THREAD_BYTES + Room::working_bytes(&self.goal(0..0));
+        let threads = self.base.resources.thread_count().min(memory / each).max(1);
         let threads =
             if self.base.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(LEAST_TASK).max(1)) };
         let room = (memory / threads).min(MOST_THREAD_BYTES) / 2;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::hits::{Hits, SearchStats};
+use super::room::Room;
 use super::searcher::Searcher;
 use super::warmth::Warmth;
 use crate::error::Result;
@@ -25,8 +26,7 @@ pub(crate) struct Request<'a> {
     /// The places of the attributes to return.
     pub(crate) fields: Vec<usize>,
     pub(crate) warmth: &'a Warmth,
-    /// The memory for a batch's queries and hits, if there is a cap.
-    pub(crate) batch_memory: Option<usize>,
+    pub(crate) room: Room,
 }
 
 impl Request<'_> {
@@ -55,6 +55,9 @@ impl Request<'_> {
     }
 
     pub(super) fn hits(&self, found: &[(f32, u32)], stats: SearchStats) -> Result<Hits> {
+        if let Some(rows) = self.room.admit(&self.goal(0..0), &self.fields, found, stats)? {
+            return Ok(rows);
+        }
         let (snapshot, mut buffer) = (self.base.snapshot, AlignedBytes::default());
         let mut ids = Vec::with_capacity(found.len());
         for (_, row) in found {

@@ -18,7 +18,7 @@ mod stamp;
 mod tests;
 
 pub use column::Column;
-pub(crate) use column::{ColumnFiles, LastFile, read_truth};
+pub(crate) use column::{ColumnFiles, ColumnSpill, LastFile, SpooledColumn, read_truth};
 pub(crate) use describe::one_file;
 pub use describe::{ArrayInfo, FileInfo, describe_file};
 pub use embeddings::{EmbeddingsSource, OpenMatrix};

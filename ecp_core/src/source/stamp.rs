@@ -1,16 +1,18 @@
-//! Tells whether input files have changed, without reading them: during a read by a [`Stamp`], and between the runs of a
+//! Tells whether input files have changed, without reading them through: during a read by a [`Stamp`], and between the runs of a
 //! job, which may be on several machines, by a [`fingerprint`].
 
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::fs::{File, Metadata};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::{Xxh3, xxh3_64, xxh3_64_with_seed};
 
 use crate::error::{Result, invalid};
 
 /// How far below a zarr store's folder its chunks are looked for. A limit also ends any circle of links.
 const FOLDER_DEPTH: usize = 8;
+/// Enough to reach past a header to the first rows, in one small read.
+const END_BYTES: u64 = 16 << 10;
 
 /// The state of the files that hold one array. It means nothing on another machine.
 #[derive(Debug, Clone, Default)]
@@ -70,22 +72,35 @@ fn state_of(path: &Path) -> u64 {
     for_each_file(path, FOLDER_DEPTH, &mut add).map_or(0, |()| sum)
 }
 
-/// Hashes `description` with the canonical path, size and modification time of each file. A folder stands for every
-/// file in it. Returns `None` if one cannot be examined.
+/// Hashes `description` with the size, the modification time and the two ends of each file. A folder stands for every
+/// file in it, by its name from there. No other name counts, since a path may resolve differently on each machine.
+///
+/// Returns `None` if one cannot be examined.
 pub(super) fn fingerprint<'p>(description: &str, paths: impl Iterator<Item = &'p Path>) -> Option<u64> {
     let mut hasher = Xxh3::new();
     hasher.update(description.as_bytes());
     for path in paths {
         // A sum does not depend on the order in which a folder is listed.
-        let mut sum = 0u64;
-        let mut add = |path: &Path, file: &Metadata| {
-            let stamp = format!("{}\0{}\0{}.{}", path.display(), file.len(), file.mtime(), file.mtime_nsec());
+        let mut sum = if path.is_file() { hash_of_ends(path).ok()? } else { 0 };
+        let mut add = |within: &Path, file: &Metadata| {
+            let name = within.strip_prefix(path).unwrap_or(within);
+            let stamp = format!("{}\0{}\0{}.{}", name.display(), file.len(), file.mtime(), file.mtime_nsec());
             sum = sum.wrapping_add(xxh3_64(stamp.as_bytes()));
         };
-        for_each_file(&path.canonicalize().ok()?, FOLDER_DEPTH, &mut add).ok()?;
+        for_each_file(path, FOLDER_DEPTH, &mut add).ok()?;
         hasher.update(&sum.to_le_bytes());
     }
     Some(hasher.digest())
+}
+
+/// Tells apart files of one size and time, as an archive or a container's image may hold.
+fn hash_of_ends(path: &Path) -> std::io::Result<u64> {
+    let file = File::open(path)?;
+    let size = file.metadata()?.len();
+    let mut end = vec![0; size.min(END_BYTES) as usize];
+    [0, size.saturating_sub(END_BYTES)]
+        .into_iter()
+        .try_fold(0, |hash, offset| file.read_exact_at(&mut end, offset).map(|()| xxh3_64_with_seed(&end, hash)))
 }
 
 /// Visits `path` if it is a file, or else the files up to `depth` folders below it.

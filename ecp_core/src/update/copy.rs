@@ -87,8 +87,8 @@ pub fn copy(from: impl AsRef<Path>, to: impl AsRef<Path>, options: &CopyOptions)
 pub(crate) fn copy_at(from: &Location, to: &Location, options: &CopyOptions) -> Result<CopySummary> {
     let (source, resources) = (from.open()?, &options.resources);
     Manifest::read(&source)?.require_writable(&source)?;
-    let spare = resources.budget().require(2 * BYTES_PER_THREAD, "copy an index")?;
-    let threads = resources.thread_count().min(1 + spare / BYTES_PER_THREAD);
+    let memory = resources.pool().reserve_up_to(2 * BYTES_PER_THREAD, usize::MAX, "copy an index")?;
+    let threads = resources.thread_count().min(memory.bytes() / BYTES_PER_THREAD - 1);
     let mut folder = Folder::claim_at(to, true, resources)?;
     let copied = refuse_if_staged(folder.root(), options.force).and_then(|()| {
         loop {

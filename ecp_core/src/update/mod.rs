@@ -3,6 +3,7 @@
 mod add;
 mod continuation;
 mod copy;
+mod evaluation;
 mod held_files;
 mod policy;
 mod rebuild;

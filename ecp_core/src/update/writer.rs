@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use super::policy::{self, Allowed, Chore};
+use crate::budget::Reservation;
 use crate::build::{CALIBRATION_BYTES_PER_THREAD, IndexBuilder, Naming, Recipe, SLACK, Steps, refuse_if_staged};
 use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
@@ -51,6 +52,8 @@ pub struct IndexWriter {
     pub(super) pending: Snapshot,
     pub(super) filer: Option<Filer>,
     pub(super) resources: Resources,
+    /// What `pending` takes of their pool.
+    memory: Reservation,
     pub(super) allowed: Allowed,
     serial: Cell<usize>,
     failed: bool,
@@ -102,7 +105,8 @@ impl IndexWriter {
     fn over(location: Location, folder: Folder, published: Manifest) -> Result<Self> {
         folder.sweep_around(&published);
         let pending = Snapshot::open(folder.root(), published.clone(), &Accesses::unmapped(&published), None)?;
-        let (resources, serial) = (Resources::new(), Cell::new(0));
+        let (resources, serial) = (Resources::new().shared(), Cell::new(0));
+        let memory = resources.pool().hold(pending.resident_bytes());
         Ok(Self {
             location,
             folder,
@@ -110,6 +114,7 @@ impl IndexWriter {
             pending,
             filer: None,
             resources,
+            memory,
             allowed: Allowed { merge: true, compact: true, retrain: true },
             serial,
             failed: false,
@@ -119,7 +124,8 @@ impl IndexWriter {
     /// Sets the threads, the memory, the spill folder and the callbacks of every later call.
     #[must_use]
     pub fn resources(mut self, resources: Resources) -> Self {
-        self.resources = resources;
+        self.resources = resources.shared();
+        self.memory = self.resources.pool().hold(self.memory.bytes());
         self
     }
 
@@ -253,6 +259,7 @@ impl IndexWriter {
         self.check_usable()?;
         let result = make(self).and_then(|(manifest, value)| {
             self.pending = self.open_snapshot(manifest)?;
+            self.memory.resize(self.pending.resident_bytes());
             Ok(value)
         });
         self.folder.sweep_around(&self.pending.manifest);
@@ -271,8 +278,8 @@ impl IndexWriter {
     /// The memory that a step which needs only the model may use besides.
     pub(super) fn spare(&self) -> Result<usize> {
         // While a change is made, the snapshots from before and after it are both open.
-        let least = 2 * (self.pending.resident_bytes() + SLACK);
-        Ok(self.resources.budget().require(least, "change this index")? / 2 + CALIBRATION_BYTES_PER_THREAD)
+        let least = self.memory.bytes() + 2 * SLACK;
+        Ok(self.resources.pool().require(least, "change this index")? / 2 + CALIBRATION_BYTES_PER_THREAD)
     }
 
     /// The units that have been named since the last commit.

@@ -39,9 +39,8 @@ pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified>
     loop {
         let text = Manifest::read_text(&root)?;
         let manifest = Manifest::parse(&root, &text)?;
-        let spare = resources
-            .budget()
-            .require(manifest.stored_rows() as usize / ROWS_PER_BYTE + 2 * BYTES_PER_THREAD, "verify this index")?;
+        let least = manifest.stored_rows() as usize / ROWS_PER_BYTE + 2 * BYTES_PER_THREAD;
+        let memory = resources.pool().reserve_up_to(least, usize::MAX, "verify this index")?;
         let verified = Verified {
             generation: manifest.generation,
             rows: manifest.live_rows(),
@@ -56,7 +55,7 @@ pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified>
         if !(inspection.is_sound_so_far() && snapshot.is_ok()) && replaced() {
             continue;
         }
-        let threads = resources.thread_count().min(1 + spare / BYTES_PER_THREAD);
+        let threads = resources.thread_count().min(1 + (memory.bytes() - least) / BYTES_PER_THREAD);
         match inspection.finish(threads, resources).and_then(|()| invariants::check(&snapshot?, resources)) {
             Err(EcpError::Corrupt(_)) if matches!(access, Access::Reopened) && replaced() => {}
             result => return result.map(|()| verified),

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
-use crate::budget::{Budget, MIB};
+use crate::budget::{MIB, Pool};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::flags::STORE;
@@ -24,7 +24,7 @@ type ReadRows<'a> = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync + 'a;
 /// One call's limits and progress.
 pub(crate) struct WriteJob<'a> {
     pub(crate) resources: &'a Resources,
-    pub(crate) budget: Budget,
+    pub(crate) pool: Pool,
     pub(crate) meter: Meter<'a>,
 }
 
@@ -60,10 +60,9 @@ impl RowReader<'_> {
         let buffers =
             longest * (stored_row + usize::from(converts) * written_row) + usize::from(converts) * 4 * self.width;
         let each = buffers.saturating_add(self.access.scratch);
-        let spare = job.budget.require(
-            each.saturating_add(WRITER).saturating_add(self.access.resident),
-            &format!("read {}", self.name),
-        )?;
+        let spare = job
+            .pool
+            .require(each.saturating_add(WRITER).saturating_add(self.access.resident), format!("read {}", self.name))?;
         let threads =
             if self.access.sequential { 1 } else { job.resources.thread_count().min(1 + spare / (each + MIB)) };
         let slots: Vec<Mutex<[Vec<u8>; 2]>> = (0..threads).map(|_| Mutex::default()).collect();

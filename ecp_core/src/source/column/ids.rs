@@ -12,7 +12,7 @@ impl Column {
     /// Reads the whole column as ids. Those of a text or CSV file are numbers only if each is written as a whole one,
     /// such as `101` or `101.0`.
     ///
-    /// For ids that an index is to look up, [`Index::read_ids`](crate::Index::read_ids) also checks that they suit it.
+    /// For ids that an index is to look up, an [`IdList`](crate::IdList) also checks that they suit it.
     pub fn read_ids(&self) -> Result<Vec<Id>> {
         self.read_ids_as(self.spelled_kind()?)
     }

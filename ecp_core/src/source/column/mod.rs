@@ -5,6 +5,7 @@ mod last_file;
 mod memory;
 mod named;
 mod part;
+mod spooled;
 mod truth;
 
 use std::fmt;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 
 pub(crate) use last_file::LastFile;
 pub(crate) use named::ColumnFiles;
+pub(crate) use spooled::{ColumnSpill, SpooledColumn};
 pub(crate) use truth::read_truth;
 use xxhash_rust::xxh3::Xxh3;
 
