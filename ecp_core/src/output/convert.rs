@@ -142,6 +142,7 @@ fn text_metadata(container: &dyn Container) -> Vec<(String, String)> {
 
 fn item(container: &dyn Container, stored: Entry) -> Result<Item<'_>> {
     let file = container.name();
+    let stored = container.as_lists(&stored).filter(|_| stored.shape.len() == 1).unwrap_or(stored);
     stored.checked_bytes(file)?;
     let (as_column, cells_only) = (Scalar::from(stored.scalar.kind()), container.has_cells_only(&stored));
     let is_time = matches!(as_column, Scalar::Time(_));

@@ -39,7 +39,9 @@ impl Role {
     fn needs(self) -> &'static str {
         match self {
             Self::Embeddings => "a 2-D array of f32, f16, bf16, f64, u8 or i8, with a row for each vector",
-            Self::Column => "a 1-D array or column of integers, floats, booleans or text",
+            Self::Column => {
+                "a 1-D array or column of integers, floats, booleans or text, or a table's lists of integers or text"
+            }
             Self::Truth => "a 2-D array of integers, with a row for each query",
         }
     }

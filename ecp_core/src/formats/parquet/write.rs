@@ -210,7 +210,8 @@ impl PendingCells {
 
     fn flush(&mut self, column: &mut ColumnWriter<'_>) -> Outcome {
         let Self { definitions, repetitions, numbers, texts, .. } = std::mem::take(self);
-        let (definitions, repetitions) = (Some(&definitions[..]), Some(&repetitions[..]));
+        let (definitions, repetitions) =
+            (Some(&definitions[..]), (!repetitions.is_empty()).then_some(&repetitions[..]));
         match column {
             ColumnWriter::Int64ColumnWriter(writer) => {
                 writer.write_batch(bytemuck::cast_slice(&numbers), definitions, repetitions)

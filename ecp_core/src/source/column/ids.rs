@@ -6,7 +6,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::flags::IDS;
 use crate::id::{Id, IdKind, is_rounded, plain_u64, whole_u64};
 use crate::source::files::SourceFile;
-use crate::value::{Cell, CellSink, Value, ValueKind, is_missing_word, whole};
+use crate::value::{Cell, CellSink, ValueKind, is_missing_word, whole};
 
 impl Column {
     /// Reads the whole column as ids. Those of a text or CSV file are numbers only if each is written as a whole one,
@@ -68,15 +68,11 @@ impl Column {
         let (mut rows, mut text, given) = (0u64.., String::new(), self.given_kind());
         self.stream(ValueKind::Text, &mut |cell| {
             let row = rows.next().unwrap_or(0);
+            let given = given.or(matches!(cell, Cell::List(_)).then_some(ValueKind::Int));
             let id = given.and_then(|given| given.as_asked(cell, self.0.precision, &mut text)).unwrap_or(cell);
             let number = match id {
                 Cell::Text(_) if kind == IdKind::Text => return sink(id),
                 Cell::Text(text) => whole_u64(text),
-                // An array of N x 1 is saved in a table as lists of one item.
-                Cell::List(list) => match list.to_vec()[..] {
-                    [Value::Int(number)] => number.try_into().ok(),
-                    _ => None,
-                },
                 Cell::Int(number) => number.try_into().ok(),
                 Cell::Float(value) => whole(value, self.0.precision).and_then(|number| number.try_into().ok()),
                 _ => None,

@@ -2,7 +2,7 @@
 
 use super::number::{not_a_number, parse_float, parse_number, whole};
 use crate::dtype::EmbeddingDtype;
-use crate::value::cell::Cell;
+use crate::value::cell::{Cell, Value};
 use crate::value::rules::{Key, Remedy, StoredAs, TypeRules, Word};
 
 pub(super) struct IntRules;
@@ -25,6 +25,11 @@ impl TypeRules for IntRules {
             Cell::Bool(value) => Some(Cell::Int(value.into())),
             // An id may be too large for an attribute.
             Cell::Int(_) => Some(cell),
+            // An array of N x 1 is saved in a table as lists of one item.
+            Cell::List(list) => match list.to_vec()[..] {
+                [Value::Int(number)] => Some(Cell::Int(number.into())),
+                _ => None,
+            },
             _ => self.exactly(cell, precision),
         }
     }
