@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod completions;
 mod failure;
+mod filter_args;
 mod render;
 mod reporter;
 mod session;

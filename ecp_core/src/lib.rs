@@ -73,13 +73,15 @@ pub use cluster::Leaders;
 pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
 pub use evaluate::{EvalOptions, EvalPoint, Evaluation};
-pub use export::{Export, HitsFormat, HitsWriter, printable, printable_json};
+#[cfg(feature = "arrow")]
+pub use export::ArrowStream;
+pub use export::{Export, HitsFormat, HitsTable, HitsWriter, printable, printable_json};
 pub use filter::{Filter, IdList};
 pub use flags::name_options_as_keywords;
 pub use id::{Id, IdKind};
 pub use index::{
-    CalibrationInfo, CalibrationPoint, Cursor, Health, Index, IndexInfo, LeafSizes, OpenOptions, SearchOptions,
-    SizeBucket, Warm,
+    CalibrationInfo, CalibrationPoint, Cursor, Health, Index, IndexInfo, LeafSizes, OpenOptions, QueryIds, RowBatch,
+    Scan, ScanOptions, SearchOptions, SizeBucket, Warm,
 };
 pub use metric::Metric;
 pub use output::{OutputFile, WriteOptions, WriteSummary, convert, convert_all};
@@ -98,6 +100,8 @@ pub use verify::{Verified, verify};
 // The crates whose types appear in the interface.
 #[cfg(feature = "zarr")]
 pub use zarrs;
+#[cfg(feature = "arrow")]
+pub use {arrow_array, arrow_schema};
 pub use {half, ndarray, serde_json};
 
 /// Not a stable interface: what the benchmarks, fuzz targets and crash tests of this repository reach for.

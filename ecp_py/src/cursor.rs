@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use ecp_core::IdKind;
+use ecp_core::HitsTable;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -17,13 +17,13 @@ use crate::values::{count_of, ids_of};
 pub(crate) struct Cursor {
     cursor: Mutex<ecp_core::Cursor>,
     page_size: usize,
-    kind: IdKind,
-    fields: Vec<String>,
+    /// A page with no hits yet.
+    blank: HitsTable,
 }
 
 impl Cursor {
-    pub(crate) fn new(cursor: ecp_core::Cursor, page_size: usize, kind: IdKind, fields: Vec<String>) -> Self {
-        Self { cursor: Mutex::new(cursor), page_size, kind, fields }
+    pub(crate) fn new(cursor: ecp_core::Cursor, page_size: usize, blank: HitsTable) -> Self {
+        Self { cursor: Mutex::new(cursor), page_size, blank }
     }
 
     fn held(&self) -> PyResult<MutexGuard<'_, ecp_core::Cursor>> {
@@ -38,7 +38,9 @@ impl Cursor {
     fn next_page(&self, py: Python<'_>, size: Option<&Bound<'_, PyAny>>) -> PyResult<Hits> {
         let size = size.map_or(Ok(self.page_size), |size| count_of("size", size))?;
         let cursor = &mut *self.held()?;
-        Hits::of_one(py, &py.detach(|| cursor.next_page(size)).or_raise()?, self.kind, &self.fields)
+        let mut page = self.blank.clone();
+        page.push(py.detach(|| cursor.next_page(size)).or_raise()?);
+        Ok(Hits::new(page, None))
     }
 
     /// Keeps these ids out of all later pages.
@@ -64,6 +66,6 @@ impl Cursor {
 
     fn __next__(&self, py: Python<'_>) -> PyResult<Option<Hits>> {
         let page = self.next_page(py, None)?;
-        Ok((page.__len__(py)? > 0).then_some(page))
+        Ok((page.__len__() > 0).then_some(page))
     }
 }

@@ -7,6 +7,7 @@ mod logging;
 
 mod array;
 mod job;
+mod stream;
 mod values;
 
 mod filter;
@@ -15,6 +16,7 @@ mod source;
 
 mod input;
 mod query;
+mod scan;
 
 mod builder;
 mod cursor;
@@ -41,6 +43,7 @@ mod native {
         input::OwnedInput,
         job::JobOptions,
         reader::{Reader, verify},
+        scan::{RowBatch, Scan},
         source::paths_of,
         tasks::{check_hits_files, fingerprint, run_task},
         writer::{HeldWriter, copy, leave_locks_to_parent},

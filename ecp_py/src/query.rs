@@ -1,9 +1,9 @@
 //! The keyword options that every kind of search takes, and the searches that they drive.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use ecp_core::{EmbeddingsSource, Filter, HitsWriter, Id, IdKind, Index, SearchOptions};
+use ecp_core::{Column, EmbeddingsSource, Filter, HitsTable, HitsWriter, Id, IdKind, Index, QueryIds, SearchOptions};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
@@ -16,8 +16,21 @@ use crate::job::JobOptions;
 use crate::source::GivenVectors;
 use crate::values::{count_of, ids_of};
 
-const OPTIONS: [&str; 10] =
-    ["recall", "effort", "exact", "radius", "only", "exclude", "where", "fields", "threads", "progress"];
+const OPTIONS: [&str; 13] = [
+    "recall",
+    "effort",
+    "exact",
+    "radius",
+    "only",
+    "exclude",
+    "where",
+    "fields",
+    "group_by",
+    "per_group",
+    "query_ids",
+    "threads",
+    "progress",
+];
 /// A larger `k` that also exceeds the rows means "all", and is no reason to pad a table to that width.
 const WIDEST_PADDING: usize = 1 << 16;
 /// Queries of a file that are searched together: enough to share leaves, and few enough to hold with their hits.
@@ -25,14 +38,20 @@ const QUERIES_AT_ONCE: usize = 4096;
 
 pub(crate) struct SearchCall {
     pub(crate) options: SearchOptions,
-    pub(crate) fields: Vec<String>,
+    /// Values; or for queries in files, the name of a column.
+    query_ids: Option<Py<PyAny>>,
     pub(crate) job: JobOptions,
+}
+
+/// The names of attributes, from one or from a list.
+pub(crate) fn names_of(names: &Bound<'_, PyAny>) -> PyResult<Vec<String>> {
+    names.extract().map(|one| vec![one]).or_else(|_| names.extract())
 }
 
 impl SearchCall {
     pub(crate) fn parse(k: Option<&Bound<'_, PyAny>>, keywords: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         let mut options = k.map_or(Ok(SearchOptions::default()), |k| count_of("k", k).map(SearchOptions::top))?;
-        let (mut fields, mut job, mut depths) = (Vec::<String>::new(), JobOptions::default(), 0);
+        let (mut query_ids, mut job, mut depths) = (None, JobOptions::default(), 0);
         for (name, value) in keywords.into_iter().flatten() {
             let name = name.cast::<PyString>()?.to_str()?;
             let number = || value.extract::<f64>().map_err(|_| type_error(&format!("{name} must be a number"), &value));
@@ -47,7 +66,13 @@ impl SearchCall {
                 "only" => options = options.filter(Filter::only(ids_of(&value)?)),
                 "exclude" => options = options.filter(Filter::exclude(ids_of(&value)?)),
                 "where" => options = filter_of(&value)?.into_iter().fold(options, SearchOptions::filter),
-                "fields" => fields = value.extract().map(|one| vec![one]).or_else(|_| value.extract())?,
+                "fields" => options = options.fields(names_of(&value)?),
+                "group_by" => {
+                    let wrong = |_| type_error("group_by must be the name of an attribute", &value);
+                    options = options.group_by(value.extract::<String>().map_err(wrong)?);
+                }
+                "per_group" => options = options.per_group(count_of(name, &value)?),
+                "query_ids" => query_ids = Some(value.unbind()),
                 "threads" | "progress" => job = job.with(name, &value)?,
                 _ => {
                     let known = OPTIONS.join(", ");
@@ -58,18 +83,37 @@ impl SearchCall {
         if depths > 1 {
             return Err(value_error!("recall, effort and exact each say how hard to look; give only one of them"));
         }
-        Ok(Self { options: options.fields(&fields), fields, job })
+        Ok(Self { options, query_ids, job })
     }
 
-    /// Runs a search that gives one query's hits.
+    /// An empty table for the hits of `count` queries, which the caller may have named.
+    pub(crate) fn table(&self, py: Python<'_>, index: &Index, count: usize) -> PyResult<HitsTable> {
+        let mut table = HitsTable::new(index, &self.options).or_raise()?;
+        let Some(given) = &self.query_ids else { return Ok(table) };
+        let ids = ids_of(given.bind(py))?;
+        if ids.len() != count {
+            return Err(value_error!("query_ids holds {} ids for {count} queries; give one for each query", ids.len()));
+        }
+        let texts = ids.iter().filter(|id| id.as_str().is_some()).count();
+        if texts != 0 && texts != count {
+            return Err(value_error!("query_ids mixes integers and text; give one kind"));
+        }
+        table.queries = Some((if texts == 0 { IdKind::U64 } else { IdKind::Text }, ids));
+        Ok(table)
+    }
+
+    /// Runs a search that gives one query's hits. A `stored` row is named by its id, unless the caller named it.
     pub(crate) fn one(
         self,
         py: Python<'_>,
         index: &Index,
+        stored: Option<Id>,
         search: impl FnOnce(&SearchOptions) -> ecp_core::Result<ecp_core::Hits> + Send,
     ) -> PyResult<Hits> {
-        let found = self.job.search(py, 1, |resources| search(&self.options.resources(resources)))?;
-        Hits::of_one(py, &found, index.id_kind(), &self.fields)
+        let mut table = self.table(py, index, 1)?;
+        table.queries = table.queries.or_else(|| Some((index.id_kind(), vec![stored?])));
+        table.push(self.job.search(py, 1, |resources| search(&self.options.resources(resources)))?);
+        Ok(Hits::new(table, None))
     }
 
     fn run<T: Send>(
@@ -81,42 +125,42 @@ impl SearchCall {
         self.job.search(py, queries, |resources| search(&self.options.clone().resources(resources)))
     }
 
-    fn table(&self, py: Python<'_>, index: &Index, found: &[ecp_core::Hits]) -> PyResult<Hits> {
-        let width = self.options.limit().filter(|k| *k <= index.len().max(WIDEST_PADDING)).unwrap_or(0);
-        Hits::of_many(py, found, width, index.id_kind(), &self.fields)
+    fn many(&self, index: &Index, table: HitsTable) -> Hits {
+        Hits::new(table, Some(self.options.limit().filter(|k| *k <= index.len().max(WIDEST_PADDING)).unwrap_or(0)))
     }
 
     pub(crate) fn search(self, py: Python<'_>, index: &Index, queries: &BorrowedArray) -> PyResult<Hits> {
         if queries.is_vector() {
             let query = queries.row()?;
-            return self.one(py, index, |options| index.search(&query, options));
+            return self.one(py, index, None, |options| index.search(&query, options));
         }
         let [rows, dim] = queries.shape();
-        let found = self.run(py, rows, |options| match queries.packed().filter(|_| dim == index.dim()) {
-            Some(query) if rows == 1 => Ok(vec![index.search(query, options)?]),
-            Some(values) => index.search_batch(values, options),
-            None => {
-                let mut found = Vec::new();
-                index.search_source(&queries.source()?, options, |_, hits| {
-                    found.push(hits);
-                    Ok(())
-                })?;
-                Ok(found)
+        let mut table = self.table(py, index, rows)?;
+        self.run(py, rows, |options| match queries.packed().filter(|_| dim == index.dim()) {
+            Some(query) if rows == 1 => index.search(query, options).map(|hits| table.push(hits)),
+            Some(values) => {
+                index.search_batch(values, options).map(|all| all.into_iter().for_each(|hits| table.push(hits)))
             }
+            None => index.search_source(&queries.source()?, options, |_, hits| {
+                table.push(hits);
+                Ok(())
+            }),
         })?;
-        self.table(py, index, &found)
+        Ok(self.many(index, table))
     }
 
     pub(crate) fn search_self(self, py: Python<'_>, index: &Index) -> PyResult<(Py<PyAny>, Hits)> {
-        let (mut ids, mut found) = (Vec::new(), Vec::new());
+        let (mut ids, mut table) = (Vec::new(), self.table(py, index, index.len())?);
         self.run(py, index.len(), |options| {
             index.search_self(options, |id, hits| {
                 ids.push(id);
-                found.push(hits);
+                table.push(hits);
                 Ok(())
             })
         })?;
-        Ok((id_array(py, &ids, index.id_kind())?, self.table(py, index, &found)?))
+        let array = id_array(py, &ids, index.id_kind())?;
+        table.queries.get_or_insert((index.id_kind(), ids));
+        Ok((array, self.many(index, table)))
     }
 
     /// Writes the hits of one share of `queries`, or of the stored rows, to a file.
@@ -125,6 +169,7 @@ impl SearchCall {
         py: Python<'_>,
         index: &Index,
         queries: Option<&GivenVectors>,
+        paths: &[PathBuf],
         (part, parts): (usize, usize),
         output: &Path,
     ) -> PyResult<()> {
@@ -133,12 +178,20 @@ impl SearchCall {
             return Err(value_error!("the queries have {dim} dimensions, but the index has {}", index.dim()));
         }
         let edge = |part: usize| (shape.map_or(0, |(rows, _)| rows) * part).checked_div(parts).unwrap_or(0);
+        let name = self.query_ids.as_ref().map(|name| name.extract::<String>(py).ok().filter(|_| queries.is_some()));
+        let wrong = || value_error!("query_ids names a column of the files of queries; give those files, and its name");
+        let name = name.map(|name| name.ok_or_else(wrong)).transpose()?;
         self.run(py, usize::MAX, |options| {
-            let kind = if queries.is_some() { IdKind::U64 } else { index.id_kind() };
+            let open = |(queries, name): (&GivenVectors, String)| {
+                queries.read(|queries| QueryIds::new(Column::open(paths, &name)?, queries, index))
+            };
+            let ids = queries.zip(name).map(open).transpose()?;
+            let kind =
+                if queries.is_some() { ids.as_ref().map_or(IdKind::U64, QueryIds::kind) } else { index.id_kind() };
             let mut writer = HitsWriter::to_file(output, None, kind, index, options)?;
             match queries {
                 Some(queries) => queries
-                    .read(|queries| write_range(index, queries, edge(part)..edge(part + 1), options, &mut writer)),
+                    .read(|queries| write_range(index, queries, ids, edge(part)..edge(part + 1), options, &mut writer)),
                 None => index.search_self_part(part, parts, options, |id, hits| writer.push(&id, &hits)),
             }?;
             writer.finish().map(drop)
@@ -149,15 +202,17 @@ impl SearchCall {
 fn write_range(
     index: &Index,
     queries: &EmbeddingsSource<'_>,
+    mut ids: Option<QueryIds>,
     rows: Range<usize>,
     options: &SearchOptions,
     writer: &mut HitsWriter,
 ) -> ecp_core::Result<()> {
+    ids.iter_mut().try_for_each(|ids| (0..rows.start).try_for_each(|_| ids.next_id().map(drop)))?;
     let step = queries.chunk_aligned_batch_vecs(QUERIES_AT_ONCE, 1);
     for start in rows.clone().step_by(step) {
         let values = queries.read_vecs(start, rows.end.min(start + step))?.into_raw_vec_and_offset().0;
         for (number, hits) in (start as u64..).zip(index.search_batch(&values, options)?) {
-            writer.push(&Id::U64(number), &hits)?;
+            writer.push(&ids.as_mut().map_or(Ok(Id::U64(number)), QueryIds::next_id)?, &hits)?;
         }
     }
     Ok(())

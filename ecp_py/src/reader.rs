@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use ecp_core::{EvalOptions, Id, Index, OpenOptions, Row, SearchOptions, Warm, WriteOptions};
+use ecp_core::{EvalOptions, Id, Index, OpenOptions, Row, ScanOptions, SearchOptions, Warm, WriteOptions};
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
@@ -15,9 +15,10 @@ use crate::error::{OrRaise, value_error};
 use crate::filter::{Filter, filter_of};
 use crate::hits::{Hits, id_array};
 use crate::job::{JobOptions, lock};
-use crate::query::SearchCall;
-use crate::source::GivenVectors;
-use crate::values::{each, id_of, id_to_python, size_of, to_dict, value_to_python};
+use crate::query::{SearchCall, names_of};
+use crate::scan::Scan;
+use crate::source::{GivenVectors, paths_of};
+use crate::values::{count_of, each, id_of, id_to_python, size_of, to_dict, value_to_python};
 
 type Any<'py> = Bound<'py, PyAny>;
 type Keywords<'py> = Bound<'py, PyDict>;
@@ -40,7 +41,7 @@ impl Reader {
     ) -> PyResult<Cursor> {
         let index = self.index();
         let cursor = py.detach(|| start(&index, &query.options)).or_raise()?;
-        Ok(Cursor::new(cursor, query.options.limit().unwrap_or(usize::MAX), index.id_kind(), query.fields))
+        Ok(Cursor::new(cursor, query.options.limit().unwrap_or(usize::MAX), query.table(py, &index, 1)?))
     }
 }
 
@@ -81,7 +82,10 @@ impl Reader {
     /// - `radius`: return only rows at this distance or nearer.
     /// - `only`, `exclude`: the only ids to return, and ids never to return.
     /// - `where`: a condition such as `"year>=2020"`, a `Filter`, or a list of them that must all pass.
-    /// - `fields`: attributes to return with each hit.
+    /// - `fields`: attributes to return with each hit. `"*"` is all of them.
+    /// - `group_by`: an attribute. The answer is then the `k` nearest groups of rows that share a value of it.
+    /// - `per_group`: the hits of each group. The default is 1.
+    /// - `query_ids`: an id for each query, to name it when the hits are read as a table.
     /// - `threads`: the most threads for a matrix of queries. The default is one for each core.
     /// - `progress`: `True` for a bar, or a function of `(stage, done, total)`.
     #[pyo3(signature = (queries, k=None, **options))]
@@ -90,7 +94,7 @@ impl Reader {
         // Copying the commonest kind of query is quicker than asking numpy to describe it.
         let plain = queries.cast_exact::<PyArray1<f32>>().ok().filter(|vector| vector.is_aligned());
         match plain.and_then(|vector| vector.to_vec().ok()) {
-            Some(values) => query.one(py, &index, |options| index.search(&values, options)),
+            Some(values) => query.one(py, &index, None, |options| index.search(&values, options)),
             None => query.search(py, &index, &BorrowedArray::borrow(queries)?),
         }
     }
@@ -99,8 +103,8 @@ impl Reader {
     #[pyo3(signature = (id, k=None, **options))]
     fn search_by_id(&self, id: &Any<'_>, k: Option<&Any<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
         let (py, id, index) = (id.py(), id_of(id)?, self.index());
-        rows_of(py, &index, std::slice::from_ref(&id))?;
-        SearchCall::parse(k, options)?.one(py, &index, |options| index.search_by_id(id, options))
+        let stored = rows_of(py, &index, std::slice::from_ref(&id))?.pop().map(|row| row.id);
+        SearchCall::parse(k, options)?.one(py, &index, stored, |options| index.search_by_id(id, options))
     }
 
     /// Searches with every stored row, each left out of its own answer, and returns their ids and their hits.
@@ -142,6 +146,23 @@ impl Reader {
     fn count(&self, py: Python<'_>, r#where: Option<&Any<'_>>) -> PyResult<u64> {
         let (index, filter) = (self.index(), r#where.map(filter_of).transpose()?.flatten());
         filter.map_or(Ok(index.len() as u64), |filter| py.detach(|| index.count(&filter)).or_raise())
+    }
+
+    /// Yields the rows that pass `where` in batches, with the attributes `fields` (`"*"` is all), up to `limit` rows.
+    #[pyo3(signature = (r#where=None, fields=None, limit=None))]
+    fn scan(
+        &self,
+        py: Python<'_>,
+        r#where: Option<&Any<'_>>,
+        fields: Option<&Any<'_>>,
+        limit: Option<&Any<'_>>,
+    ) -> PyResult<Scan> {
+        let (index, filter) = (self.index(), r#where.map(filter_of).transpose()?.flatten());
+        let options = ScanOptions::new().fields(fields.map(names_of).transpose()?.unwrap_or_default());
+        let options = filter.into_iter().fold(options, ScanOptions::filter);
+        let limit = limit.map(|limit| count_of("limit", limit)).transpose()?;
+        let options = limit.into_iter().fold(options, |options, limit| options.limit(limit as u64));
+        Ok(Scan::new(py.detach(|| index.scan(&options)).or_raise()?, &index))
     }
 
     /// Evaluates a filter now, and returns one that searches take as `where=` at no further cost.
@@ -265,16 +286,20 @@ impl Reader {
         &self,
         job: &Bound<'py, JobOptions>,
         output: PathBuf,
-        what: &str,
+        rows: (String, Any<'_>),
         store: Option<&str>,
         meta: Vec<(String, String)>,
         force: bool,
     ) -> PyResult<Any<'py>> {
-        let (index, what) = (self.index(), what.parse().or_raise()?);
+        let (index, what) = (self.index(), rows.0.parse().or_raise()?);
+        let filter = filter_of(&rows.1)?;
         let store = store.map(str::parse).transpose().or_raise()?;
         let options = store.into_iter().fold(WriteOptions::new().force(force), WriteOptions::store);
         let options = meta.into_iter().fold(options, |options, (key, value)| options.meta(key, value));
-        let summary = job.get().run(job.py(), |resources| index.export(what, output, &options.resources(resources)))?;
+        let summary = job.get().run(job.py(), |resources| match (&filter, options.resources(resources)) {
+            (Some(filter), options) => index.export_where(what, filter, output, &options),
+            (None, options) => index.export(what, output, &options),
+        })?;
         to_dict(job.py(), &summary)
     }
 
@@ -287,8 +312,16 @@ impl Reader {
         k: Option<&Any<'_>>,
         options: &Bound<'_, PyDict>,
     ) -> PyResult<()> {
+        let paths = queries.map(paths_of).transpose()?.flatten().unwrap_or_default();
         let queries = queries.map(|queries| GivenVectors::open(queries, dataset)).transpose()?;
-        SearchCall::parse(k, Some(options))?.search_part(options.py(), &self.index(), queries.as_ref(), share, &output)
+        SearchCall::parse(k, Some(options))?.search_part(
+            options.py(),
+            &self.index(),
+            queries.as_ref(),
+            &paths,
+            share,
+            &output,
+        )
     }
 }
 

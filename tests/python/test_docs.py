@@ -43,7 +43,12 @@ def test_the_python_page_runs_from_top_to_bottom(tmp_path):
 def test_the_code_of_the_other_pages_runs(tmp_path):
     (tmp_path / "samples").symlink_to(Path(__file__).parents[2] / "samples")
     ecp.build(tmp_path / "samples/glosses.parquet", tmp_path / "glosses.ecp")
-    for page, made in {"../README.md": "hits.ids", "faiss.md": "ids", "format.md": "vectors"}.items():
+    for page, made in {
+        "../README.md": "hits.ids",
+        "faiss.md": "ids",
+        "format.md": "vectors",
+        "tables.md": "hits.ids",
+    }.items():
         python("\n".join([*code_blocks(page, "python"), f"assert {made}.size"]), cwd=tmp_path)
 
 

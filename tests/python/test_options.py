@@ -59,6 +59,7 @@ DIFFERENCES = [
     ("search", "cli", "k queries dataset vector id self cursor", "arguments and methods elsewhere"),
     ("search", "cli", "format output force help", "only the command writes hits as it finds them"),
     ("search", "cli python", "only exclude where", "Rust has a Filter for each"),
+    ("search", "cli python", "query_ids", "Rust has QueryIds, for the sink of search_source"),
     ("search", "rust", "filter", "only, exclude and where"),
     ("search", "python rust", "threads", "the command has it among the resources"),
     ("search", "rust", "resources", "Python takes the two that a search uses: threads and progress"),

@@ -6,6 +6,7 @@ use ecp_core::{Export, Index};
 
 use crate::args::named;
 use crate::failure::Outcome;
+use crate::filter_args::FilterArgs;
 use crate::session::Session;
 use crate::summary;
 use crate::write_args::WriteArgs;
@@ -15,6 +16,7 @@ use crate::write_args::WriteArgs;
 #[command(after_help = "\
 Examples:
   ecp export emb.ecp --output emb.parquet
+  ecp export docs.ecp --where lang=en --exclude duplicates.csv --output clean.parquet
   ecp export emb.ecp --what centroids --output centroids.safetensors --meta model=minilm")]
 pub(crate) struct Args {
     /// The index's folder
@@ -23,13 +25,19 @@ pub(crate) struct Args {
     #[arg(long, default_value = "vectors", value_parser = named::<Export>(&["vectors", "centroids", "assignments"]))]
     what: Export,
     #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
     write: WriteArgs,
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let options = args.write.options(session.resources())?;
+    let options = args.filter.protect(args.write.options(session.resources())?);
     // An export reads by position, so the mapping stays out of memory whatever the cap.
-    let written = Index::open(&args.index)?.export(args.what, &args.write.output, &options)?;
+    let index = Index::open(&args.index)?;
+    let written = match args.filter.open()? {
+        Some(filter) => index.export_where(args.what, &filter, &args.write.output, &options),
+        None => index.export(args.what, &args.write.output, &options),
+    }?;
     summary::wrote(&args.write.output, &written, session);
     Ok(())
 }

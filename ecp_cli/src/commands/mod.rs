@@ -5,11 +5,13 @@ mod build;
 mod compact;
 mod convert;
 mod copy;
+mod count;
 mod delete;
 mod eval;
 mod export;
 mod get;
 mod info;
+mod list;
 mod search;
 mod stage;
 mod verify;
@@ -44,6 +46,8 @@ commands! {
     eval => Eval,
     info => Info,
     get => Get,
+    count => Count,
+    list => List,
     add => Add,
     delete => Delete,
     compact => Compact,

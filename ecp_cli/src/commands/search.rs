@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
 use ecp_core::{
-    EmbeddingsSource, Filter, Hits, HitsFormat, HitsWriter, Id, IdKind, IdList, Index, OutputFile, SearchOptions,
+    Column, EmbeddingsSource, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, OutputFile, QueryIds, SearchOptions,
     WriteOptions,
 };
 
-use crate::args::{QueryArgs, all_of, named};
+use crate::args::{QueryArgs, named};
 use crate::failure::{Failure, Outcome};
+use crate::filter_args::FilterArgs;
 use crate::session::Session;
 
 /// Find the rows nearest to queries
@@ -23,6 +24,7 @@ use crate::session::Session;
 Examples:
   ecp search emb.ecp --queries q.npy -k 5 --format jsonl
   ecp search docs.ecp --id doc-17 --where lang=en,de --where 'year>=2020' --fields lang
+  ecp search docs.ecp --queries questions.parquet --query-ids qid --group-by doc --per-group 2
   ecp search emb.ecp --vector 0.1,-0.2,0.3 --cursor page.json
   ecp search emb.ecp --self --radius 0.05 --output duplicates.parquet"
 )]
@@ -31,6 +33,9 @@ pub(crate) struct Args {
     index: PathBuf,
     #[command(flatten)]
     file: QueryArgs,
+    /// The column of --queries that names each query in the output [default: its row number]
+    #[arg(long, value_name = "NAME[:TYPE]", requires = "queries", conflicts_with_all = ["vector", "id", "all"])]
+    query_ids: Option<String>,
     /// One query, as numbers separated by commas
     #[arg(long, value_name = "X,Y,...", allow_hyphen_values = true)]
     vector: Option<String>,
@@ -40,7 +45,7 @@ pub(crate) struct Args {
     /// Search with every stored row, and leave each out of its own answer
     #[arg(long = "self")]
     all: bool,
-    /// Hits a query [default: 10, or no limit with --radius]
+    /// Hits a query, or groups with --group-by [default: 10, or no limit with --radius]
     #[arg(short, long, value_name = "N")]
     k: Option<usize>,
     /// The share of the true neighbours to find, on average [default: 0.95]
@@ -55,16 +60,15 @@ pub(crate) struct Args {
     /// Return only rows at this distance or nearer
     #[arg(long, value_name = "D", allow_hyphen_values = true)]
     radius: Option<f32>,
-    /// A file of the only ids to return
-    #[arg(long, value_name = "PATH")]
-    only: Option<PathBuf>,
-    /// A file of ids never to return
-    #[arg(long, value_name = "PATH")]
-    exclude: Option<PathBuf>,
-    /// A condition on an attribute: = != < <= > >=, or a list as in lang=en,de. Repeat for "and"
-    #[arg(long = "where", value_name = "COND")]
-    conditions: Vec<String>,
-    /// Attributes to return with each hit
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// Return the k nearest groups of rows that share a value of this attribute
+    #[arg(long, value_name = "NAME", conflicts_with = "cursor")]
+    group_by: Option<String>,
+    /// Hits for each group [default: 1]
+    #[arg(long, value_name = "N", requires = "group_by")]
+    per_group: Option<usize>,
+    /// Attributes to return with each hit; '*' is all of them
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     fields: Vec<String>,
     /// Page through one query's results: each run gives the next k, and keeps its place in this file
@@ -85,12 +89,13 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let index = session.open(&args.index)?;
     let options = args.options(session)?;
     let queries = args.file.open()?;
+    let mut query_ids = args.query_ids(queries.as_ref(), &index)?;
     let by_id = args.all || args.id.is_some();
-    let inputs = queries.iter().fold(WriteOptions::new(), WriteOptions::source);
-    let inputs = args.only.iter().chain(&args.exclude).fold(inputs, WriteOptions::input);
+    let inputs = args.filter.protect(queries.iter().fold(WriteOptions::new(), WriteOptions::source));
+    let inputs = query_ids.iter().flat_map(QueryIds::paths).fold(inputs, WriteOptions::input);
     let mut writer = match &args.output {
         Some(path) => {
-            let kind = if by_id { index.id_kind() } else { IdKind::U64 };
+            let kind = if by_id { index.id_kind() } else { query_ids.as_ref().map_or(IdKind::U64, QueryIds::kind) };
             let write = args.cursor.iter().fold(inputs.clone().force(args.force), WriteOptions::input);
             HitsWriter::to_file_with(path, args.format, kind, &index, &options, &write)?
         }
@@ -98,7 +103,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
             std::io::stdout(),
             std::io::stdout().is_terminal(),
             args.format.unwrap_or(HitsFormat::Table),
-            &options,
+            &options.clone().fields(index.field_names(&options)?),
         )?,
     };
     let mut write = |query: Id, hits: Hits| {
@@ -107,6 +112,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     };
     let id = args.id.as_deref().map(|id| index.stored_id(id)).transpose()?;
     let vector = args.vector.as_deref().map(parse_vector).transpose()?;
+    let mut name = |number: u64| query_ids.as_mut().map_or(Ok(Id::U64(number)), QueryIds::next_id);
     let mut saved = None;
     match (&args.cursor, &queries, vector, id) {
         (Some(path), _, vector, id) => {
@@ -117,11 +123,9 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
             let page = cursor.next_page(options.limit().unwrap_or(usize::MAX))?;
             file.put(&cursor.save())?;
             file.prepare()?;
-            write(id.unwrap_or(Id::U64(0)), page)?;
+            write(id.map_or_else(|| name(0), Ok)?, page)?;
         }
-        (_, Some(queries), ..) => {
-            index.search_source(queries, &options, |number, hits| write(Id::U64(number), hits))?
-        }
+        (_, Some(queries), ..) => index.search_source(queries, &options, |number, hits| write(name(number)?, hits))?,
         (_, _, Some(vector), _) => write(Id::U64(0), index.search(&vector, &options)?)?,
         (.., Some(id)) => write(id.clone(), index.search_by_id(id, &options)?)?,
         _ => index.search_self(&options, write)?,
@@ -145,9 +149,22 @@ impl Args {
         let options = self.effort.into_iter().fold(options, SearchOptions::effort);
         let options =
             self.radius.into_iter().fold(if self.exact { options.exact() } else { options }, SearchOptions::radius);
-        let only = self.only.as_deref().map(IdList::open).transpose()?.map(Filter::from);
-        let exclude = self.exclude.as_deref().map(IdList::open).transpose()?.map(|ids| !Filter::from(ids));
-        Ok([only, exclude, all_of(&self.conditions)?].into_iter().flatten().fold(options, SearchOptions::filter))
+        let options = self.group_by.iter().fold(options, SearchOptions::group_by);
+        let options = self.per_group.into_iter().fold(options, SearchOptions::per_group);
+        Ok(self.filter.open()?.into_iter().fold(options, SearchOptions::filter))
+    }
+
+    fn query_ids(&self, queries: Option<&EmbeddingsSource<'_>>, index: &Index) -> Outcome<Option<QueryIds>> {
+        let (Some(name), Some(queries)) = (&self.query_ids, queries) else { return Ok(None) };
+        if let Some(path) =
+            self.output.as_ref().filter(|path| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("npz")))
+        {
+            let path = path.display();
+            return Err(Failure::usage(format!(
+                "{path}: npz has no place for --query-ids; write .parquet, .csv or .jsonl"
+            )));
+        }
+        Ok(Some(QueryIds::new(Column::open(self.file.queries.as_slice(), name)?, queries, index)?))
     }
 }
 

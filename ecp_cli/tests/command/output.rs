@@ -18,7 +18,10 @@ fn furnished() -> Shell {
 fn every_format_gives_the_same_cosine_distances() -> Outcome {
     let shell = furnished();
     let search = |flags: &str| shell.run(&format!("search e.ecp --vector 1,0 {flags}")).ok();
-    assert_eq!(search("--format jsonl").json(), [json!({"query": 0, "ids": [0, 1, 2], "distances": [0.0, 1.0, 2.0]})]);
+    assert_eq!(
+        search("--format jsonl").json(),
+        [json!({"query": 0, "ids": [0, 1, 2], "distances": [0.0, 1.0, 2.0], "expected_recall": 1.0})]
+    );
     let csv = "query,rank,id,distance\n0,1,0,0\n0,2,1,1\n0,3,2,2\n";
     assert_eq!(search("--format csv").out, csv);
     assert!(search("").out.split_whitespace().eq(csv.split_terminator([',', '\n'])));

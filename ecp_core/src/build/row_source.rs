@@ -242,6 +242,10 @@ impl<'a> StoredRows<'a> {
     pub(crate) fn live(snapshot: &'a Snapshot) -> Self {
         Self { snapshot, live: (!snapshot.dead.is_empty()).then(|| snapshot.live()) }
     }
+
+    pub(crate) fn among(snapshot: &'a Snapshot, rows: RoaringBitmap) -> Self {
+        Self { snapshot, live: Some(rows) }
+    }
 }
 
 impl RowSource for StoredRows<'_> {
@@ -250,7 +254,7 @@ impl RowSource for StoredRows<'_> {
     }
 
     fn rows(&self) -> usize {
-        (if self.live.is_some() { self.snapshot.live_rows } else { self.snapshot.manifest.stored_rows() }) as usize
+        self.live.as_ref().map_or(self.snapshot.manifest.stored_rows(), RoaringBitmap::len) as usize
     }
 
     fn dim(&self) -> usize {

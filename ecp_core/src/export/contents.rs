@@ -6,9 +6,11 @@ use std::path::Path;
 use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
+use super::table::distinct;
 use crate::build::{RowSource, StoredRows};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::filter::Filter;
 use crate::flags::FORCE;
 use crate::formats::{Item, ReadCost, Scalar};
 use crate::index::Index;
@@ -37,24 +39,13 @@ pub enum Export {
 
 named_enum!(Export, "thing to export");
 
-/// Makes names distinct, by appending underscores to the later of two that are the same.
-pub(super) fn distinct(names: impl Iterator<Item = String>) -> Vec<String> {
-    let mut taken = Vec::new();
-    for mut name in names {
-        while taken.contains(&name) {
-            name.push('_');
-        }
-        taken.push(name);
-    }
-    taken
-}
-
 /// Rows whose leaves are gathered in one pass over the codes.
 const LEAF_WINDOW: u32 = 1 << 22;
 
 struct Contents<'a> {
     snapshot: &'a Snapshot,
     what: Export,
+    /// The rows to write.
     live: RoaringBitmap,
     vectors: StoredRows<'a>,
     /// The caller's centroids, and which of them each leaf is.
@@ -68,14 +59,38 @@ impl Index {
     ///
     /// Unless it is [forced](WriteOptions::force), it replaces only an earlier export of the same part.
     pub fn export(&self, what: Export, output: impl AsRef<Path>, options: &WriteOptions) -> Result<WriteSummary> {
+        self.export_rows(what, None, output.as_ref(), options)
+    }
+
+    /// As [`export`](Self::export), for only the rows that pass `filter`.
+    pub fn export_where(
+        &self,
+        what: Export,
+        filter: &Filter,
+        output: impl AsRef<Path>,
+        options: &WriteOptions,
+    ) -> Result<WriteSummary> {
+        if !matches!(what, Export::Vectors | Export::Assignments) {
+            return Err(invalid!("a filter chooses rows, so it does not apply to the {what}; leave it out"));
+        }
+        self.export_rows(what, Some(filter), output.as_ref(), options)
+    }
+
+    fn export_rows(
+        &self,
+        what: Export,
+        filter: Option<&Filter>,
+        output: &Path,
+        options: &WriteOptions,
+    ) -> Result<WriteSummary> {
         // In an npy file, only its name tells earlier centroids from the rows that they were trained on.
         if what == Export::Centroids
             && !options.force
-            && self.info()?.sources.iter().any(|source| same_file(source.path.as_ref(), output.as_ref()))
+            && self.info()?.sources.iter().any(|source| same_file(source.path.as_ref(), output))
         {
             return Err(invalid!(
                 "{}: the index was built from it; pass {FORCE} to replace it, or choose another name",
-                output.as_ref().display()
+                output.display()
             ));
         }
         // Rows are read once each, so mapping or caching them would only use up the memory cap. If a later commit has
@@ -92,16 +107,17 @@ impl Index {
         let given = unit
             .map(|unit| Ok::<_, crate::EcpError>((unit.read(root, arrays::GIVEN)?, unit.read(root, arrays::LABELS)?)))
             .transpose()?;
+        let live = filter.map_or_else(|| Ok(snapshot.live()), |filter| filter.rows(snapshot))?;
         let contents = Contents {
             snapshot,
             what,
-            live: snapshot.live(),
-            vectors: StoredRows::live(snapshot),
+            vectors: StoredRows::among(snapshot, live.clone()),
+            live,
             given,
             leaves: Mutex::default(),
         };
         let metadata = vec![("metric".to_owned(), manifest.metric.to_string())];
-        write_table(contents.items(), metadata, output.as_ref(), options)
+        write_table(contents.items(), metadata, output, options)
     }
 }
 
@@ -190,7 +206,13 @@ impl Contents<'_> {
             |live: usize| self.live.select(live as u32).map_or(self.snapshot.manifest.stored_rows(), u64::from);
         let rows = stored(rows.start)..stored(rows.end);
         if (self.what, column) != (Export::Assignments, 1) {
-            return self.snapshot.for_each_live(column.checked_sub(1), rows, visit);
+            let (mut passing, mut row) = (self.live.range(rows.start as u32..).peekable(), rows.start as u32);
+            let mut if_passing = |cell: Cell<'_>| {
+                row += 1;
+                if passing.next_if_eq(&(row - 1)).is_some() { visit(cell) } else { Ok(()) }
+            };
+            let mut tables = self.snapshot.tables.iter();
+            return tables.try_for_each(|table| table.for_each_in(column.checked_sub(1), &rows, &mut if_passing));
         }
         let window = &mut *self.leaves.lock();
         self.live

@@ -1,60 +1,70 @@
-//! Recognises an earlier file of hits in text.
+//! Recognises an earlier table in text, by the names of its columns.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::de::DeserializeOwned;
 
 use crate::output::would_lose;
 
 /// The most of a file that is read for its header, as it may have no line break at all.
 const HEADER_BYTES: u64 = 1 << 20;
 
-/// The columns that every table of hits begins with.
-pub(super) const COLUMNS: [&str; 4] = ["query", "rank", "id", "distance"];
+/// Reads the names of a file's columns, as that file spells them. `None` if it is another kind of file.
+pub(super) type ReadNames = fn(File) -> Option<Vec<String>>;
 
-/// Reads the names of the fields of a file of hits, as that file spells them. `None` if it is another kind of file.
-pub(super) type ReadFields = fn(File) -> Option<Vec<String>>;
-
-/// Why hits with `fields` may not replace the file at `path`.
-pub(super) fn objection(path: &Path, read: ReadFields, fields: &[String]) -> Option<String> {
-    let Some(found) = File::open(path).ok().and_then(read) else {
-        return Some("exists, and is not an earlier file of hits in this format".to_owned());
+/// Why a table of `rows`, with the columns `names`, may not replace the file at `path`. An earlier one begins with `first`.
+pub(super) fn objection(path: &Path, read: ReadNames, rows: &str, first: &[&str], names: &[String]) -> Option<String> {
+    let is_earlier = |found: &Vec<String>| found.iter().take(first.len()).eq(first);
+    let Some(found) = File::open(path).ok().and_then(read).filter(is_earlier) else {
+        return Some(format!("exists, and is not an earlier file of {rows} in this format"));
     };
-    found.iter().find(|name| !fields.contains(name)).map(|name| would_lose(&format!("the column {name:?}")))
+    found.iter().find(|name| !names.contains(name)).map(|name| would_lose(&format!("the column {name:?}")))
 }
 
-pub(super) fn csv_fields(file: File) -> Option<Vec<String>> {
-    after_columns(csv::Reader::from_reader(file.take(HEADER_BYTES)).headers().ok()?.iter())
+pub(super) fn csv_names(file: File) -> Option<Vec<String>> {
+    Some(csv::Reader::from_reader(file.take(HEADER_BYTES)).headers().ok()?.iter().map(str::to_owned).collect())
 }
 
-pub(super) fn table_fields(file: File) -> Option<Vec<String>> {
-    after_columns(BufReader::new(file.take(HEADER_BYTES)).lines().next()?.ok()?.split_whitespace())
+pub(super) fn table_names(file: File) -> Option<Vec<String>> {
+    Some(BufReader::new(file.take(HEADER_BYTES)).lines().next()?.ok()?.split_whitespace().map(str::to_owned).collect())
 }
 
-pub(super) fn jsonl_fields(file: File) -> Option<Vec<String>> {
-    #[derive(Deserialize)]
-    #[serde(deny_unknown_fields)]
-    struct HitsLine {
-        #[serde(rename = "query")]
-        _query: IgnoredAny,
-        #[serde(rename = "ids")]
-        _ids: IgnoredAny,
-        #[serde(rename = "distances")]
-        _distances: IgnoredAny,
-        #[serde(default)]
-        fields: BTreeMap<String, IgnoredAny>,
-    }
+/// For JSON lines that have an object a row.
+pub(super) fn jsonl_names(file: File) -> Option<Vec<String>> {
+    first_object::<Keys>(file).map(|keys| keys.0)
+}
+
+/// The object that a file of JSON lines begins with.
+pub(super) fn first_object<T: DeserializeOwned>(file: File) -> Option<T> {
     let mut reader = BufReader::new(file);
-    // serde would also take a list of three values for a line.
+    // serde would also take a list of values for a struct.
     reader.fill_buf().ok()?.first().filter(|byte| **byte == b'{')?;
-    let line = HitsLine::deserialize(&mut serde_json::Deserializer::from_reader(reader)).ok()?;
-    Some(line.fields.into_keys().collect())
+    T::deserialize(&mut serde_json::Deserializer::from_reader(reader)).ok()
 }
 
-fn after_columns<'h>(mut header: impl Iterator<Item = &'h str>) -> Option<Vec<String>> {
-    header.by_ref().take(COLUMNS.len()).eq(COLUMNS).then(|| header.map(str::to_owned).collect())
+/// The keys of an object, in order. Its values are passed over, so they take no memory and may be `1e999`.
+#[derive(Default)]
+pub(super) struct Keys(pub(super) Vec<String>);
+
+impl<'de> serde::de::Visitor<'de> for Keys {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: serde::de::MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some((key, serde::de::IgnoredAny)) = map.next_entry()? {
+            self.0.push(key);
+        }
+        Ok(self)
+    }
+}
+
+impl<'de> serde::Deserialize<'de> for Keys {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
 }

@@ -1,10 +1,20 @@
-//! Writes an index's contents, and the results of searches, for other programs to read.
+//! Writes an index's contents, and the results of searches and scans, for other programs to read.
 
+#[cfg(feature = "arrow")]
+mod arrow;
 mod contents;
 mod earlier;
+mod hits_table;
+mod listing;
 mod results;
+mod table;
 mod text;
+mod types;
 
+#[cfg(feature = "arrow")]
+pub use arrow::ArrowStream;
 pub use contents::Export;
-pub use results::{HitsFormat, HitsWriter};
+pub use hits_table::HitsTable;
+pub use results::HitsWriter;
+pub use table::HitsFormat;
 pub use text::{printable, printable_json};

@@ -1,53 +1,50 @@
 //! Streams hits as a table, JSON lines, CSV, Parquet or npz.
-//!
-//! CSV and the table are written here, for what no crate does. The csv crate cannot quote one field and not another,
-//! which is how empty text is told from null. Crates for tables hold every row to find the widths.
 
-use std::fmt::{self, Write as _};
-use std::io::{self, BufWriter, Write};
+use std::fmt;
+use std::fs::File;
+use std::io::Write;
 use std::path::Path;
 
-use super::earlier::{self, COLUMNS};
-use super::text::{csv_field, defused, json, json_float, printable, printable_json};
-use crate::error::{EcpError, Result, invalid};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::earlier::{Keys, first_object};
+use super::table::{HitsFormat, TableKind, TableWriter};
+use super::text::{json, json_float};
+use super::types::scalar_of;
+use crate::error::{Result, invalid};
 use crate::flags::FIELDS;
-use crate::formats::extension;
+use crate::formats::{Scalar, extension};
 use crate::id::{Id, IdKind};
-use crate::index::{Index, SearchOptions};
-use crate::names::named_enum;
-use crate::output::{Claim, OutputFile, WriteOptions};
+use crate::index::{ALL_FIELDS, Index, SearchOptions};
+use crate::output::{OutputFile, WriteOptions};
 use crate::search::Hits;
 use crate::value::{Cell, Value};
 
-/// As much as a pipe holds on Linux.
-const STREAM_BUFFER: usize = 1 << 16;
 /// A `k` beyond both this and the size of the index means "all", so the rows of an npz are not padded to it.
 #[cfg(feature = "zip")]
 const WIDEST_PADDING: usize = 1 << 16;
-/// A longer cell of a table pushes the rest of its own row aside, rather than widening every row.
-const WIDEST_COLUMN: usize = 60;
 
-/// A form of text for hits.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
-#[non_exhaustive]
-#[strum(serialize_all = "lowercase")]
-pub enum HitsFormat {
-    /// Aligned columns for people, with control characters spelled out.
-    Table,
-    /// A line a query: `{"query":0,"ids":[4,9],"distances":[0.5,0.75]}`, with `"fields"` if any were asked for.
-    Jsonl,
-    /// A row a hit: `query,rank,id,distance` and any fields. Ranks count from 1.
-    Csv,
+pub(super) const HITS: TableKind = TableKind {
+    rows: "hits",
+    extensions: ".npz, .parquet, .csv or .jsonl",
+    columns: &["query", "rank", "id", "distance"],
+    distances: Some(3),
+    jsonl_names,
+};
+
+/// The cells of [`HITS`] for the hit at `place` of a query, before any fields.
+pub(super) fn hit_cells<'h>(
+    query: Cell<'h>,
+    place: usize,
+    id: &'h Id,
+    distance: f32,
+) -> impl Iterator<Item = Cell<'h>> {
+    [query, Cell::Int(place as i128 + 1), id.cell(), Cell::Float(f64::from(distance))].into_iter()
 }
 
-named_enum!(HitsFormat, "format");
-
 enum HitsSink {
-    /// With whether it is a terminal.
-    Stream(BufWriter<Box<dyn Write + Send>>, bool),
-    File(OutputFile),
-    #[cfg(feature = "parquet")]
-    Parquet(Box<crate::formats::ParquetRows<OutputFile>>),
+    Table(Box<TableWriter>),
     #[cfg(feature = "zip")]
     Npz(Box<crate::output::HitsNpz>),
 }
@@ -55,35 +52,34 @@ enum HitsSink {
 /// Writes the hits of one query after another, in bounded memory.
 pub struct HitsWriter {
     sink: HitsSink,
-    format: HitsFormat,
     fields: Vec<String>,
-    /// Of a table's columns. They are set by the first hits, and only grow.
-    widths: Vec<usize>,
-    text: String,
+}
+
+impl Index {
+    /// The names of the attributes that hits come with under `options`, in the order of [`Hits::fields`].
+    pub fn field_names(&self, options: &SearchOptions) -> Result<Vec<String>> {
+        let (places, _) = options.resolve(&self.snapshot().manifest)?;
+        Ok(places.into_iter().map(|place| self.attributes()[place].name.clone()).collect())
+    }
 }
 
 impl HitsWriter {
-    fn new(sink: HitsSink, format: HitsFormat, options: &SearchOptions) -> Result<Self> {
-        let mut writer = Self { sink, format, fields: options.fields.clone(), widths: Vec::new(), text: String::new() };
-        if format == HitsFormat::Csv {
-            let header: Vec<String> = header(&writer.fields).iter().map(|name| writer.csv_text(name)).collect();
-            writer.text = header.join(",") + "\n";
-        }
-        Ok(writer)
-    }
-
     /// Writes text to `stream`, for searches made with `options`. If it is a `terminal`, CSV is made printable too.
+    ///
+    /// It knows no index, so in place of the field `*` give [`Index::field_names`].
     pub fn to_stream(
         stream: impl Write + Send + 'static,
         terminal: bool,
         format: HitsFormat,
         options: &SearchOptions,
     ) -> Result<Self> {
-        Self::new(
-            HitsSink::Stream(BufWriter::with_capacity(STREAM_BUFFER, Box::new(stream)), terminal),
-            format,
-            options,
-        )
+        let mut fields = options.fields.clone();
+        if fields.iter().any(|name| name == ALL_FIELDS) {
+            return Err(invalid!("a stream of hits cannot tell what the field \"*\" stands for; name each field"));
+        }
+        fields.extend(options.group_by.clone().filter(|name| !options.fields.contains(name)));
+        let table = TableWriter::to_stream(Box::new(stream), terminal, format, &HITS, &fields)?;
+        Ok(Self { sink: HitsSink::Table(Box::new(table)), fields })
     }
 
     /// Writes a file that appears whole, on [`finish`](Self::finish), or not at all.
@@ -110,179 +106,47 @@ impl HitsWriter {
         write: &WriteOptions,
     ) -> Result<Self> {
         let (path, write) = (path.as_ref(), &write.clone().resources(options.resources.clone()));
-        let _ = (queries, index);
-        let format = match (extension(path).as_str(), format) {
-            #[cfg(feature = "parquet")]
-            ("parquet" | "pq", _) => return Self::to_parquet(path, queries, index, options, write),
-            #[cfg(feature = "zip")]
-            ("npz", _) if options.fields.is_empty() => {
-                let width = options.limit().filter(|k| *k <= index.len().max(WIDEST_PADDING)).unwrap_or(0);
-                let npz = crate::output::HitsNpz::create(path, index.id_kind(), width, write)?;
-                return Self::new(HitsSink::Npz(Box::new(npz)), HitsFormat::Table, options);
-            }
-            ("npz", _) if !options.fields.is_empty() => {
-                return Err(invalid!(
-                    "{}: npz has no place for {FIELDS}; write .parquet, .csv or .jsonl",
-                    path.display()
-                ));
-            }
-            (_, Some(format)) => format,
-            ("csv", None) => HitsFormat::Csv,
-            ("jsonl" | "ndjson", None) => HitsFormat::Jsonl,
-            _ => {
-                return Err(invalid!(
-                    "{}: cannot tell the format; end the name in .npz, .parquet, .csv or .jsonl",
-                    path.display()
-                ));
-            }
-        };
-        Self::new(
-            HitsSink::File(OutputFile::open(&claim_text(path, format, &options.fields, write)?)?),
-            format,
-            options,
-        )
-    }
-
-    #[cfg(feature = "parquet")]
-    fn to_parquet(
-        path: &Path,
-        queries: IdKind,
-        index: &Index,
-        options: &SearchOptions,
-        write: &WriteOptions,
-    ) -> Result<Self> {
-        use crate::formats::{Entry, Scalar, TimeRange};
-        let manifest = &index.snapshot().manifest;
-        let mut kinds = vec![queries.into(), Scalar::Int(8), index.id_kind().into(), Scalar::F64];
-        for name in &options.fields {
-            let place = manifest.attribute(name)?;
-            let mut kind = Scalar::from(manifest.attributes[place].kind);
-            // The unit is fixed before the first hit, so it must suit every row.
-            if let Scalar::Time(tick) = &mut kind {
-                let mut range = TimeRange::default();
-                index.snapshot().for_each_live(Some(place), 0..manifest.stored_rows(), &mut |cell| {
+        let (fields, snapshot) = (index.field_names(options)?, index.snapshot());
+        if extension(path) == "npz" && !options.fields.is_empty() {
+            return Err(invalid!("{}: npz has no place for {FIELDS}; write .parquet, .csv or .jsonl", path.display()));
+        }
+        #[cfg(feature = "zip")]
+        if extension(path) == "npz" {
+            let width = options.limit().filter(|k| *k <= index.len().max(WIDEST_PADDING)).unwrap_or(0);
+            let npz = crate::output::HitsNpz::create(path, index.id_kind(), width, write)?;
+            return Ok(Self { sink: HitsSink::Npz(Box::new(npz)), fields });
+        }
+        let field_type = |name: &String| {
+            let place = snapshot.manifest.attribute(name)?;
+            scalar_of(name, index.attributes()[place].kind, |range| {
+                snapshot.for_each_live(Some(place), 0..snapshot.manifest.stored_rows(), &mut |cell| {
                     range.add(cell);
                     Ok(())
-                })?;
-                *tick = range.tick(name)?;
-            }
-            kinds.push(kind);
-        }
-        let columns =
-            header(&options.fields).into_iter().zip(kinds).map(|(name, kind)| Entry::new(name, vec![0], kind, 0));
-        let rows = crate::output::parquet_rows(path, columns.collect(), COLUMNS.len(), write)?;
-        Self::new(HitsSink::Parquet(Box::new(rows)), HitsFormat::Table, options)
+                })
+            })
+        };
+        let own = [queries.into(), Scalar::Int(8), index.id_kind().into(), Scalar::F64];
+        let types = || own.into_iter().map(Ok).chain(fields.iter().map(field_type)).collect();
+        let table = TableWriter::to_file(path, format, &HITS, &fields, types, write)?;
+        Ok(Self { sink: HitsSink::Table(Box::new(table)), fields })
     }
 
-    fn csv_text(&self, text: &str) -> String {
-        csv_field(&if matches!(self.sink, HitsSink::Stream(_, true)) { printable(text) } else { text.into() })
-            .into_owned()
-    }
-
-    /// Writes the hits of the query called `query`: its number, or its id if it is a stored row.
+    /// Writes the hits of the query called `query`: its number, or its id if it has one.
     pub fn push(&mut self, query: &Id, hits: &Hits) -> Result<()> {
-        let row = |place: usize| {
-            let own = [
-                query.cell(),
-                Cell::Int(place as i128 + 1),
-                hits.ids()[place].cell(),
-                Cell::Float(f64::from(hits.distances()[place])),
-            ];
-            own.into_iter().chain(hits.fields().iter().map(move |values| match values[place].cell() {
-                Cell::Float(value) if value.is_nan() => Cell::Null,
-                cell => cell,
-            }))
-        };
-        // A distance is an f32, and reads badly with the digits of an f64.
-        let shown = |place: usize, column: usize, cell: Cell<'_>| match cell {
-            Cell::Null => String::new(),
-            _ if column == 3 => hits.distances()[place].to_string(),
-            _ => cell.to_string(),
-        };
-        match (&mut self.sink, self.format) {
-            #[cfg(feature = "parquet")]
-            (HitsSink::Parquet(rows), _) => {
-                return (0..hits.len()).try_for_each(|place| rows.push(&row(place).collect::<Vec<_>>()));
-            }
-            #[cfg(feature = "zip")]
-            (HitsSink::Npz(npz), _) => return npz.push(hits.ids(), hits.distances()),
-            (_, HitsFormat::Jsonl) => self.push_json(query, hits),
-            (_, HitsFormat::Csv) => {
-                for place in 0..hits.len() {
-                    for (column, cell) in row(place).enumerate() {
-                        let field = if let Some(text) = cell.text() {
-                            self.csv_text(&text)
-                        } else {
-                            shown(place, column, cell)
-                        };
-                        self.text.extend([if column == 0 { "" } else { "," }, &field]);
-                    }
-                    self.text.push('\n');
-                }
-            }
-            (_, HitsFormat::Table) => {
-                let text = |place, (column, cell)| {
-                    if let Some(text) = Cell::text(cell) {
-                        printable(&text).into_owned()
-                    } else {
-                        shown(place, column, cell)
-                    }
-                };
-                self.push_table(
-                    (0..hits.len())
-                        .map(|place| row(place).enumerate().map(|cell| text(place, cell)).collect())
-                        .collect(),
-                );
-            }
-        }
-        self.flush_text()
-    }
-
-    fn push_json(&mut self, query: &Id, hits: &Hits) {
-        fn joined(items: impl Iterator<Item = String>) -> String {
-            items.collect::<Vec<_>>().join(",")
-        }
-        let distances = match hits.distances() {
-            finite if finite.iter().all(|distance| distance.is_finite()) => json(&finite),
-            any => format!("[{}]", joined(any.iter().copied().map(json_float))),
-        };
-        let mut line = format!(r#"{{"query":{},"ids":{},"distances":{distances}"#, json(query), json(&hits.ids()));
-        if !self.fields.is_empty() {
-            let field = |(name, values): (&String, &Vec<Value>)| {
-                format!("{}:[{}]", json(name), joined(values.iter().map(Value::to_json)))
-            };
-            let _ = write!(line, r#","fields":{{{}}}"#, joined(self.fields.iter().zip(hits.fields()).map(field)));
-        }
-        self.text.extend([&*printable_json(&line), "}\n"]);
-    }
-
-    fn push_table(&mut self, mut rows: Vec<Vec<String>>) {
-        if self.widths.is_empty() {
-            rows.insert(0, header(&self.fields).iter().map(|name| printable(name).into_owned()).collect());
-            self.widths = vec![0; rows[0].len()];
-        }
-        for row in &rows {
-            self.widths
-                .iter_mut()
-                .zip(row)
-                .for_each(|(width, cell)| *width = cell.chars().count().min(WIDEST_COLUMN).max(*width));
-        }
-        for row in rows {
-            for (cell, width) in row.iter().zip(&self.widths) {
-                let _ = write!(self.text, "{cell:width$}  ");
-            }
-            self.text.truncate(self.text.trim_end_matches(' ').len());
-            self.text.push('\n');
-        }
-    }
-
-    fn flush_text(&mut self) -> Result<()> {
-        let text = std::mem::take(&mut self.text);
         match &mut self.sink {
-            HitsSink::Stream(stream, _) => stream.write_all(text.as_bytes()).map_err(stream_error),
-            HitsSink::File(output) => output.put(text.as_bytes()),
-            #[cfg(any(feature = "parquet", feature = "zip"))]
-            _ => Ok(()),
+            #[cfg(feature = "zip")]
+            HitsSink::Npz(npz) => npz.push(hits.ids(), hits.distances()),
+            HitsSink::Table(table) if table.format == Some(HitsFormat::Jsonl) => {
+                push_line(table, query, hits, &self.fields)?;
+                table.flush()
+            }
+            HitsSink::Table(table) => {
+                for (place, (id, distance)) in hits.ids().iter().zip(hits.distances()).enumerate() {
+                    let fields = hits.fields().iter().map(|values| values[place].cell());
+                    table.push(hit_cells(query.cell(), place, id, *distance).chain(fields))?;
+                }
+                table.flush()
+            }
         }
     }
 
@@ -299,38 +163,54 @@ impl HitsWriter {
         }
     }
 
-    fn close(mut self) -> Result<Option<OutputFile>> {
-        self.flush_text()?;
+    fn close(self) -> Result<Option<OutputFile>> {
         match self.sink {
-            HitsSink::Stream(mut stream, _) => stream.flush().map(|()| None).map_err(stream_error),
-            HitsSink::File(output) => Ok(Some(output)),
-            #[cfg(feature = "parquet")]
-            HitsSink::Parquet(rows) => rows.finish().map(Some),
+            HitsSink::Table(table) => table.close(),
             #[cfg(feature = "zip")]
             HitsSink::Npz(npz) => npz.finish().map(Some),
         }
     }
 }
 
-fn header(fields: &[String]) -> Vec<String> {
-    super::contents::distinct(COLUMNS.map(String::from).into_iter().chain(fields.iter().cloned()))
-}
-
-/// Claims a file of text, in which an earlier run may have written the same `fields` or fewer.
-fn claim_text(path: &Path, format: HitsFormat, fields: &[String], write: &WriteOptions) -> Result<Claim> {
-    let columns = header(fields).split_off(COLUMNS.len());
-    let (read, spelled): (earlier::ReadFields, Vec<String>) = match format {
-        HitsFormat::Jsonl => (earlier::jsonl_fields, fields.to_vec()),
-        HitsFormat::Csv => (earlier::csv_fields, columns.iter().map(|name| defused(name).into()).collect()),
-        HitsFormat::Table => {
-            (earlier::table_fields, printable(&columns.join(" ")).split_whitespace().map(Into::into).collect())
+/// Adds the line of one query, a piece at a time, as it may be long.
+fn push_line(table: &mut TableWriter, query: &Id, hits: &Hits, fields: &[String]) -> Result<()> {
+    /// Items are spelled this many at a time, which spreads the cost of a piece.
+    const PIECE: usize = 64;
+    fn push_list<T>(table: &mut TableWriter, items: &[T], spell: impl Fn(&T) -> String) -> Result<()> {
+        for (number, piece) in items.chunks(PIECE).enumerate() {
+            table.push_json(if number == 0 { "" } else { "," })?;
+            table.push_json(&piece.iter().map(&spell).collect::<Vec<_>>().join(","))?;
         }
-    };
-    Claim::file(path, write, move |path| earlier::objection(path, read, &spelled))
+        Ok(())
+    }
+    table.push_json(&format!(r#"{{"query":{},"ids":["#, json(query)))?;
+    push_list(table, hits.ids(), json)?;
+    table.push_json(r#"],"distances":["#)?;
+    push_list(table, hits.distances(), |distance| json_float(*distance))?;
+    table.push_json(&format!(r#"],"expected_recall":{}"#, json(&hits.expected_recall())))?;
+    for (number, (name, values)) in fields.iter().zip(hits.fields()).enumerate() {
+        table.push_json(&format!("{}{}:[", if number == 0 { r#","fields":{"# } else { "]," }, json(name)))?;
+        push_list(table, values, Value::to_json)?;
+    }
+    table.push_json(if fields.is_empty() { "}\n" } else { "]}}\n" })
 }
 
-fn stream_error(source: io::Error) -> EcpError {
-    EcpError::Store { context: "cannot write the results".to_owned(), source: source.into() }
+fn jsonl_names(file: File) -> Option<Vec<String>> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct HitsLine {
+        #[serde(rename = "query")]
+        _query: IgnoredAny,
+        #[serde(rename = "ids")]
+        _ids: IgnoredAny,
+        #[serde(rename = "distances")]
+        _distances: IgnoredAny,
+        #[serde(rename = "expected_recall", default)]
+        _expected_recall: IgnoredAny,
+        #[serde(default)]
+        fields: Keys,
+    }
+    first_object::<HitsLine>(file).map(|line| HITS.header(&[]).into_iter().chain(line.fields.0).collect())
 }
 
 impl fmt::Debug for HitsWriter {

@@ -32,6 +32,10 @@ mod registry;
 
 #[cfg(feature = "internals")]
 pub(crate) use self::detect::open_input;
+#[cfg(feature = "parquet")]
+pub(crate) use self::parquet::ParquetRows;
+#[cfg(feature = "arrow")]
+pub(crate) use self::write::times::ticks;
 #[cfg(feature = "zarr")]
 pub(crate) use self::zarr::Zarr;
 pub(crate) use self::{
@@ -49,6 +53,7 @@ pub(crate) use self::{
     text::{TextColumn, column_names, names_ids},
     write::batches::{RowReader, WriteJob},
     write::item::{Item, ItemValues, VALID_SUFFIX},
+    write::times::TimeRange,
     write::{CopiedBytes, Destination, Holds, WriteFile, Writes},
     zarr::is_zarr_folder,
 };
@@ -57,5 +62,3 @@ pub(crate) use self::{
     npy::{NpzWriter, npy_header, pad_text},
     write::batches::ByteSink,
 };
-#[cfg(feature = "parquet")]
-pub(crate) use self::{parquet::ParquetRows, write::times::TimeRange};

@@ -9,6 +9,7 @@ use super::handle::Index;
 use super::options::SearchOptions;
 use crate::error::{Result, invalid};
 use crate::filter::{Binding, Selection};
+use crate::flags::GROUP_BY;
 use crate::id::Id;
 use crate::search::{Hits, Pager};
 
@@ -42,6 +43,11 @@ struct Saved {
 impl Index {
     /// A cursor over the rows nearest to `query`. The options' `k` is not used: each page has its own size.
     pub fn cursor(&self, query: &[f32], options: &SearchOptions) -> Result<Cursor> {
+        if options.group_by.is_some() {
+            return Err(invalid!(
+                "a cursor pages through rows, not groups; with {GROUP_BY}, search for a larger k instead"
+            ));
+        }
         let _hashes =
             self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(Binding::bytes_for(filter)));
         let selection = self.request(options, false)?.selection;

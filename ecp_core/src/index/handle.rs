@@ -284,11 +284,10 @@ impl Index {
     pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
         options.check()?;
         let Shared { snapshot, warmth, .. } = &*self.0;
-        let fields: Vec<_> =
-            options.fields.iter().map(|name| snapshot.manifest.attribute(name)).collect::<Result<_>>()?;
+        let (fields, grouping) = options.resolve(&snapshot.manifest)?;
         let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, many)).transpose()?;
-        let top = Goal::top(snapshot, options.limit().unwrap_or(usize::MAX), options.depth, &options.resources);
-        let base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), ..top };
+        let top = Goal::top(snapshot, options.k().unwrap_or(usize::MAX), options.depth, &options.resources);
+        let base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, ..top };
         let room = Room::new(self.pool(), &Goal { selection: selection.as_deref(), ..base.clone() }, &fields)?;
         Ok(Request { base, selection, fields, warmth, room })
     }

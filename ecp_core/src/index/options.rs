@@ -2,6 +2,7 @@
 
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
+use crate::flags::{GROUP_BY, PER_GROUP};
 use crate::progress::Resources;
 use crate::stopping::Depth;
 
@@ -19,13 +20,16 @@ pub struct SearchOptions {
     pub(super) radius: Option<f32>,
     pub(super) filter: Option<Filter>,
     pub(crate) fields: Vec<String>,
+    pub(crate) group_by: Option<String>,
+    pub(super) per_group: Option<usize>,
     pub(crate) resources: Resources,
 }
 
 impl Default for SearchOptions {
     fn default() -> Self {
         let depth = Depth::Recall(DEFAULT_RECALL);
-        Self { k: None, depth, radius: None, filter: None, fields: Vec::new(), resources: Resources::new() }
+        let (k, radius, filter, fields, group_by, per_group) = Default::default();
+        Self { k, depth, radius, filter, fields, group_by, per_group, resources: Resources::new() }
     }
 }
 
@@ -74,10 +78,27 @@ impl SearchOptions {
         self
     }
 
-    /// Returns these attributes with each hit.
+    /// Returns these attributes with each hit. `*` stands for all that are not otherwise named.
     #[must_use]
     pub fn fields(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.fields = names.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Returns the `k` nearest groups of rows that share a value of `attribute`, such as the chunks of one document.
+    ///
+    /// A group is as near as its nearest row, and the recall is that of the groups. Rows with a null are one group.
+    /// The hits of a group come together, and the attribute is the last of the fields unless it is already among them.
+    #[must_use]
+    pub fn group_by(mut self, attribute: impl Into<String>) -> Self {
+        self.group_by = Some(attribute.into());
+        self
+    }
+
+    /// Returns the nearest `hits` rows of each [group](Self::group_by), or all if it has fewer. The default is 1.
+    #[must_use]
+    pub fn per_group(mut self, hits: usize) -> Self {
+        self.per_group = Some(hits);
         self
     }
 
@@ -97,6 +118,11 @@ impl SearchOptions {
 
     /// The most hits that a query returns; `None` for a radius with no limit.
     pub fn limit(&self) -> Option<usize> {
+        self.k().map(|k| k.saturating_mul(self.per_group.unwrap_or(1)))
+    }
+
+    /// The rows, or the groups, to find.
+    pub(super) fn k(&self) -> Option<usize> {
         self.k.or(self.radius.is_none().then_some(DEFAULT_K))
     }
 
@@ -107,6 +133,10 @@ impl SearchOptions {
             }
             Depth::Effort(0) => Err(invalid!("an effort of 0 scans nothing; give 1 or more")),
             _ if self.radius.is_some_and(f32::is_nan) => Err(invalid!("the radius is NaN; give a distance")),
+            _ if self.per_group == Some(0) => Err(invalid!("{PER_GROUP} is 0, which returns nothing; give 1 or more")),
+            _ if self.per_group.is_some() && self.group_by.is_none() => {
+                Err(invalid!("{PER_GROUP} counts the hits of each group; name the groups' attribute with {GROUP_BY}"))
+            }
             _ => Ok(()),
         }
     }

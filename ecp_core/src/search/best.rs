@@ -6,12 +6,18 @@ use std::collections::BinaryHeap;
 use roaring::RoaringBitmap;
 
 use super::hits::SearchStats;
+use super::top_groups::TopGroups;
+use crate::error::Result;
 use crate::kernel::{sort_key, split_key};
+use crate::stopping::Goal;
+use crate::store::Snapshot;
 
 /// (distance, row) pairs, nearest first, and the work that they took.
 pub(super) type Answer = (Vec<(f32, u32)>, SearchStats);
 
 /// The nearest rows so far, as keys that sort by distance and then by row.
+///
+/// In a grouped search each group stands in it by its nearest row, so `k`, the limit and the keys are those of groups.
 #[derive(Default)]
 pub(super) struct Best {
     k: usize,
@@ -21,10 +27,18 @@ pub(super) struct Best {
     /// For a cursor: the rows within the radius that did not fit, for later pages.
     spare: Option<BinaryHeap<Reverse<u64>>>,
     radius: f32,
+    /// In a grouped search, it takes the place of the heap.
+    groups: Option<Box<TopGroups>>,
 }
 
 impl Best {
-    pub(super) fn reset(&mut self, k: usize, radius: f32) {
+    /// Begins an answer.
+    pub(super) fn begin(&mut self, goal: &Goal<'_>) {
+        self.reset(goal.k, goal.radius);
+        self.groups = goal.grouping.map(|grouping| Box::new(TopGroups::new(grouping, goal.k)));
+    }
+
+    fn reset(&mut self, k: usize, radius: f32) {
         (self.k, self.radius, self.limit) = (k, radius, radius);
         self.heap.clear();
     }
@@ -58,22 +72,31 @@ impl Best {
 
     /// In no order.
     pub(super) fn keys(&self) -> &[u64] {
-        self.heap.as_slice()
+        self.groups.as_ref().map_or(self.heap.as_slice(), |groups| &groups.heads)
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.heap.len() >= self.k
+        self.keys().len() >= self.k
     }
 
+    /// It fails only if the row's group cannot be read.
     #[inline]
-    pub(super) fn offer(&mut self, distance: f32, row: u32) {
+    pub(super) fn offer(&mut self, snapshot: &Snapshot, distance: f32, row: u32) -> Result<()> {
         if distance <= self.horizon() {
-            self.insert(sort_key(distance, row));
+            let key = sort_key(distance, row);
+            match &mut self.groups {
+                None => self.insert(key),
+                Some(groups) => {
+                    groups.insert(snapshot, key)?;
+                    self.limit = groups.last_head().map_or(self.radius, |last| split_key(last).0);
+                }
+            }
         }
+        Ok(())
     }
 
     fn insert(&mut self, mut key: u64) {
-        if self.is_full() {
+        if self.heap.len() >= self.k {
             if let Some(mut worst) = self.heap.peek_mut().filter(|worst| key < **worst) {
                 std::mem::swap(&mut key, &mut *worst);
             }
@@ -83,13 +106,16 @@ impl Best {
         } else {
             self.heap.push(key);
         }
-        if let Some(worst) = self.heap.peek().filter(|_| self.is_full()) {
+        if let Some(worst) = self.heap.peek().filter(|_| self.heap.len() >= self.k) {
             self.limit = split_key(*worst).0;
         }
     }
 
-    /// (distance, row) pairs, nearest first.
+    /// (distance, row) pairs, nearest first; or group by group.
     pub(super) fn sorted(&self) -> Vec<(f32, u32)> {
+        if let Some(groups) = &self.groups {
+            return groups.sorted().into_iter().map(split_key).collect();
+        }
         let mut keys = self.keys().to_vec();
         keys.sort_unstable();
         keys.into_iter().map(split_key).collect()

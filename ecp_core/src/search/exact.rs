@@ -31,7 +31,7 @@ fn each_window(
     goal: &Goal<'_>,
     cold: bool,
     buffer: &mut AlignedBytes,
-    mut visit: impl FnMut(Range<u32>, &[u8]),
+    mut visit: impl FnMut(Range<u32>, &[u8]) -> Result<()>,
 ) -> Result<()> {
     let row_bytes = goal.snapshot.manifest.row_format().bytes();
     let window = (WINDOW_BYTES / row_bytes).clamp(1, WINDOW_ROWS) as u64;
@@ -46,7 +46,7 @@ fn each_window(
                 }
                 requested += REQUEST;
             }
-            visit(first as u32..end as u32, file.read(offset, (end - first) as usize * row_bytes, buffer)?);
+            visit(first as u32..end as u32, file.read(offset, (end - first) as usize * row_bytes, buffer)?)?;
         }
     }
     Ok(())
@@ -79,10 +79,11 @@ impl Searcher {
             each_window(goal, self.cold, &mut self.tools.buffer, |rows, bytes| {
                 for (row, bytes) in rows.zip(bytes.chunks_exact(snapshot.manifest.row_format().bytes())) {
                     if !goal.skip.contains(&row) && !self.settled.contains(&row) && !snapshot.dead.contains(row) {
-                        self.best.offer(distance(snapshot, &self.query, bytes), row);
+                        self.best.offer(snapshot, distance(snapshot, &self.query, bytes), row)?;
                         self.stats.rows_reranked += 1;
                     }
                 }
+                Ok(())
             })?;
         }
         self.stats.rows_scanned += self.stats.rows_reranked - reranked;
@@ -131,7 +132,7 @@ impl ExactBatch {
     /// Takes the query that `searcher` has started.
     pub(super) fn push(&mut self, searcher: &mut Searcher, goal: &Goal<'_>) {
         let mut best = Best::default();
-        best.reset(goal.k, goal.radius);
+        best.begin(goal);
         let (query, skip) = (std::mem::take(&mut searcher.query), goal.skip.clone());
         self.queries.push(ExactQuery { query, skip, best, stats: SearchStats::default() });
     }
@@ -170,11 +171,12 @@ impl ExactBatch {
                 for (place, query) in pairs.drain(..) {
                     let (row, pending) = (kept[place as usize], self.queries.get_mut(query as usize));
                     if let Some(pending) = pending.filter(|pending| !pending.skip.contains(&row)) {
-                        pending.best.offer(distance(snapshot, &pending.query, row_at(row)), row);
+                        pending.best.offer(snapshot, distance(snapshot, &pending.query, row_at(row)), row)?;
                         pending.stats.rows_reranked += 1;
                     }
                 }
                 scanned += kept.len() as u64;
+                Ok(())
             })?;
             self.queries.iter_mut().for_each(|pending| pending.stats.rows_scanned = scanned);
         }

@@ -96,7 +96,7 @@ impl Group {
         member.skip = goal.skip.clone();
         member.stage = member.with(&mut self.tools, goal, |searcher, goal| {
             searcher.start(goal.snapshot, query)?;
-            searcher.best.reset(goal.k, goal.radius);
+            searcher.best.begin(goal);
             let Step::Scan { effort, bound_sigmas } = searcher.first_step(goal, model) else { return Ok(None) };
             searcher.probe(goal, model, effort, bound_sigmas);
             searcher.scan_until(goal, |searcher| searcher.best.is_full()).map(Some)

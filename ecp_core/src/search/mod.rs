@@ -8,6 +8,7 @@ mod exact;
 mod group;
 mod hits;
 mod pager;
+mod per_group;
 mod request;
 mod rerank;
 mod room;
@@ -15,6 +16,7 @@ mod scan;
 mod searcher;
 mod steps;
 mod task;
+mod top_groups;
 mod warmth;
 
 pub use hits::{Hits, Row, SearchStats};

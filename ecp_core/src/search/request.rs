@@ -39,10 +39,13 @@ impl Request<'_> {
         let mut searcher = SEARCHER.take().unwrap_or_default();
         let found = searcher
             .start(self.base.snapshot, query)
-            .and_then(|()| self.timed(&mut searcher, |searcher| searcher.run(&self.goal(skip))));
-        let stats = searcher.stats;
+            .and_then(|()| self.timed(&mut searcher, |searcher| searcher.run(&self.goal(skip.clone()))));
+        let mut answer = (found?, searcher.stats);
+        if let Some(grouping) = self.unfilled() {
+            self.fill_groups(grouping, &mut answer, &mut searcher, query, skip)?;
+        }
         SEARCHER.set(Some(searcher));
-        self.hits(&found?, stats)
+        self.hits(&answer.0, answer.1)
     }
 
     /// Runs a search, and learns from its speed whether the index is in memory.

@@ -62,7 +62,8 @@ impl Searcher {
             }
             let (file, offset, len) = snapshot.locate_row(row);
             let bytes = file.read(offset, len, &mut self.tools.buffer)?;
-            self.best.offer(manifest.row_format().distance(kernels, manifest.metric, &self.query, bytes), row);
+            let distance = manifest.row_format().distance(kernels, manifest.metric, &self.query, bytes);
+            self.best.offer(snapshot, distance, row)?;
             self.stats.rows_reranked += 1;
         }
         Ok(())

@@ -92,7 +92,7 @@ impl Room {
 }
 
 fn most_hits(goal: &Goal<'_>) -> usize {
-    goal.k.min(goal.eligible() as usize)
+    goal.most_hits().min(goal.eligible() as usize)
 }
 
 fn fixed_bytes(hits: usize, fields: &[usize]) -> usize {

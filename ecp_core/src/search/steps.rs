@@ -8,7 +8,7 @@ use crate::stopping::{Goal, SoFar, Step};
 impl Searcher {
     /// Searches for the query that was started. Returns (distance, row) pairs, nearest first.
     pub(super) fn run(&mut self, goal: &Goal<'_>) -> Result<Vec<(f32, u32)>> {
-        self.best.reset(goal.k, goal.radius);
+        self.best.begin(goal);
         self.fill(goal)?;
         Ok(self.best.sorted())
     }
@@ -40,7 +40,7 @@ impl Searcher {
         sigmas: f32,
     ) -> Result<Vec<(f32, u32)>> {
         if self.leaves.is_empty() {
-            self.best.reset(goal.k, goal.radius);
+            self.best.begin(goal);
         }
         self.probe(goal, model, effort, sigmas);
         self.scan(goal)?;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use super::best::Answer;
 use super::exact::ExactBatch;
 use super::group::Group;
 use super::hits::{Hits, SearchStats};
@@ -64,7 +65,7 @@ impl Request<'_> {
         let Some(model) = snapshot.model.as_deref().filter(|_| goal.k > 0 && goal.k < usize::MAX) else {
             return (Method::Singly, SINGLY_AT_ONCE);
         };
-        let k = goal.k.min(snapshot.live_rows as usize);
+        let k = goal.most_hits().min(snapshot.live_rows as usize);
         if goal.depth == Depth::Exact && goal.eligible() * DENSE_FILTER >= snapshot.live_rows {
             let fitting = room / (k * HIT_BYTES + EXACT_BYTES_PER_DIM * dim);
             return (Method::ExactBatch, ExactBatch::capacity(dim).min(fitting).max(1));
@@ -77,6 +78,7 @@ impl Request<'_> {
         }
         // A query that may have to widen its search would be run twice in a group.
         let plain = k <= Goal::CHARTED_RANK && goal.selection.is_none() && goal.radius == f32::INFINITY;
+        let plain = plain && (goal.grouping.is_none() || self.room.pool().is_none());
         let group = Group::MOST.min(room / Group::member_bytes(dim, k));
         let pays = plain && group >= Group::LEAST && Group::pays(queries, effort, model.leaves());
         (Method::ByRegion { model, group: pays.then_some(group) }, most)
@@ -159,16 +161,26 @@ impl Request<'_> {
         })?;
         group.scan(&goal)?;
         let (mut answers, mut work) = (Vec::with_capacity(asked.len()), SearchStats::default());
-        for member in 0..asked.len() {
+        for (member, number) in asked.iter().enumerate() {
             let (found, stats) = group.finish(member, &goal, model)?;
             (work.leaves, work.rows_scanned) = (work.leaves + stats.leaves, work.rows_scanned + stats.rows_scanned);
             work.rows_reranked += stats.rows_reranked;
-            answers.push(self.hits(&found, stats)?);
+            answers.push(self.filled_hits(queries, *number, (found, stats))?);
         }
         if !asked.is_empty() {
             self.warmth.learn(goal.snapshot, start, work);
         }
         asked.into_iter().zip(answers).try_for_each(|(number, hits)| emit(number, hits))
+    }
+
+    /// The hits of an answer that was found together with other queries'.
+    fn filled_hits(&self, queries: Queries<'_>, number: u64, mut answer: Answer) -> Result<Hits> {
+        if let Some(grouping) = self.unfilled() {
+            self.each_query(queries, number..number + 1, |_, query, skip| {
+                self.fill_groups(grouping, &mut answer, &mut Searcher::default(), query, skip)
+            })?;
+        }
+        self.hits(&answer.0, answer.1)
     }
 
     fn each_query(
@@ -202,6 +214,6 @@ impl Request<'_> {
             Ok(())
         })?;
         let mut answers = asked.into_iter().zip(batch.run(&self.goal(0..0))?);
-        answers.try_for_each(|(number, (found, stats))| emit(number, self.hits(&found, stats)?))
+        answers.try_for_each(|(number, answer)| emit(number, self.filled_hits(queries, number, answer)?))
     }
 }

@@ -14,6 +14,13 @@ pub(crate) enum Depth {
     Exact,
 }
 
+/// Rows that share a value of an attribute are a group, and the answer is the `k` nearest groups.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Grouping {
+    pub(crate) attribute: usize,
+    pub(crate) per_group: usize,
+}
+
 #[derive(Clone)]
 pub(crate) struct Goal<'a> {
     pub(crate) snapshot: &'a Snapshot,
@@ -24,6 +31,7 @@ pub(crate) struct Goal<'a> {
     pub(crate) earlier: usize,
     pub(crate) depth: Depth,
     pub(crate) selection: Option<&'a Selection>,
+    pub(crate) grouping: Option<Grouping>,
     /// Rows left out of this query's answer.
     pub(crate) skip: Range<u32>,
     pub(crate) resources: &'a Resources,
@@ -32,7 +40,22 @@ pub(crate) struct Goal<'a> {
 impl<'a> Goal<'a> {
     /// The `k` nearest of all live rows.
     pub(crate) fn top(snapshot: &'a Snapshot, k: usize, depth: Depth, resources: &'a Resources) -> Self {
-        Self { snapshot, k, radius: f32::INFINITY, earlier: 0, depth, selection: None, skip: 0..0, resources }
+        Self {
+            snapshot,
+            k,
+            radius: f32::INFINITY,
+            earlier: 0,
+            depth,
+            selection: None,
+            grouping: None,
+            skip: 0..0,
+            resources,
+        }
+    }
+
+    /// The rows that the answer may have.
+    pub(crate) fn most_hits(&self) -> usize {
+        self.k.saturating_mul(self.grouping.map_or(1, |grouping| grouping.per_group))
     }
 
     /// The live rows that pass the filter.

@@ -10,7 +10,7 @@ mod plan;
 mod rule;
 mod settling;
 
-pub(crate) use goal::{Depth, Goal};
+pub(crate) use goal::{Depth, Goal, Grouping};
 pub(crate) use leaf_gap::{leaf_gap, leaves_for};
 pub(crate) use plan::Step;
 pub(crate) use rule::{SoFar, Stopping};

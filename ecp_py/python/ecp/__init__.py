@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 from . import _native
 from ._build import build, create, open
 from ._index import Index, Rows, verify
-from ._native import CorruptError, Cursor, Filter, Hits, LockedError
+from ._native import CorruptError, Cursor, Filter, Hits, LockedError, RowBatch, Scan
 from ._writer import IndexWriter
 
 __version__ = _native.VERSION
@@ -27,7 +27,9 @@ __all__ = [
     "Index",
     "IndexWriter",
     "LockedError",
+    "RowBatch",
     "Rows",
+    "Scan",
     "build",
     "create",
     "open",

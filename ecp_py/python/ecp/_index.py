@@ -116,6 +116,9 @@ class Index(_native.Reader):
         output: Path,
         *,
         what: Literal["vectors", "centroids", "assignments"] = "vectors",
+        where: Where | None = None,
+        only: Values = None,
+        exclude: Values = None,
         store: Dtype | None = None,
         meta: Mapping[str, str] | None = None,
         force: bool = False,
@@ -123,9 +126,14 @@ class Index(_native.Reader):
     ) -> dict[str, Any]:
         """Writes npy, npz, safetensors, GGUF, zarr, HDF5 or Parquet, as the extension says, and describes the files.
 
+        `where`, `only` and `exclude` choose rows, as in `search`.
+
         An earlier export is replaced. A file that holds something else is replaced only with `force`.
         """
-        return self._export(_options.job(resources), output, what, store, list((meta or {}).items()), force)
+        filters = [] if where is None else list(where) if isinstance(where, list | tuple) else [where]
+        filters += [] if only is None else [_native.Filter.only(only)]
+        filters += [] if exclude is None else [_native.Filter.exclude(exclude)]
+        return self._export(_options.job(resources), output, (what, filters), store, list((meta or {}).items()), force)
 
 
 def _reopen(path: Path, memory: Size | None) -> Index:

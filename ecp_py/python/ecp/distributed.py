@@ -180,7 +180,7 @@ def search(
 
     `client`, `parts` and `retries` are as for `build`. `memory` is as for `ecp.open`, but on a Dask worker an index
     that is too large to map gets the cap that a build's task would. It takes the options of `Index.search`, with
-    conditions as text, and `threads` (by default 1) is that of one task.
+    conditions as text. `query_ids` names a column of `queries`, and `threads` (by default 1) is that of one task.
     """
     opened, folder = Index(index), pathlib.Path(output).absolute()
     files = None if queries is None else _shared_files(queries)
@@ -189,6 +189,8 @@ def search(
         raise ValueError(f"unknown format {format!r}; use parquet, csv or jsonl")
     fields = for_tasks.get("fields") or []
     fields = [fields] if isinstance(fields, str) else list(fields)
+    if (group := options.get("group_by")) and group not in fields:
+        fields.append(group)
     check = _native.check_hits_files
     results = _results.Folder(folder, force, lambda paths: check(paths, opened.path, files, dataset, fields, force))
     with results.draft() as draft, _pool(client, parts, retries, options.get("progress", "auto")) as pool:
