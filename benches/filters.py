@@ -3,9 +3,13 @@
 
 A `random` filter passes rows at random. A `far` one passes the rows at one end of a random direction, and is searched
 with the queries nearest the other end. FAISS is IVF-Flat with a bitmap, at the fewest probes that reach 0.95.
+
+It then compares unprepared filters on one tenant of 1,000 with prepared ones, and times calls that should not follow
+the size of the index. `--serving` measures only those, and `--rows` takes the first rows of the set.
 """
 
 import argparse
+import itertools
 import tempfile
 from collections.abc import Callable
 from functools import partial
@@ -20,6 +24,9 @@ import ecp
 
 RATES = (0.0001, 0.001, 0.01, 0.1, 0.5, 0.9, 0.99)
 QUERIES = 200
+TENANTS = 1000
+# Ids that nothing else here names or deletes.
+SPARE_IDS = itertools.count(7, 3)
 
 
 def each(search: Callable[[np.ndarray], object], queries: np.ndarray) -> Callable[[], object]:
@@ -48,21 +55,78 @@ def faiss_ms(index: Any, passing: np.ndarray, queries: np.ndarray, truth: np.nda
         probes = int(1.5 * probes + 1)
 
 
+def tenants(index: ecp.Index, queries: np.ndarray, state: str, change: Callable[[], object] | None = None) -> None:
+    """Searches each tenant in turn. With a `change`, that is committed before every hundredth search."""
+    for name, value in {"tenant": int, "name": "tenant-{}".format}.items():
+        filters = [ecp.Filter.eq(name, value(tenant)) for tenant in range(TENANTS)]
+        asked = list(zip(itertools.cycle(queries), filters, strict=False))
+        prepared = [partial(index.search, query, where=index.prepare(where)) for query, where in asked]
+        reference = min(np.mean([timed(search) for search in prepared]) for _ in range(3))
+        seconds = []
+        for number, (query, where) in enumerate(asked):
+            if change and number % 100 == 0:
+                change()
+            seconds.append(timed(partial(index.search, query, where=where)))
+        ratio = float(np.mean(seconds) / reference)
+        show(unprepared=name, state=state, **percentiles_ms(seconds), prepared_ms=1e3 * reference, over_prepared=ratio)
+
+
+def small_calls(index: ecp.Index, queries: np.ndarray, state: str) -> None:
+    batch, stale = queries[:64], [ecp.open(index.path) for _ in range(20)]
+    calls: dict[str, Callable[[], object]] = {
+        "open": partial(ecp.open, index.path),
+        "get": partial(index.get, 1),
+        "search": partial(index.search, queries[0]),
+        "search_exclude": partial(index.search, queries[0], exclude=[5]),
+        "search_only": partial(index.search, queries[0], only=[1, 2, 4]),
+        "search_tenant_and_range": partial(index.search, queries[0], where="random>9 and tenant=7"),
+        "batch": partial(index.search, batch, threads=1),
+        "batch_exclude": partial(index.search, batch, exclude=[5], threads=1),
+        "batch_tenant": partial(index.search, batch, where="tenant=7", threads=1),
+        "update": partial(index.update, [1], attrs={"far": 0}),
+        "refresh": lambda: stale.pop().refresh(),
+        "delete": lambda: index.delete([next(SPARE_IDS)], auto_compact=False),
+    }
+    show(
+        state=state, **{f"{name}_ms": 1e3 * np.median([timed(call) for _ in range(20)]) for name, call in calls.items()}
+    )
+
+
+def serving(index: ecp.Index, data: Set, rng: np.random.Generator) -> None:
+    count = len(index)
+
+    def change() -> None:
+        ids = rng.choice(count, 100, replace=False)
+        index.add(data.rows[np.sort(ids)], ids=ids, replace=True)
+        moved = rng.integers(TENANTS, size=100)
+        index.update(rng.choice(count, 100), attrs={"tenant": moved, "name": [f"tenant-{t}" for t in moved]})
+
+    tenants(index, data.queries, "built")
+    tenants(ecp.open(index.path, memory="256MiB"), data.queries, "capped")
+    tenants(index, data.queries, "between commits", change)
+    small_calls(index, data.queries, "built")
+    index.delete(np.arange(0, count, 3), auto_compact=False)
+    small_calls(index, data.queries, "a third deleted")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("set", type=Path)
     parser.add_argument("--no-faiss", action="store_true")
+    parser.add_argument("--serving", action="store_true")
+    parser.add_argument("--rows", type=int)
     args = parser.parse_args()
     data, rng = Set(args.set), np.random.default_rng(0)
-    count, direction = len(data.rows), data.queries[0] - data.queries[1:].mean(axis=0)
-    along = np.concatenate([as_f32(rows.copy(), data.metric) @ direction for rows in np.array_split(data.rows, 100)])
+    rows = data.rows[: args.rows]
+    count, direction = len(rows), data.queries[0] - data.queries[1:].mean(axis=0)
+    along = np.concatenate([as_f32(some.copy(), data.metric) @ direction for some in np.array_split(rows, 100)])
     attrs = {"random": rng.permutation(count), "far": np.argsort(np.argsort(-along))}
-    attrs |= {"tenant": (tenants := rng.integers(1000, size=count)), "name": [f"tenant-{t}" for t in tenants]}
+    attrs |= {"tenant": (owners := rng.integers(TENANTS, size=count)), "name": [f"tenant-{t}" for t in owners]}
     asked = {"random": data.queries[:QUERIES], "far": data.queries[np.argsort(data.queries @ direction)[:QUERIES]]}
-    peer = None if args.no_faiss else faiss_index(data)
+    peer = None if args.no_faiss or args.serving or args.rows else faiss_index(data)
     with tempfile.TemporaryDirectory(dir=data.path.parent) as folder:
-        index = ecp.build(data.rows, Path(folder, "index.ecp"), metric=data.metric, attrs=attrs, progress=False)
-        for kind, queries in asked.items():
+        index = ecp.build(rows, Path(folder, "index.ecp"), metric=data.metric, attrs=attrs, progress=False)
+        for kind, queries in () if args.serving else asked.items():
             for rate in RATES:
                 where = index.prepare(ecp.Filter.lt(kind, round(rate * count)))
                 truth, found = (index.search(queries, where=where, exact=exact) for exact in (True, False))
@@ -80,11 +144,7 @@ def main() -> None:
                     over_unfiltered=filtered / plain,
                     faiss_ms=peer and faiss_ms(peer, attrs[kind] < round(rate * count), queries[:50], truth.ids[:50]),
                 )
-        for name, value in {"tenant": int, "name": "tenant-{}".format}.items():
-            searches = [
-                partial(index.search, q, where=ecp.Filter.eq(name, value(t))) for t, q in enumerate(data.queries)
-            ]
-            show(unprepared=name, **percentiles_ms(map(timed, searches)))
+        serving(index, data, rng)
 
 
 if __name__ == "__main__":

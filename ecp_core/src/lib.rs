@@ -93,7 +93,7 @@ pub use source::{
 };
 pub use storage::leave_locks_to_parent;
 pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
-pub use update::{AddSummary, CopyOptions, CopySummary, IndexWriter, copy};
+pub use update::{AddSummary, CopyOptions, CopySummary, IndexWriter, Update, copy};
 pub use value::{Time, Value, ValueKind};
 pub use verify::{Verified, verify};
 

@@ -56,9 +56,9 @@ impl Builder {
     }
 
     /// Commits an index with no rows.
-    fn create(&self, path: PathBuf, dim: &Bound<'_, PyAny>) -> PyResult<()> {
+    fn create(&self, path: PathBuf, dim: &Bound<'_, PyAny>, attrs: Vec<String>) -> PyResult<()> {
         let (py, dim) = (dim.py(), count_of("dim", dim)?);
-        py.detach(|| IndexWriter::create(path, dim, &self.0).map(drop)).or_raise()
+        py.detach(|| IndexWriter::create_with(path, dim, &self.0, &attrs).map(drop)).or_raise()
     }
 
     /// Plans a build in stages, and returns the number of tasks in each and the plan's id.

@@ -17,6 +17,7 @@ mod source;
 mod input;
 mod query;
 mod scan;
+mod update;
 
 mod builder;
 mod cursor;

@@ -12,6 +12,7 @@ use crate::filter::filter_of;
 use crate::input::OwnedInput;
 use crate::job::{JobOptions, lock};
 use crate::source::GivenVectors;
+use crate::update::{Assignment, update_of};
 use crate::values::{ids_of, to_dict};
 
 /// The library's writer, until it is closed.
@@ -66,6 +67,28 @@ impl HeldWriter {
         let filter = filters.into_iter().flatten().reduce(Filter::and);
         let filter = filter.ok_or_else(|| value_error!("nothing says which rows to delete; give ids or where="))?;
         self.change(job, |writer| writer.delete_where(&filter))
+    }
+
+    fn update(
+        &self,
+        job: &Bound<'_, JobOptions>,
+        ids: Option<&Bound<'_, PyAny>>,
+        conditions: Option<&Bound<'_, PyAny>>,
+        assignments: Vec<Assignment<'_>>,
+    ) -> PyResult<u64> {
+        let update = update_of(ids, conditions, assignments)?;
+        self.change(job, |writer| writer.update(&update))
+    }
+
+    fn drop_attribute(&self, job: &Bound<'_, JobOptions>, name: &str) -> PyResult<()> {
+        self.change(job, |writer| writer.drop_attribute(name))
+    }
+
+    /// The name and the type of each attribute, counting what is uncommitted.
+    fn attributes(&self) -> PyResult<Vec<(String, Option<&'static str>)>> {
+        let writer = self.held()?;
+        let attributes = writer.iter().flat_map(IndexWriter::attributes);
+        Ok(attributes.map(|attribute| (attribute.name.clone(), attribute.kind.map(Into::into))).collect())
     }
 
     fn compact(&self, job: &Bound<'_, JobOptions>, retrain: bool) -> PyResult<()> {

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use ecp_core::internals::{Location, Op, open_writer, write_index};
 use ecp_core::{
-    Column, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources, SearchOptions,
+    Column, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources, SearchOptions, Update,
 };
 
 use crate::disk::{Disk, Image, restore};
@@ -21,6 +21,7 @@ enum Job {
     Force,
     Add,
     Delete,
+    Update,
     Compact,
 }
 
@@ -69,6 +70,14 @@ impl Trial {
         match self.job {
             Job::Add => writer.upsert(input).map(drop),
             Job::Delete => writer.delete(["d2", "d3"]).map(drop),
+            // The first two are merged, and the third is folded into the table.
+            Job::Update => {
+                let update = |ids: std::ops::Range<i64>| Update::new().ids(ids.map(|id| format!("d{id}")));
+                writer.update(&update(2..3).set("m", 2))?;
+                writer.update(&update(3..4).set("m", 3))?;
+                writer.drop_attribute("n")?;
+                writer.update(&update(4..30).set("note", "long ".repeat(9))).map(drop)
+            }
             _ => writer.retrain(),
         }?;
         writer.set_tag("new");
@@ -80,7 +89,8 @@ impl Trial {
             return None;
         }
         let index = verified(&self.path);
-        let hits = index.search(&[0.5; 4], &SearchOptions::top(1000)).unwrap();
+        let names = index.attributes().iter().map(|attribute| &attribute.name);
+        let hits = index.search(&[0.5; 4], &SearchOptions::top(1000).fields(names)).unwrap();
         Some((hits, index.tag().map(String::from), index.info().unwrap().health.deleted_rows))
     }
 
@@ -168,6 +178,11 @@ fn an_add_survives_any_failure_or_power_cut() -> Outcome {
 #[test]
 fn a_delete_survives_any_failure_or_power_cut() -> Outcome {
     survives(Job::Delete)
+}
+
+#[test]
+fn an_update_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Update)
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Random sequences of changes, against a list of rows.
 
-use ecp_core::{Filter, Id, Index, IndexBuilder, IndexWriter, Input, Metric, SearchOptions, Value};
+use ecp_core::{Filter, Id, Index, IndexBuilder, IndexWriter, Input, Metric, SearchOptions, Update, Value};
 use fastrand::Rng;
 
 use crate::rows::*;
@@ -79,6 +79,45 @@ impl Sequence {
         }
     }
 
+    /// Sets one group by a condition or by ids, or else a note for each id.
+    fn update(&mut self, writer: &mut IndexWriter) -> Outcome {
+        let ids: Vec<Id> = (0..self.rng.usize(..30)).map(|_| self.id()).collect();
+        let note = |_: &Id| self.rng.bool().then(|| "u".repeat(self.rng.usize(..4))).into();
+        let notes: Vec<Value> = ids.iter().map(note).collect();
+        let (old, new) = (Value::from(self.rng.i64(1..5)), Value::from(self.rng.i64(1..5)));
+        let known = |name: &str| writer.attributes().iter().any(|attribute| attribute.name == name);
+        let (by_group, noted) = (known("group") && self.rng.bool(), self.rng.bool());
+        let (by_id, mut update) = (noted || !by_group, Update::new().set("group", new.clone()));
+        if by_id {
+            update = update.ids(&ids);
+        }
+        if by_group {
+            update = update.filter(Filter::eq("group", old.clone()));
+        }
+        if noted {
+            update = update.set_each("note", notes.clone());
+        }
+        let mut count = 0;
+        for entry in self.pending.entries.iter_mut().filter(|entry| !by_group || entry.group == old) {
+            let place = ids.iter().rposition(|id| *id == entry.id);
+            if place.is_some() || !by_id {
+                (entry.group, count) = (new.clone(), count + 1);
+                entry.note = place.filter(|_| noted).map_or(&entry.note, |place| &notes[place]).clone();
+            }
+        }
+        assert_eq!(writer.update(&update)?, count);
+        Ok(())
+    }
+
+    /// Drops the first attribute, so that the other moves.
+    fn drop_attribute(&mut self, writer: &mut IndexWriter) -> Outcome {
+        let Some(name) = writer.attributes().first().map(|attribute| attribute.name.clone()) else { return Ok(()) };
+        for entry in &mut self.pending.entries {
+            *(if name == "group" { &mut entry.group } else { &mut entry.note }) = Value::Null;
+        }
+        Ok(writer.drop_attribute(&name)?)
+    }
+
     fn forget(&mut self, deleted: u64, gone: impl Fn(&Entry) -> bool) {
         let before = self.pending.entries.len();
         self.pending.entries.retain(|entry| !gone(entry));
@@ -100,6 +139,11 @@ impl Sequence {
             assert!(truth.iter().any(|(expected, entry)| entry.id == *id && f64::from(*found) == *expected));
         }
         assert_eq!(index.get(&id)?.is_some(), entries.iter().any(|entry| entry.id == id));
+        if index.attributes().iter().any(|attribute| attribute.name == "group") {
+            let filter = Filter::eq("group", 2).or(Filter::is_null("group")).and(Filter::exclude([&id]));
+            let passes = |entry: &&Entry| [Value::Int(2), Value::Null].contains(&entry.group) && entry.id != id;
+            assert_eq!(index.count(&filter)?, entries.iter().filter(passes).count() as u64);
+        }
         for entry in entries {
             let row = index.get(&entry.id)?.unwrap();
             let value =
@@ -119,15 +163,17 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
         let mut sequence =
             Sequence { rng: Rng::with_seed(seed), text: seed % 2 == 1, metric, pending: Model::default() };
         let mut writer = IndexWriter::create(&path, DIM, &IndexBuilder::new().metric(metric).leaf_size(16).threads(1))?;
-        let (mut reader, mut committed, mut grouped) = (Index::open(&path)?, Model::default(), false);
+        let (mut reader, mut committed) = (Index::open(&path)?, Model::default());
         for _ in 0..STEPS {
-            match sequence.rng.u8(..20) {
+            match sequence.rng.u8(..27) {
                 step @ 0..8 => sequence.write(&mut writer, step > 2),
                 8..11 => {
                     let ids: Vec<Id> = (0..sequence.rng.usize(..60)).map(|_| sequence.id()).collect();
                     sequence.forget(writer.delete(&ids)?, |entry| ids.contains(&entry.id));
                 }
-                11 if grouped => {
+                11 if sequence.rng.u8(..8) > 0
+                    && writer.attributes().iter().any(|attribute| attribute.name == "group") =>
+                {
                     let group = sequence.rng.i64(1..5);
                     sequence
                         .forget(writer.delete_where(&Filter::eq("group", group))?, |entry| entry.group == group.into());
@@ -142,10 +188,11 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
                     sequence.pending = committed.clone();
                     sequence.check(&verified(&path))?;
                 }
+                15..21 => sequence.update(&mut writer)?,
+                21 => sequence.drop_attribute(&mut writer)?,
                 _ => {
                     writer.commit()?;
                     (reader, committed) = (reader.refresh()?, sequence.pending.clone());
-                    grouped = !reader.attributes().is_empty();
                     assert_eq!((verified(&path).len(), strays(&path)), (reader.len(), Vec::new()));
                     sequence.check(&reader)?;
                 }

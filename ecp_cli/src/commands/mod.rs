@@ -6,6 +6,7 @@ mod compact;
 mod convert;
 mod copy;
 mod count;
+mod create;
 mod delete;
 mod eval;
 mod export;
@@ -14,6 +15,7 @@ mod info;
 mod list;
 mod search;
 mod stage;
+mod update;
 mod verify;
 mod warm;
 
@@ -42,6 +44,7 @@ macro_rules! commands {
 
 commands! {
     build => Build,
+    create => Create,
     search => Search,
     eval => Eval,
     info => Info,
@@ -49,6 +52,7 @@ commands! {
     count => Count,
     list => List,
     add => Add,
+    update => Update,
     delete => Delete,
     compact => Compact,
     copy => Copy,

@@ -12,8 +12,7 @@ use crate::progress::{Meter, Stage};
 use crate::source::{Column, LastFile, SourceFile};
 use crate::storage::Root;
 use crate::store::{
-    Attribute, Keep, Manifest, Snapshot, StoredFile, Table, TableEntry, TableWriter, UnitWriter, copy_replaced,
-    write_column, write_files,
+    Attribute, Keep, Manifest, Snapshot, StoredFile, Table, TableEntry, TableWriter, UnitWriter, write_files,
 };
 use crate::value::{Cell, CellSink};
 
@@ -63,8 +62,9 @@ impl TableWriter<'_> {
             losers = repeats.losers;
         }
         Ok(Draft {
+            writer: self,
             input,
-            entry: TableEntry { rows: self.rows.clone(), first_id, unit: None },
+            entry: TableEntry { rows: self.rows.clone(), first_id, ..TableEntry::default() },
             unit,
             files,
             losers,
@@ -89,6 +89,7 @@ impl TableWriter<'_> {
 
 /// A table whose ids are written, and whose attributes are still to come.
 pub(crate) struct Draft<'a> {
+    writer: &'a TableWriter<'a>,
     input: &'a Input<'a>,
     entry: TableEntry,
     unit: Option<UnitWriter>,
@@ -113,7 +114,7 @@ impl Draft<'_> {
         manifest: &mut Manifest,
         replaced: Option<(&Snapshot, &[(u32, u32)])>,
     ) -> Result<(TableEntry, RoaringBitmap)> {
-        let Self { input, mut entry, unit, files, losers, meter } = self;
+        let Self { writer, input, mut entry, unit, files, losers, meter } = self;
         let Some(mut unit) = unit else { return Ok((entry, losers)) };
         // The place of each attribute that the index has, until it turns out to be given.
         let mut others: HashMap<String, usize> =
@@ -121,14 +122,13 @@ impl Draft<'_> {
         let last = &mut LastFile::default();
         for (name, column) in &input.attributes {
             let place = others.remove(name).unwrap_or_else(|| add_attribute(manifest, name, column));
-            let Attribute { kind, precision, .. } = &mut manifest.attributes[place];
-            *precision = precision.iter().copied().chain(column.precision()).min_by_key(|dtype| dtype.size());
+            let attribute = &mut manifest.attributes[place];
+            attribute.note_precision(column.precision());
             // A column of nulls is not stored.
-            if let Some(kind) = column.kind().map(|own| *kind.get_or_insert(own)) {
-                write_column(
+            if let Some(kind) = column.kind().map(|own| *attribute.kind.get_or_insert(own)) {
+                writer.write_attribute(
                     &mut unit,
-                    Some(place),
-                    kind,
+                    (place, kind),
                     &mut |sink| column.each_as(last, kind, sink),
                     meter.as_ref(),
                 )?;
@@ -136,7 +136,7 @@ impl Draft<'_> {
         }
         if let Some(replaced @ (snapshot, [_, ..])) = replaced {
             let mut kept = snapshot.manifest.attributes.iter().filter_map(|attribute| others.get(&attribute.name));
-            kept.try_for_each(|place| copy_replaced(&mut unit, *place, entry.rows.clone(), replaced))?;
+            kept.try_for_each(|place| writer.copy_replaced(&mut unit, *place, replaced))?;
         }
         write_files(&mut unit, &files)?;
         entry.unit = Some(unit.finish()?);
@@ -148,6 +148,6 @@ impl Draft<'_> {
 fn add_attribute(manifest: &mut Manifest, name: &str, values: &Column) -> usize {
     let column = values.name_in_file().filter(|in_file| ![name, ""].contains(in_file)).map(str::to_owned);
     let read_as = values.given_kind();
-    manifest.attributes.push(Attribute { name: name.to_owned(), kind: None, precision: None, column, read_as });
+    manifest.attributes.push(Attribute { column, read_as, ..Attribute::named(name) });
     manifest.attributes.len() - 1
 }

@@ -186,11 +186,7 @@ impl Contents<'_> {
             Export::Centroids => columns.clear(),
             Export::Assignments => columns.push(("leaf".to_owned(), Scalar::Int(8), false)),
             Export::Vectors => columns.extend(manifest.attributes.iter().enumerate().map(|(place, attribute)| {
-                let nullable = self
-                    .snapshot
-                    .tables
-                    .iter()
-                    .any(|table| table.attribute(place).is_none_or(|column| column.valid.is_some()));
+                let nullable = self.snapshot.tables.iter().any(|table| table.may_be_null(place));
                 let kind = match (attribute.kind, attribute.precision) {
                     (Some(ValueKind::Float), Some(dtype)) => dtype.into(),
                     (kind, _) => kind.into(),

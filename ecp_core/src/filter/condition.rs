@@ -1,12 +1,10 @@
-//! A comparison of one attribute with values, and finding the rows that pass it.
+//! A comparison of one attribute with values.
 
 use std::fmt;
 
-use roaring::RoaringBitmap;
-
 use super::operand::Operand;
 use crate::error::{Result, invalid};
-use crate::store::{Attribute, Manifest, Snapshot};
+use crate::store::{Attribute, Manifest};
 use crate::value::{Keys, Test, ValueKind};
 
 #[derive(Clone)]
@@ -31,7 +29,7 @@ impl Condition {
         if self.negated { negated } else { plain }
     }
 
-    fn keys(&self, attribute: &Attribute, manifest: &Manifest) -> Result<Keys<'_>> {
+    pub(super) fn keys(&self, attribute: &Attribute, manifest: &Manifest) -> Result<Keys<'_>> {
         let refuse = |cause: &str| {
             let (kind, listed) = (attribute.kind.map_or("null", ValueKind::name), manifest.list_attributes());
             invalid!("attribute {:?} is of type {kind}, and {cause}; {listed}", self.name)
@@ -66,24 +64,6 @@ impl Condition {
             })?);
         }
         Ok(Keys::new(keys, attribute.precision))
-    }
-
-    /// The stored rows that pass, dead ones too.
-    pub(super) fn rows(&self, snapshot: &Snapshot) -> Result<RoaringBitmap> {
-        let place = snapshot.manifest.attribute(&self.name)?;
-        let keys = self.keys(&snapshot.manifest.attributes[place], &snapshot.manifest)?;
-        let sought = keys.only().filter(|_| self.test == Test::In && !self.negated);
-        let (mut rows, nulls_pass) = (RoaringBitmap::new(), self.test == Test::IsNull && !self.negated);
-        for table in &snapshot.tables {
-            table.scan(place, sought, |row, cell| {
-                let passes = if cell.is_null() { nulls_pass } else { keys.pass(self.test, cell) != self.negated };
-                if passes {
-                    // Pushing would search a dense bitmap for its highest row each time.
-                    rows.insert(row);
-                }
-            })?;
-        }
-        Ok(rows)
     }
 }
 

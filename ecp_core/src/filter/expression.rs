@@ -19,7 +19,7 @@ const MAX_TESTS: usize = 10_000_000;
 
 /// A test on rows, by their attributes or their ids. It is cheap to clone and to combine.
 ///
-/// A filter is evaluated over the whole index once a call. To pay for that only once, use
+/// A filter is evaluated once a call. Equality and ids cost little, but a range reads its whole attribute. To pay only once, use
 /// [`Index::prepare`](crate::Index::prepare). A null passes no comparison, though it does pass the negation (`!`) of
 /// one.
 ///

@@ -1,15 +1,28 @@
 //! The rows that a filter passes in one snapshot.
 
+use std::borrow::Cow;
+
 use roaring::RoaringBitmap;
 
+use super::row_set::RowSet;
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
 use crate::store::Snapshot;
 
+/// Masks take a pass over all the codes to make, which fewer queries than this never repay.
+const LEAST_QUERIES: usize = 64;
+/// Masking a code takes as long as this many checks of one against a filter.
+const MASK_COST: u64 = 4;
+/// About how many passing codes a query scans.
+const USUAL_CODES: u64 = 2500;
+/// Comparing a query with a row takes as long as scanning this many codes.
+const CODES_PER_ROW: u64 = 16;
+
 pub(crate) struct Selection {
     snapshot: u64,
-    /// Live rows only.
-    pub(crate) rows: RoaringBitmap,
+    /// It lists no dead row.
+    pub(super) set: RowSet,
+    /// The live rows that pass.
     pub(crate) count: u64,
     pub(crate) masks: Option<Masks>,
 }
@@ -27,10 +40,41 @@ impl Selection {
     /// Fewer rows than this are always compared exactly, and so need no masks.
     pub(crate) const ALWAYS_EXACT: u64 = 512;
 
-    pub(crate) fn new(snapshot: &Snapshot, rows: RoaringBitmap, masks: bool) -> Result<Self> {
-        let count = rows.len();
-        let masks = (masks && count > Self::ALWAYS_EXACT).then(|| Masks::new(snapshot, &rows)).transpose()?;
-        Ok(Self { snapshot: snapshot.serial, rows, count, masks })
+    /// It has masks if this many `queries` would repay them.
+    pub(crate) fn new(snapshot: &Snapshot, rows: impl Into<RowSet>, queries: usize) -> Result<Self> {
+        let mut set = rows.into();
+        set.listed -= &snapshot.dead;
+        let (live, listed) = (snapshot.live_rows, set.listed.len());
+        let count = if set.inverted { live.saturating_sub(listed) } else { listed };
+        if set.inverted && count < listed {
+            set = set.live(snapshot).into();
+        }
+        let mut selection = Self { snapshot: snapshot.serial, set, count, masks: None };
+        let failing = live.saturating_sub(count);
+        if queries >= LEAST_QUERIES && count.min(failing) > Self::ALWAYS_EXACT {
+            let saved = (USUAL_CODES * live / count).min(CODES_PER_ROW * count).min(failing);
+            if saved.saturating_mul(queries as u64) >= MASK_COST * snapshot.manifest.stored_rows() {
+                selection.masks = Some(Masks::new(snapshot, &selection.rows(snapshot))?);
+            }
+        }
+        Ok(selection)
+    }
+
+    /// Whether a stored row is alive and passes.
+    #[inline]
+    pub(crate) fn contains(&self, snapshot: &Snapshot, row: u32) -> bool {
+        let listed = self.set.listed.contains(row);
+        if self.set.inverted { !listed && !snapshot.dead.contains(row) } else { listed }
+    }
+
+    /// Keeps those of some live rows that pass.
+    pub(crate) fn retain(&self, rows: &mut RoaringBitmap) {
+        if self.set.inverted { *rows -= &self.set.listed } else { *rows &= &self.set.listed }
+    }
+
+    /// All the live rows that pass.
+    pub(crate) fn rows(&self, snapshot: &Snapshot) -> Cow<'_, RoaringBitmap> {
+        if self.set.inverted { Cow::Owned(snapshot.live() - &self.set.listed) } else { Cow::Borrowed(&self.set.listed) }
     }
 
     pub(crate) fn is_for(&self, snapshot: &Snapshot) -> bool {

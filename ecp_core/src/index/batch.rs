@@ -10,8 +10,6 @@ use crate::progress::Stage;
 use crate::search::{Hits, Queries};
 use crate::source::EmbeddingsSource;
 
-/// A filter's masks take a pass over all the codes to make, which only this many queries repay.
-const MANY_QUERIES: usize = 64;
 /// Queries read from a source at once, with no cap: enough for many to share each leaf.
 const READ_BYTES: usize = 32 * MIB;
 /// Under a cap they get one part in this many of the memory that is free, since their hits need more,
@@ -46,8 +44,7 @@ impl Index {
                 "{values} values are not a whole number of queries with the {dim} dimensions of {root}"
             ));
         }
-        let (request, meter) =
-            (self.request(options, count >= MANY_QUERIES)?, options.resources.begin(Stage::Search, count as u64));
+        let (request, meter) = (self.request(options, count)?, options.resources.begin(Stage::Search, count as u64));
         let given = Queries::Given { values: queries, first: 0, name: "the batch" };
         request.answer_all(given, 0..count as u64, &meter, sink)
     }
@@ -68,8 +65,7 @@ impl Index {
         let (count, dim) = (queries.rows(), self.dim());
         self.snapshot().require_dim(queries.name(), queries.shape()?.1)?;
         let _reader = self.pool().map(|pool| pool.hold(self.reading_bytes(queries)));
-        let (request, meter) =
-            (self.request(options, count >= MANY_QUERIES)?, options.resources.begin(Stage::Search, count as u64));
+        let (request, meter) = (self.request(options, count)?, options.resources.begin(Stage::Search, count as u64));
         let bytes =
             self.pool().map_or(READ_BYTES, |pool| (pool.free() / READ_SHARE).clamp(LEAST_READ_BYTES, READ_BYTES));
         let rows = (bytes / (4 * dim)).max(1);
@@ -104,8 +100,11 @@ impl Index {
         let edge = |part: usize| (u128::from(snapshot.manifest.stored_rows()) * part as u128 / parts as u128) as u64;
         let rows = edge(part)..edge(part + 1);
         let meter = options.resources.begin(Stage::Search, rows.end - rows.start);
-        self.request(options, true)?.answer_all(Queries::Stored, rows, &meter, &mut |row, hits| {
-            sink(snapshot.table_of(row as u32).id(row as u32, &mut buffer)?, hits)
-        })
+        self.request(options, (rows.end - rows.start) as usize)?.answer_all(
+            Queries::Stored,
+            rows,
+            &meter,
+            &mut |row, hits| sink(snapshot.table_of(row as u32).id(row as u32, &mut buffer)?, hits),
+        )
     }
 }

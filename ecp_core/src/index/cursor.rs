@@ -50,7 +50,7 @@ impl Index {
         }
         let _hashes =
             self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(Binding::bytes_for(filter)));
-        let selection = self.request(options, false)?.selection;
+        let selection = self.request(options, 1)?.selection;
         let mut pager = Pager::default();
         pager.start(self.snapshot(), query)?;
         let filter = Some(Binding::of(options.filter.as_ref()));
@@ -94,7 +94,7 @@ impl Index {
 impl Cursor {
     /// The next `size` rows. A shorter page is the last.
     pub fn next_page(&mut self, size: usize) -> Result<Hits> {
-        let mut request = self.index.request(&self.options, false)?;
+        let mut request = self.index.request(&self.options, 1)?;
         request.selection.clone_from(&self.selection);
         (request.base.k, request.base.earlier) = (size, self.saved.spent.len());
         let page = self.pager.next(&request, &self.saved.query)?;

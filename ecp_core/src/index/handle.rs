@@ -153,11 +153,10 @@ impl Index {
         if Manifest::read_text(&root)? == self.0.manifest_text {
             return Ok(self.clone());
         }
-        Ok(Self::new(
-            self.0.location.clone(),
-            Snapshot::open_newest(&root, &snapshot.accesses, Some(snapshot))?,
-            self.0.memory.clone(),
-        ))
+        let newest = Snapshot::open_newest(&root, &snapshot.accesses, Some(snapshot))?;
+        let index = Self::new(self.0.location.clone(), newest, self.0.memory.clone());
+        index.0.warmth.take_over(&self.0.warmth);
+        Ok(index)
     }
 
     pub(crate) fn snapshot(&self) -> &Snapshot {
@@ -226,13 +225,13 @@ impl Index {
 
     /// The rows nearest to `query`.
     pub fn search(&self, query: &[f32], options: &SearchOptions) -> Result<Hits> {
-        self.request(options, false)?.answer(query, 0..0)
+        self.request(options, 1)?.answer(query, 0..0)
     }
 
     /// The rows nearest to the stored row `id`, itself left out.
     pub fn search_by_id(&self, id: impl Into<Id>, options: &SearchOptions) -> Result<Hits> {
         let row = self.row_of(&id.into())?;
-        self.request(options, false)?.answer(&self.snapshot().vector(row)?, row..row + 1)
+        self.request(options, 1)?.answer(&self.snapshot().vector(row)?, row..row + 1)
     }
 
     /// `id` as the index holds it: a number if text spells one of its numbers, and the reverse.
@@ -277,15 +276,15 @@ impl Index {
     /// How many live rows pass `filter`. They are the ones that a delete with it would remove from this commit.
     pub fn count(&self, filter: &Filter) -> Result<u64> {
         let _memory = self.reserve(0, "filter this index")?;
-        Ok(filter.select(self.snapshot(), false)?.count)
+        Ok(filter.select(self.snapshot(), 0)?.count)
     }
 
-    /// With `many`, spends longer on the filter to make each search faster.
-    pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, many: bool) -> Result<Request<'a>> {
+    /// For many `queries`, it spends longer on the filter to make each search faster.
+    pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, queries: usize) -> Result<Request<'a>> {
         options.check()?;
         let Shared { snapshot, warmth, .. } = &*self.0;
         let (fields, grouping) = options.resolve(&snapshot.manifest)?;
-        let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, many)).transpose()?;
+        let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, queries)).transpose()?;
         let top = Goal::top(snapshot, options.k().unwrap_or(usize::MAX), options.depth, &options.resources);
         let base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, ..top };
         let room = Room::new(self.pool(), &Goal { selection: selection.as_deref(), ..base.clone() }, &fields)?;

@@ -64,7 +64,8 @@ impl Searcher {
         self.pool.clear();
         let (snapshot, reranked) = (goal.snapshot, self.stats.rows_reranked);
         if let Some(selection) = goal.selection {
-            let mut rows = selection.rows.iter();
+            let selected = selection.rows(snapshot);
+            let mut rows = selected.iter();
             while rows.len() > 0 {
                 goal.resources.check_cancelled()?;
                 self.tools.due.clear();

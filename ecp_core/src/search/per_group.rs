@@ -52,7 +52,7 @@ impl Request<'_> {
             let mut rows =
                 self.rows_with(grouping, snapshot.table_of(head).cell(grouping.attribute, head, &mut buffer)?)?;
             group.iter().for_each(|key| _ = rows.remove(split_key(*key).1));
-            let selection = Selection::new(snapshot, rows, false)?;
+            let selection = Selection::new(snapshot, rows, 1)?;
             // The rows in hand may not be the group's nearest, so it is asked for as many again.
             let k = grouping.per_group.min(selection.count as usize);
             if k == 0 {
@@ -80,7 +80,7 @@ impl Request<'_> {
         let name = snapshot.manifest.attributes[grouping.attribute].name.as_str();
         let filter = if value.is_null() { Filter::is_null(name) } else { Filter::eq(name, value.to_value()) };
         let mut rows = filter.rows(snapshot)?;
-        self.selection.iter().for_each(|selection| rows &= &selection.rows);
+        self.selection.iter().for_each(|selection| selection.retain(&mut rows));
         if matches!(value, Cell::Float(_)) {
             // A condition also passes a narrow float that its operand rounds to.
             for row in rows.clone() {

@@ -22,6 +22,11 @@ impl Warmth {
         Self(AtomicU32::new(COLD_SEARCHES))
     }
 
+    /// Carries on from the commit before, which has most of the same files.
+    pub(crate) fn take_over(&self, earlier: &Self) {
+        self.0.store(earlier.0.load(Ordering::Relaxed), Ordering::Relaxed);
+    }
+
     /// Whether searches should ask for each step's bytes together. That makes a cold search many times faster, and a
     /// warm one slower.
     pub(super) fn is_cold(&self) -> bool {

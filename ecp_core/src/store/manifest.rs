@@ -62,6 +62,15 @@ pub struct Attribute {
 }
 
 impl Attribute {
+    /// One that has no values yet.
+    pub(crate) fn named(name: &str) -> Self {
+        Self { name: name.to_owned(), kind: None, precision: None, column: None, read_as: None }
+    }
+
+    pub(crate) fn note_precision(&mut self, precision: Option<EmbeddingDtype>) {
+        self.precision = self.precision.into_iter().chain(precision).min_by_key(|dtype| dtype.size());
+    }
+
     /// Without what only an add needs to know.
     pub(crate) fn as_shown(&self) -> Self {
         Self { column: None, read_as: None, ..self.clone() }
@@ -89,12 +98,34 @@ pub(crate) struct Span {
 }
 
 /// The ids, attributes and origins of a run of rows.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct TableEntry {
     pub(crate) rows: Range<u64>,
     /// If the ids count up from this one, they are not stored.
     pub(crate) first_id: Option<u64>,
     pub(crate) unit: Option<Unit>,
+    /// New values for some rows, oldest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) updates: Vec<Unit>,
+    /// The slots of the attributes that were dropped since the table was written, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) dropped: Vec<usize>,
+}
+
+impl TableEntry {
+    pub(crate) fn units(&self) -> impl Iterator<Item = &Unit> {
+        self.unit.iter().chain(&self.updates)
+    }
+
+    /// For each attribute in turn, the number that its arrays have here.
+    pub(crate) fn slots(&self) -> impl Iterator<Item = usize> {
+        (0..).filter(|slot| self.dropped.binary_search(slot).is_err())
+    }
+
+    /// Whether rewriting it would fold in updates, or leave dropped attributes behind.
+    pub(crate) fn is_amended(&self) -> bool {
+        !self.updates.is_empty() || !self.dropped.is_empty()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -194,7 +225,7 @@ impl Manifest {
 
     pub(crate) fn units(&self) -> impl Iterator<Item = &Unit> {
         let spans = self.parts.iter().chain(&self.segments).map(|span| &span.unit);
-        let tables = self.tables.iter().filter_map(|table| table.unit.as_ref());
+        let tables = self.tables.iter().flat_map(TableEntry::units);
         self.model
             .iter()
             .map(|model| &model.unit)
@@ -225,6 +256,16 @@ impl Manifest {
     pub(crate) fn attribute(&self, name: &str) -> Result<usize> {
         let unknown = || invalid!("the index has no attribute {name:?}; {}", self.list_attributes());
         self.attributes.iter().position(|attribute| attribute.name == name).ok_or_else(unknown)
+    }
+
+    /// Forgets the attribute at `place`. Its arrays stay until their table is next rewritten.
+    pub(crate) fn drop_attribute(&mut self, place: usize) {
+        self.attributes.remove(place);
+        for table in self.tables.iter_mut().filter(|table| table.units().next().is_some()) {
+            let slot = table.slots().nth(place);
+            table.dropped.extend(slot);
+            table.dropped.sort_unstable();
+        }
     }
 
     pub(crate) fn list_attributes(&self) -> String {

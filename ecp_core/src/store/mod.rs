@@ -34,5 +34,5 @@ pub(crate) use row_set::{read_dead, write_rows};
 pub(crate) use rows::RowFormat;
 pub(crate) use segment::List;
 pub(crate) use snapshot::{Accesses, Snapshot};
-pub(crate) use table::{Keep, StoredFile, Table, TableWriter, copy_replaced, write_column, write_files};
+pub(crate) use table::{Keep, StoredFile, Table, TableWriter, write_files};
 pub(crate) use unit::{Unit, UnitWriter};

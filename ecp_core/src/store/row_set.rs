@@ -1,32 +1,76 @@
-//! Stores sets of rows, such as the deleted ones.
+//! Stores sets of rows, such as the deleted ones: as a list, and if that is long also as a bitmap, which loads faster.
+
+use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
 use super::array::ZarrType;
 use super::arrays;
 use super::unit::{Unit, UnitWriter};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::kernel::AlignedBytes;
-use crate::storage::{Access, Root};
+use crate::storage::{Access, ReadFile, Root};
+
+/// A shorter list loads in about the time that opening another file takes.
+const LEAST_FOR_BITMAP: u64 = 4096;
+/// Bytes read at once, so that a long list takes little more memory than its set.
+const WINDOW_BYTES: u64 = 256 << 10;
+
+fn bitmap_name(name: &str) -> String {
+    format!("{name}_bitmap")
+}
+
+/// Writes a set of rows as the array `name`.
+pub(super) fn write_set(unit: &mut UnitWriter, name: &str, rows: &RoaringBitmap) -> Result<()> {
+    let mut array = unit.appender(name, ZarrType::Uint32, None)?;
+    rows.iter().try_for_each(|row| array.push(&row.to_le_bytes()))?;
+    unit.close_appender(array)?;
+    if rows.len() < LEAST_FOR_BITMAP {
+        return Ok(());
+    }
+    let mut bytes = Vec::with_capacity(rows.serialized_size());
+    rows.serialize_into(&mut bytes).map_err(|cause| invalid!("a set of rows cannot be stored: {cause}"))?;
+    unit.put(&bitmap_name(name), ZarrType::Uint8, None, &bytes)
+}
+
+/// Reads the set called `name`, if `open` finds its array.
+pub(super) fn read_set(
+    name: &str,
+    mut open: impl FnMut(&str) -> Result<Option<Arc<ReadFile>>>,
+) -> Result<Option<RoaringBitmap>> {
+    let Some(list) = open(name)? else { return Ok(None) };
+    let (mut rows, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
+    if let Some(bitmap) = open(&bitmap_name(name))? {
+        let bytes = bitmap.read(0, bitmap.len() as usize, &mut buffer)?;
+        rows = RoaringBitmap::deserialize_from(bytes).map_err(|cause| bitmap.corrupt(cause))?;
+    } else {
+        append_rows(&list, 0..list.len() / 4, &mut rows)?;
+    }
+    if rows.len() * 4 == list.len() { Ok(Some(rows)) } else { Err(list.corrupt("the rows differ from their bitmap")) }
+}
+
+/// Appends the rows at `places` in an array of them, which must be in order and above all of `rows`.
+pub(super) fn append_rows(list: &ReadFile, places: std::ops::Range<u64>, rows: &mut RoaringBitmap) -> Result<()> {
+    let (mut buffer, end) = (AlignedBytes::default(), places.end.saturating_mul(4));
+    for start in (places.start.saturating_mul(4)..end).step_by(WINDOW_BYTES as usize) {
+        let bytes = list.read(start, (end - start).min(WINDOW_BYTES) as usize, &mut buffer)?;
+        rows.append(bytes.as_chunks().0.iter().map(|row| u32::from_le_bytes(*row)))
+            .map_err(|_| list.corrupt("the rows are out of order"))?;
+    }
+    Ok(())
+}
 
 /// Writes a set of rows into a unit.
-pub(crate) fn write_rows(unit: &mut UnitWriter, rows: impl IntoIterator<Item = u32>) -> Result<()> {
-    let mut array = unit.appender(arrays::ROWS, ZarrType::Uint32, None)?;
-    rows.into_iter().try_for_each(|row| array.push(&row.to_le_bytes()))?;
-    unit.close_appender(array)
+pub(crate) fn write_rows(unit: &mut UnitWriter, rows: &RoaringBitmap) -> Result<()> {
+    write_set(unit, arrays::ROWS, rows)
 }
 
 /// The union of the rows that `units` list.
 pub(crate) fn read_dead<'a>(root: &Root, units: impl IntoIterator<Item = &'a Unit>) -> Result<RoaringBitmap> {
-    /// Bytes read at once, so that a long list takes little more memory than its set.
-    const WINDOW: u64 = 256 << 10;
-    let (mut dead, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
-    for unit in units.into_iter().filter(|unit| unit.has(arrays::ROWS)) {
-        let file = unit.open(root, arrays::ROWS, &Access::Direct)?;
-        for start in (0..file.len()).step_by(WINDOW as usize) {
-            let bytes = file.read(start, (file.len() - start).min(WINDOW) as usize, &mut buffer)?;
-            dead.extend(bytes.as_chunks().0.iter().map(|row| u32::from_le_bytes(*row)));
-        }
+    let mut dead = RoaringBitmap::new();
+    for unit in units {
+        let open = |array: &str| unit.has(array).then(|| unit.open(root, array, &Access::Direct).map(Arc::new));
+        dead |= read_set(arrays::ROWS, |array| open(array).transpose())?.unwrap_or_default();
     }
     Ok(dead)
 }

@@ -69,7 +69,7 @@ pub(crate) struct Snapshot {
     pub(crate) parts: Vec<(Range<u64>, Arc<ReadFile>)>,
     /// Each segment's codes.
     pub(crate) segments: Vec<Arc<ReadFile>>,
-    directory: Directory,
+    directory: Arc<Directory>,
     files: OpenFiles,
 }
 
@@ -116,9 +116,13 @@ impl Snapshot {
             parts.push((part.rows.clone(), file));
         }
         let (mut segments, mut lists) = (Vec::new(), Vec::new());
-        for (segment, span) in (0..).zip(&manifest.segments) {
-            let (codes, own) =
-                (open(&span.unit, arrays::CODES, &accesses.codes)?, span.unit.read::<List>(root, arrays::LISTS)?);
+        let same_codes =
+            previous.filter(|previous| previous.manifest.segments == manifest.segments && previous.leaves() == leaves);
+        for span in &manifest.segments {
+            segments.push(open(&span.unit, arrays::CODES, &accesses.codes)?);
+        }
+        for ((segment, span), codes) in (0..).zip(&manifest.segments).zip(&segments).filter(|_| same_codes.is_none()) {
+            let own = span.unit.read::<List>(root, arrays::LISTS)?;
             let follows = |next: u64, list: &List| {
                 let sound = (list.leaf as usize) < leaves && u64::from(list.first_block) == next;
                 sound.then_some(next + list.blocks() as u64)
@@ -129,19 +133,10 @@ impl Snapshot {
                 return Err(root.corrupt(&format!("{}/{}", span.unit.name, arrays::LISTS), "the lists are damaged"));
             }
             lists.extend(own.into_iter().map(|list| ListRef { list, segment }));
-            segments.push(codes);
         }
         let mut tables = Vec::new();
         for entry in &manifest.tables {
-            let mut open_array = |array: &str| {
-                entry
-                    .unit
-                    .as_ref()
-                    .filter(|unit| unit.has(array))
-                    .map(|unit| open(unit, array, &accesses.rows))
-                    .transpose()
-            };
-            let table = Table::open(entry, &manifest, &mut open_array)?;
+            let table = Table::open(entry, &manifest, |unit, array| open(unit, array, &accesses.rows))?;
             tables.push(table.ok_or_else(|| root.corrupt("", "the manifest names a table with no ids"))?);
         }
         let dead = match previous {
@@ -150,7 +145,8 @@ impl Snapshot {
             }
             _ => read_dead(root, &manifest.deleted)?,
         };
-        let (root, accesses, directory) = (root.clone(), accesses.clone(), Directory::new(leaves, lists));
+        let directory = same_codes.map_or_else(|| Directory::new(leaves, lists).into(), |same| same.directory.clone());
+        let (root, accesses) = (root.clone(), accesses.clone());
         let (serial, live_rows) = (SERIAL.fetch_add(1, Ordering::Relaxed), manifest.live_rows());
         Ok(Self {
             serial,
@@ -173,7 +169,8 @@ impl Snapshot {
     pub(crate) fn resident_bytes(&self) -> usize {
         let model = self.model.as_ref().map_or(0, |model| model.bytes());
         let checks: usize = self.files.values().map(|file| file.resident_bytes()).sum();
-        model + checks + 2 * size_of_val(self.lists()) + 2 * self.dead.serialized_size()
+        let updates: usize = self.tables.iter().map(Table::resident_bytes).sum();
+        model + checks + updates + 2 * size_of_val(self.lists()) + 2 * self.dead.serialized_size()
     }
 
     /// Skips the checks of rows, codes and tables, for a job that has itself just written or checked them all.

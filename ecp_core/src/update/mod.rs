@@ -1,6 +1,8 @@
 //! Changes an index: add, replace, delete and compact, or copy one over another, in atomic commits.
 
 mod add;
+mod assignment;
+mod attributes;
 mod continuation;
 mod copy;
 mod evaluation;
@@ -12,6 +14,7 @@ mod upkeep;
 mod writer;
 
 pub use add::AddSummary;
+pub use assignment::Update;
 #[cfg(feature = "internals")]
 pub(crate) use copy::copy_at;
 pub use copy::{CopyOptions, CopySummary, copy};

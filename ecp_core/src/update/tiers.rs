@@ -126,7 +126,12 @@ impl IndexWriter {
     }
 
     fn merge_tables(&self, manifest: &mut Manifest, snapshot: &Snapshot, from: usize) -> Result<()> {
-        let [first, .., last] = &manifest.tables[from..] else { return Ok(()) };
+        let (first, last) = match &manifest.tables[from..] {
+            [first, .., last] => (first, last),
+            // A tier that is merged with no other is new, so only a compaction finds this.
+            [only] if only.is_amended() => (only, only),
+            _ => return Ok(()),
+        };
         let table = self.steps().table(first.rows.start..last.rows.end, self.spare()?);
         let merged = table.copy(snapshot, from..manifest.tables.len(), false)?;
         manifest.tables.splice(from.., [merged]);

@@ -18,7 +18,7 @@ use crate::model::Filer;
 use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
 use crate::storage::{Location, Root};
-use crate::store::{Accesses, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrType, arrays};
+use crate::store::{Accesses, Attribute, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrType, arrays};
 
 /// The most queries that are stored for calibration. More would slow every refit, and sharpen it little.
 const MOST_STORED_QUERIES: usize = 2000;
@@ -81,6 +81,15 @@ impl IndexWriter {
     /// Commits an empty index for rows of `dim` values, with the options and resources of `builder`, and opens it.
     /// Rows are stored as f32 unless the builder says otherwise.
     pub fn create(path: impl AsRef<Path>, dim: usize, builder: &IndexBuilder) -> Result<Self> {
+        Self::create_empty(path.as_ref(), dim, builder, Vec::new())
+    }
+
+    pub(super) fn create_empty(
+        path: &Path,
+        dim: usize,
+        builder: &IndexBuilder,
+        attributes: Vec<Attribute>,
+    ) -> Result<Self> {
         let options = builder.checked_options()?;
         if !(1..=MAX_DIM).contains(&dim) {
             return Err(invalid!("an index cannot have {dim} dimensions; give 1 to {MAX_DIM}"));
@@ -97,6 +106,7 @@ impl IndexWriter {
             builder.store.unwrap_or(EmbeddingDtype::F32),
             options,
         );
+        manifest.attributes = attributes;
         manifest.generation = folder.next_generation();
         folder.publish(&manifest)?;
         Ok(Self::over(location, folder, manifest)?.resources(builder.resources.clone()))

@@ -25,9 +25,8 @@ impl<'a> Keys<'a> {
         Self { rounded: narrowest.into_iter().chain(wider).map(round_all).collect(), exact: sorted(exact) }
     }
 
-    /// The operand, if there is just one.
-    pub(crate) fn only(&self) -> Option<Cell<'a>> {
-        if let [key] = self.exact[..] { Some(key.cell) } else { None }
+    pub(crate) fn cells(&self) -> impl Iterator<Item = Cell<'a>> {
+        self.exact.iter().map(|key| key.cell)
     }
 
     /// Whether a value that is not null passes `test`. A list does if any of its items does.

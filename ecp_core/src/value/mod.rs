@@ -8,6 +8,7 @@ mod keys;
 mod list;
 mod literal;
 mod rules;
+mod spec;
 mod time;
 mod types;
 

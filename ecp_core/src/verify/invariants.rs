@@ -14,8 +14,7 @@ pub(super) fn check(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
     check_codes(snapshot, resources)?;
     for table in &snapshot.tables {
         resources.check_cancelled()?;
-        table.check_lookup()?;
-        (0..manifest.attributes.len()).try_for_each(|place| table.for_each(Some(place), &mut |_| Ok(())))?;
+        table.check()?;
     }
     snapshot.stored_files(0..snapshot.tables.len()).map(drop)
 }

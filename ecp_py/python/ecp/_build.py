@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Unpack
 
 from . import _native, _options
+from ._attributes import declared
 from ._index import Index
 from ._input import gather
 from ._types import BuildOptions, IndexOptions, InputOptions, Path, Resources, Size, Vectors
@@ -47,9 +49,15 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
     return Index(path)
 
 
-def create(path: Path, dim: int, **options: Unpack[IndexOptions]) -> Index:
-    """Makes an index with no rows, to `add` to. It takes the index options of `build`, and stores f32 by default."""
-    _native.Builder(**_options.split(options, IndexOptions)[0]).create(path, dim)
+def create(
+    path: Path, dim: int, *, attrs: Mapping[str, str] | Iterable[str] | None = None, **options: Unpack[IndexOptions]
+) -> Index:
+    """Makes an index with no rows, to `add` to. It takes the index options of `build`, and stores f32 by default.
+
+    `attrs` gives the type of each attribute to start with, as in `{"tenant": "text", "tags": "text[]"}`. An add may
+    still bring others, or leave some out.
+    """
+    _native.Builder(**_options.split(options, IndexOptions)[0]).create(path, dim, declared(attrs))
     return Index(path)
 
 

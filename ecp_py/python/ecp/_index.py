@@ -72,6 +72,22 @@ class Index(_native.Reader):
         with one_commit(self, options) as writer:
             return writer.delete(ids, where=where)
 
+    def update(
+        self, ids: Values = None, where: Where | None = None, *, attrs: Values, **options: Unpack[ChangeOptions]
+    ) -> int:
+        """Sets attributes of the rows that have these ids and pass `where`, commits, and returns how many there were.
+
+        `attrs` maps each name to one value for all the rows, which may be None, or to a value for each id. For a list
+        attribute, a flat list is one value. An attribute that the index lacks is added.
+        """
+        with one_commit(self, options) as writer:
+            return writer.update(ids, where, attrs=attrs)
+
+    def drop_attribute(self, name: str, **options: Unpack[ChangeOptions]) -> None:
+        """Removes an attribute from every row, and commits. Its space comes back when the index is next compacted."""
+        with one_commit(self, options) as writer:
+            writer.drop_attribute(name)
+
     def compact(self, *, retrain: bool = False, **resources: Unpack[Resources]) -> None:
         """Drops deleted rows and merges files. It retrains the tree if that is due, or with `retrain`."""
         with one_commit(self, resources) as writer:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 from weakref import WeakKeyDictionary, WeakSet
 
 from . import _native, _options
+from ._attributes import assignments
 from ._input import gather
 from ._types import ChangeOptions, InputOptions, Resources, Values, Vectors
 
@@ -65,6 +66,14 @@ class IndexWriter:
     def delete(self, ids: Values = None, *, where: Where | None = None) -> int:
         """Deletes rows, as `Index.delete` does."""
         return self._writer.delete(self._job, ids, where)
+
+    def update(self, ids: Values = None, where: Where | None = None, *, attrs: Values) -> int:
+        """Sets attributes of stored rows, as `Index.update` does."""
+        return self._writer.update(self._job, ids, where, assignments(attrs, dict(self._writer.attributes()), ids))
+
+    def drop_attribute(self, name: str) -> None:
+        """Removes an attribute, as `Index.drop_attribute` does."""
+        self._writer.drop_attribute(self._job, name)
 
     def compact(self, *, retrain: bool = False) -> None:
         """Reclaims space, as `Index.compact` does."""

@@ -20,6 +20,11 @@ pub(super) fn id_key(id: Cell<'_>) -> u64 {
     }
 }
 
+/// A hash of a key with its row. Sums of these compare two arrangements of the same pairs.
+pub(super) fn mix(key: u64, row: u64) -> u64 {
+    xxhash_rust::xxh3::xxh3_64_with_seed(&key.to_le_bytes(), row)
+}
+
 /// The numeric id whose key this is.
 pub(crate) fn number_of_key(key: u64) -> u64 {
     key.wrapping_mul(UNSPREAD)

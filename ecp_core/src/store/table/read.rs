@@ -1,16 +1,21 @@
-//! Reads the ids and attributes of a run of rows, without loading them.
+//! Reads the ids and attributes of a run of rows, without loading them. Every way of reading sees the updates.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::column::{OpenArray, StoredColumn};
-use super::lookup::{ENTRY_BYTES, LookupWindow, id_key};
+use roaring::RoaringBitmap;
+
+use super::attribute::StoredAttribute;
+use super::column::StoredColumn;
+use super::layer::{Layer, Sought};
+use super::lookup::{ENTRY_BYTES, LookupWindow, id_key, mix};
 use crate::error::Result;
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
 use crate::storage::{Access, ReadFile, Root};
 use crate::store::layout::arrays;
 use crate::store::manifest::{Manifest, TableEntry};
+use crate::store::unit::Unit;
 use crate::value::{Cell, CellSink, Value};
 
 enum Ids {
@@ -22,35 +27,52 @@ enum Ids {
 pub(crate) struct Table {
     pub(crate) rows: Range<u64>,
     ids: Ids,
-    /// `None` where the attribute is null in every row here.
-    attributes: Vec<Option<StoredColumn>>,
+    pub(super) attributes: Vec<StoredAttribute>,
     /// The input files, as JSON.
     pub(crate) files: Option<Arc<ReadFile>>,
 }
 
 impl Table {
     /// Returns `None` if the unit lacks the ids that the entry promises.
-    pub(crate) fn open(entry: &TableEntry, manifest: &Manifest, open: &mut OpenArray<'_>) -> Result<Option<Self>> {
-        let kind = manifest.id_kind.unwrap_or_default().value_kind();
-        let ids = match (entry.first_id, StoredColumn::open(None, kind, open)?, open(arrays::LOOKUP)?) {
+    pub(crate) fn open(
+        entry: &TableEntry,
+        manifest: &Manifest,
+        mut open: impl FnMut(&Unit, &str) -> Result<Arc<ReadFile>>,
+    ) -> Result<Option<Self>> {
+        let mut open = |unit: Option<&Unit>, array: &str| {
+            unit.filter(|unit| unit.has(array)).map(|unit| open(unit, array)).transpose()
+        };
+        let (own, kind) = (entry.unit.as_ref(), manifest.id_kind.unwrap_or_default().value_kind());
+        let column = StoredColumn::open(None, kind, &mut |array| open(own, array))?;
+        let ids = match (entry.first_id, column, open(own, arrays::LOOKUP)?) {
             (Some(first), ..) => Ids::From(first),
             (None, Some(column), Some(lookup)) => Ids::Stored(column, lookup),
             _ => return Ok(None),
         };
-        let attributes = (0..).zip(&manifest.attributes).map(|(place, attribute)| match attribute.kind {
-            Some(kind) => StoredColumn::open(Some(place), kind, open),
-            None => Ok(None),
-        });
-        let attributes = attributes.collect::<Result<_>>()?;
-        Ok(Some(Self { rows: entry.rows.clone(), ids, attributes, files: open(arrays::FILES)? }))
+        let (rows, mut attributes) = (entry.rows.start as u32..entry.rows.end as u32, Vec::new());
+        for (attribute, slot) in manifest.attributes.iter().zip(entry.slots()) {
+            let mut layer = |unit: Option<&Unit>| match attribute.kind {
+                Some(kind) => Layer::open(slot, kind, rows.clone(), &mut |array| open(unit, array)),
+                None => Ok(None),
+            };
+            let mut stored = StoredAttribute { column: layer(own)?, updates: Vec::new() };
+            for (place, unit) in entry.updates.iter().enumerate() {
+                stored.updates.extend(layer(Some(unit))?.map(|layer| (place, layer)));
+            }
+            attributes.push(stored);
+        }
+        Ok(Some(Self { rows: entry.rows.clone(), ids, attributes, files: open(own, arrays::FILES)? }))
     }
 
     /// Opens a table that no snapshot has yet.
     pub(crate) fn open_alone(root: &Root, entry: &TableEntry, manifest: &Manifest) -> Result<Self> {
-        let unit = |array: &str| entry.unit.as_ref().filter(|unit| unit.has(array));
-        let mut open =
-            |array: &str| unit(array).map(|unit| unit.open(root, array, &Access::Reopened).map(Arc::new)).transpose();
-        Self::open(entry, manifest, &mut open)?.ok_or_else(|| root.corrupt("", "a table has no ids"))
+        let open = |unit: &Unit, array: &str| unit.open(root, array, &Access::Reopened).map(Arc::new);
+        Self::open(entry, manifest, open)?.ok_or_else(|| root.corrupt("", "a table has no ids"))
+    }
+
+    /// The memory that the sets of updated rows take.
+    pub(crate) fn resident_bytes(&self) -> usize {
+        self.attributes.iter().flat_map(StoredAttribute::layers).map(|layer| 2 * layer.rows.serialized_size()).sum()
     }
 
     /// Visits the stored ids' keys in order, each with its row.
@@ -80,11 +102,15 @@ impl Table {
         Ok(place < lookup.len() / ENTRY_BYTES && window.entry(lookup, place)?[0] == key)
     }
 
-    /// Checks that the lookup is in order, and pairs each row with the key of its id.
-    pub(crate) fn check_lookup(&self) -> Result<()> {
+    /// Checks that every value can be read, and that the lookup and the postings lead to the right rows.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.check_lookup()?;
+        self.attributes.iter().flat_map(StoredAttribute::layers).try_for_each(Layer::check)
+    }
+
+    fn check_lookup(&self) -> Result<()> {
         let Ids::Stored(_, lookup) = &self.ids else { return Ok(()) };
         // A sum does not depend on the order, so neither array has to be read at random.
-        let mix = |key: u64, row: u64| xxhash_rust::xxh3::xxh3_64_with_seed(&key.to_le_bytes(), row);
         let (mut sum, mut rows) = (0u64, self.rows.clone());
         self.for_each(None, &mut |id| {
             sum = sum.wrapping_add(mix(id_key(id), rows.next().unwrap_or(0)));
@@ -97,8 +123,15 @@ impl Table {
         if sum == 0 { Ok(()) } else { Err(lookup.corrupt("the lookup does not match the ids")) }
     }
 
-    pub(crate) fn attribute(&self, place: usize) -> Option<&StoredColumn> {
-        self.attributes.get(place)?.as_ref()
+    /// Whether any row here may have a value of the attribute.
+    pub(crate) fn has_values(&self, attribute: usize) -> bool {
+        self.attributes[attribute].layers().next().is_some()
+    }
+
+    /// Whether any row here may lack one.
+    pub(crate) fn may_be_null(&self, attribute: usize) -> bool {
+        let stored = &self.attributes[attribute];
+        stored.column.is_none() || stored.layers().any(|layer| layer.column.valid.is_some())
     }
 
     #[inline]
@@ -115,31 +148,26 @@ impl Table {
     }
 
     pub(crate) fn cell<'a>(&'a self, attribute: usize, row: u32, buffer: &'a mut AlignedBytes) -> Result<Cell<'a>> {
-        self.attribute(attribute).map_or(Ok(Cell::Null), |column| column.cell(u64::from(row) - self.rows.start, buffer))
+        self.attributes[attribute].cell(row, buffer)
     }
 
     pub(crate) fn value(&self, attribute: usize, row: u32, buffer: &mut AlignedBytes) -> Result<Value> {
         self.cell(attribute, row, buffer).map(Cell::to_value)
     }
 
-    /// Visits each row with its value of an attribute. It may leave out rows that do not hold the value `sought`.
-    pub(crate) fn scan(
+    /// The rows whose value of an attribute `passes`, dead ones too.
+    pub(crate) fn matching(
         &self,
         attribute: usize,
-        sought: Option<Cell<'_>>,
-        mut visit: impl FnMut(u32, Cell<'_>),
-    ) -> Result<()> {
-        let mut row = self.rows.start;
-        if let Some((column, sought)) = self.attribute(attribute).zip(sought)
-            && column.each_match(sought, |local, cell| visit((row + local) as u32, cell))?
-        {
-            return Ok(());
-        }
-        self.for_each(Some(attribute), &mut |cell| {
-            visit(row as u32, cell);
-            row += 1;
-            Ok(())
-        })
+        sought: Sought<'_>,
+        passes: impl Fn(Cell<'_>) -> bool,
+    ) -> Result<RoaringBitmap> {
+        self.attributes[attribute].matching(self.rows.start as u32..self.rows.end as u32, sought, &passes)
+    }
+
+    /// About how many rows [`Self::matching`] goes through.
+    pub(crate) fn cost(&self, attribute: usize, sought: Sought<'_>) -> Result<u64> {
+        self.attributes[attribute].layers().map(|layer| layer.cost(sought)).sum()
     }
 
     /// Streams an attribute, or else the ids, of every row.
@@ -149,11 +177,12 @@ impl Table {
 
     /// The same for those of `rows` that are here.
     pub(crate) fn for_each_in(&self, attribute: Option<usize>, rows: &Range<u64>, visit: CellSink<'_>) -> Result<()> {
-        let local = |row: u64| row.clamp(self.rows.start, self.rows.end) - self.rows.start;
-        let mut rows = local(rows.start)..local(rows.end);
-        match (attribute.map(|place| self.attribute(place)), &self.ids) {
-            (Some(Some(column)), _) | (None, Ids::Stored(column, _)) => column.for_each(rows, visit),
-            (Some(None), _) => rows.try_for_each(|_| visit(Cell::Null)),
+        let [start, end] = [rows.start, rows.end].map(|row| row.clamp(self.rows.start, self.rows.end));
+        let mut rows = start - self.rows.start..end - self.rows.start;
+        match (attribute, &self.ids) {
+            _ if rows.is_empty() => Ok(()),
+            (Some(place), _) => self.attributes[place].for_each(start as u32..end as u32, visit),
+            (None, Ids::Stored(column, _)) => column.for_each(rows, visit),
             (None, Ids::From(first)) => rows.try_for_each(|row| visit(Cell::Int(i128::from(first.wrapping_add(row))))),
         }
     }

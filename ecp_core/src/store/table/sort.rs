@@ -31,6 +31,10 @@ impl<'a> Sorter<'a> {
         if self.pairs.len() == self.capacity {
             self.spill_run()?;
         }
+        if self.pairs.len() == self.pairs.capacity() {
+            // More pairs have come than were expected, and doubling could pass the limit.
+            self.pairs.reserve_exact(self.pairs.len().clamp(1, self.capacity - self.pairs.len()));
+        }
         self.pairs.push(pair);
         Ok(())
     }

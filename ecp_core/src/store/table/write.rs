@@ -1,4 +1,4 @@
-//! Writes a table's ids and their lookup, and finds the ids that are repeated.
+//! Writes a table's columns with the means to find their rows, and finds the ids that are repeated.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use roaring::RoaringBitmap;
 
 use super::column::{Cells, StoredColumn, write_column};
 use super::lookup::id_key;
+use super::postings::PostingsWriter;
 use super::sort::Sorter;
 use crate::budget::MIB;
 use crate::error::Result;
@@ -17,6 +18,7 @@ use crate::storage::{Access, Root, Spill};
 use crate::store::array::ZarrType;
 use crate::store::layout::arrays;
 use crate::store::unit::UnitWriter;
+use crate::value::ValueKind;
 
 /// The most that sorting ids takes, however much is free. It holds 16 million; more are merged from sorted runs.
 const MOST_SORT_BYTES: usize = 256 * MIB;
@@ -29,7 +31,7 @@ pub(crate) struct TableWriter<'a> {
     pub(crate) plan: u64,
     /// The rows, as the index numbers them.
     pub(crate) rows: Range<u64>,
-    /// Bytes for sorting ids.
+    /// Bytes for sorting ids and values.
     pub(crate) memory: usize,
     pub(crate) resources: &'a Resources,
 }
@@ -57,6 +59,45 @@ impl TableWriter<'_> {
 
     pub(crate) fn create_unit(&self) -> Result<UnitWriter> {
         UnitWriter::create(self.root, self.name.clone(), self.plan)
+    }
+
+    /// Writes the attribute at `place`, with a value for each row.
+    pub(crate) fn write_attribute(
+        &self,
+        unit: &mut UnitWriter,
+        (place, kind): (usize, ValueKind),
+        cells: Cells<'_>,
+        meter: Option<&Meter<'_>>,
+    ) -> Result<()> {
+        self.write_values(
+            unit,
+            (place, kind),
+            (self.rows.start as u32..self.rows.end as u32, self.count()),
+            cells,
+            meter,
+        )
+    }
+
+    /// Writes the values of `count` rows, and their postings if they are to have any.
+    pub(super) fn write_values(
+        &self,
+        unit: &mut UnitWriter,
+        (slot, kind): (usize, ValueKind),
+        (mut rows, count): (impl Iterator<Item = u32>, u64),
+        cells: Cells<'_>,
+        meter: Option<&Meter<'_>>,
+    ) -> Result<()> {
+        self.resources.check_cancelled()?;
+        let spill = || Spill::create(self.root, self.resources);
+        // An attribute has twice the arrays that ids have, and their buffers take the other half.
+        let sorter = || Sorter::new(&spill, count as usize, (self.memory / 2).clamp(MIB, MOST_SORT_BYTES));
+        let Some(mut postings) = PostingsWriter::new(kind, count, sorter) else {
+            return write_column(unit, Some(slot), kind, cells, meter);
+        };
+        let posted: Cells<'_> =
+            &mut |sink| cells(&mut |cell| postings.push(rows.next().unwrap_or(0), cell).and_then(|()| sink(cell)));
+        write_column(unit, Some(slot), kind, posted, meter)?;
+        postings.finish(unit, slot, || self.resources.check_cancelled())
     }
 
     pub(crate) fn write_ids(
