@@ -75,7 +75,7 @@ def test_arrays_tuples_and_sets_are_lists(build):
 def test_parquet_lists_are_read_across_pages_and_row_groups(build, tmp_path, options):
     rng = random.Random(1)
     pages = [rng.choice([None, [], [None], [rng.randrange(9) for _ in range(rng.randrange(40))]]) for _ in range(500)]
-    columns = {"page_ids": pages, "tags": [row and [item and str(item) or None for item in row] for row in pages]}
+    columns = {"page_ids": pages, "tags": [row and [str(item) if item else None for item in row] for row in pages]}
     columns["one"] = [[row] for row in range(500)]
     path = save(tmp_path / "t.parquet", columns, row_group_size=170, data_page_size=64, write_batch_size=16, **options)
     for attrs in (list(columns), "*"):

@@ -4,7 +4,7 @@
     hits = ecp.open("emb.ecp").search(queries, k=10)
     hits.ids, hits.distances
 
-`ecp.distributed` spreads a build or a batch search over a cluster.
+`ecp.distributed` spreads a build or a batch search over a cluster, and `ecp.langchain` has a vector store.
 """
 
 # The `ecp` command imports this package, so nothing here imports numpy, or anything else slow, until it is used.
@@ -38,11 +38,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from . import distributed as distributed
+    from . import langchain as langchain
 else:
 
     def __getattr__(name: str) -> object:
-        if name != "distributed":
+        if name not in ("distributed", "langchain"):
             raise AttributeError(f"module 'ecp' has no attribute {name!r}")
         import importlib
 
-        return importlib.import_module("ecp.distributed")
+        return importlib.import_module(f"ecp.{name}")
