@@ -29,12 +29,17 @@ fn assignments(index: &Index) -> Outcome<Vec<Id>> {
     Ok(Column::open(&[path], "leaf")?.read_ids()?)
 }
 
-/// The sizes in `info` cannot show this, since they are those of the lists that a large leaf is cut into.
-fn assert_no_leaf_is_four_times_the_target(index: &Index) -> Outcome {
-    let mut sizes = BTreeMap::new();
-    assignments(index)?.into_iter().for_each(|leaf| *sizes.entry(leaf.to_string()).or_insert(0) += 1);
-    let (largest, target) = (sizes.into_values().max().unwrap(), index.info()?.leaf_size.target);
-    assert!(largest <= 4 * target, "a leaf has {largest} rows, and the target is {target}");
+/// Also checks that `info` gives the real largest leaf.
+fn assert_only_copies_fill_four_times_the_target(index: &Index, rows: &Rows) -> Outcome {
+    let (mut leaves, sizes) = (BTreeMap::<_, Vec<_>>::new(), index.info()?.leaf_size);
+    for (row, leaf) in rows.iter().zip(assignments(index)?) {
+        leaves.entry(leaf.to_string()).or_default().push(row);
+    }
+    for rows in leaves.values().filter(|rows| rows.len() > 4 * sizes.target) {
+        assert!(rows.iter().all(|row| *row == rows[0]), "a leaf has {} rows, for {}", rows.len(), sizes.target);
+    }
+    assert_eq!(leaves.values().map(Vec::len).max(), Some(sizes.max as usize));
+    assert_eq!(sizes.histogram.iter().map(|bar| bar.leaves as usize).sum::<usize>(), leaves.len());
     Ok(())
 }
 
@@ -54,22 +59,58 @@ fn rows_of_many_lengths() -> Rows {
 }
 
 #[test]
-#[ignore = "known fault: equal rows have the same nearest leaf, so all the copies are filed under it"]
-fn known_fault_copies_of_one_row_are_shared_among_leaves() -> Outcome {
-    assert_no_leaf_is_four_times_the_target(&Scratch::new().index(Metric::L2, &mostly_copies()))
+fn copies_of_one_row_get_a_leaf_to_themselves() -> Outcome {
+    // Rows of zeros lie in the midst of the others, many of which are nearer to them than to any other centroid.
+    let zeros = Rows::noise(1, 8000, 64).map(|row, _, value| if row % 3 == 0 { value } else { 0.0 });
+    for rows in [mostly_copies(), zeros] {
+        assert_only_copies_fill_four_times_the_target(&Scratch::new().index(Metric::L2, &rows), &rows)?;
+    }
+    Ok(())
 }
 
 #[test]
-#[ignore = "known fault: the rounding of rows and centroids is coarser than the blob, so it stays one leaf"]
-fn known_fault_a_tight_blob_is_split_into_leaves_of_bounded_size() -> Outcome {
-    let builder = IndexBuilder::new().leaf_size(500);
-    assert_no_leaf_is_four_times_the_target(&Scratch::new().build(&builder, &tight_blob().0.source()))
+fn a_tight_blob_is_split_into_leaves_of_bounded_size() -> Outcome {
+    let rows = tight_blob().0;
+    // A tree that may not deepen has its leaves cut after filing.
+    for builder in [IndexBuilder::new(), IndexBuilder::new().leaf_size(500), IndexBuilder::new().levels(1)] {
+        assert_only_copies_fill_four_times_the_target(&Scratch::new().build(&builder, &rows.source()), &rows)?;
+    }
+    Ok(())
 }
 
 #[test]
-#[ignore = "known fault: short rows crowd round the origin, where k-means leaves them in one leaf"]
-fn known_fault_rows_of_many_lengths_are_split_into_leaves_of_bounded_size() -> Outcome {
-    assert_no_leaf_is_four_times_the_target(&Scratch::new().index(Metric::Ip, &rows_of_many_lengths()))
+fn rows_of_many_lengths_are_split_into_leaves_of_bounded_size() -> Outcome {
+    let rows = rows_of_many_lengths();
+    assert_only_copies_fill_four_times_the_target(&Scratch::new().index(Metric::Ip, &rows), &rows)
+}
+
+#[test]
+fn a_few_leaves_hold_the_neighbours_at_every_scale() {
+    // Points of a plane round 10 cities, each half as wide as the last.
+    let (scratch, cities) = (Scratch::new(), Rows::noise(17, 10, 2));
+    let place =
+        |row: usize, column: usize, value: f32| cities.row(row % 10)[column] + value / (64 << (row % 10)) as f32;
+    let (rows, queries) = Rows::noise(18, 30_200, 2).map(place).hold_out(200);
+    let (index, truth) = (scratch.index(Metric::L2, &rows), rows.truth(Metric::L2, &queries, 10));
+    let found = recall(&index, &queries, &truth, &top(10).effort(6));
+    assert!(found >= 0.98, "{found}");
+}
+
+#[test]
+fn long_rows_are_found_whether_trained_on_or_added() -> Outcome {
+    let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(19, 12_100, 32, 60).hold_out(100));
+    for (count, factor) in [(1, 1e3), (5, 1e7), (50, 3.0), (50, 10.0), (600, 4.0)] {
+        let rows = rows.map(|row, _, value| if row < 12_000 - count { value } else { factor * value });
+        let grown = scratch.index(Metric::Ip, &rows.pick(0..12_000 - count));
+        let mut writer = IndexWriter::open(grown.path())?;
+        writer.add(&rows.pick(12_000 - count..12_000).source())?;
+        writer.commit()?;
+        for index in [verified(grown.path()), scratch.index(Metric::Ip, &rows)] {
+            let found = recall(&index, &queries, &rows.truth(Metric::Ip, &queries, 10), &top(10).effort(12));
+            assert!(found >= 0.95, "{count} rows, {factor} times as long: {found}");
+        }
+    }
+    Ok(())
 }
 
 #[test]

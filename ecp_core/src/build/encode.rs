@@ -52,7 +52,7 @@ impl Coding<'_> {
         let batches: Vec<_> = batches(row_source, rows.clone(), self.allowance.batch_rows).collect();
         let merge = Merge {
             layout: model.layout,
-            leaves: 0..model.leaves() as u32,
+            leaves: 0..model.strays() + 1,
             leaf_size: self.leaf_size,
             dead: &RoaringBitmap::new(),
             threads: self.allowance.threads,

@@ -5,6 +5,7 @@
 
 mod allowance;
 mod encode;
+mod even;
 mod input;
 mod local;
 mod merge;

@@ -171,6 +171,9 @@ impl<'a> Steps<'a> {
     /// Fits the manifest's curve to its rows, or to its stored queries, in `spare` bytes. `recipe` is that of a tree
     /// trained just now.
     pub(crate) fn calibrate(&self, manifest: &mut Manifest, recipe: Option<&Recipe>, spare: usize) -> Result<()> {
+        if recipe.is_some() {
+            self.even_out(manifest)?;
+        }
         // Mapped pages count as resident, and the threads need the last quarter.
         let (mut accesses, mappable) = (Accesses::unmapped(manifest), spare as u64 * 3 / 4);
         if manifest.segments.iter().map(|segment| segment.unit.bytes()).sum::<u64>() < mappable {

@@ -58,7 +58,7 @@ impl PlannedBuild {
         }
         let codes = (0..self.plan.parts.len()).map(|part| self.require("codes", part, "encode"));
         let codes = codes.collect::<Result<Vec<_>>>()?;
-        let leaves = self.read_model(&self.require("model", 0, "encode")?)?.leaves();
+        let leaves = self.read_model(&self.require("model", 0, "encode")?)?.strays() as usize + 1;
         let first_leaf = |task: usize| (leaves * (task - tasks.start) / tasks.len()) as u32;
         let share = (self.plan.manifest.dim, self.plan.recipe.leaf_size, first_leaf(task)..first_leaf(task + 1));
         steps.merge(&codes, share, &RoaringBitmap::new(), task, 0).map(drop)

@@ -6,7 +6,7 @@ use super::allowance::Allowance;
 use super::recipe::Recipe;
 use super::row_source::RowSource;
 use super::sample::HeldSample;
-use crate::cluster::{Grower, Node, Sample, apportion, group_by_child};
+use crate::cluster::{Grower, Leaders, Node, Sample, apportion, group_by_child};
 use crate::error::Result;
 use crate::metric::Metric;
 use crate::model::Model;
@@ -17,6 +17,8 @@ use crate::storage::Root;
 
 /// The rows from which the mean and the scale are taken.
 const SPACE_ROWS: usize = 2048;
+/// The bound on ordinary rows is taken from enough rows that about this many lie beyond it.
+const STRAYS_SAMPLED: usize = 8;
 
 pub(super) struct Training<'a> {
     pub(super) recipe: &'a Recipe,
@@ -30,22 +32,32 @@ impl Training<'_> {
         Grower { space, sample: self.sample, shape: self.recipe.shape, threads, resources: self.resources }
     }
 
-    /// The space, and the children of the root.
+    /// The space, and the children of the root: whole, if the tree is small enough for one level.
     pub(super) fn top(&self, metric: Metric, dim: usize, slots: &[u32]) -> Result<(Space, Vec<Node>)> {
         let Recipe { shape, seed, .. } = *self.recipe;
-        let few = Grower::thin(slots, SPACE_ROWS, &mut fastrand::Rng::with_seed(seed));
-        let space = Space::fit(metric, dim, self.sample.dtype(), seed, |visit| self.sample.gather(&few, visit))?;
-        let top = self.grower(&space, self.threads).split(
-            slots,
-            &vec![0.0; space.width()],
-            shape.leaves,
-            shape.levels,
-            seed,
-        )?;
+        let space = self.space(metric, dim, slots)?;
+        let (grower, origin) = (self.grower(&space, self.threads), vec![0.0; space.width()]);
+        let top = match shape.levels {
+            1 => grower.grow(slots, &origin, shape.leaves, 0, seed),
+            levels => grower.split(slots, &origin, shape.leaves, levels, seed),
+        }?;
         Ok((space, top))
     }
 
-    /// The child of the root that each slot belongs to; or nothing, if those children are the leaves.
+    fn space(&self, metric: Metric, dim: usize, slots: &[u32]) -> Result<Space> {
+        let (Recipe { rows, seed, shape, .. }, dtype) = (*self.recipe, self.sample.dtype());
+        let thin = |most| Grower::thin(slots, most, &mut fastrand::Rng::with_seed(seed));
+        let few = thin(SPACE_ROWS);
+        let mut space = Space::fit(metric, dim, dtype, seed, |visit| self.sample.gather(&few, visit))?;
+        // Centroids do not show how far their rows reach, so under those that the caller gave no row is a stray.
+        if metric == Metric::Ip && shape.leaders != Leaders::Given {
+            let many = thin(SPACE_ROWS.max(rows / Space::USUAL_STRAYS * STRAYS_SAMPLED));
+            space.bound(dtype, rows, |visit| self.sample.gather(&many, visit))?;
+        }
+        Ok(space)
+    }
+
+    /// The child of the root that each slot belongs to; or nothing, if those children are whole.
     pub(super) fn route(&self, space: &Space, top: &[Node], slots: &[u32]) -> Result<Vec<u32>> {
         if self.recipe.shape.levels == 1 {
             return Ok(Vec::new());
@@ -72,8 +84,7 @@ impl Training<'_> {
             let (branch, mut node) = (order[turn], top[order[turn]].clone());
             if shares[branch] > 0 {
                 let seed = xxhash_rust::xxh3::xxh3_64_with_seed(&(branch as u64).to_le_bytes(), !self.recipe.seed);
-                node.children =
-                    self.grower(space, 1).grow(&groups[branch], &node.position(&origin), shares[branch], 1, seed)?;
+                node = self.grower(space, 1).branch(node, &groups[branch], &origin, shares[branch], 1, seed)?;
             }
             meter.advance(shares[branch] as u64)?;
             Ok((branch, node))

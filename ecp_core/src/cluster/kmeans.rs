@@ -1,5 +1,6 @@
 //! Lloyd's algorithm on 7-bit rows and 8-bit centroids.
 
+use super::node::Node;
 use crate::error::Result;
 use crate::kernel::{Kernels, Nearest, Panels, QuantRows};
 use crate::parallel;
@@ -26,12 +27,10 @@ impl Points {
     }
 }
 
-/// A centroid, as an offset from its parent.
+/// A childless node, and the number of points nearest to it.
 pub(super) struct Cluster {
-    pub(super) offset: Vec<u8>,
-    pub(super) step: f32,
-    /// The root-mean-square distance of its points.
-    pub(super) spread: f32,
+    pub(super) node: Node,
+    pub(super) size: usize,
 }
 
 pub(super) struct KMeans<'a> {
@@ -58,6 +57,33 @@ impl KMeans<'_> {
             let stretch = (cluster * count / k) as u64..((cluster + 1) * count / k) as u64;
             points.add_to(self.kernels, rng.u64(stretch) as usize, centre);
         }
+        self.iterate(points, centres, iterations, rng)
+    }
+
+    /// Joins the clusters that rounding cannot tell apart, so that a dense region is one cluster and not several at random.
+    pub(super) fn separate(
+        &self,
+        points: &Points,
+        clusters: Vec<Cluster>,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Vec<Cluster>> {
+        let nodes: Vec<&Node> = clusters.iter().map(|cluster| &cluster.node).collect();
+        let distinct = Node::distinct(self.kernels, &nodes);
+        if distinct.len() == clusters.len() {
+            return Ok(clusters);
+        }
+        let zero = vec![0.0; self.width];
+        self.iterate(points, distinct.iter().flat_map(|node| node.position(&zero)).collect(), 1, rng)
+    }
+
+    fn iterate(
+        &self,
+        points: &Points,
+        mut centres: Vec<f32>,
+        iterations: usize,
+        rng: &mut fastrand::Rng,
+    ) -> Result<Vec<Cluster>> {
+        let (width, k) = (self.width, centres.len() / self.width);
         let (mut offsets, mut steps, mut panels) = (vec![0; k * width], vec![0.0; k], Panels::default());
         let (mut sizes, mut squares) = (vec![0; k], vec![0.0; k]);
         for iteration in 0..=iterations {
@@ -83,9 +109,13 @@ impl KMeans<'_> {
             }
         }
         let clusters = (0..k).filter(|cluster| sizes[*cluster] > 0).map(|cluster| Cluster {
-            offset: offsets[cluster * width..][..width].to_vec(),
-            step: steps[cluster],
-            spread: (squares[cluster] / sizes[cluster] as f32).sqrt(),
+            node: Node {
+                offset: offsets[cluster * width..][..width].to_vec(),
+                step: steps[cluster],
+                spread: (squares[cluster] / sizes[cluster] as f32).sqrt(),
+                ..Node::default()
+            },
+            size: sizes[cluster],
         });
         Ok(clusters.collect())
     }

@@ -1,7 +1,9 @@
 //! Clusters a sample of rows into a tree.
 
 mod kmeans;
+mod node;
 mod tree;
 
+pub(crate) use node::{Moments, Node};
 pub use tree::Leaders;
-pub(crate) use tree::{Grower, Node, Sample, TreeShape, apportion, group_by_child};
+pub(crate) use tree::{Grower, Sample, TreeShape, apportion, group_by_child};

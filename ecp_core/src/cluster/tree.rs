@@ -1,14 +1,15 @@
 //! Grows the tree from the top: split a node's sample, share its leaves among the children, and repeat.
 //!
 //! Each node clusters its rows' offsets from its own centre, so that a tight cluster far from the mean is resolved as
-//! finely as any other. A subtree depends only on its own rows, centre and seed, so subtrees can grow anywhere.
+//! finely as any other, and a dense region gets branches of its own, as deep as it needs. A subtree depends only on its own rows, centre and seed, so subtrees can grow anywhere.
 
 use serde::{Deserialize, Serialize};
 
 use super::kmeans::{Cluster, KMeans, PIECE, Points, nearest_of};
+use super::node::{Moments, Node};
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
-use crate::kernel::{Panels, QuantRows};
+use crate::kernel::{Nearest, Panels, QuantRows};
 use crate::names::named_enum;
 use crate::parallel;
 use crate::progress::Resources;
@@ -24,6 +25,10 @@ const MOST_FAN_OUT: usize = 128;
 const CROWDED_FAN_OUT: usize = 4;
 /// or this many, which take little in any tree.
 const AFFORDABLE_CHILDREN: usize = 512;
+/// A cluster with this many times the usual rows is a dense region. Ordinary rows stay under half of it.
+const DENSE: f32 = 6.0;
+/// A tight cluster is one sooner, since it may be large only because rounding hid its parts.
+const DENSE_IF_TIGHT: f32 = 2.5;
 /// The allowance for a point's slot, factors and assignment, beside its bytes.
 const POINT_BYTES: usize = 40;
 /// For each value of a child: its sum as a float, and its copies in bytes.
@@ -60,14 +65,16 @@ pub(crate) trait Sample: Sync {
 pub(crate) struct TreeShape {
     pub(crate) leaves: usize,
     pub(crate) levels: usize,
-    /// Whether a crowded branch may add levels, to keep its fan-out low.
+    /// Whether a branch may add levels, to keep its fan-out low or to resolve a dense region.
     pub(crate) deepen: bool,
     pub(crate) leaders: Leaders,
 }
 
 impl TreeShape {
-    /// More than the largest index needs. It ends the deepening of a branch whose rows cannot be split.
+    /// The most levels that can be asked for: more than the largest index needs.
     pub(crate) const MOST_LEVELS: usize = 8;
+    /// Ends the deepening of a branch whose rows cannot be split. Regions within regions reach the precision of an f32 sooner.
+    pub(crate) const DEEPEST: usize = 24;
     /// The sample rows that each child of a node is trained on, at most. More hardly move a mean.
     const POINTS_PER_CHILD: usize = 128;
 
@@ -75,6 +82,11 @@ impl TreeShape {
     pub(crate) fn new(leaves: usize, levels: Option<usize>, leaders: Leaders) -> Self {
         let natural = if leaves <= MOST_FLAT_LEAVES { 1 } else { (leaves - 1).ilog(MOST_FAN_OUT) as usize + 1 };
         Self { leaves, levels: levels.unwrap_or(natural), deepen: levels.is_none(), leaders }
+    }
+
+    /// Whether dense regions get branches of their own.
+    fn adapts(self) -> bool {
+        self.deepen && self.leaders != Leaders::Random
     }
 
     fn fan_out(leaves: usize, levels: usize) -> usize {
@@ -99,31 +111,6 @@ impl TreeShape {
         let inner = if self.levels == 1 { 0 } else { self.top_fan_out() * Self::POINTS_PER_CHILD };
         inner.max(self.widest() * per_leaf) * (width + POINT_BYTES)
             + (CHILD_VALUE_BYTES * self.widest() + PIECE) * width
-    }
-}
-
-/// A node and all below it.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Node {
-    /// From the parent, in signed bytes of length `step`.
-    pub(crate) offset: Vec<u8>,
-    pub(crate) step: f32,
-    pub(crate) spread: f32,
-    /// For a leaf that the caller gave: its slot in the sample.
-    pub(crate) label: u32,
-    /// All leaves or all branches. None, if this is a leaf.
-    pub(crate) children: Vec<Node>,
-}
-
-impl Node {
-    pub(crate) fn position(&self, parent: &[f32]) -> Vec<f32> {
-        parent.iter().zip(&self.offset).map(|(parent, unit)| f32::from(*unit as i8) * self.step + parent).collect()
-    }
-}
-
-impl From<Cluster> for Node {
-    fn from(Cluster { offset, step, spread }: Cluster) -> Self {
-        Self { offset, step, spread, ..Self::default() }
     }
 }
 
@@ -174,6 +161,10 @@ impl Grower<'_> {
         levels: usize,
         seed: u64,
     ) -> Result<Vec<Node>> {
+        Ok(self.cluster(slots, centre, leaves, levels, seed)?.into_iter().map(|cluster| cluster.node).collect())
+    }
+
+    fn cluster(&self, slots: &[u32], centre: &[f32], leaves: usize, levels: usize, seed: u64) -> Result<Vec<Cluster>> {
         if levels == 1 && self.shape.leaders == Leaders::Given {
             return self.adopt(slots, centre);
         }
@@ -190,12 +181,14 @@ impl Grower<'_> {
             threads: self.threads,
             resources: self.resources,
         };
-        let mut children: Vec<Node> =
-            kmeans.run(&points, k, iterations, &mut rng)?.into_iter().map(Node::from).collect();
-        if children.is_empty() {
-            children.push(Node { offset: vec![0; centre.len()], ..Node::default() });
+        let mut clusters = kmeans.run(&points, k, iterations, &mut rng)?;
+        if self.shape.adapts() {
+            clusters = kmeans.separate(&points, clusters, &mut rng)?;
         }
-        Ok(children)
+        if clusters.is_empty() {
+            clusters.push(Cluster { node: Node { offset: vec![0; centre.len()], ..Node::default() }, size: 0 });
+        }
+        Ok(clusters)
     }
 
     /// The nearest of `children` to each of `slots`.
@@ -219,23 +212,76 @@ impl Grower<'_> {
         depth: usize,
         seed: u64,
     ) -> Result<Vec<Node>> {
-        let crowded = self.shape.deepen && leaves > self.shape.widest() && depth + 2 <= TreeShape::MOST_LEVELS;
+        let may_deepen = self.shape.deepen && depth + 2 <= TreeShape::DEEPEST;
+        let crowded = may_deepen && leaves > self.shape.widest();
         let levels = self.shape.levels.saturating_sub(depth).max(1 + usize::from(crowded));
-        let children = self.split(slots, centre, leaves, levels, seed)?;
         if levels == 1 {
-            return Ok(children);
+            let clusters = self.cluster(slots, centre, leaves, 1, seed)?;
+            if !(may_deepen && self.shape.adapts() && self.hides_detail(&clusters, leaves)) {
+                return Ok(clusters.into_iter().map(|cluster| cluster.node).collect());
+            }
+            // No depth would split copies of one row, so they count for no more than one leaf.
+            let most = if self.shape.leaders == Leaders::Given { usize::MAX } else { slots.len().div_ceil(leaves) };
+            let fewer = self.without_copies(slots, most)?;
+            if fewer.len() < slots.len() {
+                let leaves = (leaves * fewer.len()).div_ceil(slots.len());
+                return self.grow(&fewer, centre, leaves, depth, seed);
+            }
         }
+        let children = self.split(slots, centre, leaves, levels.max(2), seed)?;
         let routes = self.route(slots, centre, &children)?;
         let groups = group_by_child(slots.iter().copied().zip(routes), children.len());
         let shares = apportion(leaves, &groups.iter().map(Vec::len).collect::<Vec<_>>());
         let mut rng = fastrand::Rng::with_seed(!seed);
         let branches = children.into_iter().zip(groups).zip(shares).filter(|(_, share)| *share > 0);
         branches
-            .map(|((child, group), share)| {
-                let children = self.grow(&group, &child.position(centre), share, depth + 1, rng.u64(..))?;
-                Ok(Node { children, ..child })
-            })
+            .map(|((child, group), share)| self.branch(child, &group, centre, share, depth + 1, rng.u64(..)))
             .collect()
+    }
+
+    /// Gives `node`, which is at `depth` and under a node at `parent`, everything below it.
+    pub(crate) fn branch(
+        &self,
+        mut node: Node,
+        slots: &[u32],
+        parent: &[f32],
+        leaves: usize,
+        depth: usize,
+        seed: u64,
+    ) -> Result<Node> {
+        if self.shape.adapts() && node.is_tight() {
+            // It is the mean of rounded rows, which in so small a region are all rounded the same way.
+            let mut moments = Moments::about(node.position(parent));
+            let few = Self::thin(slots, TreeShape::POINTS_PER_CHILD, &mut fastrand::Rng::with_seed(seed));
+            self.each_position(&few, |position| moments.add(position))?;
+            node = moments.node(self.space.kernels, parent);
+        }
+        Ok(Node { children: self.grow(slots, &node.position(parent), leaves, depth, seed)?, ..node })
+    }
+
+    /// Whether there is a dense region that `clusters`, of which `leaves` were wanted, do not resolve. A branch of its
+    /// own will, since its rows are then rounded as offsets from their own centre.
+    fn hides_detail(&self, clusters: &[Cluster], leaves: usize) -> bool {
+        let kernels = self.space.kernels;
+        if self.shape.leaders == Leaders::Given {
+            let nodes: Vec<&Node> = clusters.iter().map(|cluster| &cluster.node).collect();
+            return nodes.len() > Nearest::MOST && Node::distinct(kernels, &nodes).len() < nodes.len();
+        }
+        let usual = clusters.iter().map(|cluster| cluster.size).sum::<usize>() as f32 / leaves as f32;
+        clusters
+            .iter()
+            .any(|Cluster { node, size }| *size as f32 > usual * if node.is_tight() { DENSE_IF_TIGHT } else { DENSE })
+    }
+
+    /// `slots`, with at most `most` copies of any one row.
+    fn without_copies(&self, slots: &[u32], most: usize) -> Result<Vec<u32>> {
+        let mut hashed = Vec::with_capacity(slots.len());
+        self.sample.gather(slots, &mut |row| hashed.push((xxhash_rust::xxh3::xxh3_64(row), slots[hashed.len()])))?;
+        hashed.sort_unstable();
+        let copies = hashed.chunk_by(|a, b| a.0 == b.0);
+        let mut kept: Vec<u32> = copies.flat_map(|copies| copies.iter().take(most)).map(|(_, slot)| *slot).collect();
+        kept.sort_unstable();
+        Ok(kept)
     }
 
     fn each_position(&self, slots: &[u32], mut visit: impl FnMut(&mut [f32])) -> Result<()> {
@@ -243,6 +289,7 @@ impl Grower<'_> {
         let mut position = vec![0.0; self.space.width()];
         self.sample.gather(slots, &mut |row| {
             self.space.prepare(self.sample.dtype(), row, &mut position);
+            self.space.draw_in(&mut position);
             visit(&mut position);
         })
     }
@@ -255,13 +302,11 @@ impl Grower<'_> {
     }
 
     /// Makes each row a leaf.
-    fn adopt(&self, slots: &[u32], centre: &[f32]) -> Result<Vec<Node>> {
-        let mut leaves: Vec<Node> = Vec::with_capacity(slots.len());
+    fn adopt(&self, slots: &[u32], centre: &[f32]) -> Result<Vec<Cluster>> {
+        let mut leaves = Vec::with_capacity(slots.len());
         self.each_position(slots, |position| {
-            self.space.kernels.scale_and_shift(position, 1.0, centre);
-            let mut offset = vec![0; centre.len()];
-            let step = self.space.kernels.quantise_signed(position, &mut offset);
-            leaves.push(Node { offset, step, label: slots[leaves.len()], ..Node::default() });
+            let node = Node { label: slots[leaves.len()], ..Node::at(self.space.kernels, position, centre) };
+            leaves.push(Cluster { node, size: 1 });
         })?;
         Ok(leaves)
     }

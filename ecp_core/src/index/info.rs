@@ -9,8 +9,9 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::id::IdKind;
 use crate::metric::Metric;
+use crate::quant::Space;
 use crate::source::SourceFile;
-use crate::store::{Attribute, List, Snapshot, Unit, arrays};
+use crate::store::{Attribute, Snapshot, Unit, arrays};
 
 /// A tree is due to be retrained once it has not seen this share of the rows. A compaction rewrites them all anyway.
 const MOST_UNSEEN: f64 = 0.1;
@@ -18,6 +19,8 @@ const MOST_UNSEEN: f64 = 0.1;
 const LEAST_GROWTH: f64 = 0.7;
 /// Or once new rows have multiplied its skew by this much, since the rows scanned grow with the skew.
 const MOST_SKEW_GROWTH: f64 = 1.5;
+/// Or once they have brought the strays, which every query scans, to well over what training leaves.
+const MOST_STRAYS: u64 = 4 * Space::USUAL_STRAYS as u64;
 /// The most bars of a histogram, which is to fit on a screen with the rest of a description.
 const BARS: u64 = 12;
 /// The targets that are most often asked for.
@@ -69,7 +72,7 @@ pub struct IndexInfo {
     pub sources: Vec<SourceFile>,
 }
 
-/// Rows in a leaf. A leaf too large for one stored list counts as the several that it is cut into.
+/// Rows in a leaf.
 #[derive(Debug, Clone, Default, Serialize)]
 #[non_exhaustive]
 pub struct LeafSizes {
@@ -139,13 +142,19 @@ pub struct CalibrationPoint {
 pub(crate) struct Fit<'a> {
     snapshot: &'a Snapshot,
     sizes: Vec<u64>,
+    strays: u64,
 }
 
 impl<'a> Fit<'a> {
     pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
-        let mut sizes = vec![0; snapshot.leaves()];
-        snapshot.lists().iter().for_each(|entry| sizes[entry.list.leaf as usize] += u64::from(entry.list.rows));
-        Self { snapshot, sizes }
+        let (mut sizes, mut strays) = (vec![0; snapshot.leaves()], 0);
+        for entry in snapshot.lists() {
+            match sizes.get_mut(entry.list.leaf as usize) {
+                Some(size) => *size += u64::from(entry.list.rows),
+                None => strays += u64::from(entry.list.codes),
+            }
+        }
+        Self { snapshot, sizes, strays }
     }
 
     pub(crate) fn skew(&self) -> f64 {
@@ -165,7 +174,7 @@ impl<'a> Fit<'a> {
             let unseen = (manifest.rows_read - model.rows_read.min(manifest.rows_read)) as f64;
             unseen > MOST_UNSEEN * model.trained_rows as f64
                 || growth < LEAST_GROWTH
-                || (unseen > 0.0 && skew > MOST_SKEW_GROWTH * model.skew)
+                || (unseen > 0.0 && (skew > MOST_SKEW_GROWTH * model.skew || self.strays > MOST_STRAYS))
         });
         Health {
             growth,
@@ -178,12 +187,7 @@ impl<'a> Fit<'a> {
 
     fn leaf_sizes(&self) -> LeafSizes {
         let target = self.snapshot.manifest.model.as_ref().map_or(0, |model| model.leaf_size);
-        let capacity = u64::from(List::capacity(target)).max(1);
-        let cut = |size: &u64| {
-            std::iter::repeat_n(capacity, (size / capacity) as usize)
-                .chain(Some(size % capacity).filter(|rest| *rest > 0))
-        };
-        let mut sizes: Vec<u64> = self.sizes.iter().flat_map(cut).collect();
+        let mut sizes: Vec<u64> = self.sizes.iter().copied().filter(|size| *size > 0).collect();
         sizes.sort_unstable();
         let (Some(&min), Some(&max)) = (sizes.first(), sizes.last()) else {
             return LeafSizes { target, ..LeafSizes::default() };

@@ -146,7 +146,6 @@ impl Found {
     }
 
     /// Appends one entry.
-    #[cfg(test)]
     pub fn push(&mut self, key: f32, row: u32) {
         self.reserve(1);
         (self.keys[self.len], self.rows[self.len]) = (key, row);

@@ -7,7 +7,7 @@ use super::tree::Model;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::kernel::{AlignedBytes, Nearest, Panels, QuantRows, prefetch};
-use crate::quant::Factors;
+use crate::quant::{Factors, code_against};
 
 /// A model with its centroids packed for matrix products.
 pub(crate) struct Filer {
@@ -211,9 +211,13 @@ impl Encoder<'_> {
         };
         let sums = kernels.refine(self.residual.floats(), model.centroid(home), sums, &mut self.code[width / 8..]);
         emit(home - first_leaf, Factors::new(sums, lift).words(number, false), &self.code);
-        if let Some(node) = second {
-            let sums = kernels.code(position, model.centroid(node), self.residual.floats_mut(), &mut self.code);
-            let sums = kernels.refine(self.residual.floats(), model.centroid(node), sums, &mut self.code[width / 8..]);
+        // A stray's second code is against the root, in the list that every query scans.
+        if model.space.is_stray(position) {
+            let sums = code_against(kernels, position, model.centroid(0), self.residual.floats_mut(), &mut self.code);
+            emit(model.strays(), Factors::of_stray(sums, lift).words(number, true), &self.code);
+        } else if let Some(node) = second {
+            let sums =
+                code_against(kernels, position, model.centroid(node), self.residual.floats_mut(), &mut self.code);
             emit(node - first_leaf, Factors::new(sums, lift).words(number, true), &self.code);
         }
     }

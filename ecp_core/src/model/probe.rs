@@ -22,8 +22,6 @@ const SPARE_NODES: usize = 2;
 const SPARE_BRANCH_BYTES: usize = 768;
 /// Branches differ in size, so this many times the branches that should hold enough leaves are measured.
 const BRANCH_MARGIN: f32 = 1.15;
-/// Each level above the last looks wider by this power of two, since a branch missed there loses all below it.
-const WIDENING_BITS: usize = 3;
 /// Centroids are prefetched this many ahead, to hide the wait for memory.
 const AHEAD: usize = 6;
 
@@ -65,9 +63,9 @@ struct Level {
     taken: usize,
     /// The root-mean-square error of the estimates that were measured last.
     error: f32,
-    /// Leaves below the branches that are taken, and below all that were estimated.
-    below_taken: usize,
-    below_all: usize,
+    /// The weight of the branches that are taken, and of all that were estimated.
+    below_taken: f32,
+    below_all: f32,
 }
 
 /// One query's progress down the tree, in buffers that serve one query after another.
@@ -104,7 +102,7 @@ impl Probe {
         for level in self.branches.iter_mut().chain([&mut self.leaves]) {
             level.estimates.clear();
             level.measured.clear();
-            (level.taken, level.below_taken, level.below_all) = (0, 0, 0);
+            (level.taken, level.below_taken, level.below_all) = (0, 0.0, 0.0);
         }
         self.scratch.squares.resize(model.branches(), 0.0);
         self.scratch.words.resize(model.space.width(), 0);
@@ -117,13 +115,13 @@ impl Probe {
         self.measure_for(model, query, Self::GLANCE);
         let ends = self.leaves.measured.get(Self::GLANCE).map(|last| [self.leaves.measured[0], *last]);
         if model.space.metric != Metric::Ip {
-            self.put_home_first(model);
+            self.put_home_first(model, query);
         }
         ends
     }
 
     /// A row equal to the query is filed under the nearest centroid, so that leaf comes first however wide it is.
-    fn put_home_first(&mut self, model: &Model) {
+    fn put_home_first(&mut self, model: &Model, query: &Query) {
         // Any leaf whose estimate leaves it a chance of being the nearest is measured first; in a small tree, all.
         let Level { measured, estimates, error, .. } = &mut self.leaves;
         let nearest = measured.iter().map(|leaf| leaf.square).fold(f32::MAX, f32::min);
@@ -132,7 +130,7 @@ impl Probe {
             if model.leaves() <= MOST_DOUBTFUL { f32::MAX } else { nearest + promise + DOUBTFUL_SIGMAS * *error };
         let doubtful = estimates.keys().iter().filter(|key| **key <= limit).count().min(MOST_DOUBTFUL);
         let total = measured.len() + doubtful;
-        self.leaves.measure(model, total, model.branches()..model.parents.len(), &mut self.scratch);
+        self.leaves.measure(model, query, total, model.branches()..model.parents.len(), &mut self.scratch);
 
         let leaves = &mut self.leaves.measured[self.leaves.taken..];
         if let Some(home) = (0..leaves.len()).min_by(|a, b| leaves[*a].square.total_cmp(&leaves[*b].square)) {
@@ -165,25 +163,34 @@ impl Probe {
         if self.leaves.measured.len() >= enough {
             return;
         }
-        let breadth = breadth(model.leaves(), wanted);
+        let breadth = breadth(model.leaves(), wanted) as f32;
         for depth in 0..self.branches.len() {
-            let breadth = breadth.saturating_mul(1 << (WIDENING_BITS * (self.branches.len() - 1 - depth)));
             let (above, below) = self.branches.split_at_mut(depth + 1);
             let level = &mut above[depth];
             let nodes = level.measured.len() + level.estimates.count();
-            let needed = (BRANCH_MARGIN * breadth as f32 / level.below_all.max(1) as f32 * nodes as f32) as usize;
+            let needed = (BRANCH_MARGIN * breadth / level.below_all.max(1.0) * nodes as f32) as usize;
             let spare = SPARE_NODES + SPARE_BRANCH_BYTES / model.space.width();
-            level.measure(model, needed.saturating_add(spare), 1..model.branches(), &mut self.scratch);
+            level.measure(model, query, needed.saturating_add(spare), 1..model.branches(), &mut self.scratch);
             while let Some(&Probed { square, node, .. }) =
                 level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
             {
-                let leaves = model.leaves_below[node as usize] as usize;
-                (level.taken, level.below_taken) = (level.taken + 1, level.below_taken + leaves);
+                // The branch of a dense region must not stand for all that is near it.
+                let weight = model.weights[node as usize];
+                (level.taken, level.below_taken) = (level.taken + 1, level.below_taken + weight.min(breadth / 2.0));
                 let Some(children) =
                     (if model.holds_leaves(node) { Some(&mut self.leaves) } else { below.first_mut() })
                 else {
                     continue;
                 };
+                self.scratch.squares[node as usize] = square;
+                children.below_all += Model::WIDENING * weight;
+                if square < query.blur {
+                    for child in model.children(node) {
+                        let promise = model.promise(child, self.scratch.spread_weight);
+                        children.estimates.push(model.exact_square(child, query.position.floats()) + promise, child);
+                    }
+                    continue;
+                }
                 let ahead = level
                     .measured
                     .get(level.taken)
@@ -195,17 +202,15 @@ impl Probe {
                     let spread = |leaf: u32| model.arrays.factors.get(leaf as usize).map_or(0.0, |leaf| leaf.spread);
                     children.estimates.raise_from(before, |leaf| spread_weight * spread(leaf).powi(2));
                 }
-                self.scratch.squares[node as usize] = square;
-                children.below_all += leaves;
             }
         }
-        self.leaves.measure(model, enough, model.branches()..model.parents.len(), &mut self.scratch);
+        self.leaves.measure(model, query, enough, model.branches()..model.parents.len(), &mut self.scratch);
     }
 }
 
 impl Level {
     /// Measures the best estimates until about `total` are measured. Numbers outside `valid` come from damaged codes.
-    fn measure(&mut self, model: &Model, total: usize, valid: Range<usize>, scratch: &mut Scratch) {
+    fn measure(&mut self, model: &Model, query: &Query, total: usize, valid: Range<usize>, scratch: &mut Scratch) {
         if total <= self.measured.len() || self.estimates.count() == 0 {
             return;
         }
@@ -226,6 +231,7 @@ impl Level {
                 * scratch.unit
                 * kernels.dot_words(&scratch.words, offsets.get(model.offset_range(node))) as f32;
             let square = scratch.squares[model.parents[node as usize] as usize] + factors.anchor - 2.0 * along;
+            let square = if square < query.blur { model.exact_square(node, query.position.floats()) } else { square };
             scratch.unsorted.push(Probed { rank: square + model.promise(node, scratch.spread_weight), square, node });
         }
         let fresh = &scratch.unsorted[scratch.unsorted.len() - nodes.len()..];

@@ -13,7 +13,7 @@ use crate::cluster::Node;
 use crate::error::Result;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Centroid};
 use crate::metric::Metric;
-use crate::quant::{Factors, Space, layout_of};
+use crate::quant::{Factors, Space, code_against, layout_of};
 
 /// The usual weight of a node's squared spread in its rank, which is part of its stored code. At the same distance a
 /// tight node holds nearer rows than a wide one. Its typical row would give a weight of 1, but neighbours are its nearest.
@@ -51,8 +51,8 @@ pub(crate) struct Model {
     pub(crate) arrays: TreeArrays,
     pub(crate) layout: BlockLayout,
     pub(super) parents: Vec<u32>,
-    /// For each branch: the leaves below it.
-    pub(super) leaves_below: Vec<u32>,
+    /// For each branch: the leaves below it, over [`Self::WIDENING`] for each branch between it and them.
+    pub(super) weights: Vec<f32>,
     /// For each branch, and one more: its first block in `codes`.
     pub(super) first_blocks: Vec<usize>,
     /// For each branch: `width` floats.
@@ -60,6 +60,9 @@ pub(crate) struct Model {
 }
 
 impl Model {
+    /// A probe looks this much wider at each level above the last, since a branch missed there loses all below it.
+    pub(super) const WIDENING: f32 = 8.0;
+
     /// Flattens the tree under `root`. Also returns each leaf's label.
     pub(crate) fn from_tree(space: Space, root: &Node) -> (Self, Vec<u32>) {
         let mut branches = vec![root];
@@ -95,6 +98,36 @@ impl Model {
         (model, leaves().map(|leaf| leaf.label).collect())
     }
 
+    /// The same tree with some leaves, which ascend, each replaced by several under the same branch.
+    pub(crate) fn with_leaves_split(&self, splits: &[(u32, Vec<Node>)]) -> Self {
+        let (width, branches) = (self.space.width(), self.branches());
+        let added: usize = splits.iter().map(|(_, parts)| parts.len() - 1).sum();
+        let mut offsets = AlignedBytes::zeroed((self.parents.len() + added) * width);
+        let (mut factors, mut splits) = (Vec::<NodeFactors>::new(), splits.iter().peekable());
+        let mut renumbered = Vec::with_capacity(self.parents.len() + 1);
+        for node in 0..self.parents.len() {
+            renumbered.push(factors.len() as u32);
+            let mut push = |offset: &[u8], step, spread| {
+                offsets[factors.len() * width..][..width].copy_from_slice(offset);
+                factors.push(NodeFactors { step, spread, ..NodeFactors::default() });
+            };
+            let NodeFactors { step, spread, .. } = self.arrays.factors[node];
+            match splits.next_if(|(leaf, _)| branches + *leaf as usize == node) {
+                Some((_, parts)) => parts.iter().for_each(|part| push(&part.offset, part.step, part.spread)),
+                None => push(self.centroid(node as u32).offset, step, spread),
+            }
+        }
+        renumbered.push(factors.len() as u32);
+        let link = |&[first, count]: &[u32; 2]| {
+            [renumbered[first as usize], renumbered[(first + count) as usize] - renumbered[first as usize]]
+        };
+        let (links, codes) = (self.arrays.links.iter().map(link).collect(), TreeBytes::Held(AlignedBytes::default()));
+        let arrays = TreeArrays { links, factors, offsets: TreeBytes::Held(offsets), codes };
+        let mut model = Self::link(self.space.clone(), arrays);
+        model.code_nodes();
+        model
+    }
+
     /// Takes stored arrays, or returns `None` if they do not make a tree.
     pub(crate) fn from_arrays(space: Space, arrays: TreeArrays) -> Option<Self> {
         let (branches, nodes) = (arrays.links.len() as u64, arrays.factors.len() as u64);
@@ -117,13 +150,14 @@ impl Model {
             parents[first as usize..][..count as usize].fill(branch as u32);
             first_blocks.push(first_blocks[branch] + (count as usize).div_ceil(BLOCK_ROWS));
         }
-        let mut leaves_below = vec![0; branches];
+        let mut weights = vec![0.0; branches];
         for (branch, &[first, count]) in arrays.links.iter().enumerate().rev() {
             let children = first as usize..(first + count) as usize;
-            leaves_below[branch] = leaves_below.get(children).map_or(count, |below| below.iter().sum());
+            weights[branch] =
+                weights.get(children).map_or(count as f32, |below| below.iter().sum::<f32>() / Self::WIDENING);
         }
         let (layout, positions) = (layout_of(width), AlignedBytes::zeroed(4 * branches * width));
-        let mut model = Self { space, arrays, layout, parents, leaves_below, first_blocks, positions };
+        let mut model = Self { space, arrays, layout, parents, weights, first_blocks, positions };
         let mut position = vec![0.0; width];
         for branch in 1..branches {
             model.write_position(branch as u32, &mut position);
@@ -143,8 +177,7 @@ impl Model {
             let (parent, centroid) = (self.parents[node] as usize, self.centroid(node as u32));
             self.write_position(node as u32, &mut position);
             let above = Centroid { offset: &no_offset, ..centroid };
-            let sums = kernels.code(&position, above, &mut residual, &mut code);
-            let sums = kernels.refine(&residual, above, sums, &mut code[width / 8..]);
+            let sums = code_against(kernels, &position, above, &mut residual, &mut code);
             let anchor = 2.0 * centroid.step * kernels.dot_i8(centroid.parent, centroid.offset) + sums.square;
             kernels.scale_and_shift(&mut position, 1.0, &zero);
             let lift = if self.space.metric == Metric::Ip { -kernels.square(&position) } else { 0.0 };
@@ -175,12 +208,18 @@ impl Model {
         lift + weight * spread * spread
     }
 
-    pub(super) fn branches(&self) -> usize {
+    pub(crate) fn branches(&self) -> usize {
         self.arrays.links.len()
     }
 
     pub(crate) fn leaves(&self) -> usize {
         self.parents.len() - self.branches()
+    }
+
+    /// The number after the last leaf's, under which segments list the strays.
+    #[inline]
+    pub(crate) fn strays(&self) -> u32 {
+        self.leaves() as u32
     }
 
     /// Levels below the root, on the longest path.
@@ -243,7 +282,17 @@ impl Model {
         Centroid { parent, offset: self.arrays.offsets.get(self.offset_range(node)), step }
     }
 
-    fn write_position(&self, node: u32, out: &mut [f32]) {
+    pub(crate) fn leaf(&self, leaf: u32) -> Centroid<'_> {
+        self.centroid(self.branches() as u32 + leaf)
+    }
+
+    /// The squared distance of a node, right at any scale. A probe's usual sums are right only at that of the root.
+    #[cold]
+    pub(super) fn exact_square(&self, node: u32, position: &[f32]) -> f32 {
+        self.space.kernels.residual_along(position, self.centroid(node), position).0
+    }
+
+    pub(super) fn write_position(&self, node: u32, out: &mut [f32]) {
         let Centroid { parent, offset, step } = self.centroid(node);
         for ((out, parent), unit) in out.iter_mut().zip(parent).zip(offset) {
             *out = f32::from(*unit as i8) * step + parent;

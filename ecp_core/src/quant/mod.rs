@@ -5,7 +5,7 @@ mod rotation;
 mod space;
 
 use crate::kernel::BlockLayout;
-pub(crate) use code::{Factors, code_error};
+pub(crate) use code::{Factors, code_against, code_error};
 pub(crate) use space::{LARGEST_SQUARE, Query, SMALLEST_VALUE, Space, check_query};
 
 /// Values in a prepared row: the dimension, rounded up to the 32 that one line of a code block holds.

@@ -3,6 +3,7 @@
 use crate::kernel::Kernels;
 
 /// Rounds of random signs and a Hadamard transform, on the first and last power-of-two spans in turn.
+#[derive(Clone)]
 pub(super) struct Rotation {
     span: usize,
     /// For each round: `span` signs, scaled so that the round keeps lengths.

@@ -4,6 +4,7 @@
 //! metric does. Cosine normalises first. For the inner product the lift is minus the row's squared length, since
 //! `|q - x|^2 - |x|^2 = |q|^2 - 2 q.x`.
 
+use super::code::blur;
 use super::rotation::Rotation;
 use super::{code_bits, width_of};
 use crate::dtype::EmbeddingDtype;
@@ -27,6 +28,16 @@ const MOST_SCALE_BITS: i32 = 60;
 /// The rounding in a key, as a share of the terms that cancel in it: a few dozen steps of an f32.
 const KEY_ERROR: f32 = 4e-6;
 
+/// Nine rows in ten count as ordinary, whatever their lengths.
+const ORDINARY_SHARE: f64 = 0.9;
+/// A row whose squared length is this many times an ordinary row's would drag the origin and the scale after it.
+const GIANT: f32 = 1000.0;
+/// A stray's squared distance from the origin is at least this many times an ordinary row's. The tree finds nearer rows.
+const STRAY: f32 = 1.7;
+/// Version 1 recorded no bound, so there it is this many times the rows' variance.
+const STRAY_VARIANCES: f32 = 2.5;
+
+#[derive(Clone)]
 pub(crate) struct Space {
     pub(crate) kernels: Kernels,
     pub(crate) metric: Metric,
@@ -38,10 +49,22 @@ pub(crate) struct Space {
     /// The scaled mean.
     origin: Vec<f32>,
     rotation: Rotation,
+    /// A row whose position has a greater squared length is a *stray*. Under the inner product such rows answer queries
+    /// from all around, whatever leaf they lie in. The other metrics have none.
+    stray_square: f32,
+}
+
+/// The value that a `share` of `values` do not exceed, or 0 if there are none.
+fn quantile(values: &mut [f32], share: f64) -> f32 {
+    let place = (values.len().saturating_sub(1) as f64 * share).ceil() as usize;
+    if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(place, f32::total_cmp).1 }
 }
 
 impl Space {
-    /// Fits a space to the rows that `visit` gives it, which it does twice.
+    /// Every query scans the strays, so training leaves no more than about this many.
+    pub(crate) const USUAL_STRAYS: usize = 1024;
+
+    /// Fits a space to the rows that `visit` gives it, which it does three times.
     pub(crate) fn fit<E>(
         metric: Metric,
         dim: usize,
@@ -51,10 +74,15 @@ impl Space {
     ) -> Result<Self, E> {
         let (kernels, width) = (Kernels::best(), width_of(dim));
         let mut values = vec![0.0; width];
+        let mut lengths = Vec::new();
+        visit(&mut |row| lengths.push(kernels.widen(dtype, row, &mut values)))?;
+        let giant = GIANT * quantile(&mut lengths, ORDINARY_SHARE);
         let mut each_row = |add: &mut dyn FnMut(&[f32], f64)| {
             visit(&mut |row| {
                 let square = kernels.widen(dtype, row, &mut values);
-                add(&values, f64::from(unit_factor(metric, square)));
+                if square <= giant || giant == 0.0 || metric == Metric::Cosine {
+                    add(&values, f64::from(unit_factor(metric, square)));
+                }
             })
         };
         let (mut mean, mut rows) = (vec![0.0; width], 0.0f64);
@@ -81,12 +109,43 @@ impl Space {
             row_length: (length.max(spread) * scale) as f32,
             origin: mean.iter().map(|value| (value * scale) as f32).collect(),
             rotation: Rotation::random(width, &mut fastrand::Rng::with_seed(seed)),
+            stray_square: f32::INFINITY,
         })
     }
 
-    /// The scale, the row length, the origin, then the rotation's factors.
+    /// Decides which rows are strays, from a sample of `rows` rows.
+    pub(crate) fn bound<E>(
+        &mut self,
+        dtype: EmbeddingDtype,
+        rows: usize,
+        visit: impl Fn(&mut dyn FnMut(&[u8])) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let (mut position, mut squares) = (vec![0.0; self.width()], Vec::new());
+        visit(&mut |row| {
+            squares.extend(self.prepare(dtype, row, &mut position).map(|_| self.kernels.square(&position)))
+        })?;
+        let all_but_few = quantile(&mut squares, (1.0 - Self::USUAL_STRAYS as f64 / rows as f64).max(0.0));
+        self.stray_square = all_but_few.max(STRAY * quantile(&mut squares, ORDINARY_SHARE));
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn is_stray(&self, position: &[f32]) -> bool {
+        self.stray_square < f32::INFINITY && self.kernels.square(position) > self.stray_square
+    }
+
+    /// Moves a stray to the edge of the other rows. It is found without the tree, so it should not shape it.
+    pub(crate) fn draw_in(&self, position: &mut [f32]) {
+        if self.is_stray(position) {
+            let factor = (self.stray_square / self.kernels.square(position)).sqrt();
+            position.iter_mut().for_each(|value| *value *= factor);
+        }
+    }
+
+    /// The scale, the row length, the origin, the rotation's factors, and under the inner product the strays' bound.
     pub(crate) fn to_floats(&self) -> Vec<f32> {
-        [&[self.scale, self.row_length], &self.origin[..], self.rotation.factors()].concat()
+        let bound = if self.metric == Metric::Ip { &[self.stray_square][..] } else { &[] };
+        [&[self.scale, self.row_length], &self.origin[..], self.rotation.factors(), bound].concat()
     }
 
     /// The inverse of [`Self::to_floats`], or `None` if there are too few or too many.
@@ -94,9 +153,17 @@ impl Space {
         let width = width_of(dim);
         let (rounds, span) = Rotation::shape(width);
         let (&[scale, row_length], floats) = floats.split_first_chunk()?;
-        let (origin, factors) = floats.split_at_checked(width).filter(|(_, rest)| rest.len() == rounds * span)?;
-        let rotation = Rotation::new(width, factors.to_vec());
-        Some(Self { kernels: Kernels::best(), metric, dim, scale, row_length, origin: origin.to_vec(), rotation })
+        let (origin, factors) = floats.split_at_checked(width)?;
+        let ((factors, bound), kernels) = (factors.split_at_checked(rounds * span)?, Kernels::best());
+        let stray_square = match (metric, bound) {
+            (Metric::Ip, &[bound]) => bound,
+            // The scale keeps the variance at a half or more, which the difference may have lost to rounding.
+            (Metric::Ip, []) => STRAY_VARIANCES * (row_length * row_length - kernels.square(origin)).max(0.5),
+            (_, []) => f32::INFINITY,
+            _ => return None,
+        };
+        let (origin, rotation) = (origin.to_vec(), Rotation::new(width, factors.to_vec()));
+        Some(Self { kernels, metric, dim, scale, row_length, origin, rotation, stray_square })
     }
 
     pub(crate) fn width(&self) -> usize {
@@ -154,6 +221,7 @@ impl Space {
         self.place(query.position.floats_mut(), factor);
         self.kernels.build_lut(query.position.floats(), code_bits(self.width()), &mut query.lut);
         let reach = self.kernels.square(query.position.floats());
+        query.blur = blur(&query.lut);
         let lengths = if self.metric == Metric::L2 { 0.0 } else { row_length * row_length };
         (query.reach, query.slope, query.intercept) = (reach, slope, intercept + KEY_ERROR * (reach + lengths));
     }
@@ -200,6 +268,8 @@ pub(crate) struct Query {
     /// The squared length of `position`.
     pub(crate) reach: f32,
     pub(crate) lut: Lut,
+    /// The squared distance within which the table is too coarse to estimate anything.
+    pub(crate) blur: f32,
     slope: f32,
     intercept: f32,
     underflows: bool,

@@ -31,6 +31,14 @@ impl Searcher {
     pub(super) fn probe(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, bound_sigmas: f32) {
         self.tools.probe.take(model, &self.query, effort);
         self.visits.clear();
+        if self.leaves.is_empty() {
+            let strays = goal.snapshot.places_of(model.strays()).filter(|place| goal.slots_of(*place).is_some());
+            self.visits.extend(strays.map(|place| ListVisit {
+                place: place as u32,
+                turn: 0,
+                square: self.query.reach,
+            }));
+        }
         for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).take(effort).skip(self.leaves.len()) {
             let places = goal.snapshot.places_of(model.leaf_of(leaf)).filter(|place| goal.slots_of(*place).is_some());
             self.visits.extend(places.map(|place| ListVisit { place: place as u32, turn, square: leaf.square }));

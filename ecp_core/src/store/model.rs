@@ -62,7 +62,7 @@ pub(crate) fn write_forest(unit: &mut UnitWriter, trees: &[Node], width: usize) 
 
 pub(crate) fn read_forest(root: &Root, unit: &Unit, width: usize) -> Result<Vec<Node>> {
     fn tree<'a>(entries: &mut impl Iterator<Item = (&'a [u32; 4], &'a [u8])>, depth: usize) -> Option<Node> {
-        let (&[children, step, spread, label], offset) = entries.next().filter(|_| depth <= TreeShape::MOST_LEVELS)?;
+        let (&[children, step, spread, label], offset) = entries.next().filter(|_| depth <= TreeShape::DEEPEST)?;
         let children = (0..children).map(|_| tree(entries, depth + 1)).collect::<Option<_>>()?;
         Some(Node {
             offset: offset.to_vec(),

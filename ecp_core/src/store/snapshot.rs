@@ -124,7 +124,7 @@ impl Snapshot {
         for ((segment, span), codes) in (0..).zip(&manifest.segments).zip(&segments).filter(|_| same_codes.is_none()) {
             let own = span.unit.read::<List>(root, arrays::LISTS)?;
             let follows = |next: u64, list: &List| {
-                let sound = (list.leaf as usize) < leaves && u64::from(list.first_block) == next;
+                let sound = list.leaf as usize <= leaves && u64::from(list.first_block) == next;
                 sound.then_some(next + list.blocks() as u64)
             };
             if own.iter().try_fold(0, follows).and_then(|blocks| blocks.checked_mul(layout.bytes() as u64))
@@ -145,7 +145,8 @@ impl Snapshot {
             }
             _ => read_dead(root, &manifest.deleted)?,
         };
-        let directory = same_codes.map_or_else(|| Directory::new(leaves, lists).into(), |same| same.directory.clone());
+        let directory =
+            same_codes.map_or_else(|| Directory::new(leaves + 1, lists).into(), |same| same.directory.clone());
         let (root, accesses) = (root.clone(), accesses.clone());
         let (serial, live_rows) = (SERIAL.fetch_add(1, Ordering::Relaxed), manifest.live_rows());
         Ok(Self {

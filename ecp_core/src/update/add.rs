@@ -124,6 +124,9 @@ impl IndexWriter {
         };
         let skipped = self.encode_into(&mut manifest, &coding, true)?;
         self.filer = Some(filer);
+        if recipe.is_some() {
+            self.steps().even_out(&mut manifest)?;
+        }
 
         summary.skipped = skipped.len();
         warn_of_skipped(summary.skipped);

@@ -153,7 +153,8 @@ impl IndexWriter {
         let rows = segments[0].rows.start..segments[segments.len() - 1].rows.end;
         let units: Vec<_> = segments.iter().map(|segment| segment.unit.clone()).collect();
         self.root().require_space(units.iter().map(Unit::bytes).max().unwrap_or(0))?;
-        let all = (manifest.dim, manifest.leaf_size(), 0..leaves as u32);
+        // The strays come after the last leaf.
+        let all = (manifest.dim, manifest.leaf_size(), 0..leaves as u32 + 1);
         let unit = self.steps().merge(&units, all, dead, 0, 2 * self.pending.resident_bytes())?;
         manifest.segments.splice(from.., [Span { rows, unit }]);
         if from == 0 {
