@@ -56,8 +56,9 @@ impl InputArgs {
     }
 
     /// The vectors of `source`, with the columns that the flags name.
-    pub(crate) fn with_columns<'a>(&self, source: &'a EmbeddingsSource<'a>) -> Outcome<Input<'a>> {
-        let (input, ids) = (Input::from(source).skip_invalid(self.skip_invalid), self.ids.as_deref());
+    pub(crate) fn with_columns<'a>(&self, source: &'a EmbeddingsSource<'a>, session: &Session) -> Outcome<Input<'a>> {
+        let (input, ids) =
+            (Input::from(source).within(&session.resources()).skip_invalid(self.skip_invalid), self.ids.as_deref());
         let input = if self.no_ids { input.numbered() } else { input };
         let input = match &self.ids_file[..] {
             [] => input.columns(&self.input, ids, &self.attrs),

@@ -95,17 +95,37 @@ impl Pool {
         self.0.cap.checked_sub(total).ok_or_else(|| self.refusal(bytes, job))
     }
 
-    /// The error for a job that needs `bytes` more.
-    pub(crate) fn refusal(&self, bytes: usize, job: impl Display) -> EcpError {
+    fn refusal(&self, bytes: usize, job: impl Display) -> EcpError {
+        self.balance().refusal(bytes, job)
+    }
+
+    pub(crate) fn balance(&self) -> Balance {
         let Ledger { cap, held, optional, widened, before_widening } = &*self.0;
-        let needed = held.load(Relaxed).saturating_sub(optional.load(Relaxed)).saturating_add(bytes);
-        // Under a larger cap, each widened reservation will again take half of what it finds.
-        let (first, factor) =
-            (before_widening.load(Relaxed).min(needed), 2usize.saturating_pow(widened.load(Relaxed) as u32));
-        let enough = (needed - first).saturating_mul(factor).saturating_add(first).max(cap + 1);
+        let needed = held.load(Relaxed).saturating_sub(optional.load(Relaxed));
+        let factor = 2usize.saturating_pow(widened.load(Relaxed) as u32);
+        Balance { cap: *cap, needed, first: before_widening.load(Relaxed).min(needed), factor }
+    }
+}
+
+/// What a [`Pool`] held at one moment, from which to tell the cap that would have left room for more.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Balance {
+    cap: usize,
+    needed: usize,
+    /// Under a larger cap, each widened reservation will again take half of what it finds. So all but the `first` bytes
+    /// cost `factor` times their size.
+    first: usize,
+    factor: usize,
+}
+
+impl Balance {
+    /// The error for a job that needs `bytes` more.
+    pub(crate) fn refusal(self, bytes: usize, job: impl Display) -> EcpError {
+        let Self { cap, needed, first, factor } = self;
+        let enough = (needed - first).saturating_add(bytes).saturating_mul(factor).saturating_add(first).max(cap + 1);
         invalid!(
             "a memory cap of {} is too small to {job}; use {} or more",
-            format_size(*cap as u64),
+            format_size(cap as u64),
             MEMORY.with(format!("{}MiB", enough.div_ceil(MIB)))
         )
     }

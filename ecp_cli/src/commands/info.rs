@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{EcpError, FileInfo, Index, IndexInfo, describe_file, format_size};
+use ecp_core::{EcpError, FileInfo, Index, IndexInfo, OpenOptions, describe_file, format_size};
 use serde_json::Value;
 
 use crate::failure::Outcome;
@@ -31,7 +31,7 @@ const VALUE_WIDTH: usize = 100;
 /// With this share of its rows deleted, an index has enough to gain from compacting that the table says so.
 const NOTABLE_DELETED_SHARE: f64 = 0.2;
 
-pub(super) fn run(args: &Args, _: &Session) -> Outcome {
+pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     fn show<T: serde::Serialize>(info: &T, format: &str, table: fn(&T) -> String) -> Outcome {
         render::print(&match format {
             "json" => render::json(info),
@@ -39,7 +39,7 @@ pub(super) fn run(args: &Args, _: &Session) -> Outcome {
             _ => table(info),
         })
     }
-    match Index::open(&args.path) {
+    match Index::open_with(&args.path, &OpenOptions::new().within(&session.resources())) {
         Ok(index) => show(&index.info()?, &args.format, index_table),
         Err(EcpError::NotFound(_)) if !args.path.exists() => {
             show(&describe_file(&args.path)?, &args.format, file_table)

@@ -50,38 +50,142 @@ fn the_least_cap_holds_spills_beside_the_output_and_gives_the_same_index() {
     assert!(names(&shell.path("spill")).is_empty() && !shell.path("bad.ecp").exists());
 }
 
+/// Runs in order, each on what the earlier left. A new command needs a line here.
+const EVERY_COMMAND: &[&str] = &[
+    "build -i e.npy --ids-file ids.csv --attrs n",
+    "search e.ecp --queries q.npy --output capped.csv",
+    "search e.ecp --queries q.npy --exact --where n>2 --output exact.npz",
+    "search e.ecp --self --effort 1 -k 3 --output graph.parquet",
+    "search e.ecp --id doc-7 --exclude some.txt --cursor page.json",
+    "eval e.ecp --queries q.npy --effort 4",
+    "eval e.ecp --queries q.npy --effort 4 --calibrate",
+    "info e.ecp",
+    "get e.ecp --id doc-7",
+    "warm e.ecp --all",
+    "verify e.ecp",
+    "copy e.ecp copy.ecp",
+    "export e.ecp --output out.parquet",
+    "export e.ecp --what assignments --output leaves.zarr",
+    "export e.ecp --where n>2 --output some.parquet",
+    "search e.ecp --queries q.npy --group-by n --per-group 2 --output groups.csv",
+    "count e.ecp --where n>2",
+    "list e.ecp --fields * --only some.txt --output rows.parquet",
+    "convert -i out.parquet --all --output out.zarr",
+    "convert -i e.npy --store f16 --output half.h5",
+    "delete e.ecp --ids-file some.txt --dry-run",
+    "delete e.ecp --where n=3",
+    "add e.ecp -i e.npy --ids-file ids.csv --attrs n --replace",
+    "update e.ecp --ids-file some.txt --set n=4",
+    "compact e.ecp",
+    "stage plan -i e.npy -o staged.ecp --parts 1",
+    "stage train staged.ecp --step sample --part 0",
+    "stage train staged.ecp --step route --part 0",
+    "stage train staged.ecp --step branch --part 0",
+    "stage encode staged.ecp --part 0",
+    "stage commit staged.ecp",
+];
+/// These read no data, so any cap that holds the program is enough.
+const WITHOUT_DATA: &[&str] = &["completions bash", "create empty.ecp --dim 128"];
+const PROGRAM_MIB: u32 = 16;
+
+/// Runs a command under the cap that it names.
+#[track_caller]
+fn within_least(shell: &Shell, args: &str) -> Ran {
+    let args = format!("{args} --threads 8");
+    within(shell, &args, least_cap(shell, &args))
+}
+
 #[test]
 fn every_command_works_within_the_cap_that_it_names() {
     let (shell, (rows, queries)) = (Shell::new(), Rows::blobs(2, 100_200, 128, 300).hold_out(200));
+    let overview = shell.run("--help").ok().out;
+    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+    for command in listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help") {
+        let is_run = EVERY_COMMAND.iter().chain(WITHOUT_DATA).any(|args| args.split(' ').next() == Some(command));
+        assert!(is_run, "add `ecp {command}` to EVERY_COMMAND");
+    }
     rows.save(shell.path("e.npy"));
     queries.save(shell.path("q.npy"));
-    shell.write(
-        "ids.csv",
-        (0..100_000).fold("id,n\n".to_owned(), |text, row| text + &format!("doc-{row},{}\n", row % 9)),
-    );
-    for args in [
-        "build -i e.npy --ids-file ids.csv --attrs n",
-        "search e.ecp --queries q.npy --output capped.csv",
-        "search e.ecp --queries q.npy --exact --where n>2 --output exact.npz",
-        "search e.ecp --self --effort 1 -k 3 --output graph.parquet",
-        "eval e.ecp --queries q.npy --effort 4",
-        "verify e.ecp",
-        "export e.ecp --output out.parquet",
-        "export e.ecp --where n>2 --output some.parquet",
-        "search e.ecp --queries q.npy --group-by n --per-group 2 --output groups.csv",
-        "count e.ecp --where n>2",
-        "list e.ecp --fields * --output rows.parquet",
-        "delete e.ecp --where n=3",
-        "add e.ecp -i e.npy --ids-file ids.csv --attrs n --replace",
-        "compact e.ecp",
-    ] {
-        let args = format!("{args} --threads 8");
-        within(&shell, &args, least_cap(&shell, &args));
+    shell.write("ids.csv", lines("id,n", 100_000, |row| format!("doc-{row},{}", row % 9)));
+    shell.write("some.txt", lines("id", 50_000, |row| format!("doc-{}", 2 * row)));
+    for args in EVERY_COMMAND {
+        within_least(&shell, args);
         if args.contains("capped.csv") {
             assert_eq!(shell.run("search e.ecp --queries q.npy --format csv").ok().out, shell.read("capped.csv"));
         }
     }
-    assert_eq!(shell.index("e.ecp").len(), 100_000);
+    for args in WITHOUT_DATA {
+        let (ran, peak) = shell.measure(args);
+        assert!(ran.code == Some(0) && peak <= f64::from(PROGRAM_MIB), "`ecp {args}` peaked at {peak:.1} MiB");
+    }
+    assert_eq!([shell.index("e.ecp").len(), shell.index("staged.ecp").len()], [100_000; 2]);
+}
+
+fn lines(header: &str, count: usize, line: impl Fn(usize) -> String) -> String {
+    (0..count).fold(format!("{header}\n"), |text, row| text + &line(row) + "\n")
+}
+
+/// The command gives the same text under a small cap as with none.
+#[track_caller]
+fn same_within(shell: &Shell, args: &str, mib: u32) {
+    shell.run(&format!("{args} --output free.csv --force")).ok();
+    within(shell, &format!("{args} --output capped.csv --force --threads 8"), mib);
+    assert!(shell.read("free.csv") == shell.read("capped.csv"), "the cap changed the result of `ecp {args}`");
+}
+
+#[test]
+fn long_fields_and_long_lists_of_ids_fit_a_small_cap() {
+    let (shell, (rows, queries)) = (Shell::new(), Rows::blobs(5, 9000, 16, 30).hold_out(1000));
+    rows.save(shell.path("e.npy"));
+    queries.save(shell.path("q.npy"));
+    shell.write("ids.csv", lines("id,text", 8000, |row| format!("doc-{row},{}", format!("x{row:06} ").repeat(500))));
+    shell.write("gone.txt", lines("id", 1_500_000, |row| format!("doc-{}", row + 7000)));
+    shell.run("build -i e.npy --ids-file ids.csv --attrs text").ok();
+    same_within(&shell, "search e.ecp --queries q.npy --fields text", 32);
+    same_within(&shell, "search e.ecp --id doc-1 --exclude gone.txt", 32);
+    shell.run("search e.ecp --id doc-1 -k 8000 --fields text --memory 32MiB").fails(2, &["8000 hits", "--memory"]);
+    for format in ["table", "jsonl", "csv"] {
+        within_least(
+            &shell,
+            &format!("search e.ecp --id doc-1 -k 8000 --fields text --format {format} -o all.{format}"),
+        );
+    }
+    within(&shell, "delete e.ecp --ids-file gone.txt", 32);
+    assert_eq!(shell.index("e.ecp").len(), 7000);
+}
+
+#[test]
+fn large_answers_fit_the_cap_or_are_refused_within_it() {
+    let (shell, (rows, queries)) = (Shell::new(), Rows::blobs(6, 400_012, 4, 30).hold_out(12));
+    rows.save(shell.path("e.npy"));
+    queries.save(shell.path("q.npy"));
+    shell.run("build -i e.npy").ok();
+    for args in ["-k 400000 -o all.npz", "--radius 1e30 -o all.npz", "-k 100000 --effort 100000 -o some.npz"] {
+        let args = format!("search e.ecp --queries q.npy {args}");
+        let (ran, peak) = shell.measure(&format!("{args} --memory 32MiB"));
+        assert!(ran.code == Some(2) && peak <= 32.0, "`ecp {args}` peaked at {peak:.1} MiB: {}", ran.err);
+        within_least(&shell, &args);
+    }
+    // Of these answers, some are too large for a thread's share of the cap, and none for the whole.
+    let (index, nearest) = (shell.index("e.ecp"), ecp_core::SearchOptions::top(12_000).exact());
+    let last = |query: &[f32]| index.search(query, &nearest).unwrap().distances()[11_999];
+    let radius = queries.values.chunks(4).map(last).fold(f32::INFINITY, f32::min);
+    same_within(&shell, &format!("search e.ecp --queries q.npy --radius {radius}"), 48);
+    within_least(&shell, "eval e.ecp --queries q.npy -k 50000 --effort 2");
+}
+
+#[test]
+fn wide_rows_are_built_measured_and_calibrated_within_the_caps_that_are_named() {
+    let shell = Shell::new();
+    Rows::blobs(7, 300, 16_384, 5).save(shell.path("e.npy"));
+    for args in [
+        "build -i e.npy",
+        "eval e.ecp --effort 1",
+        "eval e.ecp --queries e.npy --effort 1 --calibrate",
+        "compact e.ecp",
+    ] {
+        within_least(&shell, args);
+    }
 }
 
 #[test]

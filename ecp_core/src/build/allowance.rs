@@ -12,6 +12,8 @@ use crate::store::ArrayWriter;
 
 /// Stacks, small buffers, and what the allocator keeps back.
 pub(crate) const SLACK: usize = 8 * MIB;
+/// Of what training frees, the allocator may keep this much in pieces that are too small for encoding to reuse.
+const MOST_KEPT_BACK: usize = 64 * MIB;
 const SLACK_PER_THREAD: usize = MIB;
 /// Rows for each byte that is set aside for the sets of dead and skipped rows, which are usually sparse.
 const ROWS_PER_SET_BYTE: usize = 64;
@@ -67,12 +69,14 @@ impl Allowance {
         );
         let encoder = encoder.max(Merge::BYTES_PER_THREAD);
         let least_round = (LEAST_ROUND_ROWS_PER_LEAF * leaves).max(longest).min(row_source.rows());
-        let encoding =
-            (base + 2 * model + Merge::BYTES_PER_LEAF * leaves).saturating_add(least_round.saturating_mul(record));
 
         let (slots, working) = recipe.map_or((0, 0), |recipe| {
             (recipe.slots, recipe.shape.working_bytes(recipe.slots.div_ceil(recipe.shape.leaves) + 1, width))
         });
+        let kept = working.min(MOST_KEPT_BACK);
+        let encoding = (base + kept + 2 * model + Merge::BYTES_PER_LEAF * leaves)
+            .saturating_add(least_round.saturating_mul(record));
+
         let trainer = reader.saturating_add(longest.min(slots) * row_bytes).max(working + SLACK_PER_THREAD);
         let training = base
             + if recipe.is_some() {

@@ -9,6 +9,7 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::metric::Metric;
 use crate::names::named_enum;
+use crate::progress::Resources;
 use crate::source::{Column, EmbeddingsSource, SourceFile, check_pairing};
 
 /// What to do when an id comes more than once in the same input.
@@ -51,6 +52,8 @@ pub struct Input<'a> {
     pub(crate) on_duplicate: Option<OnDuplicate>,
     /// Whether the caller asked for the rows to be numbered.
     pub(crate) numbered: bool,
+    /// Those of the job, if they are known before it begins.
+    pub(super) resources: Option<Resources>,
     /// Each set of files that was named for its columns, the latest first.
     pub(super) column_paths: Vec<Vec<PathBuf>>,
     /// Set while the ids in those have yet to be found, to the attributes that are to be taken with them.
@@ -66,6 +69,7 @@ impl<'a> Input<'a> {
             skip_invalid: false,
             on_duplicate: None,
             numbered: false,
+            resources: None,
             column_paths: Vec::new(),
             beside_unnamed_ids: None,
         }
@@ -110,10 +114,8 @@ impl<'a> Input<'a> {
 
     /// The rows, converted to `store` if that is given.
     pub(crate) fn row_source(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + 'a>> {
-        let columns = self.ids.iter().chain(self.attributes.iter().map(|(_, column)| column));
-        let column_bytes = columns.map(Column::resident_bytes).sum();
         Ok(match self.vectors {
-            Vectors::Source(source) => Box::new(SourceRows { column_bytes, ..SourceRows::new(source, store)? }),
+            Vectors::Source(source) => Box::new(SourceRows::new(source, store)?),
             Vectors::Spool(spool) => spool.row_source(store)?,
         })
     }

@@ -49,6 +49,7 @@ fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Resu
     let builder = &builder.clone().resources(builder.resources.clone().shared());
     let input = &input.clone().with_ids_found(&[], &[])?;
     let (row_source, resources) = (input.row_source(builder.store)?, &builder.resources);
+    let _columns = input.hold_columns(resources);
     let (job, mut folder, allowance) = PlannedBuild::begin(builder, input, &*row_source, location, None)?;
     let steps = Steps { all_its_own: true, ..job.steps(resources, false) };
     let summary = encode_parts(&job, &steps, &*row_source, &allowance).and_then(|resumed| {

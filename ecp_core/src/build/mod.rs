@@ -4,6 +4,7 @@
 //! step on which rows.
 
 mod allowance;
+mod column_memory;
 mod encode;
 mod even;
 mod input;

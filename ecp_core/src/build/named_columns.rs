@@ -80,6 +80,7 @@ impl Input<'_> {
         if !paths.is_empty() {
             self.column_paths.insert(0, paths.iter().copied().map(PathBuf::from).collect());
         }
+        self.check_room(paths, attrs.len() + usize::from(ids.is_some() || seek_ids.is_some()), attrs.contains(&ALL))?;
         let mut files = ColumnFiles::new(paths);
         if let Some(name) = ids {
             self.ids = Some(files.open(name)?);

@@ -163,14 +163,12 @@ pub(super) fn read_converted(
 pub(super) struct SourceRows<'a> {
     pub(super) source: &'a EmbeddingsSource<'a>,
     pub(super) store: EmbeddingDtype,
-    /// What the open columns of these rows hold.
-    pub(super) column_bytes: usize,
 }
 
 impl<'a> SourceRows<'a> {
     pub(super) fn new(source: &'a EmbeddingsSource<'a>, store: Option<EmbeddingDtype>) -> Result<Self> {
         source.shape()?;
-        Ok(Self { source, store: store.unwrap_or(source.dtype()), column_bytes: 0 })
+        Ok(Self { source, store: store.unwrap_or(source.dtype()) })
     }
 }
 
@@ -207,8 +205,7 @@ impl RowSource for SourceRows<'_> {
     fn access(&self, rows: usize) -> ReadCost {
         let (access, native) = (self.source.access(), self.source.dtype());
         let conversion = if native == self.store { 0 } else { rows.saturating_mul(self.dim() * native.size()) };
-        let resident = access.resident.saturating_add(self.column_bytes);
-        ReadCost { resident, scratch: access.scratch.saturating_add(conversion), ..access }
+        ReadCost { scratch: access.scratch.saturating_add(conversion), ..access }
     }
 
     fn batch_end(&self, start: usize, rows: usize) -> usize {

@@ -73,6 +73,7 @@ impl IndexBuilder {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }
         let builder = self.clone().resources(self.resources.clone().shared());
+        let _columns = input.hold_columns(&builder.resources);
         Ok(Plan(
             PlannedBuild::begin(&builder, &input, &*input.row_source(self.store)?, &Location::new(path)?, Some(parts))?
                 .0,

@@ -178,11 +178,11 @@ impl Index {
         // The list of values may be twice as long as it is full.
         let kept = count.saturating_mul(2 * 4 * self.dim() + BYTES_PER_QUERY);
         let truth = options.truth.as_ref().map_or(Ok(0), |(path, dataset)| truth_bytes(path, dataset))?;
-        let memory = pool
-            .hold(kept.saturating_add(truth).saturating_add(queries.map_or(0, |queries| self.reading_bytes(queries))));
+        let memory =
+            pool.hold(kept.saturating_add(truth).saturating_add(queries.map_or(0, EmbeddingsSource::reading_bytes)));
         // Given neighbours are compared with found ones, so there may be two answers at once.
         let k = options.k.saturating_add(1).saturating_mul(1 + usize::from(options.truth.is_some()));
-        Room::require_any_answer(pool, &Goal::top(self.snapshot(), k, Depth::Exact, &options.resources), &[])?;
+        Room::require_any_answer(pool, &Goal::top(self.snapshot(), k, Depth::Exact, &options.resources))?;
         Ok(Some(memory))
     }
 }

@@ -107,6 +107,11 @@ impl Index {
         let given = unit
             .map(|unit| Ok::<_, crate::EcpError>((unit.read(root, arrays::GIVEN)?, unit.read(root, arrays::LABELS)?)))
             .transpose()?;
+        let options = &options.clone().resources(options.resources.clone().shared());
+        let window =
+            if what == Export::Assignments { manifest.stored_rows().min(LEAF_WINDOW.into()) as usize } else { 0 };
+        let filtering = filter.map_or(0, |filter| filter.working_bytes(snapshot));
+        let _memory = options.resources.pool().hold(snapshot.resident_bytes() + window * size_of::<u32>() + filtering);
         let live = filter.map_or_else(|| Ok(snapshot.live()), |filter| filter.rows(snapshot))?;
         let contents = Contents {
             snapshot,
@@ -155,7 +160,7 @@ impl Contents<'_> {
         let columns = self.columns();
         let names = distinct([self.what.to_string()].into_iter().chain(columns.iter().map(|(name, ..)| name.clone())));
         let matrix = (self.what != Export::Assignments).then(|| {
-            let access = ReadCost { resident: self.snapshot.resident_bytes(), ..ReadCost::default() };
+            let access = ReadCost::default();
             let read = |rows, out: &mut [u8]| self.read_rows(rows, out);
             Item::matrix(&names[0], [rows, self.vectors.dim()], dtype.into(), access, read, |start, rows| start + rows)
         });

@@ -47,17 +47,6 @@ impl Binding {
         Self { digest: format!("{:032x}", of_set("and", bound)), excluded: hashes.len(), hashes }
     }
 
-    /// The memory that [`of`](Self::of) takes for ids that are in files: their hashes, a copy, and the short hashes.
-    pub(crate) fn bytes_for(filter: &Filter) -> usize {
-        let bytes = |part: &Filter| match part.expression() {
-            Expression::Listed(list) => list.len() * (2 * size_of::<u128>() + size_of::<u32>()),
-            Expression::Not(inner) => Self::bytes_for(inner),
-            Expression::Join(Join::Any, _) => part.chain(Join::Any, Filter::unprepared).map(Self::bytes_for).sum(),
-            _ => 0,
-        };
-        filter.chain(Join::All, Filter::unprepared).map(bytes).sum()
-    }
-
     /// Refuses to carry on under the filter of `next`, unless that is this one with perhaps more ids excluded.
     pub(crate) fn require(&self, next: &Self) -> Result<()> {
         let none = Self::of(None).digest;

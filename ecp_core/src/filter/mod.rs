@@ -6,6 +6,7 @@ mod evaluate;
 mod expression;
 mod id_list;
 mod matching;
+mod memory;
 mod operand;
 mod parse;
 mod row_set;

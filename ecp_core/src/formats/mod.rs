@@ -51,7 +51,7 @@ pub(crate) use self::{
     strided::Grid,
     text::spelling::Seen,
     text::{TextColumn, column_names, names_ids},
-    write::batches::{RowReader, WriteJob},
+    write::batches::{RowReader, WRITER_BYTES, WriteJob},
     write::item::{Item, ItemValues, VALID_SUFFIX},
     write::times::TimeRange,
     write::{CopiedBytes, Destination, Holds, WriteFile, Writes},

@@ -16,8 +16,6 @@ const READ_BYTES: usize = 32 * MIB;
 const READ_SHARE: usize = 16;
 /// but no less than this.
 const LEAST_READ_BYTES: usize = MIB / 8;
-/// Queries are held as they were stored, and again as f32.
-const READ_COPIES: usize = 2;
 
 impl Index {
     /// Searches for each row of `queries`, which holds them end to end, on the options' threads.
@@ -49,12 +47,6 @@ impl Index {
         request.answer_all(given, 0..count as u64, &meter, sink)
     }
 
-    /// The least memory in which `queries` can be read. A chunk is decoded whole, however few of its rows are wanted.
-    pub(crate) fn reading_bytes(&self, queries: &EmbeddingsSource<'_>) -> usize {
-        let (cost, chunk) = (queries.access(), if queries.rows() == 0 { 0 } else { queries.batch_end(0, 1) });
-        cost.resident.saturating_add(cost.scratch).saturating_add(chunk.saturating_mul(READ_COPIES * 4 * self.dim()))
-    }
-
     /// Searches for each row of a source of any size, passing its number and its hits to `sink`, in order.
     pub fn search_source(
         &self,
@@ -64,7 +56,7 @@ impl Index {
     ) -> Result<()> {
         let (count, dim) = (queries.rows(), self.dim());
         self.snapshot().require_dim(queries.name(), queries.shape()?.1)?;
-        let _reader = self.pool().map(|pool| pool.hold(self.reading_bytes(queries)));
+        let _reader = self.pool().map(|pool| pool.hold(queries.reading_bytes()));
         let (request, meter) = (self.request(options, count)?, options.resources.begin(Stage::Search, count as u64));
         let bytes =
             self.pool().map_or(READ_BYTES, |pool| (pool.free() / READ_SHARE).clamp(LEAST_READ_BYTES, READ_BYTES));

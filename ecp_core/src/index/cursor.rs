@@ -48,8 +48,7 @@ impl Index {
                 "a cursor pages through rows, not groups; with {GROUP_BY}, search for a larger k instead"
             ));
         }
-        let _hashes =
-            self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(Binding::bytes_for(filter)));
+        let _hashes = self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(filter.binding_bytes()));
         let selection = self.request(options, 1)?.selection;
         let mut pager = Pager::default();
         pager.start(self.snapshot(), query)?;

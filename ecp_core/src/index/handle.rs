@@ -24,10 +24,10 @@ const LEAST_CACHE: usize = 2 * MIB;
 /// How to open an index.
 #[derive(Debug, Clone, Default)]
 pub struct OpenOptions {
-    /// Only their memory counts.
-    resources: Resources,
-    /// Whether the pool is that of a larger job.
-    shared: bool,
+    memory: Option<u64>,
+    reserved: u64,
+    /// That of a larger job.
+    shared: Option<Pool>,
 }
 
 impl OpenOptions {
@@ -39,14 +39,14 @@ impl OpenOptions {
     /// Reads through a cache instead, so that the index adds at most `bytes` to the process's resident memory.
     #[must_use]
     pub fn memory(mut self, bytes: u64) -> Self {
-        (self.resources, self.shared) = (self.resources.memory(bytes), false);
+        (self.memory, self.shared) = (Some(bytes), None);
         self
     }
 
     /// Counts `bytes` that the caller uses against the cap, so that the cap can cover a whole process.
     #[must_use]
     pub fn reserve(mut self, bytes: u64) -> Self {
-        (self.resources, self.shared) = (self.resources.reserve(bytes), false);
+        self.reserved = bytes;
         self
     }
 
@@ -55,7 +55,7 @@ impl OpenOptions {
     /// Too small a cap is then refused by the first use of the index, which knows how much is needed in all.
     #[must_use]
     pub fn within(self, resources: &Resources) -> Self {
-        Self { resources: resources.clone(), shared: true }
+        Self { shared: resources.capped_pool(), ..self }
     }
 }
 
@@ -120,12 +120,13 @@ impl Index {
         options: &OpenOptions,
         open: impl Fn(&Accesses) -> Result<(Snapshot, Vec<u8>)>,
     ) -> Result<Self> {
-        let Some(pool) = options.resources.capped_pool() else {
+        let own = || options.memory.map(|cap| Pool::new(Some(cap), options.reserved));
+        let Some(pool) = options.shared.clone().or_else(own) else {
             return Ok(Self::new(location, open(&Accesses::all(Access::Mapped))?, None));
         };
         let fixed = open(&Accesses::all(Access::Direct))?.0.resident_bytes() + Room::SMALL_SEARCH_BYTES;
         let memory = pool.hold(fixed + LEAST_CACHE).widen(usize::MAX);
-        if !options.shared {
+        if options.shared.is_none() {
             pool.require(0, "search this index")?;
         }
         // The cache leaves a third of its share to the allocator, as entries of every size come and go.
@@ -263,7 +264,7 @@ impl Index {
     ///
     /// It stays right on any other commit or index, where it evaluates itself again on first use.
     pub fn prepare(&self, filter: &Filter) -> Result<Filter> {
-        let _memory = self.reserve(0, "filter this index")?;
+        let _memory = self.reserve(filter.working_bytes(self.snapshot()), "filter this index")?;
         filter.prepare(self.snapshot())
     }
 
@@ -275,7 +276,7 @@ impl Index {
 
     /// How many live rows pass `filter`. They are the ones that a delete with it would remove from this commit.
     pub fn count(&self, filter: &Filter) -> Result<u64> {
-        let _memory = self.reserve(0, "filter this index")?;
+        let _memory = self.reserve(filter.working_bytes(self.snapshot()), "filter this index")?;
         Ok(filter.select(self.snapshot(), 0)?.count)
     }
 
@@ -284,10 +285,17 @@ impl Index {
         options.check()?;
         let Shared { snapshot, warmth, .. } = &*self.0;
         let (fields, grouping) = options.resolve(&snapshot.manifest)?;
-        let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, queries)).transpose()?;
         let top = Goal::top(snapshot, options.k().unwrap_or(usize::MAX), options.depth, &options.resources);
-        let base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, ..top };
-        let room = Room::new(self.pool(), &Goal { selection: selection.as_deref(), ..base.clone() }, &fields)?;
+        let mut base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, ..top };
+        let filtering =
+            self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(filter.working_bytes(snapshot)));
+        // A search that is sure to be refused is refused before its filter takes any memory.
+        if let Some(memory) = filtering.as_ref().filter(|memory| memory.pool().free() == 0) {
+            Room::new(Some(memory.pool()), &mut base.clone(), snapshot.live_rows, &fields)?;
+        }
+        let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, queries)).transpose()?;
+        let eligible = selection.as_ref().map_or(snapshot.live_rows, |selection| selection.count);
+        let room = Room::new(self.pool(), &mut base, eligible, &fields)?;
         Ok(Request { base, selection, fields, warmth, room })
     }
 }

@@ -209,6 +209,7 @@ impl<'a> Fit<'a> {
 impl Index {
     /// Describes this commit.
     pub fn info(&self) -> Result<IndexInfo> {
+        let _memory = self.reserve(0, "describe this index")?;
         let snapshot = self.snapshot();
         let (manifest, fit) = (&snapshot.manifest, Fit::of(snapshot));
         let calibration = &manifest.calibration;

@@ -41,7 +41,8 @@ impl QueryIds {
             return Err(invalid!("{name}: holds {} ids for {rows} queries; give one id for each query", column.len()));
         }
         let kind = if column.kind() == Some(ValueKind::Text) { IdKind::Text } else { IdKind::U64 };
-        let memory = index.pool().map(|pool| pool.hold(READER_BYTES + column.resident_bytes()));
+        let memory =
+            index.pool().map(|pool| pool.hold(READER_BYTES + column.resident_bytes() + column.reading_bytes()));
         let paths = column.files().into_iter().map(|file| file.path).collect();
         let (sender, receiver) = sync_channel(0);
         let read = move || {

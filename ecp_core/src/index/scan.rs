@@ -10,6 +10,7 @@ use super::handle::Index;
 use crate::budget::MIB;
 use crate::error::Result;
 use crate::filter::Filter;
+use crate::formats::WRITER_BYTES;
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
 use crate::store::Attribute;
@@ -83,6 +84,9 @@ impl Index {
     pub fn scan(&self, options: &ScanOptions) -> Result<Scan> {
         let snapshot = self.snapshot();
         let places = places_of(&snapshot.manifest, &options.fields)?;
+        let filtering = options.filter.as_ref().map(|filter| filter.working_bytes(snapshot)).filter(|bytes| *bytes > 0);
+        let _memory =
+            filtering.map(|bytes| self.reserve(bytes.saturating_add(WRITER_BYTES), "list these rows")).transpose()?;
         let mut rows = options.filter.as_ref().map_or_else(|| Ok(snapshot.live()), |filter| filter.rows(snapshot))?;
         if let Some(beyond) = options.limit.and_then(|limit| rows.select(limit.try_into().ok()?)) {
             rows.remove_range(beyond..);

@@ -8,17 +8,14 @@ use super::claim::Claim;
 use super::file::{OutputFile, OutputFolder};
 use super::layout::OutputLayout;
 use super::options::{WriteOptions, WriteSummary};
-use crate::budget::{MIB, format_size};
+use crate::budget::format_size;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{META, STORE};
 #[cfg(feature = "parquet")]
 use crate::formats::{Entry, ParquetRows};
-use crate::formats::{Holds, Item, ItemValues, Scalar, WriteJob, Writes, WrittenFormat};
+use crate::formats::{Holds, Item, ItemValues, Scalar, WRITER_BYTES, WriteJob, Writes, WrittenFormat};
 use crate::progress::Stage;
-
-/// The most that a format's writer holds, with a column on its way through.
-const WRITER_BYTES: usize = 14 * MIB;
 
 /// Writes an optional matrix and then columns of the same length, in the format that the extension of `output` names.
 ///
@@ -74,10 +71,7 @@ pub(super) fn write_arrays(
     let matrices = items.iter().filter(|item| matches!(item.values, ItemValues::Rows(_)));
     let total = matrices.fold(0, |total: u64, item| total.saturating_add(item.entry.rows() as u64));
     let job = WriteJob { resources, pool: resources.pool(), meter: resources.begin(Stage::Copy, total) };
-    // Each matrix checks for its own reader as well.
-    if !items.iter().any(|item| matches!(item.values, ItemValues::Rows(_))) {
-        job.pool.require(WRITER_BYTES, format_args!("write {name}"))?;
-    }
+    require_memory(format, &job, &items, options.store)?;
     let items = fit(format, &job, items, options.store)?;
     check_names(&name, &items)?;
     check_room(&claim, items.iter().fold(0, |bytes, item| item.len().saturating_add(bytes)))?;
@@ -96,6 +90,24 @@ pub(super) fn write_arrays(
     let rows = items.iter().map(|item| item.entry.rows() as u64).max().unwrap_or(0);
     let arrays = items.into_iter().map(|item| item.entry.name).collect();
     Ok(WriteSummary { format: format.name().into(), files, arrays, rows, bytes })
+}
+
+/// Refuses before any array is read, and names a cap that suits the most demanding.
+fn require_memory(
+    format: WrittenFormat,
+    job: &WriteJob<'_>,
+    items: &[Item<'_>],
+    store: Option<EmbeddingDtype>,
+) -> Result<()> {
+    let mut most = (WRITER_BYTES, format!("write {}", format.name()));
+    for item @ Item { entry, values } in items {
+        let ItemValues::Rows(open) = values else { continue };
+        let stored = store.filter(|_| entry.shape.len() == 2 && entry.scalar.embedding().is_some());
+        let scalar = (format.spec.nearest)(stored.map_or_else(|| entry.scalar.clone(), Into::into), entry.shape.len());
+        let reader = open()?;
+        most = most.max((reader.bytes_to_write(item.all_rows(), &scalar), format!("read {}", reader.name)));
+    }
+    job.pool.require(most.0, most.1).map(drop)
 }
 
 /// Settles the type of each item, and gives columns with nulls their companions.

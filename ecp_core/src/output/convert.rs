@@ -92,6 +92,10 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
             return Err(invalid!("{}: {ALL} needs {others}; or name one array with {DATASET}", output.display()));
         }
         let Some(rewrite) = rewrite.filter(|_| options.store.is_none()) else {
+            options.resources = options.resources.clone().shared();
+            let columns =
+                entries.iter().filter(|entry| entry.shape.len() == 1).map(|entry| container.cells_bytes(entry));
+            let _columns = options.resources.pool().hold(columns.max().unwrap_or(0));
             let items = entries.into_iter().map(|entry| item(container.as_ref(), entry)).collect::<Result<_>>()?;
             return write_arrays(target, items, 0, text_metadata(container.as_ref()), output, options);
         };

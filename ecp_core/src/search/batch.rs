@@ -10,7 +10,7 @@ use crate::budget::MIB;
 use crate::error::Result;
 use crate::parallel::{self, InOrder};
 use crate::progress::Meter;
-use crate::stopping::Depth;
+use crate::stopping::{Depth, Goal};
 
 /// Fewer approximate queries than this take less time than starting a thread, or than preparing to share their work.
 const LEAST_TASK: usize = 8;
@@ -31,15 +31,25 @@ impl Request<'_> {
         let goal = self.goal(0..0);
         let shared = self.room.pool().map(|pool| pool.reserve_up_to(0, usize::MAX, "search this index")).transpose()?;
         let memory = shared.as_ref().map_or(usize::MAX, |shared| LEAST_THREAD_BYTES + shared.bytes());
-        if !self.room.defers(&goal, &self.fields) {
+        let k = shared.as_ref().map_or(goal.k, |_| Room::k_for_threads(&goal, memory, self.threads(memory, 0)));
+        if k == goal.k && !self.room.defers(&goal, &self.fields) {
             return self.answer_within(memory, queries, numbers, meter, sink);
         }
         // Thousands of answers may wait for their turn, so each gets its text only when that comes.
-        let (base, selection) = (self.base.clone(), self.selection.clone());
+        let (base, selection) = (Goal { k, ..self.base.clone() }, self.selection.clone());
         let bare = Request { base, selection, fields: Vec::new(), room: Room::RowsOnly, ..*self };
         bare.answer_within(memory, queries, numbers, meter, &mut |number, rows| {
+            if rows.len() >= k && k < goal.k {
+                // It was too large for a thread's share, so it is answered again in the room of the whole request.
+                return self.answer_task(Method::Singly, queries, number..number + 1, sink);
+            }
             sink(number, self.hits(&Room::found(&rows), rows.stats)?)
         })
+    }
+
+    /// The threads that fit in `memory`, if each needs `bytes` for its answer.
+    fn threads(&self, memory: usize, bytes: usize) -> usize {
+        self.base.resources.thread_count().min(memory / (LEAST_THREAD_BYTES + bytes)).max(1)
     }
 
     fn answer_within(
@@ -51,8 +61,7 @@ impl Request<'_> {
         sink: &mut (dyn FnMut(u64, Hits) -> Result<()> + Send),
     ) -> Result<()> {
         let count = (numbers.end - numbers.start) as usize;
-        let each = LEAST_THREAD_BYTES + Room::working_bytes(&self.goal(0..0));
-        let threads = self.base.resources.thread_count().min(memory / each).max(1);
+        let threads = self.threads(memory, Room::working_bytes(&self.goal(0..0)));
         let threads =
             if self.base.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(LEAST_TASK).max(1)) };
         let room = (memory / threads).min(MOST_THREAD_BYTES) / 2;

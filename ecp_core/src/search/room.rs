@@ -1,7 +1,7 @@
 //! The memory that answers take, which `k`, the radius, the ids and the fields decide.
 
 use super::hits::{Hits, SearchStats};
-use crate::budget::{MIB, Pool, Reservation};
+use crate::budget::{Balance, MIB, Pool, Reservation};
 use crate::error::{EcpError, Result};
 use crate::id::{Id, IdKind};
 use crate::kernel::AlignedBytes;
@@ -18,15 +18,27 @@ const ALLOCATION_BYTES: usize = 24;
 const COPIES: usize = 2;
 /// The part of [`Room::SMALL_SEARCH_BYTES`] that is for an answer.
 const SMALL_ANSWER_BYTES: usize = MIB;
+/// A batch takes half of what is free before it meets any answer.
+const BATCH_FACTOR: usize = 2;
+/// Far more than the stopping rule looks at first, so that a lowered `k` changes no answer that is shorter.
+const LEAST_LOWERED_K: usize = 1024;
 /// With no cap, fields may be fetched on every thread if the tables hold less than this for each row.
 const SHORT_ROW_BYTES: u64 = 256;
 
 /// What the answers of a request may take.
 pub(crate) enum Room {
     Unlimited,
-    Capped(Reservation),
+    Capped(Box<Capped>),
     /// Hits name their rows by number and have no fields, until [`found`](Self::found) turns them back.
     RowsOnly,
+}
+
+pub(crate) struct Capped {
+    memory: Reservation,
+    /// The pool before that was taken.
+    before: Balance,
+    /// If `k` was lowered to what fits: the caller's, and the lowered one. An answer that reaches that is cut short.
+    lowered: Option<[usize; 2]>,
 }
 
 impl Room {
@@ -34,23 +46,36 @@ impl Room {
     pub(crate) const SMALL_SEARCH_BYTES: usize = 4 * MIB;
 
     /// Takes from `pool` what one answer needs besides its text, or refuses the search.
+    ///
+    /// A radius seldom takes in all the `eligible` rows, so there `k` is lowered to what fits, and only an answer that
+    /// reaches it is refused.
     #[inline]
-    pub(crate) fn new(pool: Option<&Pool>, goal: &Goal<'_>, fields: &[usize]) -> Result<Self> {
+    pub(crate) fn new(pool: Option<&Pool>, goal: &mut Goal<'_>, eligible: u64, fields: &[usize]) -> Result<Self> {
         let Some(pool) = pool else { return Ok(Self::Unlimited) };
-        let hits = if goal.radius.is_finite() { 0 } else { most_hits(goal) };
-        let memory = pool.reserve(fixed_bytes(hits, fields).saturating_sub(SMALL_ANSWER_BYTES), "");
-        memory.map(Self::Capped).map_err(|_| refusal(pool, goal, fields, 0))
+        let (before, hits) = (pool.balance(), goal.most_hits().min(eligible as usize));
+        let most = fixed_bytes(hits, fields).saturating_sub(SMALL_ANSWER_BYTES);
+        let memory = pool.reserve_up_to(if goal.radius.is_finite() { 0 } else { most }, most, "");
+        let memory = memory.map_err(|_| refusal(before, goal, hits, fields))?;
+        let fitting = ((SMALL_ANSWER_BYTES + memory.bytes()) / fixed_bytes(1, fields)).max(LEAST_LOWERED_K);
+        let lowered = (fitting < hits.min(goal.k)).then(|| [std::mem::replace(&mut goal.k, fitting), fitting]);
+        Ok(Self::Capped(Box::new(Capped { memory, before, lowered })))
     }
 
     /// Refuses unless the largest possible answer fits, for a job that must not be refused once it has begun.
-    pub(crate) fn require_any_answer(pool: &Pool, goal: &Goal<'_>, fields: &[usize]) -> Result<()> {
-        pool.require(0, "").map_err(|_| refusal(pool, goal, fields, 0))?;
-        let bytes = largest_answer(goal, fields)?.saturating_sub(SMALL_ANSWER_BYTES);
-        pool.require(bytes, "").map(drop).map_err(|_| refusal(pool, goal, fields, 0))
+    pub(crate) fn require_any_answer(pool: &Pool, goal: &Goal<'_>) -> Result<()> {
+        let hits = most_hits(goal);
+        let bytes = largest_answer(goal, hits, &[])?.saturating_sub(SMALL_ANSWER_BYTES);
+        pool.require(BATCH_FACTOR * bytes, format_args!("search this index for {hits} hits")).map(drop)
     }
 
     pub(super) fn pool(&self) -> Option<&Pool> {
-        if let Self::Capped(memory) = self { Some(memory.pool()) } else { None }
+        if let Self::Capped(capped) = self { Some(capped.memory.pool()) } else { None }
+    }
+
+    /// The `k` with which each of `threads` threads begins, in a batch that has `memory`. A radius seldom needs its own.
+    pub(super) fn k_for_threads(goal: &Goal<'_>, memory: usize, threads: usize) -> usize {
+        let fitting = (memory / threads / 2 / (WORKING_BYTES_PER_HIT + BYTES_PER_HIT)).max(LEAST_LOWERED_K);
+        if goal.radius.is_finite() && fitting < most_hits(goal).min(goal.k) { fitting } else { goal.k }
     }
 
     /// The most that one thread's search holds for its answer.
@@ -82,7 +107,7 @@ impl Room {
     ) -> Result<Option<Hits>> {
         match self {
             Self::Unlimited => Ok(None),
-            Self::Capped(memory) => check(memory, goal, fields, found).map(|()| None),
+            Self::Capped(capped) => capped.check(goal, fields, found).map(|()| None),
             Self::RowsOnly => {
                 let (distances, ids) = found.iter().map(|(distance, row)| (*distance, Id::U64((*row).into()))).unzip();
                 Ok(Some(Hits { ids, distances, stats, ..Hits::default() }))
@@ -120,27 +145,30 @@ fn heap_bytes(cell: Cell<'_>) -> usize {
     }
 }
 
-fn check(memory: &Reservation, goal: &Goal<'_>, fields: &[usize], found: &[(f32, u32)]) -> Result<()> {
-    let (mut bytes, mut buffer) = (fixed_bytes(found.len(), fields), AlignedBytes::default());
-    for column in of_any_size(goal, fields) {
-        for (_, row) in found {
-            let table = goal.snapshot.table_of(*row);
-            bytes += match column {
-                Some(place) => heap_bytes(table.cell(place, *row, &mut buffer)?),
-                None => heap_bytes(table.id(*row, &mut buffer)?.cell()),
-            };
+impl Capped {
+    fn check(&self, goal: &Goal<'_>, fields: &[usize], found: &[(f32, u32)]) -> Result<()> {
+        let (mut bytes, mut buffer) = (fixed_bytes(found.len(), fields), AlignedBytes::default());
+        for column in of_any_size(goal, fields) {
+            for (_, row) in found {
+                let table = goal.snapshot.table_of(*row);
+                bytes += match column {
+                    Some(place) => heap_bytes(table.cell(place, *row, &mut buffer)?),
+                    None => heap_bytes(table.id(*row, &mut buffer)?.cell()),
+                };
+            }
         }
-    }
-    match bytes <= SMALL_ANSWER_BYTES + memory.bytes() + memory.pool().free() {
-        true => Ok(()),
-        false => Err(refusal(memory.pool(), goal, fields, memory.bytes())),
+        let asked = self.lowered.filter(|[_, lowered]| goal.k == *lowered).map_or(goal.k, |[asked, _]| asked);
+        let whole = found.len() < goal.k || asked == goal.k;
+        match whole && bytes <= SMALL_ANSWER_BYTES + self.memory.bytes() + self.memory.pool().free() {
+            true => Ok(()),
+            false => Err(refusal(self.before, goal, most_hits(&Goal { k: asked, ..goal.clone() }), fields)),
+        }
     }
 }
 
-/// No answer to `goal` takes more. It reads every value of the columns that differ in size.
-fn largest_answer(goal: &Goal<'_>, fields: &[usize]) -> Result<usize> {
-    let (snapshot, hits) = (goal.snapshot, most_hits(goal));
-    let mut bytes = fixed_bytes(hits, fields);
+/// No answer of `hits` hits takes more. It reads every value of the columns that differ in size.
+fn largest_answer(goal: &Goal<'_>, hits: usize, fields: &[usize]) -> Result<usize> {
+    let (snapshot, mut bytes) = (goal.snapshot, fixed_bytes(hits, fields));
     for column in of_any_size(goal, fields) {
         let (mut longest, mut total) = (0, 0);
         snapshot.for_each_live(column, 0..snapshot.manifest.stored_rows(), &mut |cell| {
@@ -152,14 +180,12 @@ fn largest_answer(goal: &Goal<'_>, fields: &[usize]) -> Result<usize> {
     Ok(bytes)
 }
 
-/// Names a cap that fits the answer to any query, of which `held` bytes are reserved already.
-fn refusal(pool: &Pool, goal: &Goal<'_>, fields: &[usize], held: usize) -> EcpError {
-    let hits = most_hits(goal);
-    let job = match goal.k {
-        usize::MAX => format!("hold an answer of up to {hits} hits (set k to limit them)"),
-        _ => format!("search this index for {hits} hits"),
+/// Names a cap that fits the answer to any query.
+fn refusal(before: Balance, goal: &Goal<'_>, hits: usize, fields: &[usize]) -> EcpError {
+    let job = match goal.radius.is_finite() {
+        true => format!("hold up to {hits} hits within the radius (a low k would limit them)"),
+        false => format!("search this index for {hits} hits"),
     };
-    // A batch takes half of what is free before it meets any answer.
-    let more = |bytes: usize| bytes.saturating_sub(SMALL_ANSWER_BYTES + held).saturating_mul(2);
-    largest_answer(goal, fields).map_or_else(|error| error, |bytes| pool.refusal(more(bytes), job))
+    let more = |bytes: usize| bytes.saturating_sub(SMALL_ANSWER_BYTES).saturating_mul(BATCH_FACTOR);
+    largest_answer(goal, hits, fields).map_or_else(|error| error, |bytes| before.refusal(more(bytes), job))
 }

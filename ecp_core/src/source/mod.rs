@@ -9,6 +9,7 @@ mod column;
 mod describe;
 mod embeddings;
 mod files;
+mod footprint;
 #[cfg(feature = "internals")]
 mod fuzzing;
 mod memory;
@@ -18,7 +19,7 @@ mod stamp;
 mod tests;
 
 pub use column::Column;
-pub(crate) use column::{ColumnFiles, ColumnSpill, LastFile, SpooledColumn, read_truth};
+pub(crate) use column::{ColumnFiles, ColumnSpill, LastFile, SpooledColumn, opened_bytes, read_truth};
 pub(crate) use describe::one_file;
 pub use describe::{ArrayInfo, FileInfo, describe_file};
 pub use embeddings::{EmbeddingsSource, OpenMatrix};

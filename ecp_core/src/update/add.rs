@@ -68,6 +68,7 @@ impl IndexWriter {
                 row_source.name()
             ));
         }
+        let _columns = input.hold_columns(&self.resources);
         self.change(|writer| writer.appended(&input, &*row_source, replace))
     }
 

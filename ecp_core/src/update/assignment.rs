@@ -120,9 +120,13 @@ impl Update {
 
     /// How many rows it would change in `index`. It fails where the update would.
     pub fn dry_run(&self, index: &Index) -> Result<u64> {
-        let _memory = index.reserve(0, "check this update")?;
+        let _memory = index.reserve(self.filtering_bytes(index.snapshot()), "check this update")?;
         let mut memory = index.pool().cloned().unwrap_or_else(|| Resources::new().pool()).hold(0);
         Ok(self.resolve(index.snapshot(), &mut memory)?.rows.len())
+    }
+
+    pub(super) fn filtering_bytes(&self, snapshot: &Snapshot) -> usize {
+        self.filter.as_ref().map_or(0, |filter| filter.working_bytes(snapshot))
     }
 
     /// `memory` grows by what the values of single ids take.

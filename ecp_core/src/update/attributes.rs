@@ -46,7 +46,8 @@ impl IndexWriter {
     /// Sets attributes of stored rows, and returns how many rows that was. It writes only the new values.
     pub fn update(&mut self, update: &Update) -> Result<u64> {
         self.change(|writer| {
-            let mut memory = writer.resources.pool().hold(0);
+            let mut memory = writer.resources.pool().hold(update.filtering_bytes(&writer.pending));
+            writer.spare()?;
             let resolved = update.resolve(&writer.pending, &mut memory)?;
             let spare = writer.spare()?;
             if resolved.rows.is_empty() {

@@ -18,7 +18,7 @@ impl IndexWriter {
         let open = OpenOptions::new().within(&self.resources);
         // The allocator keeps some of what the calibration frees.
         let _kept = self.resources.pool().hold(SLACK);
-        let calibrating = self.resources.pool().hold(2 * SLACK);
+        let calibrating = self.resources.pool().hold(self.calibration_bytes(queries).saturating_add(2 * SLACK));
         drop((self.preview(&open)?.reserve_evaluation(Some(queries), options)?, calibrating));
         self.calibrate(queries)?;
         self.preview(&open)?.evaluate(Some(queries), options)

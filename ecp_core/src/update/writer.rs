@@ -116,7 +116,7 @@ impl IndexWriter {
         folder.sweep_around(&published);
         let pending = Snapshot::open(folder.root(), published.clone(), &Accesses::unmapped(&published), None)?;
         let (resources, serial) = (Resources::new().shared(), Cell::new(0));
-        let memory = resources.pool().hold(pending.resident_bytes());
+        let memory = resources.pool().hold(held_bytes(&pending));
         Ok(Self {
             location,
             folder,
@@ -179,6 +179,7 @@ impl IndexWriter {
     /// Deletes the rows that pass `filter`, and returns how many there were.
     pub fn delete_where(&mut self, filter: &Filter) -> Result<u64> {
         self.change(|writer| {
+            let _memory = writer.resources.pool().hold(filter.working_bytes(&writer.pending));
             writer.spare()?;
             let (rows, mut manifest) = (filter.rows(&writer.pending)?, writer.pending.manifest.clone());
             writer.steps().bury(&mut manifest, 0, &rows)?;
@@ -196,15 +197,23 @@ impl IndexWriter {
     /// Do this when queries are unlike rows, as text is unlike images. At most 2,000 are used.
     pub fn calibrate(&mut self, queries: &EmbeddingsSource<'_>) -> Result<()> {
         self.change(|writer| {
+            let _memory = writer.resources.pool().hold(writer.calibration_bytes(queries));
+            let spare = writer.spare()?;
             let (values, mut manifest) =
                 (writer.pending.read_queries(queries, MOST_STORED_QUERIES)?, writer.pending.manifest.clone());
             let unit = writer
                 .steps()
                 .unit("queries", 0, |unit| unit.put(arrays::VECTORS, ZarrType::Float32, Some(manifest.dim), &values))?;
             manifest.calibration.queries = Some(unit);
-            writer.refit(&mut manifest, None, writer.spare()?)?;
+            writer.refit(&mut manifest, None, spare)?;
             Ok((manifest, ()))
         })
+    }
+
+    /// The queries that are kept are held as they are gathered, in a list that doubles, and as they are read back.
+    pub(super) fn calibration_bytes(&self, queries: &EmbeddingsSource<'_>) -> usize {
+        let kept = queries.rows().min(MOST_STORED_QUERIES) * self.pending.manifest.dim * size_of::<f32>();
+        queries.reading_bytes().saturating_add(3 * kept)
     }
 
     pub(super) fn refit(&self, manifest: &mut Manifest, recipe: Option<&Recipe>, spare: usize) -> Result<()> {
@@ -269,7 +278,7 @@ impl IndexWriter {
         self.check_usable()?;
         let result = make(self).and_then(|(manifest, value)| {
             self.pending = self.open_snapshot(manifest)?;
-            self.memory.resize(self.pending.resident_bytes());
+            self.memory.resize(held_bytes(&self.pending));
             Ok(value)
         });
         self.folder.sweep_around(&self.pending.manifest);
@@ -301,6 +310,11 @@ impl IndexWriter {
         let naming = Naming::Counted { generation: self.published.generation + 1, next: &self.serial };
         Steps { root: self.root(), resources: &self.resources, naming, sync: false, all_its_own: false }
     }
+}
+
+/// What a writer keeps for `snapshot`, with room for its stored queries, which any commit may have to read.
+fn held_bytes(snapshot: &Snapshot) -> usize {
+    snapshot.resident_bytes() + snapshot.manifest.calibration.queries.as_ref().map_or(0, |unit| unit.bytes() as usize)
 }
 
 impl Drop for IndexWriter {

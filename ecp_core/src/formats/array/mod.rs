@@ -218,6 +218,15 @@ pub(crate) trait Container {
         fixed_cells(self.name(), entry, self.open(entry)?.as_ref(), sink)
     }
 
+    /// The memory that [`cells`](Self::cells) takes, where that follows from the file.
+    fn cells_bytes(&self, entry: &Entry) -> usize {
+        let bytes = |array: Box<dyn Array>| {
+            let (cost, rows) = (array.access(), array.chunking().rows().unwrap_or(0).min(entry.rows()));
+            cost.resident.saturating_add(cost.scratch).saturating_add(rows.saturating_mul(entry.row_bytes()))
+        };
+        if entry.row_bytes() == 0 { 0 } else { self.open(entry).map_or(0, bytes) }
+    }
+
     /// The array as a column of [`Scalar::List`], which [`cells`](Self::cells) streams, if it is stored as lists that
     /// an attribute can hold.
     fn as_lists(&self, _entry: &Entry) -> Option<Entry> {

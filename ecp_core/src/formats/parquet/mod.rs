@@ -4,6 +4,7 @@
 mod claims;
 #[cfg(feature = "parquet")]
 mod file;
+mod footprint;
 #[cfg(feature = "parquet")]
 mod list_cells;
 #[cfg(feature = "parquet")]

@@ -7,6 +7,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
 use super::file::Parquet;
+use super::footprint::held_bytes;
 use super::list_cells::{RowList, rows_at_once};
 use super::lists::Lists;
 use crate::error::{Result, invalid};
@@ -211,6 +212,11 @@ impl Container for Parquet {
 
     fn header_bytes(&self) -> usize {
         2 * self.footer.memory_size()
+    }
+
+    fn cells_bytes(&self, entry: &Entry) -> usize {
+        let pages = self.chunks(entry.key).map(|(chunk, _)| held_bytes(&self.source, chunk, DECODED_ROWS));
+        pages.max().unwrap_or(0)
     }
 
     fn has_cells_only(&self, entry: &Entry) -> bool {

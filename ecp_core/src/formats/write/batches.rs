@@ -16,7 +16,7 @@ use crate::progress::{Meter, Resources};
 /// Large enough that starting threads for a batch costs little, and small enough to give each one under a low cap.
 const BATCH: usize = 2 * MIB;
 /// The most that a format's writer holds, with a column on its way through.
-const WRITER: usize = 14 * MIB;
+pub(crate) const WRITER_BYTES: usize = 14 * MIB;
 
 pub(crate) type ByteSink<'s> = &'s mut dyn FnMut(&[u8]) -> Result<()>;
 type ReadRows<'a> = dyn Fn(Range<usize>, &mut [u8]) -> Result<()> + Sync + 'a;
@@ -41,6 +41,27 @@ pub(crate) struct RowReader<'a> {
 }
 
 impl RowReader<'_> {
+    fn batches(&self, rows: Range<usize>, scalar: &Scalar) -> impl Iterator<Item = Range<usize>> {
+        let wish = (BATCH / (self.width * self.scalar.size().max(scalar.size())).max(1)).max(1);
+        split(rows, move |start| (self.batch_end)(start, wish))
+    }
+
+    /// Its rows, and the memory of the thread that reads it.
+    fn largest_batch(&self, rows: Range<usize>, scalar: &Scalar) -> (usize, usize) {
+        let longest = self.batches(rows, scalar).map(|batch| batch.len()).max().unwrap_or(0);
+        let converted = if *scalar == self.scalar { 0 } else { (longest * scalar.size() + 4) * self.width };
+        (longest, (longest * self.width * self.scalar.size() + converted).saturating_add(self.access.scratch))
+    }
+
+    fn least_bytes(&self, each: usize) -> usize {
+        each.saturating_add(WRITER_BYTES).saturating_add(self.access.resident)
+    }
+
+    /// The least memory in which `rows` can be written as `scalar`.
+    pub(crate) fn bytes_to_write(&self, rows: Range<usize>, scalar: &Scalar) -> usize {
+        self.least_bytes(if self.width == 0 { 0 } else { self.largest_batch(rows, scalar).1 })
+    }
+
     /// Streams `rows` as `scalar`, which is the stored type or a float type.
     pub(crate) fn stream(
         &self,
@@ -49,20 +70,13 @@ impl RowReader<'_> {
         scalar: &Scalar,
         sink: ByteSink<'_>,
     ) -> Result<()> {
-        let (stored_row, written_row) = (self.width * self.scalar.size(), self.width * scalar.size());
+        let stored_row = self.width * self.scalar.size();
         if stored_row == 0 || rows.is_empty() {
             return job.meter.advance(rows.len() as u64);
         }
-        let converts = *scalar != self.scalar;
-        let batches =
-            || split(rows.clone(), |start| (self.batch_end)(start, (BATCH / stored_row.max(written_row)).max(1)));
-        let longest = batches().map(|batch| batch.len()).max().unwrap_or(0);
-        let buffers =
-            longest * (stored_row + usize::from(converts) * written_row) + usize::from(converts) * 4 * self.width;
-        let each = buffers.saturating_add(self.access.scratch);
-        let spare = job
-            .pool
-            .require(each.saturating_add(WRITER).saturating_add(self.access.resident), format!("read {}", self.name))?;
+        let (converts, batches) = (*scalar != self.scalar, || self.batches(rows.clone(), scalar));
+        let (longest, each) = self.largest_batch(rows.clone(), scalar);
+        let spare = job.pool.require(self.least_bytes(each), format!("read {}", self.name))?;
         let threads =
             if self.access.sequential { 1 } else { job.resources.thread_count().min(1 + spare / (each + MIB)) };
         let slots: Vec<Mutex<[Vec<u8>; 2]>> = (0..threads).map(|_| Mutex::default()).collect();

@@ -1,5 +1,6 @@
 //! Columns of ids and attributes, in memory or in files.
 
+mod footprint;
 mod ids;
 mod last_file;
 mod memory;
@@ -11,6 +12,7 @@ mod truth;
 use std::fmt;
 use std::sync::Arc;
 
+pub(crate) use footprint::opened_bytes;
 pub(crate) use last_file::LastFile;
 pub(crate) use named::ColumnFiles;
 pub(crate) use spooled::{ColumnSpill, SpooledColumn};
@@ -154,6 +156,11 @@ impl Column {
     /// The memory that it holds for its files. Values in memory are the caller's.
     pub(crate) fn resident_bytes(&self) -> usize {
         self.parts().iter().map(Part::resident_bytes).sum()
+    }
+
+    /// The memory that streaming it takes besides.
+    pub(crate) fn reading_bytes(&self) -> usize {
+        self.parts().iter().map(Part::reading_bytes).max().unwrap_or(0)
     }
 
     pub(crate) fn files(&self) -> Vec<SourceFile> {

@@ -33,6 +33,8 @@ enum Content {
         named: bool,
         scalar: Scalar,
         nulls: RoaringTreemap,
+        /// The memory that reading it takes.
+        reading: usize,
     },
     Text(Box<TextColumn>),
     /// The one value of every row, from a folder such as `lang=en`.
@@ -72,7 +74,8 @@ impl Part {
                 entry.checked_bytes(container.name())?;
                 let (stamp, rows) = (stamp.clone().with(&container.data_paths(&entry)), entry.rows());
                 let nulls = marked_nulls(file, &entry)?;
-                let content = Content::Array { named: !entry.name.is_empty(), scalar: entry.scalar, nulls };
+                let reading = container.cells_bytes(&entry).saturating_add(container.header_bytes());
+                let content = Content::Array { named: !entry.name.is_empty(), scalar: entry.scalar, nulls, reading };
                 found(*format, entry.name, rows, content, stamp)
             }
             (Choice::Absent(EcpError::NotFound(_)), Some((key, value))) if *format == Format::Parquet => {
@@ -116,6 +119,10 @@ impl Part {
             Content::Text(_) | Content::Partition { .. } => size_of::<TextColumn>() + OVERHEAD,
         };
         size_of::<Self>() + OVERHEAD + self.path.capacity() + self.name.capacity() + self.stamp.bytes() + content
+    }
+
+    pub(super) fn reading_bytes(&self) -> usize {
+        if let Content::Array { reading, .. } = self.content { reading } else { 0 }
     }
 
     pub(super) fn text(&self) -> Option<&TextColumn> {
