@@ -1,10 +1,15 @@
 """Measures the figures of docs/formats.md: build time by input format, decoding speed, and the cost of shards.
 
 Usage: python benches/formats.py VECTORS.h5 MILLION.h5 FOLDER. Each HDF5 file needs a `train` dataset; the first must
-hold f32. FOLDER gets about 14 copies of the first, which later runs reuse.
+hold f32. FOLDER gets about 40 times the size of the first, which later runs reuse. `--rows` takes only so many rows of
+each, and `--only` runs some of the tables.
 """
 
 import argparse
+import base64
+import csv
+import gzip
+import json
 import os
 import resource
 import shutil
@@ -19,6 +24,8 @@ import gguf
 import h5py
 import numpy as np
 import pyarrow as pa
+import pyarrow.csv
+import pyarrow.json
 import pyarrow.parquet as pq
 import safetensors.numpy
 import zarr
@@ -42,6 +49,31 @@ def save_zarr(path: Path, rows: np.ndarray, compressors: Any = "auto") -> None:
 def save_parquet(path: Path, rows: np.ndarray, compression: str = "snappy") -> None:
     column = pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), rows.shape[1])
     pq.write_table(pa.table({"v": column}), path, compression=compression)
+
+
+def save_arrow(path: Path, rows: np.ndarray, writer: Any = pa.ipc.new_file, compression: str | None = None) -> None:
+    table = pa.table({"v": pa.FixedSizeListArray.from_arrays(pa.array(rows.ravel()), rows.shape[1])})
+    with writer(str(path), table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)) as file:
+        file.write_table(table, max_chunksize=CHUNK_ROWS)
+
+
+def save_jsonl(path: Path, rows: np.ndarray, spell: Callable[[np.ndarray], object] = np.ndarray.tolist) -> None:
+    with gzip.open(path, "wt", compresslevel=1) if path.suffix == ".gz" else path.open("w") as file:
+        file.writelines(json.dumps({"id": id, "v": spell(row)}) + "\n" for id, row in enumerate(rows))
+
+
+def save_csv_cells(path: Path, rows: np.ndarray) -> None:
+    with path.open("w", newline="") as file:
+        csv.writer(file).writerow(["id", "v"])
+        csv.writer(file).writerows((id, row.tolist()) for id, row in enumerate(rows))
+
+
+def save_word2vec(path: Path, rows: np.ndarray, binary: bool = False) -> None:
+    with path.open("wb") as file:
+        file.write(b"%d %d\n" % rows.shape)
+        for number, row in enumerate(rows):
+            values = row.tobytes() if binary else " ".join(f"{value:.6f}" for value in row.tolist()).encode()
+            file.write(b"w%d %s\n" % (number, values))
 
 
 def save_gguf(path: Path, rows: np.ndarray) -> None:
@@ -78,8 +110,21 @@ FORMATS: dict[str, Writer] = {
     "chunked.h5": partial(save_hdf5, chunked=True),
     "e.zarr": partial(save_zarr, compressors=None),
     "e.parquet": partial(save_parquet, compression="none"),
+    "e.arrow": save_arrow,
+    "stream.arrows": partial(save_arrow, writer=pa.ipc.new_stream),
+    "lz4.arrow": partial(save_arrow, compression="lz4"),
     "gzip.h5": partial(save_hdf5, chunked=True, compression="gzip"),
     "zstd.zarr": save_zarr,
+}
+TEXT: dict[str, Writer] = {
+    "e.npy": np.save,
+    "e.jsonl": save_jsonl,
+    "e.jsonl.gz": save_jsonl,
+    "base64.jsonl": partial(save_jsonl, spell=lambda row: base64.b64encode(row.tobytes()).decode()),
+    "cells.csv": save_csv_cells,
+    "columns.csv": partial(np.savetxt, fmt="%.9g", delimiter=","),
+    "words.vec": save_word2vec,
+    "words.bin": partial(save_word2vec, binary=True),
 }
 SHARDS: dict[str, Writer] = {
     "whole.npy": np.save,
@@ -124,6 +169,9 @@ def main() -> None:
     for name in ("vectors", "million", "folder"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rows", type=int)
+    tables = ["formats", "text", "shards"]
+    parser.add_argument("--only", nargs="+", choices=tables, default=tables)
     args = parser.parse_args()
     folder, index = args.folder, args.folder / "index.ecp"
     folder.mkdir(exist_ok=True)
@@ -132,16 +180,28 @@ def main() -> None:
     def build(name: str) -> None:
         ecp("build", "--input", folder / name, "--output", index)
 
-    for source, writers in ((args.vectors, FORMATS), (args.million, SHARDS)):
+    inputs = {"formats": (args.vectors, FORMATS), "text": (args.vectors, TEXT), "shards": (args.million, SHARDS)}
+    for source, writers in (inputs[table] for table in args.only):
         for name in writers.keys() - {path.name for path in folder.iterdir()}:
             with h5py.File(source) as file:
-                writers[name](folder / name, file["train"][:])
+                writers[name](folder / name, file["train"][: args.rows])
         race(f"build from {source.name}", {name: partial(build, name) for name in writers}, args.rounds, clean)
 
     # Converting to a device decodes every row and stores none.
     nowhere = folder / "nowhere.npy"
     nowhere.unlink(missing_ok=True)
     nowhere.symlink_to(os.devnull)
+    if "text" in args.only:
+        for name, reader in (("e.jsonl", pyarrow.json.read_json), ("columns.csv", pyarrow.csv.read_csv)):
+            convert = partial(ecp, "convert", "--input", folder / name, "--output", nowhere, "--temp-dir", folder)
+            parsers: dict[str, Callable[[], object]] = {
+                "ecp": convert,
+                "ecp, one thread": partial(convert, "--threads", 1),
+                "pyarrow": partial(reader, folder / name),
+            }
+            race(f"parse {name}, {(folder / name).stat().st_size / 1e6:.0f} MB", parsers, args.rounds, clean)
+    if "formats" not in args.only:
+        return
     for name, array in (
         ("gzip.h5", h5py.File(folder / "gzip.h5")["v"]),
         ("zstd.zarr", zarr.open(folder / "zstd.zarr")),

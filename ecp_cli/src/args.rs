@@ -23,7 +23,7 @@ pub(crate) const STORED_TYPES: &[&str] = &["f32", "f16", "bf16"];
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub(crate) struct InputArgs {
-    /// Files, folders or globs of vectors, which are stacked. The format is found from the content
+    /// Files, folders or globs of vectors, which are stacked, or - for stdin. The format is found from the content
     #[arg(long, short, required = true, num_args = 1.., value_name = "PATH")]
     pub(crate) input: Vec<PathBuf>,
     /// The array, tensor or column of vectors [default: the only 2-D numeric one]
@@ -42,7 +42,7 @@ pub(crate) struct InputArgs {
     /// TYPE is bool, int, float, text or time
     #[arg(long, value_name = "NAME[:TYPE]", value_delimiter = ',')]
     attrs: Vec<String>,
-    /// Files of ids and attributes: npy, Parquet, CSV, or text with one id a line
+    /// Files of ids and attributes: npy, Parquet, CSV, JSON lines, or text with one id a line
     #[arg(long, num_args = 1.., value_name = "PATH")]
     ids_file: Vec<PathBuf>,
     /// What to do with an id that the input repeats [default: error; last with --replace]
@@ -51,8 +51,10 @@ pub(crate) struct InputArgs {
 }
 
 impl InputArgs {
-    pub(crate) fn open(&self) -> Outcome<EmbeddingsSource<'static>> {
-        Ok(EmbeddingsSource::open_many(&self.input, self.dataset.as_deref().unwrap_or_default())?)
+    /// Text is parsed into a scratch file beside `index`.
+    pub(crate) fn open(&self, index: &Path, session: &Session) -> Outcome<EmbeddingsSource<'static>> {
+        let open = || EmbeddingsSource::open_many(&self.input, self.dataset.as_deref().unwrap_or_default());
+        Ok(session.resources().opening(Some(index), open)?)
     }
 
     /// The vectors of `source`, with the columns that the flags name.
@@ -133,7 +135,7 @@ impl IndexArgs {
 /// Flags that name a file of queries.
 #[derive(Args)]
 pub(crate) struct QueryArgs {
-    /// A file of queries, one a row
+    /// A file of queries, one a row, or - for stdin
     #[arg(long, value_name = "PATH")]
     pub(crate) queries: Option<PathBuf>,
     /// The array of queries [default: the only 2-D numeric one]

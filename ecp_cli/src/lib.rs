@@ -59,7 +59,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     };
     let session = session::Session::start(cli.global);
     let result = match cli.command {
-        Command::Work(command) => command.run(&session),
+        Command::Work(command) => session.resources().opening(None, || command.run(&session)),
         Command::Completions(args) => completions::run(&args, Cli::command()),
     };
     session.clear_progress();

@@ -36,7 +36,8 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         (true, [input]) => ecp_core::convert_all(input, output, &options)?,
         (true, _) => return Err(Failure::usage("--all rewrites one file; give one --input")),
         (false, inputs) => {
-            let source = EmbeddingsSource::open_many(inputs, args.dataset.as_deref().unwrap_or_default())?;
+            let open = || EmbeddingsSource::open_many(inputs, args.dataset.as_deref().unwrap_or_default());
+            let source = session.resources().opening(Some(output), open)?;
             ecp_core::convert(&source, output, &options)?
         }
     };

@@ -10,6 +10,7 @@ mod even;
 mod input;
 mod local;
 mod merge;
+mod missing_ids;
 mod named_columns;
 mod options;
 mod plan;

@@ -41,12 +41,12 @@ impl TableWriter<'_> {
             let kind = manifest.id_kind.map_or_else(|| ids.id_kind(), Ok)?;
             manifest.id_kind = Some(kind);
             let mut cells = |sink: CellSink<'_>| {
-                ids.each_id(kind, &mut |id| {
+                let given = |id: Cell<'_>| {
                     if let Cell::Int(number) = id {
                         manifest.highest_id = manifest.highest_id.max(Some(number as u64));
                     }
-                    sink(id)
-                })
+                };
+                input.each_id((ids, kind, self.rows.start), given, sink)
             };
             let rule = input.on_duplicate.unwrap_or(OnDuplicate::Error);
             let keep = if rule == OnDuplicate::Last { Keep::Last } else { Keep::First };

@@ -5,6 +5,7 @@ use std::path::Path;
 use super::array::Container;
 use super::choice::listing;
 use super::file::{InputFile, extension};
+use super::lines::{self, Purpose};
 use super::raw::{self, Raw};
 use super::registry::{FORMATS, Format};
 use super::spec::{Archive, Candidate, disabled};
@@ -33,18 +34,40 @@ impl Format {
     }
 }
 
-/// Opens the file or zarr folder at `path`.
+/// Opens the file or zarr folder at `path`. Text opens only if it is JSON lines, or is open for its vectors already.
 pub(crate) fn open(path: &Path) -> Result<Opened> {
+    open_for(path, Purpose::Columns)
+}
+
+/// As [`open`], but any text that has what `purpose` needs opens too.
+pub(crate) fn open_for(path: &Path, purpose: Purpose<'_>) -> Result<Opened> {
     if is_zarr_folder(path) {
         let open = zarr::OPEN_FOLDER.map_err(|feature| disabled(&path.to_string_lossy(), feature))?;
         return Ok((Format::Zarr, open(path)));
     }
-    open_input(InputFile::open(path)?, path)
+    open_input(InputFile::open(path)?, path, purpose)
 }
 
 /// Opens `input`, which holds the bytes of the file at `path`.
-pub(crate) fn open_input(input: InputFile, path: &Path) -> Result<Opened> {
-    open_candidate(examine(input, path)?)
+pub(crate) fn open_input(input: InputFile, path: &Path, purpose: Purpose<'_>) -> Result<Opened> {
+    let file = examine(input, path)?;
+    let could_be_text = match detect(&file) {
+        Ok(Format::Lines(_)) => true,
+        // Binary word vectors, and gzipped text, have no format until they are opened for vectors.
+        Ok(Format::Text) | Err(_) => {
+            purpose != Purpose::Columns && file.archive.is_none() && !has_array_extension(path)
+        }
+        Ok(_) => false,
+    };
+    match could_be_text.then(|| lines::open(&file, purpose)).transpose()?.flatten() {
+        Some((name, container)) => Ok((Format::Lines(name), container)),
+        None => open_candidate(file),
+    }
+}
+
+/// Whether the first records of the file at `path` are text that holds vectors.
+pub(crate) fn shows_text_vectors(path: &Path) -> bool {
+    InputFile::open(path).and_then(|input| examine(input, path)).is_ok_and(|file| lines::shows_vectors(&file))
 }
 
 fn examine(input: InputFile, path: &Path) -> Result<Candidate<'_>> {
@@ -60,7 +83,13 @@ fn open_candidate(file: Candidate<'_>) -> Result<Opened> {
         (_, Some((_, spec))) => spec.open.map_err(|feature| disabled(input.name(), feature))?(file)?,
         (Format::Raw(name), _) => Box::new(Raw::parse(input, name)?),
         _ if input.len() == 0 => return Err(empty(input)),
-        _ => return Err(invalid!("{}: is text, which can hold ids but not vectors; {}", input.name(), advice())),
+        _ => {
+            return Err(invalid!(
+                "{}: is text with no vectors in its first rows, so it can hold only ids and attributes; give each \
+                 dimension a column, or put each vector in one quoted cell, like \"[0.1, 0.2]\"",
+                input.name()
+            ));
+        }
     };
     Ok((format, container))
 }
@@ -72,6 +101,9 @@ fn detect(file: &Candidate<'_>) -> Result<Format> {
     if let Some(archive) = &file.archive {
         let (name, members) = (file.input.name(), listing(&archive.names().take(MEMBERS_SHOWN).collect::<Vec<_>>()));
         return Err(invalid!("{name}: is a zip archive of other files ({members}); unpack it, or save a sheet as CSV"));
+    }
+    if let Some(name) = (!has_array_extension(file.path)).then(|| lines::recognise(file)).transpose()?.flatten() {
+        return Ok(Format::Lines(name));
     }
     if file.is_text {
         return check_text(file).map(|()| Format::Text);
@@ -93,8 +125,8 @@ fn check_text(file: &Candidate<'_>) -> Result<()> {
         Err(invalid!(
             "{name}: is a web page (HTML or XML), not the file it is named for; download it by its direct link"
         ))
-    } else if start.starts_with("{\"") || start.starts_with(['{', '[']) && extension(path).starts_with("json") {
-        Err(invalid!("{name}: is JSON, which is not read; save ids as CSV or one a line, and vectors as npy"))
+    } else if start.starts_with("{\"") {
+        Err(invalid!("{name}: is JSON, not the format it is named for; download it again, or name it .jsonl"))
     } else if has_array_extension(path) && head.len() < 8 {
         Err(if head.is_empty() { empty(input) } else { input.cut_short(format_args!("it has {} bytes", head.len())) })
     } else if has_array_extension(path) {
@@ -118,6 +150,7 @@ fn foreign(head: &[u8]) -> Option<(&'static str, &'static str)> {
         [0x80, 2..=5, ..] => ("a Python pickle, which only Python can load", "save the array with numpy.save"),
         [b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xff, 0xff, 0xff, 0xff, ..] => ("Arrow data", "save it as Parquet"),
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => ("netCDF-3", "save it as netCDF-4"),
+        [0xba, 0x16, 0x4f, 0x2f, ..] => ("a fastText model", "give its .vec file"),
         _ if head.starts_with(b"MATLAB 5.0") => ("an older MATLAB file", "save it with -v7.3"),
         _ if head.starts_with(b"SQLite format") => ("an SQLite database", "export it as Parquet"),
         _ if head.len() >= 8 && head.iter().all(|byte| *byte == 0) => {
@@ -144,7 +177,7 @@ fn unknown(Candidate { path, input, head, .. }: &Candidate<'_>) -> EcpError {
 
 fn advice() -> String {
     let names: Vec<_> = FORMATS.iter().map(|(_, spec)| spec.name).collect();
-    format!("save them as {}, fvecs or fbin", names.join(", "))
+    format!("save them as {}, fvecs, fbin, JSON lines or CSV", names.join(", "))
 }
 
 fn empty(input: &InputFile) -> EcpError {

@@ -7,8 +7,10 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::opening::{STDIN_NAME, is_stdin, stdin};
 use crate::budget::{MIB, format_size};
 use crate::error::{EcpError, Result, invalid};
+use crate::storage::Spill;
 
 /// The largest header that is parsed: the JSON of safetensors and zarr, or all the names in a file.
 pub(crate) const MAX_HEADER: u64 = 16 * MIB as u64;
@@ -35,6 +37,12 @@ impl ReadAt for Vec<u8> {
     }
 }
 
+impl ReadAt for &Spill {
+    fn fill_at(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
+        self.read_at(at, out).map_err(io::Error::other)
+    }
+}
+
 /// A file, or a window on one.
 #[derive(Clone)]
 pub(crate) struct InputFile {
@@ -45,11 +53,18 @@ pub(crate) struct InputFile {
 }
 
 impl InputFile {
+    /// The path `-` stands for standard input.
     pub(crate) fn open(path: &Path) -> Result<Self> {
+        if is_stdin(path) {
+            return stdin().map(|(copy, len)| Self::new(STDIN_NAME, copy, len));
+        }
         // Opening a pipe would wait for its writer, so look first.
         let metadata = std::fs::metadata(path).map_err(|cause| open_error(path, cause))?;
         if !metadata.is_file() {
-            return Err(invalid!("{}: not a regular file; save the data to a file first", path.display()));
+            return Err(invalid!(
+                "{}: not a regular file; save the data to a file first, or pipe it to -",
+                path.display()
+            ));
         }
         let file = File::open(path).map_err(|cause| open_error(path, cause))?;
         Ok(Self::new(&path.to_string_lossy(), file, metadata.len()))

@@ -34,12 +34,17 @@ pub(crate) fn check_counts(json: &InputFile, values: usize, texts: usize) -> Res
 
 /// Puts quotes round the bare `NaN` and `Infinity` that Python writes into JSON.
 #[cfg(feature = "zarr")]
-pub(crate) fn quote_non_finite(mut json: &[u8]) -> Vec<u8> {
+pub(crate) fn quote_non_finite(json: &[u8]) -> Vec<u8> {
+    replace_non_finite(json, ["\"NaN\"", "\"Infinity\"", "\"-Infinity\""])
+}
+
+/// Writes `others` for the bare `NaN`, `Infinity` and `-Infinity` in `json`.
+pub(crate) fn replace_non_finite(mut json: &[u8], others: [&str; 3]) -> Vec<u8> {
     let (mut out, mut quoted, mut escaped) = (Vec::with_capacity(json.len()), false, false);
     while let [byte, rest @ ..] = json {
         let words: [&[u8]; 3] = [b"NaN", b"Infinity", b"-Infinity"];
-        if let Some(word) = words.into_iter().find(|word| !quoted && json.starts_with(word)) {
-            out.extend([b"\"", word, b"\""].concat());
+        if let Some((word, other)) = words.into_iter().zip(others).find(|(word, _)| !quoted && json.starts_with(word)) {
+            out.extend(other.bytes());
             json = &json[word.len()..];
             continue;
         }

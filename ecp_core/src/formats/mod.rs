@@ -11,6 +11,7 @@ mod choice;
 mod file;
 mod guard;
 mod json;
+mod opening;
 mod pickle;
 mod scalar;
 mod spec;
@@ -19,6 +20,7 @@ mod write;
 
 mod gguf;
 mod hdf5;
+mod lines;
 mod npy;
 mod parquet;
 mod raw;
@@ -42,10 +44,12 @@ pub(crate) use self::{
     array::{Array, BadRow, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
     array::{refuse_bad_rows, split},
     choice::{Choice, ID_NAMES, listing},
-    detect::{has_array_extension, has_text_extension, open},
+    detect::{has_array_extension, has_text_extension, open, open_for, shows_text_vectors},
     file::{InputFile, damaged, extension, open_error, zeroed},
     gguf::ALIGNMENT_KEY,
     guard::guard,
+    lines::{Purpose, inner_extension},
+    opening::is_stdin,
     registry::{Format, WrittenFormat},
     scalar::Scalar,
     strided::Grid,

@@ -14,6 +14,8 @@ macro_rules! formats {
             $($format,)*
             /// One of the benchmark formats, by its name. They have no signature, so they are tried after the table.
             Raw(&'static str),
+            /// JSON lines, or other text that is open for its vectors, by the name of its format.
+            Lines(&'static str),
             /// CSV or a list, which holds columns but no arrays.
             Text,
         }
@@ -24,7 +26,7 @@ macro_rules! formats {
             pub(crate) fn name(self) -> &'static str {
                 match self {
                     $(Self::$format => $spec.name,)*
-                    Self::Raw(name) => name,
+                    Self::Raw(name) | Self::Lines(name) => name,
                     Self::Text => "text",
                 }
             }
@@ -42,6 +44,13 @@ formats! {
     Parquet => super::parquet::PARQUET,
     Hdf5 => super::hdf5::HDF5,
     Safetensors => super::safetensors::SAFETENSORS,
+}
+
+impl Format {
+    /// Whether it is text, which in a folder never counts as an array.
+    pub(crate) fn is_text(self) -> bool {
+        matches!(self, Self::Text | Self::Lines(_))
+    }
 }
 
 /// A format that is written, with its writer.

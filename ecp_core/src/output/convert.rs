@@ -71,7 +71,7 @@ pub fn convert_all(input: impl AsRef<Path>, output: impl AsRef<Path>, options: &
     let (target, name) = (WrittenFormat::of(output)?, input.to_string_lossy());
     guard(&name, || {
         let stamp = Stamp::of(&input);
-        let (format, container) = formats::open(&input)?;
+        let (format, container) = formats::open_for(&input, formats::Purpose::Vectors(""))?;
         let entries: Vec<_> = container.entries()?.into_iter().filter(|entry| !entry.alias).collect();
         let data =
             Vec::from_iter(entries.iter().flat_map(|entry| container.data_paths(entry)).collect::<BTreeSet<_>>());

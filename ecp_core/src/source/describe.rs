@@ -42,7 +42,7 @@ pub struct ArrayInfo {
 pub fn describe_file(path: impl AsRef<Path>) -> Result<FileInfo> {
     let path = one_file(path.as_ref())?;
     guard(&path.to_string_lossy(), || {
-        let (format, container) = formats::open(&path)?;
+        let (format, container) = formats::open_for(&path, formats::Purpose::Listing)?;
         let arrays = container.entries()?.into_iter().map(|entry| {
             let Details { chunks, compression, metadata } = container.details(&entry);
             let dtype = entry.scalar.to_string();

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::error::{EcpError, Result};
-use crate::formats::{self, Choice, Container, Entry, InputFile, TextColumn};
+use crate::formats::{self, Choice, Container, Entry, InputFile, Purpose, TextColumn};
 
 /// Parses `bytes` as the file `name` and reads some of each array. Errors are expected; a panic is a finding.
 pub fn fuzz_file(name: &str, bytes: &[u8]) {
@@ -18,7 +18,8 @@ pub fn fuzz_file(name: &str, bytes: &[u8]) {
             });
             assert!(counted.is_ok() && count == column.len(), "a second pass differs from the first");
         }
-    } else if let Ok((_, container)) = formats::open_input(input, Path::new(name)) {
+    }
+    if let Ok((_, container)) = formats::open_input(input, Path::new(name), Purpose::Vectors("")) {
         container.metadata();
         for entry in container.entries().unwrap_or_default().iter().take(8) {
             container.details(entry);

@@ -118,7 +118,7 @@ fn other_kinds_of_file_are_named() {
     for (bytes, words) in [
         (b"\x1f\x8b\x08\x00 and then some more".to_vec(), "gzip"),
         (b"\x80\x04\x95\x10\0\0\0\0\0\0\0}\x94.".to_vec(), "pickle"),
-        (b"0.1,0.2\n0.3,0.4\n".to_vec(), "text"),
+        (b"id,lang\n1,en\n2,de\n".to_vec(), "text"),
         (b"{\"error\": \"not found\"}".to_vec(), "JSON"),
         (b"\x02\0\0\0\x03\0\0\0abcdef".to_vec(), "signed"),
         ([one.clone(), one].concat(), "several arrays"),

@@ -124,11 +124,13 @@ pub(crate) struct Entry {
     pub(crate) key: usize,
     /// Whether this is only another name for an array of the same file.
     pub(crate) alias: bool,
+    /// What its file was parsed into, with the memory that takes. While it is held, the file is not parsed again.
+    pub(crate) held: Option<(Arc<dyn std::any::Any + Send + Sync>, usize)>,
 }
 
 impl Entry {
     pub(crate) fn new(name: impl Into<String>, shape: Vec<u64>, scalar: Scalar, key: usize) -> Self {
-        Self { name: name.into(), shape, scalar, key, alias: false }
+        Self { name: name.into(), shape, scalar, key, alias: false, held: None }
     }
 
     pub(crate) fn rows(&self) -> usize {
@@ -230,6 +232,17 @@ pub(crate) trait Container {
     /// The array as a column of [`Scalar::List`], which [`cells`](Self::cells) streams, if it is stored as lists that
     /// an attribute can hold.
     fn as_lists(&self, _entry: &Entry) -> Option<Entry> {
+        None
+    }
+
+    /// What the values of a column spell, if they are text with no type of its own. They can then be streamed as
+    /// [`Scalar::Text`].
+    fn spelling(&self, _entry: &Entry) -> Option<super::text::spelling::Seen> {
+        None
+    }
+
+    /// Where `row` is in a text file, as in `line 7`.
+    fn locate(&self, _row: usize) -> Option<String> {
         None
     }
 

@@ -12,16 +12,16 @@ use crate::id::whole_u64;
 const SAMPLE_ROWS: usize = 100;
 
 /// The delimiter of a list, which splits nothing, as UTF-8 never holds this byte.
-const UNSPLIT: u8 = 0xff;
-const DELIMITERS: [u8; 4] = [b'\t', b';', b',', b'|'];
+pub(crate) const UNSPLIT: u8 = 0xff;
+pub(crate) const DELIMITERS: [u8; 4] = [b'\t', b';', b',', b'|'];
 /// How many rows of titles and notes may stand above the header.
-const TITLE_ROWS: usize = 16;
+pub(crate) const TITLE_ROWS: usize = 16;
 
 /// How a file's lines split into cells.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Dialect {
-    delimiter: u8,
-    quoting: bool,
+    pub(crate) delimiter: u8,
+    pub(crate) quoting: bool,
 }
 
 impl Dialect {

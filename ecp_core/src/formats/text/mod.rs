@@ -6,10 +6,11 @@ pub(crate) mod spelling;
 
 use std::io::{self, BufRead, BufReader, Read};
 
-pub(crate) use self::decode::looks_like_text;
-use self::decode::{decoded, is_converted};
+use self::decode::is_converted;
+pub(super) use self::decode::{decoded, looks_like_text};
 use self::layout::TextLayout;
 pub(crate) use self::layout::names_ids;
+pub(super) use self::layout::{DELIMITERS, Dialect, TITLE_ROWS, UNSPLIT};
 use self::spelling::Seen;
 use super::array::MAX_TEXT;
 use super::choice::Choice;

@@ -45,6 +45,18 @@ impl Seen {
         }
     }
 
+    /// Adds what another part of the column has shown.
+    pub(crate) fn merge(&mut self, other: &Self) {
+        self.integers |= other.integers;
+        self.floats |= other.floats;
+        self.infinities |= other.infinities;
+        self.bools |= other.bools;
+        self.times |= other.times;
+        self.missing_words |= other.missing_words;
+        self.local_date = self.local_date.take().into_iter().chain(other.local_date.clone()).min();
+        self.texts |= other.texts;
+    }
+
     /// `None` if every value is empty or a word for a missing one.
     pub(crate) fn kind(&self) -> Option<ValueKind> {
         match (self.integers || self.floats, self.infinities, self.bools, self.times) {

@@ -44,7 +44,7 @@ impl Column {
         if let Some(given) = self.given_kind() {
             return Ok(if given == ValueKind::Text { IdKind::Text } else { IdKind::U64 });
         }
-        let (untyped, mut numbers, mut words) = (self.parts().iter().any(|part| part.text().is_some()), false, false);
+        let (untyped, mut numbers, mut words) = (self.parts().iter().any(Part::is_untyped), false, false);
         let scanned = self.stream(ValueKind::Text, &mut |id| {
             match id {
                 Cell::Text(text) if plain_u64(text).is_some() => numbers = true,
@@ -65,6 +65,16 @@ impl Column {
 
     /// Streams the values as ids of this `kind`, or says which row cannot be one.
     pub(crate) fn each_id(&self, kind: IdKind, sink: CellSink<'_>) -> Result<()> {
+        self.each_id_or_null(kind, &mut |_| Ok(false), sink)
+    }
+
+    /// As [`each_id`](Self::each_id), but the rows that `may_lack` one can be null.
+    pub(crate) fn each_id_or_null(
+        &self,
+        kind: IdKind,
+        may_lack: &mut dyn FnMut(u64) -> Result<bool>,
+        sink: CellSink<'_>,
+    ) -> Result<()> {
         let (mut rows, mut text, given) = (0u64.., String::new(), self.given_kind());
         self.stream(ValueKind::Text, &mut |cell| {
             let row = rows.next().unwrap_or(0);
@@ -72,6 +82,7 @@ impl Column {
             let id = given.and_then(|given| given.as_asked(cell, self.0.precision, &mut text)).unwrap_or(cell);
             let number = match id {
                 Cell::Text(_) if kind == IdKind::Text => return sink(id),
+                Cell::Null if may_lack(row)? => return sink(id),
                 Cell::Text(text) => whole_u64(text),
                 Cell::Int(number) => number.try_into().ok(),
                 Cell::Float(value) => whole(value, self.0.precision).and_then(|number| number.try_into().ok()),
@@ -100,7 +111,7 @@ impl Column {
                 "{name}: row {row} has the id {cell}, but the index's ids are numbers (u64); correct or remove it"
             ),
             Cell::Time(_) => invalid!("{name}: row {row} is the time {cell}; ask for {own}:int or {own}:text"),
-            Cell::Null => invalid!("{name}: row {row} is empty; an id is text or an integer from 0"),
+            Cell::Null => invalid!("{name}: {} is empty; an id is text or an integer from 0", self.place(row)),
             _ => invalid!("{name}: row {row} is {cell}; an id is text or an integer from 0"),
         }
     }

@@ -6,6 +6,7 @@ mod last_file;
 mod memory;
 mod named;
 mod part;
+mod place;
 mod spooled;
 mod truth;
 
@@ -133,7 +134,7 @@ impl Column {
                     }
                     (_, None) => "convert the column".to_owned(),
                 };
-                return Err(invalid!("{}: row {row} is {cell}, {fault}; {fix}", self.name()));
+                return Err(invalid!("{}: {} is {cell}, {fault}; {fix}", self.name(), self.place(row)));
             };
             row += 1;
             sink(stored)

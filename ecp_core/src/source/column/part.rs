@@ -35,6 +35,10 @@ enum Content {
         nulls: RoaringTreemap,
         /// The memory that reading it takes.
         reading: usize,
+        /// What its values spell, if they are text that has no type of its own.
+        seen: Option<Box<Seen>>,
+        /// Keeps a text file from being parsed again.
+        _held: Option<std::sync::Arc<dyn std::any::Any + Send + Sync>>,
     },
     Text(Box<TextColumn>),
     /// The one value of every row, from a folder such as `lang=en`.
@@ -75,7 +79,9 @@ impl Part {
                 let (stamp, rows) = (stamp.clone().with(&container.data_paths(&entry)), entry.rows());
                 let nulls = marked_nulls(file, &entry)?;
                 let reading = container.cells_bytes(&entry).saturating_add(container.header_bytes());
-                let content = Content::Array { named: !entry.name.is_empty(), scalar: entry.scalar, nulls, reading };
+                let (seen, _held) = (container.spelling(&entry).map(Box::new), entry.held.map(|(held, _)| held));
+                let content =
+                    Content::Array { named: !entry.name.is_empty(), scalar: entry.scalar, nulls, reading, seen, _held };
                 found(*format, entry.name, rows, content, stamp)
             }
             (Choice::Absent(EcpError::NotFound(_)), Some((key, value))) if *format == Format::Parquet => {
@@ -129,10 +135,15 @@ impl Part {
         if let Content::Text(column) = &self.content { Some(column) } else { None }
     }
 
+    /// Whether it is a column of a file that gives its values no types.
+    pub(super) fn is_untyped(&self) -> bool {
+        matches!(self.content, Content::Text(_) | Content::Array { seen: Some(_), .. })
+    }
+
     /// What its values spell, if they are text that has no type of its own.
     fn seen(&self) -> Option<&Seen> {
         match &self.content {
-            Content::Array { .. } => None,
+            Content::Array { seen, .. } => seen.as_deref(),
             Content::Text(column) => Some(column.seen()),
             Content::Partition { seen, .. } => Some(seen),
         }
@@ -140,6 +151,7 @@ impl Part {
 
     fn kind(&self) -> Option<ValueKind> {
         match &self.content {
+            Content::Array { seen: Some(seen), .. } => seen.kind(),
             Content::Array { scalar, nulls, .. } => scalar.kind().filter(|_| self.len as u64 > nulls.len()),
             Content::Text(column) => column.kind(),
             Content::Partition { seen, .. } => seen.kind(),
@@ -181,6 +193,11 @@ impl Part {
                 if (entry.rows(), &entry.scalar) != (self.len, scalar) {
                     return Err(miscount());
                 }
+                if self.is_untyped() {
+                    return container.cells(&Entry { scalar: Scalar::Text, ..entry }, &mut |cell| {
+                        counted(if let Cell::Text(text) = cell { wanted.spelled(text) } else { cell })
+                    });
+                }
                 let tick = if let (Scalar::Time(tick), true) = (&entry.scalar, ticks) { Some(*tick) } else { None };
                 // These formats give the counts that they store, which need not be since 1970, or in range.
                 if tick.is_some() && matches!(format, Format::Parquet | Format::Hdf5 | Format::Zarr) {
@@ -221,7 +238,7 @@ fn marked_nulls(file: &ArrayFile, entry: &Entry) -> Result<RoaringTreemap> {
     let other = other.transpose()?;
     let (holder, name) = match &other {
         Some((_, other)) => (other.as_ref(), String::new()),
-        None if format == Format::Parquet || entry.name.is_empty() => return Ok(nulls),
+        None if format == Format::Parquet || format.is_text() || entry.name.is_empty() => return Ok(nulls),
         None => (container, format!("{}{VALID_SUFFIX}", entry.name)),
     };
     let Choice::Found(flags) = choose(holder, &name, Role::Column)? else { return Ok(nulls) };

@@ -6,6 +6,7 @@ mod select;
 mod series;
 mod strays;
 mod table_logs;
+mod text_shards;
 
 pub(super) use names::is_named;
 pub(super) use paths::expand;

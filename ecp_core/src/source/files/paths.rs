@@ -11,6 +11,7 @@ use std::rc::Rc;
 use glob::Pattern;
 
 use super::names::{family, file_name, is_hidden, natural, undo_shell_order};
+use super::text_shards::{is_about_rows, is_json_lines, text_shards};
 use crate::error::{EcpError, Result, invalid};
 use crate::formats::{self, Format, InputFile, open_error};
 
@@ -62,7 +63,12 @@ pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
     undo_shell_order(&mut paths, |path| path);
     let mut listing = Listing::default();
     for (position, path) in paths.into_iter().enumerate() {
-        let mut search = Search { wanted, seen: HashSet::new(), found: Vec::new(), listing: &mut listing };
+        let mut search =
+            Search { wanted, seen: HashSet::new(), found: Vec::new(), others: Vec::new(), listing: &mut listing };
+        if formats::is_stdin(path) {
+            listing.candidates.push(FoundFile { path: path.to_owned(), found_by: None, pattern: None });
+            continue;
+        }
         match std::fs::metadata(path) {
             Ok(metadata) if metadata.is_dir() && !formats::is_zarr_folder(path) => search.folder(path)?,
             Ok(_) => {
@@ -75,6 +81,7 @@ pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
             }
             Err(cause) => return Err(open_error(path, cause)),
         }
+        search.take_text(!path.is_dir())?;
         let mut found = search.found;
         if found.is_empty() {
             // The reader's own message says what to do with a compressed file.
@@ -99,10 +106,27 @@ struct Search<'l> {
     /// Folders entered, so that links cannot lead in a circle.
     seen: HashSet<PathBuf>,
     found: Vec<(PathBuf, Option<Rc<Pattern>>)>,
+    /// The files that are not arrays.
+    others: Vec<(PathBuf, Option<Rc<Pattern>>)>,
     listing: &'l mut Listing,
 }
 
 impl Search<'_> {
+    /// Takes the text files that hold vectors, if there are no arrays but those of ids and attributes.
+    fn take_text(&mut self, is_glob: bool) -> Result<()> {
+        if !self.found.iter().all(|(path, _)| formats::has_text_extension(path) || is_about_rows(path)) {
+            return Ok(());
+        }
+        let files: Vec<&Path> = self.others.iter().map(|(path, _)| path.as_path()).collect();
+        let mut shards = text_shards(&files, is_glob)?;
+        if self.wanted == Wanted::ArraysAndText && self.found.is_empty() && shards.is_empty() {
+            shards.extend(files.into_iter().filter(|path| is_json_lines(path)));
+        }
+        self.listing.unknown.retain(|path| !shards.contains(path.as_path()));
+        self.found.extend(self.others.iter().filter(|(path, _)| shards.contains(path.as_path())).cloned());
+        Ok(())
+    }
+
     fn glob(&mut self, glob: &Path) -> Result<()> {
         let (mut matches, mut last) = (vec![PathBuf::new()], None);
         for part in glob {
@@ -176,15 +200,17 @@ impl Search<'_> {
                 folders.push(path);
             } else if formats::has_text_extension(&path) {
                 let name = file_name(&path).to_ascii_lowercase();
+                self.others.push((path.clone(), pattern.clone()));
                 if self.wanted == Wanted::ArraysAndText && !name.starts_with("readme") && !name.starts_with("licen") {
                     found.push(path);
                 }
             } else if formats::has_array_extension(&path) {
                 found.push(path);
             } else {
-                if Format::of(&path).is_ok_and(|format| format != Format::Text) {
+                if Format::of(&path).is_ok_and(|format| !format.is_text()) {
                     families.insert(family(&path));
                 }
+                self.others.push((path.clone(), pattern.clone()));
                 unnamed.push(path);
             }
         }

@@ -78,8 +78,7 @@ impl Strays {
             return Err(invalid!("{cause}, {LEAVE_OUT}: it is named like a shard"));
         }
         for path in self.nested.iter().filter(|path| !like.paths.contains(path.as_path())) {
-            let readable =
-                formats::has_array_extension(path) || Format::of(path).is_ok_and(|found| found != Format::Text);
+            let readable = formats::has_array_extension(path) || Format::of(path).is_ok_and(|found| !found.is_text());
             let could_be = if readable { like.array_in(path)?.is_some() } else { like.is_unreadable_shard(path) };
             if could_be {
                 return Err(invalid!(

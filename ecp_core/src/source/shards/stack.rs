@@ -102,7 +102,7 @@ impl<'a> Shards<'a> {
         let look = |path: &Path| {
             guard(&path.to_string_lossy(), || {
                 let stamp = Stamp::of(path);
-                let (format, container) = formats::open(path)?;
+                let (format, container) = formats::open_for(path, formats::Purpose::Vectors(dataset))?;
                 let entry = match choose(container.as_ref(), dataset, Role::Embeddings)? {
                     Choice::Found(entry) => entry,
                     Choice::Absent(error) => return Ok(Choice::Absent(error)),
@@ -213,7 +213,7 @@ impl<'a> Shards<'a> {
         }
         let Shard { path, entry, .. } = &self.shards[position];
         let matrix = Arc::new(guard(&path.to_string_lossy(), || {
-            let (_, container) = formats::open(path)?;
+            let (_, container) = formats::open_for(path, formats::Purpose::Vectors(&entry.name))?;
             let found = choose(container.as_ref(), &entry.name, Role::Embeddings)?.required()?;
             if (&found.shape, &found.scalar) != (&entry.shape, &entry.scalar) {
                 return Err(invalid!("{}: changed while it was being read; run the command again", path.display()));
@@ -256,6 +256,7 @@ impl<'a> Shards<'a> {
                 .shards
                 .iter()
                 .map(|shard| SHARD_BYTES + 2 * shard.path.as_os_str().len() + shard.stamp.bytes() + pages(shard));
+            let table = table.chain(self.shards.iter().filter_map(|shard| Some(shard.entry.held.as_ref()?.1)));
             all.scratch = all.scratch.saturating_add(all.resident);
             all.resident = all.resident.saturating_mul(KEPT_OPEN).saturating_add(table.sum());
         }
