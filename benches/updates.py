@@ -4,13 +4,21 @@
 - `changes`: adding and deleting 1,000 rows, each as a durable commit.
 - `commits`: 1,000 commits of 100 rows, then search against a compacted copy.
 - `growth`: an index begun with one row and grown to the whole set, then search against a fresh build.
+- `churn`: commits that each replace 100 rows, beside a reader in another process. It gives their times, the largest
+  size on disk, and the speed of search against a compacted copy at points along the way.
 """
 
 import argparse
+import contextlib
+import multiprocessing
+import os
 import shutil
 import statistics
 import tempfile
+import time
 from functools import partial
+from multiprocessing.connection import Connection
+from multiprocessing.synchronize import Event
 from pathlib import Path
 
 import numpy as np
@@ -86,12 +94,79 @@ def growth(data: Set, folder: Path) -> None:
     )
 
 
+def disk_bytes(folder: Path) -> int:
+    """Files that a writer removes meanwhile count as empty."""
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                total += os.stat(f"{parent}/{name}").st_size
+    return total
+
+
+def read_beside(path: Path, queries: np.ndarray, running: Event, orders: Connection) -> None:
+    """Follows the writer and searches, until it is told to report."""
+    index, seconds, largest = ecp.open(path), [], 0
+    while not orders.poll(0.02):
+        if running.is_set():
+            largest = max(largest, disk_bytes(path))
+            index.refresh()
+            seconds.append(timed(partial(index.search, queries[len(seconds) % len(queries)])))
+    orders.send((seconds, largest))
+
+
+def churn(data: Set, folder: Path, count: int, points: int, most_seconds: float) -> None:
+    """A row is replaced by its own vector, so that the true neighbours stay those of the set."""
+    index, rng = (
+        ecp.build(data.rows, folder / "churn.ecp", metric=data.metric, progress=False),
+        np.random.default_rng(0),
+    )
+    context = multiprocessing.get_context("spawn")
+    running, (orders, theirs) = context.Event(), context.Pipe()
+    context.Process(target=read_beside, args=(index.path, data.queries, running, theirs), daemon=True).start()
+    seconds: list[float] = []
+    # The points fall at random, so that they do not keep step with the upkeep.
+    for stop in [*sorted(rng.choice(np.arange(1, count), points - 1, replace=False)), count]:
+        running.set()
+        deadline = time.monotonic() + most_seconds - sum(seconds)
+        while len(seconds) < stop and time.monotonic() < deadline:
+            ids = rng.choice(len(data.rows), 100, replace=False)
+            seconds.append(timed(partial(index.add, data.rows[ids], ids=ids, replace=True, progress=False)))
+        running.clear()
+        copy, info = compacted(index), index.info()
+        compacted_bytes = disk_bytes(copy.path)
+        show(
+            commits=len(seconds),
+            size=disk_bytes(index.path) / compacted_bytes,
+            segments=info["segments"],
+            deleted_share=info["health"]["deleted_share"],
+            **compare(data, index, copy),
+        )
+        shutil.rmtree(copy.path)
+        if len(seconds) < stop:
+            break
+    orders.send(None)
+    searches, largest = orders.recv()
+    show(
+        commits=len(seconds),
+        commit=percentiles_ms(seconds) | {"mean_ms": 1e3 * statistics.mean(seconds), "max_ms": 1e3 * max(seconds)},
+        largest_mib=largest / 2**20,
+        largest_size=largest / compacted_bytes,
+        search_beside=percentiles_ms(searches or [np.nan]),
+    )
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (changes, commits, growth)}
+    names = ["changes", "commits", "growth", "churn"]
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("set", type=Path)
-    parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))
+    parser.add_argument("--only", choices=names, nargs="+", default=names)
+    parser.add_argument("--commits", type=int, default=25_000, help="commits of churn")
+    parser.add_argument("--points", type=int, default=5, help="times that churn compares with a compacted copy")
+    parser.add_argument("--seconds", type=float, default=np.inf, help="end churn once its commits have taken this long")
     args = parser.parse_args()
+    parts = {part.__name__: part for part in (changes, commits, growth)}
+    parts["churn"] = partial(churn, count=args.commits, points=args.points, most_seconds=args.seconds)
     for part in args.only:
         with tempfile.TemporaryDirectory(dir=args.set.parent) as folder:
             parts[part](Set(args.set), Path(folder))

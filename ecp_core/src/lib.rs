@@ -93,7 +93,7 @@ pub use source::{
 };
 pub use storage::leave_locks_to_parent;
 pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
-pub use update::{AddSummary, CopyOptions, CopySummary, IndexWriter, Update, copy};
+pub use update::{AddSummary, CopyOptions, CopySummary, IndexWriter, Update, WriterCache, copy};
 pub use value::{Time, Value, ValueKind};
 pub use verify::{Verified, verify};
 
@@ -127,7 +127,7 @@ pub mod internals {
 
     /// [`IndexWriter::open`] at a location that a test watches.
     pub fn open_writer(location: &Location) -> Result<IndexWriter> {
-        IndexWriter::open_at(location.clone(), crate::Resources::new())
+        IndexWriter::open_at(location.clone(), crate::Resources::new(), None)
     }
 
     /// [`copy`](crate::copy) between locations that a test watches.

@@ -47,7 +47,7 @@ mod native {
         scan::{RowBatch, Scan},
         source::paths_of,
         tasks::{check_hits_files, fingerprint, run_task},
-        writer::{HeldWriter, copy, leave_locks_to_parent},
+        writer::{Handover, HeldWriter, copy, leave_locks_to_parent},
     };
 
     #[pymodule_export]

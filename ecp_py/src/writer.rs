@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard};
 
-use ecp_core::{CopyOptions, Filter, IndexWriter};
+use ecp_core::{CopyOptions, Filter, IndexWriter, WriterCache};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
@@ -14,6 +14,10 @@ use crate::job::{JobOptions, lock};
 use crate::source::GivenVectors;
 use crate::update::{Assignment, update_of};
 use crate::values::{ids_of, to_dict};
+
+/// What one writer of an index leaves to the next.
+#[pyclass(frozen, module = "ecp._native")]
+pub(crate) struct Handover(Mutex<WriterCache>);
 
 /// The library's writer, until it is closed.
 #[pyclass(frozen, module = "ecp._native")]
@@ -44,8 +48,16 @@ impl HeldWriter {
 #[pymethods]
 impl HeldWriter {
     #[new]
-    fn new(py: Python<'_>, path: PathBuf, auto_merge: bool, auto_retrain: bool, auto_compact: bool) -> PyResult<Self> {
-        let writer = py.detach(|| IndexWriter::open(path)).or_raise()?;
+    fn new(
+        py: Python<'_>,
+        path: PathBuf,
+        auto_merge: bool,
+        auto_retrain: bool,
+        auto_compact: bool,
+        handover: Option<&Handover>,
+    ) -> PyResult<Self> {
+        let open = || IndexWriter::open_cached(path, handover.map(|handover| lock(&handover.0)).as_deref_mut());
+        let writer = py.detach(open).or_raise()?;
         let writer = writer.auto_merge(auto_merge).auto_retrain(auto_retrain).auto_compact(auto_compact);
         Ok(Self { writer: Mutex::new(Some(writer)), process: std::process::id() })
     }
@@ -113,10 +125,9 @@ impl HeldWriter {
     }
 
     /// Discards what is uncommitted, and releases the lock.
-    fn close(&self, py: Python<'_>) -> PyResult<()> {
+    fn close(&self, py: Python<'_>) -> PyResult<Option<Handover>> {
         let writer = self.held()?.take();
-        py.detach(|| drop(writer));
-        Ok(())
+        Ok(py.detach(|| writer?.into_cache().ok()).map(|cache| Handover(Mutex::new(cache))))
     }
 }
 

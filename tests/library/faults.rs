@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ecp_core::internals::{Location, Op, open_writer, write_index};
+use ecp_core::internals::{Location, Op, copy_index, open_writer, write_index};
 use ecp_core::{
-    Column, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources, SearchOptions, Update,
+    Column, CopyOptions, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources,
+    SearchOptions, Update,
 };
 
 use crate::disk::{Disk, Image, restore};
@@ -23,10 +24,15 @@ enum Job {
     Delete,
     Update,
     Compact,
+    /// A delete after which the commit compacts.
+    Upkeep,
+    Copy,
+    /// A forced copy of an index that has diverged, and so has other units of the same names.
+    Restore,
 }
 
-/// All that a reader can see. It is `None` if there is no index.
-type State = Option<(Hits, Option<String>, u64)>;
+/// All that a reader can see, whether or not upkeep was done. It is `None` if there is no index.
+type State = Option<(Hits, Option<String>)>;
 
 struct Trial {
     job: Job,
@@ -45,12 +51,19 @@ impl Trial {
         Rows::noise(1, 40, 4).save(scratch.root().join("rows.npy"));
         std::fs::write(scratch.root().join("ids.txt"), (20..60).map(|id| format!("d{id}\n")).collect::<String>())?;
         let trial = Self { job, path: volume.join("index.ecp"), volume, scratch };
-        if job != Job::Build {
+        let other = trial.scratch.root().join("other.ecp");
+        for (path, gone, wanted) in [
+            (&trial.path, "d1", !matches!(job, Job::Build | Job::Copy)),
+            (&other, "d2", matches!(job, Job::Copy | Job::Restore)),
+        ] {
+            if !wanted {
+                continue;
+            }
             let (rows, ids) = (Rows::noise(2, 30, 4), (0..30).map(|id| format!("d{id}")).collect::<Vec<_>>());
             let source = rows.source();
-            Self::builder().write(Input::from(&source).ids(ids).attribute("n", vec![1i64; 30]), &trial.path)?;
-            let mut writer = IndexWriter::open(&trial.path)?;
-            writer.delete(["d1"])?;
+            Self::builder().write(Input::from(&source).ids(ids).attribute("n", vec![1i64; 30]), path)?;
+            let mut writer = IndexWriter::open(path)?;
+            writer.delete([gone])?;
             writer.commit()?;
         }
         Ok(trial)
@@ -66,10 +79,16 @@ impl Trial {
         if matches!(self.job, Job::Build | Job::Force) {
             return write_index(&Self::builder(), &input, location).map(drop);
         }
-        let mut writer = open_writer(location)?.resources(Resources::new().threads(1));
+        if matches!(self.job, Job::Copy | Job::Restore) {
+            let other = Location::watched(&self.scratch.root().join("other.ecp"), |op| panic!("a copy tried {op:?}"))?;
+            return copy_index(&other, location, &CopyOptions::new().force(self.job == Job::Restore)).map(drop);
+        }
+        let writer = open_writer(location)?.resources(Resources::new().threads(1));
+        let mut writer = writer.auto_compact(self.job == Job::Upkeep);
         match self.job {
             Job::Add => writer.upsert(input).map(drop),
             Job::Delete => writer.delete(["d2", "d3"]).map(drop),
+            Job::Upkeep => writer.delete((2..12).map(|id| format!("d{id}"))).map(drop),
             // The first two are merged, and the third is folded into the table.
             Job::Update => {
                 let update = |ids: std::ops::Range<i64>| Update::new().ids(ids.map(|id| format!("d{id}")));
@@ -91,7 +110,7 @@ impl Trial {
         let index = verified(&self.path);
         let names = index.attributes().iter().map(|attribute| &attribute.name);
         let hits = index.search(&[0.5; 4], &SearchOptions::top(1000).fields(names)).unwrap();
-        Some((hits, index.tag().map(String::from), index.info().unwrap().health.deleted_rows))
+        Some((hits, index.tag().map(String::from)))
     }
 
     /// Runs the job, failing the changes whose numbers `fails` picks. Returns whether it succeeded, the number of
@@ -139,6 +158,9 @@ fn survives(job: Job) -> Outcome {
     let (succeeded, changes, _, images) = trial.watch(0..0, true);
     let new = trial.state();
     assert!(succeeded && new.is_some() && new != old);
+    let compacted = || verified(&trial.path).info().unwrap().health.deleted_rows == 0;
+    assert_eq!(compacted(), matches!(job, Job::Build | Job::Force | Job::Compact | Job::Upkeep));
+    let mut skipped = 0;
     for image in &images {
         restore(image, &trial.volume)?;
         trial.recover(&old, &new)?;
@@ -149,6 +171,7 @@ fn survives(job: Job) -> Outcome {
         restore(&start, &trial.volume)?;
         let (succeeded, _, images, _) = trial.watch(fails.clone(), false);
         assert!(!succeeded || trial.state() == new, "{fails:?}");
+        skipped += usize::from(job == Job::Upkeep && succeeded && !compacted());
         trial.recover(&old, &new)?;
         for image in BTreeSet::from(images) {
             restore(&image, &trial.volume)?;
@@ -156,6 +179,8 @@ fn survives(job: Job) -> Outcome {
             assert!(found == new || (!succeeded && found == old), "a power cut after failing {fails:?}: {found:?}");
         }
     }
+    // Over a third of the changes are the compaction's, and the commit goes on without it.
+    assert!(job != Job::Upkeep || 3 * skipped > changes, "{skipped} of {changes}");
     println!("{job:?}: {changes} changes, each failed in two ways; {} distinct power cuts", images.len());
     Ok(())
 }
@@ -188,6 +213,39 @@ fn an_update_survives_any_failure_or_power_cut() -> Outcome {
 #[test]
 fn a_compaction_survives_any_failure_or_power_cut() -> Outcome {
     survives(Job::Compact)
+}
+
+#[test]
+fn a_commit_survives_any_failure_or_power_cut_in_its_upkeep() -> Outcome {
+    survives(Job::Upkeep)
+}
+
+#[test]
+fn a_copy_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Copy)
+}
+
+#[test]
+fn a_restore_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Restore)
+}
+
+#[test]
+fn upkeep_that_fails_is_not_repeated_by_every_small_commit() -> Outcome {
+    let (scratch, rows) = (Scratch::in_memory(), Rows::noise(5, 2000, 16));
+    let (index, refused) = (scratch.index(ecp_core::Metric::L2, &rows), Arc::new(AtomicUsize::new(0)));
+    let count = refused.clone();
+    let mut writer = open_writer(&Location::watched(index.path(), move |op| match op {
+        Op::Write(_, 50_000..) if count.fetch_add(1, Ordering::Relaxed) == 0 => Err(ErrorKind::QuotaExceeded.into()),
+        _ => Ok(()),
+    })?)?;
+    for (ids, dead) in [(0..500u64, 500), (500..510, 510), (510..520, 520), (520..560, 0)] {
+        writer.delete(ids)?;
+        writer.commit()?;
+        assert_eq!(index.refresh()?.info()?.health.deleted_rows, dead);
+    }
+    assert_eq!(verified(index.path()).len(), 1440);
+    Ok(())
 }
 
 #[test]

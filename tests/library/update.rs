@@ -1,8 +1,10 @@
 //! Adding, replacing, deleting and compacting, beside readers.
 
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Mutex;
+use std::time::Duration;
 
-use ecp_core::{EcpError, Index, IndexBuilder, IndexWriter, Input, Metric, OpenOptions, SearchOptions};
+use ecp_core::{EcpError, Index, IndexBuilder, IndexWriter, Input, Metric, OpenOptions, Resources, SearchOptions};
 
 use crate::rows::*;
 use crate::scratch::Scratch;
@@ -21,6 +23,8 @@ fn deleted_rows_never_come_back() -> Outcome {
     let (scratch, rows) = (Scratch::new(), Rows::blobs(1, 5000, 32, 10));
     let (index, query) = (scratch.index(Metric::L2, &rows), rows.row(0));
     let gone: Vec<u64> = rows.nearest(Metric::L2, query, 500, |_| true).into_iter().map(|(_, row)| row).collect();
+    let reopened = after(&index, |writer| writer.delete(gone[..100].to_vec()))?;
+    assert!(numbers(&reopened.search(query, &SearchOptions::top(10))?).iter().all(|id| !gone[..100].contains(id)));
     let reopened = after(&index, |writer| writer.delete(gone.clone()))?;
     for reader in [index.refresh()?, reopened] {
         for options in [SearchOptions::top(10), SearchOptions::top(10).effort(1)] {
@@ -168,6 +172,25 @@ fn one_writer_holds_the_lock_and_its_uncommitted_changes_are_its_own() -> Outcom
     assert!(files(index.path()) == before);
     let later = after(&index, |writer| writer.delete([1u64]))?;
     assert_eq!((later.tag(), later.generation()), (Some("offset 7"), index.generation() + 1));
+    Ok(())
+}
+
+#[test]
+fn a_writer_waits_until_the_lock_is_free_or_it_is_cancelled() -> Outcome {
+    let scratch = Scratch::new();
+    let index = scratch.index(Metric::L2, &Rows::noise(8, 100, 4));
+    let (first, patient) = (IndexWriter::open(index.path())?, Resources::new().timeout(Duration::MAX));
+    assert!(matches!(
+        IndexWriter::open_with(index.path(), patient.clone().cancel_when(|| true)),
+        Err(EcpError::Cancelled)
+    ));
+    // The callback runs between tries, so the first writer commits only once the second is waiting.
+    let first = Mutex::new(Some(first));
+    let finish_first = move || {
+        let commit = |mut first: IndexWriter| first.delete([0u64]).and_then(|_| first.commit()).is_err();
+        first.lock().unwrap().take().is_some_and(commit)
+    };
+    assert_eq!(IndexWriter::open_with(index.path(), patient.cancel_when(finish_first))?.len(), 99);
     Ok(())
 }
 

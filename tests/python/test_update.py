@@ -58,7 +58,7 @@ def test_a_block_that_raises_discards_only_what_it_had_not_committed(build):
 
 def test_compact_reclaims_space_and_calibrate_keeps_its_queries(build):
     index = build(ROWS)
-    index.delete(range(100))
+    index.delete(range(100), auto_compact=False)
     before = index.info()["bytes"]
     index.compact(retrain=True)
     assert index.info()["bytes"] < before

@@ -85,11 +85,13 @@ fn two_hundred_kills_each_leave_the_old_index_or_the_new() {
     let (shell, mut rng) = (Shell::new(), fastrand::Rng::with_seed(1));
     beside_a_reader(&shell, |mut old, allow| {
         // For each command, the longest wait before the kill. It settles a little above the time that the command takes.
-        let (mut waits, mut kills, mut committed, mut version) = ([0.03; 4], 0, 0, 0);
+        let (mut waits, mut kills, mut committed, mut version) = ([0.03; 5], 0, 0, 0);
+        shell.run("copy e.ecp backup.ecp").ok();
+        let backup = old.clone();
         while kills < 200 {
-            let (kind, first) = (rng.usize(..4), rng.u64(..3000));
+            let (kind, first) = (rng.usize(..5), rng.u64(..3000));
             version += 1;
-            let batch = save_batch(&shell, first..first + [300, 200, 1, 2000][kind], version);
+            let batch = save_batch(&shell, first..first + [300, 200, 1, 1, 2000][kind], version);
             let (args, new) = match kind {
                 0 => {
                     ("add e.ecp -i e.npy --ids-file ids.txt --replace", old.clone().into_iter().chain(batch).collect())
@@ -99,6 +101,7 @@ fn two_hundred_kills_each_leave_the_old_index_or_the_new() {
                     old.clone().into_iter().filter(|row| !batch.contains_key(&row.0)).collect(),
                 ),
                 2 => ("compact e.ecp --retrain", old.clone()),
+                3 => ("copy backup.ecp e.ecp --force", backup.clone()),
                 _ => (REBUILD, batch),
             };
             allow(&new);
@@ -118,6 +121,32 @@ fn two_hundred_kills_each_leave_the_old_index_or_the_new() {
         shell.run(REBUILD).ok();
     });
     assert_eq!(strays(&shell.path("e.ecp")), [""; 0]);
+}
+
+#[test]
+fn every_copy_beside_a_writer_that_compacts_is_one_whole_commit() {
+    let shell = Shell::new();
+    let mut now = save_batch(&shell, 0..500, 0);
+    shell.run(REBUILD).ok();
+    let allowed = Mutex::new(BTreeSet::from([now.clone()]));
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for version in 1..=30 {
+                let first = u64::from(version) * 70 % 420;
+                now.extend(save_batch(&shell, first..first + 70, version));
+                allowed.lock().unwrap().insert(now.clone());
+                shell.run("add e.ecp -i e.npy --ids-file ids.txt --replace").ok();
+            }
+        });
+        while !writer.is_finished() {
+            shell.run("copy e.ecp backup.ecp").ok();
+            let found = contents(&shell.index("backup.ecp"));
+            assert!(allowed.lock().unwrap().contains(&found));
+        }
+    });
+    shell.run("copy e.ecp backup.ecp").ok();
+    assert!(contents(&shell.index("backup.ecp")) == now);
+    assert_eq!(strays(&shell.path("backup.ecp")), [""; 0]);
 }
 
 #[test]
@@ -190,11 +219,26 @@ fn a_second_writer_is_refused_at_once_and_readers_are_not() -> Outcome {
     shell.run(REBUILD).ok();
     let writer = IndexWriter::open(shell.path("e.ecp"))?;
     for args in [REBUILD, "add e.ecp -i e.npy", "delete e.ecp --id 1", "compact e.ecp"] {
-        shell.run(args).fails(1, &["e.ecp", "locked"]);
+        shell.run(args).fails(1, &["e.ecp", "locked", "--wait"]);
+        shell.run(&format!("{args} --wait 0.02")).fails(1, &["e.ecp", "locked"]);
     }
     shell.script("ecp search e.ecp --id 1; ecp verify e.ecp").ok();
     drop(writer);
     shell.run("delete e.ecp --id 1 --tag offset-9").ok();
     assert_eq!(shell.run("info e.ecp --format json").json()[0]["tag"], "offset-9");
+    Ok(())
+}
+
+#[test]
+fn twenty_writers_that_wait_all_land() -> Outcome {
+    let shell = Shell::new();
+    save_batch(&shell, 0..50, 1);
+    shell.run(REBUILD).ok();
+    let writer = IndexWriter::open(shell.path("e.ecp"))?;
+    let children: Vec<_> = (0..20).map(|id| shell.start(&format!("delete e.ecp --id {id} --wait 600"))).collect();
+    drop(writer);
+    children.into_iter().for_each(|child| _ = Ran::wait(child).ok());
+    let index = shell.index("e.ecp");
+    assert_eq!((index.generation(), Vec::from_iter(contents(&index).into_keys())), (21, Vec::from_iter(20..50)));
     Ok(())
 }

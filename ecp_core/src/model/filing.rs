@@ -1,7 +1,7 @@
 //! Files rows under leaves, and codes them there.
 
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::tree::Model;
 use crate::dtype::EmbeddingDtype;
@@ -12,20 +12,27 @@ use crate::quant::{Factors, code_against};
 /// A model with its centroids packed for matrix products.
 pub(crate) struct Filer {
     pub(crate) model: Arc<Model>,
-    /// For each branch: its children.
-    panels: Vec<Panels>,
+    /// For each branch: its children, packed when a row first opens it.
+    panels: Vec<OnceLock<Panels>>,
 }
 
 impl Filer {
     pub(crate) fn new(model: Arc<Model>) -> Result<Self> {
-        model.check()?;
-        let pack = |branch| {
-            let mut panels = Panels::default();
+        model.check().map(|()| Self::unchecked(model))
+    }
+
+    /// Reads only the branches that rows open. Ask [`Model::require_sound`] before keeping its codes.
+    pub(crate) fn unchecked(model: Arc<Model>) -> Self {
+        Self { panels: (0..model.branches()).map(|_| OnceLock::new()).collect(), model }
+    }
+
+    fn panels(&self, branch: u32) -> &Panels {
+        self.panels[branch as usize].get_or_init(|| {
+            let (model, mut panels) = (&self.model, Panels::default());
             let children = model.children(branch).map(|child| model.centroid(child));
             panels.pack(model.space.width(), children.map(|centroid| (centroid.offset, centroid.step)));
             panels
-        };
-        Ok(Self { panels: (0..model.branches() as u32).map(pack).collect(), model })
+        })
     }
 
     /// Rows to file together.
@@ -176,7 +183,7 @@ impl Encoder<'_> {
             self.group.push(kernels, position(visit), model.branch_position(branch));
         }
         let nearest = if model.holds_leaves(branch) { &mut self.leaves } else { &mut self.branches };
-        let panels = &self.filer.panels[branch as usize];
+        let panels = self.filer.panels(branch);
         kernels.nearest(&self.group, panels, model.children(branch).start, nearest, |i| visits[i].1 as usize);
     }
 

@@ -10,6 +10,7 @@ mod folder;
 mod held_unit;
 mod history;
 mod layout;
+mod listless;
 mod manifest;
 mod model;
 mod row_set;

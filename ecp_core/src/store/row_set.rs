@@ -65,6 +65,19 @@ pub(crate) fn write_rows(unit: &mut UnitWriter, rows: &RoaringBitmap) -> Result<
     write_set(unit, arrays::ROWS, rows)
 }
 
+/// The union of the disjoint sets that `units` list, given that of some `earlier` units.
+pub(super) fn read_dead_since(
+    root: &Root,
+    units: &[Unit],
+    (earlier, dead): (&[Unit], &RoaringBitmap),
+) -> Result<RoaringBitmap> {
+    let (shared, newer) = units.split_at(units.iter().zip(earlier).take_while(|(unit, old)| unit == old).count());
+    let rows = read_dead(root, newer)?;
+    // The counts agree only if the newer units hold every row of those that they replaced, as they do after a merge.
+    let merged = rows.union_len(dead) == units.iter().map(|unit| unit.rows(arrays::ROWS)).sum::<u64>();
+    Ok(if merged { rows | dead } else { rows | read_dead(root, shared)? })
+}
+
 /// The union of the rows that `units` list.
 pub(crate) fn read_dead<'a>(root: &Root, units: impl IntoIterator<Item = &'a Unit>) -> Result<RoaringBitmap> {
     let mut dead = RoaringBitmap::new();

@@ -12,7 +12,7 @@ use super::array_writer::WRITE_BYTES;
 use super::arrays;
 use super::manifest::Manifest;
 use super::model::read_model;
-use super::row_set::read_dead;
+use super::row_set::{read_dead, read_dead_since};
 use super::segment::{Directory, List, ListRef};
 use super::table::Table;
 use super::table::origins::StoredFile;
@@ -140,10 +140,8 @@ impl Snapshot {
             tables.push(table.ok_or_else(|| root.corrupt("", "the manifest names a table with no ids"))?);
         }
         let dead = match previous {
-            Some(previous) if manifest.deleted.starts_with(&previous.manifest.deleted) => {
-                read_dead(root, &manifest.deleted[previous.manifest.deleted.len()..])? | &previous.dead
-            }
-            _ => read_dead(root, &manifest.deleted)?,
+            Some(previous) => read_dead_since(root, &manifest.deleted, (&previous.manifest.deleted, &previous.dead))?,
+            None => read_dead(root, &manifest.deleted)?,
         };
         let directory =
             same_codes.map_or_else(|| Directory::new(leaves + 1, lists).into(), |same| same.directory.clone());

@@ -112,7 +112,7 @@ impl IndexWriter {
             .filer
             .take()
             .filter(|filer| Arc::ptr_eq(&filer.model, &model))
-            .map_or_else(|| Filer::new(model), Ok)?;
+            .unwrap_or_else(|| Filer::unchecked(model));
         let (leaf_size, first_row, skip_invalid) = (manifest.leaf_size(), rows.start, input.skip_invalid);
         let coding = Coding {
             row_source,

@@ -18,4 +18,4 @@ pub use assignment::Update;
 #[cfg(feature = "internals")]
 pub(crate) use copy::copy_at;
 pub use copy::{CopyOptions, CopySummary, copy};
-pub use writer::IndexWriter;
+pub use writer::{IndexWriter, WriterCache};

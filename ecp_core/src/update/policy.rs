@@ -50,7 +50,7 @@ fn reaches(count: u64, each: u64, rows: u64) -> bool {
     count > 0 && count.saturating_mul(each) >= rows
 }
 
-/// The first chore that is due, for a commit that `adds` rows or does not.
+/// The rewrite that is due, if any, in a commit that `adds` rows or does not.
 pub(super) fn rewrite_due(manifest: &Manifest, adds: bool, allowed: Allowed) -> Option<Chore> {
     let model = manifest.model.as_ref().filter(|_| allowed.compact && churn(manifest) >= manifest.upkeep.retry_at)?;
     let (live, dead) = (manifest.live_rows(), manifest.dead_rows());
@@ -68,8 +68,10 @@ pub(super) fn rewrite_due(manifest: &Manifest, adds: bool, allowed: Allowed) -> 
 pub(super) fn refit_due(manifest: &Manifest) -> Option<Chore> {
     let model = manifest.model.as_ref()?;
     let fitted_at = manifest.upkeep.fitted_at.max(churn_at(model.rows_read, model.trained_rows));
-    reaches(churn(manifest).saturating_sub(fitted_at), FITTED_PER_CHANGE, manifest.calibration.rows)
-        .then_some(Chore::Refit)
+    let (fitted, changes) = (manifest.calibration.rows, churn(manifest).saturating_sub(fitted_at));
+    // The first rows of an empty index train a tree, and leave its fit to the commit.
+    let unfitted = fitted == 0 && manifest.live_rows() > 0;
+    (unfitted || reaches(changes, FITTED_PER_CHANGE, fitted)).then_some(Chore::Refit)
 }
 
 /// The churn at which to try again what has just failed.

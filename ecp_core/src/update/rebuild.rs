@@ -15,7 +15,7 @@ impl IndexWriter {
     /// Drops dead rows and merges files; and trains a new tree if [`Health::retrain_due`](crate::Health) says so.
     /// No id changes. The space comes back at the commit.
     pub fn compact(&mut self) -> Result<()> {
-        self.compact_with(Fit::of(&self.pending).health().retrain_due)
+        self.compact_with(self.pending.with_lists(|whole| Ok(Fit::of(whole).health().retrain_due))?)
     }
 
     /// Compacts, and trains a new tree whether or not that is due. Centroids that the caller gave are replaced.
@@ -49,6 +49,7 @@ impl IndexWriter {
         manifest.upkeep.purged_rows = manifest.dead_rows();
         let Some(mut model) = pending.model.clone().filter(|_| row_source.rows() > 0) else {
             manifest.model.take_if(|_| manifest.options.leaders != Leaders::Given);
+            manifest.calibration.rows = 0;
             return Ok(manifest);
         };
         if retrain && manifest.options.leaders == Leaders::Given {
@@ -104,6 +105,7 @@ impl IndexWriter {
             manifest.segments.push(Span { rows, unit: encoded.codes });
             skipped |= encoded.skipped;
         }
+        coding.filer.model.require_sound()?;
         self.merge_segments(manifest, first_segment, coding.filer.model.leaves(), &RoaringBitmap::new())?;
         Ok(skipped)
     }

@@ -18,7 +18,7 @@ use crate::model::Filer;
 use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
 use crate::storage::{Location, Root};
-use crate::store::{Accesses, Attribute, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrType, arrays};
+use crate::store::{Attribute, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrType, arrays};
 
 /// The most queries that are stored for calibration. More would slow every refit, and sharpen it little.
 const MOST_STORED_QUERIES: usize = 2000;
@@ -48,7 +48,7 @@ pub struct IndexWriter {
     location: Location,
     folder: Folder,
     pub(super) published: Manifest,
-    /// The index as it would be if it were committed now.
+    /// The index as it would be if it were committed now, without its lists.
     pub(super) pending: Snapshot,
     pub(super) filer: Option<Filer>,
     pub(super) resources: Resources,
@@ -57,6 +57,13 @@ pub struct IndexWriter {
     pub(super) allowed: Allowed,
     serial: Cell<usize>,
     failed: bool,
+}
+
+/// The tree and the dead rows, as a writer left them.
+#[doc(hidden)]
+pub struct WriterCache {
+    snapshot: Snapshot,
+    filer: Option<Filer>,
 }
 
 impl IndexWriter {
@@ -70,12 +77,27 @@ impl IndexWriter {
     /// Opens an index for writing with these [`resources`](Self::resources), and waits for another writer for as long as
     /// their [`timeout`](Resources::timeout) allows.
     pub fn open_with(path: impl AsRef<Path>, resources: Resources) -> Result<Self> {
-        Self::open_at(Location::new(path)?, resources)
+        Self::open_at(Location::new(path)?, resources, None)
     }
 
-    pub(crate) fn open_at(location: Location, resources: Resources) -> Result<Self> {
+    /// Opens an index for writing, and takes from `cache` whatever has not changed since.
+    #[doc(hidden)]
+    pub fn open_cached(path: impl AsRef<Path>, cache: Option<&mut WriterCache>) -> Result<Self> {
+        Self::open_at(Location::new(path)?, Resources::new(), cache)
+    }
+
+    /// Releases the lock, and keeps what the next writer would otherwise read again.
+    #[doc(hidden)]
+    pub fn into_cache(mut self) -> Result<WriterCache> {
+        // It holds no file of rows or codes open, since a later commit may want the room.
+        let mut bare = self.pending.manifest.clone();
+        (bare.parts, bare.tables) = Default::default();
+        Ok(WriterCache { snapshot: self.open_snapshot(bare)?, filer: self.filer.take() })
+    }
+
+    pub(crate) fn open_at(location: Location, resources: Resources, cache: Option<&mut WriterCache>) -> Result<Self> {
         let (folder, manifest) = Folder::open(location.open()?, &resources)?;
-        Ok(Self::over(location, folder, manifest)?.resources(resources))
+        Ok(Self::over(location, folder, manifest, cache)?.resources(resources))
     }
 
     /// Commits an empty index for rows of `dim` values, with the options and resources of `builder`, and opens it.
@@ -109,12 +131,16 @@ impl IndexWriter {
         manifest.attributes = attributes;
         manifest.generation = folder.next_generation();
         folder.publish(&manifest)?;
-        Ok(Self::over(location, folder, manifest)?.resources(builder.resources.clone()))
+        Ok(Self::over(location, folder, manifest, None)?.resources(builder.resources.clone()))
     }
 
-    fn over(location: Location, folder: Folder, published: Manifest) -> Result<Self> {
+    fn over(location: Location, folder: Folder, published: Manifest, cache: Option<&mut WriterCache>) -> Result<Self> {
         folder.sweep_around(&published);
-        let pending = Snapshot::open(folder.root(), published.clone(), &Accesses::unmapped(&published), None)?;
+        let pending = Snapshot::open_without_lists(
+            folder.root(),
+            published.clone(),
+            cache.as_ref().map(|cache| &cache.snapshot),
+        )?;
         let (resources, serial) = (Resources::new().shared(), Cell::new(0));
         let memory = resources.pool().hold(held_bytes(&pending));
         Ok(Self {
@@ -122,7 +148,7 @@ impl IndexWriter {
             folder,
             published,
             pending,
-            filer: None,
+            filer: cache.and_then(|cache| cache.filer.take()),
             resources,
             memory,
             allowed: Allowed { merge: true, compact: true, retrain: true },
@@ -286,8 +312,7 @@ impl IndexWriter {
     }
 
     pub(super) fn open_snapshot(&self, manifest: Manifest) -> Result<Snapshot> {
-        let accesses = Accesses::unmapped(&manifest);
-        Snapshot::open(self.root(), manifest, &accesses, Some(&self.pending))
+        Snapshot::open_without_lists(self.root(), manifest, Some(&self.pending))
     }
 
     pub(super) fn root(&self) -> &Root {

@@ -24,12 +24,15 @@ LOCK_PAUSE = 0.005
 
 # For each index, the queue of the threads that change it.
 _queues: WeakKeyDictionary[_native.Reader, threading.RLock] = WeakKeyDictionary()
+# For each index, what its last writer had read, so that a small commit does not read it again.
+_handovers: WeakKeyDictionary[_native.Reader, _native.Handover] = WeakKeyDictionary()
 # For each thread, its open writers.
 _mine = threading.local()
 
 
 def _after_fork() -> None:
     _queues.clear()
+    _handovers.clear()
     vars(_mine).clear()
     _native.leave_locks_to_parent()
 
@@ -95,8 +98,10 @@ class IndexWriter:
 
     def close(self) -> None:
         """Discards what is uncommitted, and releases the lock."""
-        self._writer.close()
-        self._open = False
+        handover, self._open = self._writer.close(), False
+        # Between calls, an index with a cap holds nothing but what its searches need.
+        if handover is not None and getattr(self._index, "_memory", None) is None:
+            _handovers[self._index] = handover
 
     def __enter__(self) -> Self:
         return self
@@ -123,7 +128,7 @@ def _turn(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrai
     # A thread leaves the queue while it waits for the lock, so that it holds up none that should be refused at once.
     while queue.acquire(timeout=-1 if timeout is None else left()):
         try:
-            held = _native.HeldWriter(index.path, merge, retrain, compact)
+            held = _native.HeldWriter(index.path, merge, retrain, compact, _handovers.get(index))
         except _native.LockedError:
             if any(own._open and _same_folder(own._index, index) for own in _writers_of_this_thread()):
                 message = "the index is locked by a writer that this thread has open; use that writer, or close it"
