@@ -23,7 +23,7 @@ pub(crate) const STORED_TYPES: &[&str] = &["f32", "f16", "bf16"];
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub(crate) struct InputArgs {
-    /// Files, folders or globs of vectors, which are stacked, or - for stdin. The format is found from the content
+    /// Files, folders or globs of vectors, or indexes, which are stacked, or - for stdin. The format is found from the content
     #[arg(long, short, required = true, num_args = 1.., value_name = "PATH")]
     pub(crate) input: Vec<PathBuf>,
     /// The array, tensor or column of vectors [default: the only 2-D numeric one]
@@ -51,9 +51,14 @@ pub(crate) struct InputArgs {
 }
 
 impl InputArgs {
-    /// Text is parsed into a scratch file beside `index`.
-    pub(crate) fn open(&self, index: &Path, session: &Session) -> Outcome<EmbeddingsSource<'static>> {
-        let open = || EmbeddingsSource::open_many(&self.input, self.dataset.as_deref().unwrap_or_default());
+    /// Text is parsed into a scratch file beside `index`, which has `dim` dimensions if it exists.
+    pub(crate) fn open(
+        &self,
+        index: &Path,
+        dim: Option<usize>,
+        session: &Session,
+    ) -> Outcome<EmbeddingsSource<'static>> {
+        let open = || EmbeddingsSource::open_for(&self.input, self.dataset.as_deref().unwrap_or_default(), dim);
         Ok(session.resources().opening(Some(index), open)?)
     }
 
@@ -144,9 +149,9 @@ pub(crate) struct QueryArgs {
 }
 
 impl QueryArgs {
-    pub(crate) fn open(&self) -> Outcome<Option<EmbeddingsSource<'static>>> {
+    pub(crate) fn open(&self, dim: usize) -> Outcome<Option<EmbeddingsSource<'static>>> {
         let dataset = self.dataset.as_deref().unwrap_or_default();
-        Ok(self.queries.as_ref().map(|path| EmbeddingsSource::open(path, dataset)).transpose()?)
+        Ok(self.queries.as_ref().map(|path| EmbeddingsSource::open_for(&[path], dataset, Some(dim))).transpose()?)
     }
 }
 

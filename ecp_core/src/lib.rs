@@ -17,7 +17,7 @@
 //! # Ok::<(), ecp_core::EcpError>(())
 //! ```
 //!
-//! The default features `hdf5`, `zarr`, `parquet` and `zip` (torch and npz) add those file formats. A program that
+//! The default features `arrow`, `hdf5`, `zarr`, `parquet` and `zip` (torch and npz) add those file formats. A program that
 //! only searches needs none of them.
 
 mod budget;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use ecp_core::{Column, OnDuplicate, Spool};
 use pyo3::prelude::*;
 
-use crate::array::BorrowedArray;
 use crate::error::{OrRaise, value_error};
 use crate::source::GivenVectors;
 use crate::values::{ValueList, id_column, ids_of, value_column};
@@ -22,8 +21,9 @@ enum InputRows {
     Batches(Box<Batches>),
 }
 
-/// The columns to take from files.
+/// The columns to take from files, or from the table of the vectors.
 struct Names {
+    /// Empty for the table.
     paths: Vec<PathBuf>,
     ids: Option<String>,
     attrs: Vec<String>,
@@ -63,10 +63,13 @@ impl OwnedInput {
             let input =
                 self.attributes.iter().fold(input, |input, (name, values)| input.attribute(name, values.clone()));
             let input = match &self.vectors {
-                InputRows::Whole(GivenVectors::Files(_, paths)) => input.columns(paths, None, &[""; 0])?,
+                InputRows::Whole(GivenVectors::Opened(_, paths)) => input.columns(paths, None, &[""; 0])?,
                 _ => input,
             };
             let input = match &self.names {
+                Some(Names { paths, ids, attrs, .. }) if paths.is_empty() => {
+                    input.own_columns(ids.as_deref(), attrs)?
+                }
                 Some(Names { paths, ids, attrs, for_ids: true }) => input.ids_file(paths, ids.as_deref(), attrs)?,
                 Some(Names { paths, ids, attrs, for_ids: false }) => input.columns(paths, ids.as_deref(), attrs)?,
                 None => input,
@@ -96,10 +99,16 @@ impl OwnedInput {
 
 #[pymethods]
 impl OwnedInput {
-    /// An array, or the array `dataset` of files.
+    /// An array, or the array `dataset` of files. `dim` is that of the index, if it exists.
     #[staticmethod]
-    fn whole(vectors: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
-        Ok(Self::of(InputRows::Whole(GivenVectors::open(vectors, dataset)?)))
+    fn whole(vectors: &Bound<'_, PyAny>, dataset: Option<&str>, dim: Option<usize>) -> PyResult<Self> {
+        Ok(Self::of(InputRows::Whole(GivenVectors::open_for(vectors, dataset, dim)?)))
+    }
+
+    /// The column `dataset` of objects that export Arrow data. With a `folder`, they wait in a nameless file there.
+    #[staticmethod]
+    fn table(pieces: &Bound<'_, PyAny>, dataset: Option<&str>, folder: Option<PathBuf>) -> PyResult<Self> {
+        Ok(Self::of(InputRows::Whole(GivenVectors::of_table(pieces, dataset, folder.as_deref())?)))
     }
 
     /// No rows yet. Those that are pushed wait in a nameless file in `folder`.
@@ -116,8 +125,8 @@ impl OwnedInput {
         ids: Option<&Bound<'_, PyAny>>,
         attrs: Vec<(String, Bound<'_, PyAny>)>,
     ) -> PyResult<usize> {
-        let (array, batches) = (BorrowedArray::borrow(vectors)?, self.batches()?);
-        let (first, rows) = (batches.spool.rows(), array.shape()[0]);
+        let (array, batches) = (GivenVectors::of_object(vectors, None)?, self.batches()?);
+        let (first, rows) = (batches.spool.rows(), array.read(|array| array.shape()).or_raise()?.0);
         if first == 0 {
             batches.has_ids = ids.is_some();
             batches.attributes = attrs.iter().map(|(name, _)| name.clone()).collect();
@@ -139,7 +148,7 @@ impl OwnedInput {
             check(&format!("values of {name:?}"), more.values.len())?;
             batches.spool.push_attribute(name, more).or_raise()?;
         }
-        vectors.py().detach(|| batches.spool.push(&array.source()?)).or_raise()?;
+        vectors.py().detach(|| array.read(|array| batches.spool.push(array))).or_raise()?;
         Ok(first + rows)
     }
 
@@ -160,9 +169,13 @@ impl OwnedInput {
         Ok(())
     }
 
-    /// Takes an attribute from the column `name` of files.
+    /// Takes an attribute from the column `name` of files, or with no `paths` of the table of the vectors.
     fn set_column(&mut self, py: Python<'_>, attribute: String, paths: Vec<PathBuf>, name: &str) -> PyResult<()> {
-        self.set(Some(attribute), py.detach(|| Column::open(&paths, name)).or_raise()?);
+        let column = py.detach(|| match &self.vectors {
+            InputRows::Whole(table) if paths.is_empty() => table.read(|table| table.column(name)),
+            _ => Column::open(&paths, name),
+        });
+        self.set(Some(attribute), column.or_raise()?);
         Ok(())
     }
 

@@ -36,6 +36,7 @@ mod native {
 
     #[pymodule_export]
     use crate::{
+        array::holds_lists,
         builder::Builder,
         cursor::Cursor,
         error::{CorruptError, LockedError},

@@ -8,7 +8,6 @@ use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 
-use crate::array::BorrowedArray;
 use crate::error::{OrRaise, type_error, value_error};
 use crate::filter::filter_of;
 use crate::hits::{Hits, id_array};
@@ -129,21 +128,35 @@ impl SearchCall {
         Hits::new(table, Some(self.options.limit().filter(|k| *k <= index.len().max(WIDEST_PADDING)).unwrap_or(0)))
     }
 
-    pub(crate) fn search(self, py: Python<'_>, index: &Index, queries: &BorrowedArray) -> PyResult<Hits> {
-        if queries.is_vector() {
-            let query = queries.row()?;
-            return self.one(py, index, None, |options| index.search(&query, options));
+    pub(crate) fn search(mut self, py: Python<'_>, index: &Index, queries: &GivenVectors) -> PyResult<Hits> {
+        if let GivenVectors::Opened(source, _) = queries
+            && let Some(name) = self.query_ids.as_ref().and_then(|name| name.extract::<String>(py).ok())
+        {
+            let ids = py.detach(|| source.column(&name)?.read_ids()).or_raise()?;
+            let kind = if ids.iter().any(|id| id.as_str().is_some()) { IdKind::Text } else { IdKind::U64 };
+            self.query_ids = Some(id_array(py, &ids, kind)?);
         }
-        let [rows, dim] = queries.shape();
+        let (rows, packed) = match queries {
+            GivenVectors::Array(array) if array.is_vector() => {
+                let query = array.row()?;
+                return self.one(py, index, None, |options| index.search(&query, options));
+            }
+            GivenVectors::Array(array) => {
+                (array.shape()[0], array.packed().filter(|_| array.shape()[1] == index.dim()))
+            }
+            GivenVectors::Opened(source, _) => (source.shape().or_raise()?.0, None),
+        };
         let mut table = self.table(py, index, rows)?;
-        self.run(py, rows, |options| match queries.packed().filter(|_| dim == index.dim()) {
+        self.run(py, rows, |options| match packed {
             Some(query) if rows == 1 => index.search(query, options).map(|hits| table.push(hits)),
             Some(values) => {
                 index.search_batch(values, options).map(|all| all.into_iter().for_each(|hits| table.push(hits)))
             }
-            None => index.search_source(&queries.source()?, options, |_, hits| {
-                table.push(hits);
-                Ok(())
+            None => queries.read(|queries| {
+                index.search_source(queries, options, |_, hits| {
+                    table.push(hits);
+                    Ok(())
+                })
             }),
         })?;
         Ok(self.many(index, table))

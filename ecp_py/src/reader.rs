@@ -85,17 +85,24 @@ impl Reader {
     /// - `fields`: attributes to return with each hit. `"*"` is all of them.
     /// - `group_by`: an attribute. The answer is then the `k` nearest groups of rows that share a value of it.
     /// - `per_group`: the hits of each group. The default is 1.
-    /// - `query_ids`: an id for each query, to name it when the hits are read as a table.
+    /// - `query_ids`: an id for each query, or the column of their table that has one, to name it when the hits are read as a table.
     /// - `threads`: the most threads for a matrix of queries. The default is one for each core.
     /// - `progress`: `True` for a bar, or a function of `(stage, done, total)`.
-    #[pyo3(signature = (queries, k=None, **options))]
-    fn search(&self, queries: &Any<'_>, k: Option<&Any<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Hits> {
+    /// - `dataset`: the column of queries, if they are in a table that has several columns of vectors.
+    #[pyo3(signature = (queries, k=None, *, dataset=None, **options))]
+    fn search(
+        &self,
+        queries: &Any<'_>,
+        k: Option<&Any<'_>>,
+        dataset: Option<&str>,
+        options: Option<&Keywords<'_>>,
+    ) -> PyResult<Hits> {
         let (py, query, index) = (queries.py(), SearchCall::parse(k, options)?, self.index());
         // Copying the commonest kind of query is quicker than asking numpy to describe it.
         let plain = queries.cast_exact::<PyArray1<f32>>().ok().filter(|vector| vector.is_aligned());
         match plain.and_then(|vector| vector.to_vec().ok()) {
             Some(values) => query.one(py, &index, None, |options| index.search(&values, options)),
-            None => query.search(py, &index, &BorrowedArray::borrow(queries)?),
+            None => query.search(py, &index, &GivenVectors::of_object(queries, dataset)?),
         }
     }
 
@@ -272,7 +279,8 @@ impl Reader {
         truth: Option<(PathBuf, String)>,
         settings: (usize, Vec<usize>, Vec<f64>),
     ) -> PyResult<Any<'py>> {
-        let (index, queries) = (self.index(), queries.map(|queries| GivenVectors::open(queries, dataset)).transpose()?);
+        let index = self.index();
+        let queries = queries.map(|queries| GivenVectors::open_for(queries, dataset, Some(index.dim()))).transpose()?;
         let options = EvalOptions::top(settings.0).efforts(settings.1).recalls(settings.2);
         let options = truth.into_iter().fold(options, |options, (path, name)| options.truth(path, name));
         let evaluation = job.get().run(job.py(), |resources| match (&queries, options.resources(resources)) {

@@ -1,20 +1,20 @@
-//! Vectors as callers give them: in memory, or by the paths of files.
+//! Vectors as callers give them: as an array, as a table, or by the paths of files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use ecp_core::EmbeddingsSource;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
-use crate::array::BorrowedArray;
+use crate::array::{BorrowedArray, read_table};
 use crate::error::value_error;
 use crate::job::JobOptions;
 
 pub(crate) enum GivenVectors {
     Array(BorrowedArray),
-    /// With the paths that they were found by.
-    Files(Box<EmbeddingsSource<'static>>, Vec<PathBuf>),
+    /// With the paths that they were found by, which for a table are none.
+    Opened(Box<EmbeddingsSource<'static>>, Vec<PathBuf>),
 }
 
 /// The paths, if `object` is a path or a list of them.
@@ -32,15 +32,38 @@ pub(crate) fn paths_of(object: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf
 
 impl GivenVectors {
     pub(crate) fn open(object: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
-        match (paths_of(object)?, dataset) {
-            (Some(paths), _) => {
-                crate::logging::forward();
-                let open = |_| EmbeddingsSource::open_many(&paths, dataset.unwrap_or_default());
-                Ok(Self::Files(Box::new(JobOptions::default().run(object.py(), open)?), paths))
-            }
-            (None, None) => BorrowedArray::borrow(object).map(Self::Array),
-            (None, Some(_)) => Err(value_error!("dataset= names an array in a file, but no path was given; drop it")),
+        Self::open_for(object, dataset, None)
+    }
+
+    /// `dim` is that of the index that the vectors are for, if it exists.
+    pub(crate) fn open_for(object: &Bound<'_, PyAny>, dataset: Option<&str>, dim: Option<usize>) -> PyResult<Self> {
+        let Some(paths) = paths_of(object)? else { return Self::of_object(object, dataset) };
+        crate::logging::forward();
+        let open = |_| EmbeddingsSource::open_for(&paths, dataset.unwrap_or_default(), dim);
+        Ok(Self::Opened(Box::new(JobOptions::default().run(object.py(), open)?), paths))
+    }
+
+    /// An array, an open index, or a table, whose batches are all kept in memory.
+    pub(crate) fn of_object(object: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
+        if let Some(array) = dataset.map_or_else(|| BorrowedArray::plain(object), |_| Ok(None))? {
+            return Ok(Self::Array(array));
         }
+        let tables = object.py().import("ecp._tables")?;
+        let (files, table) =
+            (tables.call_method1("files_of", (object,))?, tables.call_method1("table_of", (object, dataset))?);
+        match dataset {
+            _ if !files.is(object) => Self::open(&files, dataset),
+            _ if !table.is_none() => Self::of_table(&table.getattr("pieces")?, dataset, None),
+            None => BorrowedArray::converted(object).map(Self::Array),
+            Some(_) => {
+                Err(value_error!("dataset= names an array in a file or a table, but neither was given; drop it"))
+            }
+        }
+    }
+
+    /// As [`read_table`].
+    pub(crate) fn of_table(pieces: &Bound<'_, PyAny>, dataset: Option<&str>, folder: Option<&Path>) -> PyResult<Self> {
+        Ok(Self::Opened(Box::new(read_table(pieces, dataset.unwrap_or_default(), folder)?), Vec::new()))
     }
 
     pub(crate) fn read<T>(
@@ -49,7 +72,7 @@ impl GivenVectors {
     ) -> ecp_core::Result<T> {
         match self {
             Self::Array(array) => work(&array.source()?),
-            Self::Files(files, _) => work(files),
+            Self::Opened(source, _) => work(source),
         }
     }
 }

@@ -38,7 +38,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut writer =
         args.upkeep.writer(&args.index, session)?.auto_retrain(!args.no_retrain).auto_merge(!args.no_merge);
-    let source = args.input.open(&args.index, session)?;
+    let source = args.input.open(&args.index, Some(writer.dim()), session)?;
     let input = args.input.with_columns(&source, session)?;
     let summary = if args.replace { writer.upsert(input) } else { writer.add(input) }?;
     let ids = summary.first_id.map(|first| format!(", with ids from {first}")).unwrap_or_default();

@@ -21,7 +21,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let output = args.index.output(&args.input.input[0]);
-    let source = args.input.open(&output, session)?;
+    let source = args.input.open(&output, None, session)?;
     let built = args.index.builder(session)?.write(args.input.with_columns(&source, session)?, &output)?;
     summary::built(&output, &built, session)
 }

@@ -50,7 +50,7 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let queries = args.file.open()?;
+    let queries = args.file.open(session.open(&args.index)?.dim())?;
     let write = queries.iter().fold(WriteOptions::new().force(args.force), WriteOptions::source);
     let mut plot =
         args.plot.as_ref().map(|path| OutputFile::create(path, Evaluation::SVG_START, &write)).transpose()?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ArgGroup;
 use ecp_core::{
-    Column, EmbeddingsSource, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, OutputFile, QueryIds, SearchOptions,
+    EmbeddingsSource, Hits, HitsFormat, HitsWriter, Id, IdKind, Index, OutputFile, QueryIds, SearchOptions,
     WriteOptions,
 };
 
@@ -88,7 +88,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let index = session.open(&args.index)?;
     let options = args.options(session)?;
-    let queries = args.file.open()?;
+    let queries = args.file.open(index.dim())?;
     let mut query_ids = args.query_ids(queries.as_ref(), &index)?;
     let by_id = args.all || args.id.is_some();
     let inputs = args.filter.protect(queries.iter().fold(WriteOptions::new(), WriteOptions::source));
@@ -164,7 +164,7 @@ impl Args {
                 "{path}: npz has no place for --query-ids; write .parquet, .csv or .jsonl"
             )));
         }
-        Ok(Some(QueryIds::new(Column::open(self.file.queries.as_slice(), name)?, queries, index)?))
+        Ok(Some(QueryIds::new(queries.column(name)?, queries, index)?))
     }
 }
 

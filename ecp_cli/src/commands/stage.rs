@@ -81,7 +81,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     match &args.round {
         Round::Plan { parts, build } => {
             let output = build.index.output(&build.input.input[0]);
-            let source = build.input.open(&output, session)?;
+            let source = build.input.open(&output, None, session)?;
             let plan =
                 build.index.builder(session)?.plan(build.input.with_columns(&source, session)?, &output, *parts)?;
             let line = serde_json::json!({"plan": output.to_string_lossy(), "parts": plan.parts()}).to_string();

@@ -43,7 +43,7 @@ impl Input<'_> {
     /// The columns `others` hold attributes of the index, and so are not the ids.
     pub(crate) fn with_ids_found(mut self, known: &[String], others: &[&str]) -> Result<Self> {
         let Some(attrs) = self.beside_unnamed_ids.take() else {
-            return self.take_columns(&[], None, &[], None);
+            return self.take_columns(&[], None, &[], None)?.with_unnamed_columns();
         };
         let paths = self.column_paths.remove(0);
         if self.ids.is_none() && !self.numbered {
@@ -51,7 +51,7 @@ impl Input<'_> {
         }
         let (attrs, seek_ids): (Vec<&str>, _) = (attrs.iter().map(String::as_str).collect(), !self.numbered);
         let paths: Vec<&Path> = paths.iter().map(PathBuf::as_path).collect();
-        self.take_columns(&paths, None, &attrs, seek_ids.then_some(others))
+        self.take_columns(&paths, None, &attrs, seek_ids.then_some(others))?.with_unnamed_columns()
     }
 
     /// The sets of files in which a column of these rows may be, the likeliest first.
@@ -60,6 +60,7 @@ impl Input<'_> {
         let of_ids = self.ids.as_ref().filter(|_| self.column_paths.is_empty()).map(Column::files).unwrap_or_default();
         let mut places = self.column_paths.clone();
         places.extend([paths(of_ids), paths(self.files())]);
+        places.extend(self.tables().map(|tables| tables.given.clone()));
         places.retain(|paths| !paths.is_empty());
         places.dedup();
         places
@@ -81,7 +82,7 @@ impl Input<'_> {
             self.column_paths.insert(0, paths.iter().copied().map(PathBuf::from).collect());
         }
         self.check_room(paths, attrs.len() + usize::from(ids.is_some() || seek_ids.is_some()), attrs.contains(&ALL))?;
-        let mut files = ColumnFiles::new(paths);
+        let mut files = ColumnFiles::new(paths).within(self.tables());
         if let Some(name) = ids {
             self.ids = Some(files.open(name)?);
         }
@@ -104,7 +105,7 @@ impl Input<'_> {
         if all {
             taken.extend(&self.ids);
             let rest = files.all_but(&taken, vectors, rows)?;
-            if rest.is_empty() && taken.is_empty() {
+            if rest.is_empty() && taken.is_empty() && self.tables().is_none() {
                 return Err(invalid!(
                     "{}: has no columns for the attribute \"*\"; give {IDS_FILE}",
                     paths[0].display()

@@ -262,22 +262,32 @@ impl RowSource for StoredRows<'_> {
         self.snapshot.manifest.row_format().dtype()
     }
 
-    fn read(&self, rows: Range<usize>, mut out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
-        let Some(live) = &self.live else { return self.snapshot.read_rows(rows.start as u64, out) };
-        let mut stored = live.range(live.select(rows.start as u32).unwrap_or(0)..).take(rows.len()).peekable();
-        while let Some(first) = stored.next() {
-            let mut count = 1;
-            while stored.next_if_eq(&(first + count)).is_some() {
-                count += 1;
-            }
-            let (run, rest) = out.split_at_mut(count as usize * self.row_bytes());
-            self.snapshot.read_rows(u64::from(first), run)?;
-            out = rest;
-        }
-        Ok(())
+    fn read(&self, rows: Range<usize>, out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
+        read_live(self.snapshot, self.live.as_ref(), rows, out)
     }
 
     fn access(&self, _: usize) -> ReadCost {
         ReadCost { resident: self.snapshot.resident_bytes(), ..ReadCost::default() }
     }
+}
+
+/// Reads `rows` as they are numbered among those that are `live`, or among all.
+pub(super) fn read_live(
+    snapshot: &Snapshot,
+    live: Option<&RoaringBitmap>,
+    rows: Range<usize>,
+    mut out: &mut [u8],
+) -> Result<()> {
+    let Some(live) = live else { return snapshot.read_rows(rows.start as u64, out) };
+    let mut stored = live.range(live.select(rows.start as u32).unwrap_or(0)..).take(rows.len()).peekable();
+    while let Some(first) = stored.next() {
+        let mut count = 1;
+        while stored.next_if_eq(&(first + count)).is_some() {
+            count += 1;
+        }
+        let (run, rest) = out.split_at_mut(count as usize * snapshot.manifest.row_format().bytes());
+        snapshot.read_rows(u64::from(first), run)?;
+        out = rest;
+    }
+    Ok(())
 }

@@ -20,7 +20,7 @@ impl TableWriter<'_> {
     /// Stores the ids of `input`, and records their kind and the highest in `manifest`.
     pub(crate) fn begin<'w>(&'w self, input: &'w Input<'w>, manifest: &mut Manifest) -> Result<Draft<'w>> {
         if manifest.id_kind.is_none() {
-            manifest.given_ids = input.ids.is_some();
+            manifest.given_ids = input.ids.as_ref().is_some_and(|ids| !ids.is_numbering());
         }
         if manifest.id_kind.is_none() || manifest.id_columns.is_empty() {
             let name = input.ids.as_ref().and_then(Column::name_in_file).filter(|name| !name.is_empty());

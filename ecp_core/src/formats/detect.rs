@@ -148,7 +148,6 @@ fn foreign(head: &[u8]) -> Option<(&'static str, &'static str)> {
         [b'B', b'Z', b'h', ..] => ("compressed with bzip2", UNPACK),
         _ if head.get(257..262) == Some(b"ustar") => ("a tar archive", UNPACK),
         [0x80, 2..=5, ..] => ("a Python pickle, which only Python can load", "save the array with numpy.save"),
-        [b'A', b'R', b'R', b'O', b'W', b'1', ..] | [0xff, 0xff, 0xff, 0xff, ..] => ("Arrow data", "save it as Parquet"),
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => ("netCDF-3", "save it as netCDF-4"),
         [0xba, 0x16, 0x4f, 0x2f, ..] => ("a fastText model", "give its .vec file"),
         _ if head.starts_with(b"MATLAB 5.0") => ("an older MATLAB file", "save it with -v7.3"),

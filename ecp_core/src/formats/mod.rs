@@ -18,6 +18,7 @@ mod spec;
 mod strided;
 mod write;
 
+mod arrow;
 mod gguf;
 mod hdf5;
 mod lines;
@@ -32,6 +33,8 @@ mod zarr;
 mod detect;
 mod registry;
 
+#[cfg(feature = "arrow")]
+pub(crate) use self::arrow::ArrowTable;
 #[cfg(feature = "internals")]
 pub(crate) use self::detect::open_input;
 #[cfg(feature = "parquet")]

@@ -42,6 +42,7 @@ formats! {
     Npz => super::npy::NPZ,
     Gguf => super::gguf::GGUF,
     Parquet => super::parquet::PARQUET,
+    Arrow => super::arrow::ARROW,
     Hdf5 => super::hdf5::HDF5,
     Safetensors => super::safetensors::SAFETENSORS,
 }

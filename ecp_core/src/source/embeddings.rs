@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ndarray::{Array2, ArrayView2, CowArray, Ix2};
 use parking_lot::Mutex;
@@ -11,6 +11,7 @@ use super::choose::check_dim;
 use super::files::SourceFile;
 use super::memory::{Buffer, Element, ElementType, StridedLayout};
 use super::shards::{Absent, Matrix, Shards};
+use super::tables::Tables;
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
@@ -53,6 +54,8 @@ pub enum EmbeddingsSource<'a> {
     Parquet(OpenMatrix<'static>),
     /// An fvecs, bvecs, fbin, u8bin or i8bin file.
     Raw(OpenMatrix<'static>),
+    /// A column of any other kind of table, such as an Arrow file, Arrow record batches or an index.
+    Table(OpenMatrix<'static>),
     /// Several files, stacked.
     Shards(OpenMatrix<'static>),
     /// Rows in memory, owned or borrowed.
@@ -69,20 +72,9 @@ impl fmt::Debug for OpenMatrix<'_> {
 }
 
 impl<'a> EmbeddingsSource<'a> {
-    /// Opens the array `dataset` of a file, folder or glob, and checks its rank and dtype.
-    ///
-    /// The format is found from the content. An empty `dataset` means the only matrix.
-    pub fn open(path: impl AsRef<Path>, dataset: &str) -> Result<Self> {
-        Self::open_many(&[path], dataset)
-    }
-
-    /// Opens files, folders and globs as one matrix. The files of a folder or a glob are stacked in natural order, in
-    /// which `e_2` comes before `e_10`. So are `paths` if they are sorted as text; any other order is kept.
-    ///
-    /// Only a few files are open at a time. If their dtypes differ, all are read as f32.
-    pub fn open_many(paths: &[impl AsRef<Path>], dataset: &str) -> Result<Self> {
-        let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-        let (shards, format) = Shards::open(&paths, dataset)?;
+    /// As [`open_for`](Self::open_for), for paths that are not those of indexes.
+    pub(crate) fn open_files(paths: &[&Path], dataset: &str, dim: Option<usize>) -> Result<Self> {
+        let (shards, format) = Shards::open(paths, dataset, dim)?;
         let variant = match format {
             Some(Format::Hdf5) => Self::Hdf5,
             Some(Format::Zarr) => Self::Zarr,
@@ -93,9 +85,14 @@ impl<'a> EmbeddingsSource<'a> {
             Some(Format::Npz) => Self::Npz,
             Some(Format::Parquet) => Self::Parquet,
             Some(Format::Raw(_)) => Self::Raw,
-            _ => Self::Shards,
+            Some(_) => Self::Table,
+            None => Self::Shards,
         };
         Ok(variant(OpenMatrix(shards)))
+    }
+
+    pub(crate) fn of_tables(tables: Tables, dataset: &str) -> Result<Self> {
+        Ok(Self::Table(OpenMatrix(Shards::of_tables(tables, dataset)?)))
     }
 
     /// Opens the array at `path` in any zarrs store. An empty `path` means the root.
@@ -132,14 +129,14 @@ impl<'a> EmbeddingsSource<'a> {
 
     fn in_memory(array: impl Array + 'a, shape: [usize; 2], element: ElementType) -> Self {
         let entry = Entry::new("", shape.map(|axis| axis as u64).to_vec(), element.scalar(), 0);
-        Self::Memory(OpenMatrix(Shards::of_matrix(Matrix::in_memory(IN_MEMORY, entry, array), None)))
+        Self::Memory(OpenMatrix(Shards::of_matrix(Matrix::of_array(IN_MEMORY, entry, array), None)))
     }
 
     fn shards(&self) -> &Shards<'a> {
         use EmbeddingsSource::*;
         match self {
             Hdf5(open) | Zarr(open) | Torch(open) | Safetensors(open) | Gguf(open) | Npy(open) | Npz(open)
-            | Parquet(open) | Raw(open) | Shards(open) => &open.0,
+            | Parquet(open) | Raw(open) | Table(open) | Shards(open) => &open.0,
             Memory(open) => &open.0,
         }
     }
@@ -236,6 +233,20 @@ impl<'a> EmbeddingsSource<'a> {
     /// The name of the array that was chosen, which is empty if it has none.
     pub(crate) fn dataset(&self) -> &str {
         &self.shards().dataset
+    }
+
+    /// The tables that the rows are in, unless they are in files or in a plain array.
+    pub(crate) fn tables(&self) -> Option<&Tables> {
+        self.shards().tables.as_ref()
+    }
+
+    pub(super) fn given_paths(&self) -> &[PathBuf] {
+        &self.shards().given
+    }
+
+    /// As [`Container::own_ids`](crate::formats::Container::own_ids), of the first file or table.
+    pub(super) fn own_ids_name(&self) -> Option<&str> {
+        self.shards().own_ids.as_deref()
     }
 
     /// Fills `out`, at any alignment, with rows `start..end` in [`dtype`](Self::dtype), on the calling thread.

@@ -10,11 +10,15 @@ mod describe;
 mod embeddings;
 mod files;
 mod footprint;
+#[cfg(feature = "arrow")]
+mod from_arrow;
 #[cfg(feature = "internals")]
 mod fuzzing;
 mod memory;
+mod own_columns;
 mod shards;
 mod stamp;
+mod tables;
 #[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
 mod tests;
 
@@ -24,8 +28,9 @@ pub(crate) use describe::one_file;
 pub use describe::{ArrayInfo, FileInfo, describe_file};
 pub use embeddings::{EmbeddingsSource, OpenMatrix};
 pub use files::SourceFile;
-pub(crate) use files::check_pairing;
+pub(crate) use files::{check_pairing, split_indexes};
 #[cfg(feature = "internals")]
 pub use fuzzing::fuzz_file;
 pub use memory::{Element, ElementType, StridedLayout};
 pub(crate) use stamp::Stamp;
+pub(crate) use tables::{OpenTable, Tables};

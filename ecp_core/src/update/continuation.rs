@@ -4,7 +4,7 @@ use crate::build::Input;
 use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, NO_IDS, REPLACE};
 use crate::id::IdKind;
-use crate::source::Column;
+use crate::source::{Column, ColumnFiles};
 use crate::store::{Attribute, Manifest};
 
 /// The input with the ids and attributes that the call left out, from the columns that the index was built from.
@@ -17,8 +17,10 @@ pub(super) fn with_known_columns<'a>(
     let attribute_columns: Vec<&str> = manifest.attributes.iter().map(column_name).collect();
     let mut input = input.with_ids_found(&manifest.id_columns, &attribute_columns)?;
     let places = input.column_places();
-    let find =
-        |name: &str, kind| places.iter().find_map(|paths| Column::find(paths, name, kind).transpose()).transpose();
+    let tables = input.tables();
+    let find = |name: &str, kind| {
+        places.iter().find_map(|paths| ColumnFiles::new(paths).within(tables).find(name, kind).transpose()).transpose()
+    };
     if input.ids.is_none() && !input.numbered {
         let found = manifest.id_columns.iter().find_map(|name| find(name, None).transpose()).transpose()?;
         let lacking = || {

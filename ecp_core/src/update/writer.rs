@@ -197,6 +197,11 @@ impl IndexWriter {
         self.len() == 0
     }
 
+    /// Values in a row.
+    pub fn dim(&self) -> usize {
+        self.pending.manifest.dim
+    }
+
     /// Deletes the rows with these ids, and returns how many there were. Ids that the index lacks are ignored.
     pub fn delete(&mut self, ids: impl IntoIterator<Item = impl Into<Id>>) -> Result<u64> {
         self.delete_where(&Filter::only(ids))

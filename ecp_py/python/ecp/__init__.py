@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING
 
 from . import _native
 from ._build import build, create, open
+from ._faiss import from_faiss
 from ._index import Index, Rows, verify
 from ._native import CorruptError, Cursor, Filter, Hits, LockedError, RowBatch, Scan
 from ._writer import IndexWriter
@@ -32,6 +33,7 @@ __all__ = [
     "Scan",
     "build",
     "create",
+    "from_faiss",
     "open",
     "verify",
 ]

@@ -15,14 +15,15 @@ from ._types import BuildOptions, IndexOptions, InputOptions, Path, Resources, S
 def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Index:
     """Builds an index in the folder `path`, and opens it.
 
-    `vectors` is an array or a tensor; a file, folder or glob, or a list of them; or an iterable of batches, each an
-    array, `(array, ids)` or `(array, ids, attrs)`.
+    `vectors` is an array or a tensor; a table, as of pandas, Arrow, polars, DuckDB, Lance or `datasets`; a file, folder
+    or glob, or a list of them; another index; or an iterable of batches, each an array, `(array, ids)`,
+    `(array, ids, attrs)`, a dict of columns or a table.
 
     Input options:
-        dataset: the array to read from the files. The default is the only matrix.
-        ids: integers or text, one for each row; or the name of a column of the files. The default is the ids of
-            `ids_file`, or else row numbers, which False also asks for.
-        attrs: a dict or a table of columns to filter by; or the names of columns of the files, each as "NAME" or
+        dataset: the array or column to read from the files or the table. The default is the only matrix.
+        ids: integers or text, one for each row; or the name of a column. The default is the ids of
+            `ids_file` or of an index, or else row numbers, which False also asks for.
+        attrs: a dict or a table of columns to filter by; or the names of columns, each as "NAME" or
             "NAME:TYPE", with "*" for all the others.
         ids_file: the files whose columns `ids` and `attrs` name, if they are not those of the vectors.
         skip_invalid: leave out rows that hold NaN or an infinity, instead of failing.

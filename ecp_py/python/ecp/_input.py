@@ -1,7 +1,8 @@
-"""Works out what kind of input was given: files, one array, or batches."""
+"""Works out what kind of input was given: files, a table, one array, or batches."""
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
@@ -9,24 +10,11 @@ from typing import Any
 
 from . import _native
 from ._progress import reporter
+from ._tables import Table, files_of, joined, table_of
 from ._types import InputOptions, Path, Resources, Values, Vectors
 
 # Values in a batch that is cut from a lazy array: 8 MiB of float32, which is small beside any cap.
 SLICE_VALUES = 1 << 21
-
-
-def _is_arrow_lists(vectors: Vectors) -> bool:
-    return hasattr(getattr(vectors, "type", None), "value_type") and hasattr(vectors, "null_count")
-
-
-def _arrow_batches(column: Any) -> Iterator[Vectors]:
-    for chunk in filter(len, getattr(column, "chunks", [column])):
-        if len(getattr(chunk.type, "shape", [0])) != 1:
-            raise ValueError(f"the Arrow column holds tensors of shape {chunk.type.shape}; flatten each to a vector")
-        lists = getattr(chunk, "storage", chunk)
-        if lists.null_count or len(lists.value_lengths().unique()) > 1:
-            raise ValueError("the Arrow column holds lists that are null or differ in length; drop those rows first")
-        yield lists.flatten().to_numpy(zero_copy_only=False).reshape(len(lists), -1)
 
 
 def _slices(array: Any) -> Iterator[Vectors]:
@@ -40,7 +28,7 @@ def _slices(array: Any) -> Iterator[Vectors]:
 
 def _is_column_of_rows(vectors: Vectors) -> bool:
     """Whether it has one axis and holds objects, as a pandas column of embeddings does."""
-    return getattr(getattr(vectors, "dtype", None), "kind", "") == "O" and getattr(vectors, "ndim", 0) == 1
+    return getattr(getattr(vectors, "dtype", None), "name", "") == "object" and getattr(vectors, "ndim", 0) == 1
 
 
 def _stacked_rows(column: Any) -> Iterator[Vectors]:
@@ -60,15 +48,13 @@ def _stacked_rows(column: Any) -> Iterator[Vectors]:
 def _lends_memory(vectors: Vectors) -> bool:
     try:
         memoryview(vectors).release()
-    except (TypeError, ValueError):
-        return hasattr(vectors, "__dlpack__")
+    except (TypeError, ValueError, BufferError):
+        return hasattr(vectors, "__dlpack__") or hasattr(vectors, "__array_interface__")
     return True
 
 
 def batches_of(vectors: Vectors) -> Iterable[Any] | None:
     """The batches in which to read `vectors`, or None if it can be read where it lies."""
-    if _is_arrow_lists(vectors):
-        return _arrow_batches(vectors)
     if _is_column_of_rows(vectors):
         return _stacked_rows(vectors)
     if _native.paths_of(vectors) or _lends_memory(vectors):
@@ -79,7 +65,8 @@ def batches_of(vectors: Vectors) -> Iterable[Any] | None:
     if isinstance(vectors, list | tuple):
         first = vectors[0] if vectors else None
         first = first[0] if isinstance(first, list | tuple) and first else first
-        return vectors if getattr(first, "ndim", 0) == 2 else None
+        is_batch = getattr(first, "ndim", 0) == 2 or isinstance(first, Mapping) or table_of(first, None)
+        return vectors if is_batch else None
     return vectors if isinstance(vectors, Iterable) and not isinstance(vectors, Mapping | set | frozenset) else None
 
 
@@ -108,7 +95,7 @@ def _columns(attrs: Values) -> tuple[list[tuple[str, Values]], list[str]]:
 
 
 def _no_file(name: str) -> ValueError:
-    return ValueError(f"{name!r} would name a column, but no file was given; pass a list of values instead")
+    return ValueError(f"{name!r} would name a column, but no file or table was given; pass a list of values instead")
 
 
 def _spool_folder(index: Path) -> str:
@@ -120,6 +107,8 @@ def _spool_folder(index: Path) -> str:
 def _fill(rows: _native.OwnedInput, batches: Iterable[Any], resources: Resources) -> None:
     report, count = reporter(resources.get("progress", "auto")), 0
     for batch in batches:
+        if isinstance(batch, Mapping):
+            raise TypeError(f"a batch is a dict of {', '.join(map(repr, batch))}; name its vectors with dataset=")
         paired = isinstance(batch, tuple) and len(batch) > 0 and hasattr(batch[0], "__len__")
         # A torch DataLoader yields lists, where a list of rows would start with a vector.
         paired |= isinstance(batch, list) and len(batch) > 0 and getattr(batch[0], "ndim", 0) == 2
@@ -137,29 +126,72 @@ def _fill(rows: _native.OwnedInput, batches: Iterable[Any], resources: Resources
     rows.finish()
 
 
-def gather(vectors: Vectors, index: Path, resources: Resources, options: InputOptions) -> _native.OwnedInput:
-    """The rows to store in `index`. Batches are read last, so that a mistake in an option costs none of them."""
+def _by_keys(batches: Iterable[Mapping[str, Any]], dataset: str, ids: str | None, attrs: list[str]) -> Iterator[Any]:
+    """Batches that are dicts of columns, as a DataLoader makes of dicts of values."""
+    for batch in batches:
+        names = [name for name in attrs if name != "*"]
+        names += [name for name in batch if "*" in attrs and name not in (dataset, ids, *names)]
+        for name in (dataset, ids, *names):
+            if name is not None and name not in batch:
+                raise ValueError(f"a batch has no key {name!r}; it has {', '.join(map(repr, batch))}")
+        yield batch[dataset], None if ids is None else batch[ids], {name: batch[name] for name in names}
+
+
+def _peek(batches: Iterable[Any]) -> tuple[Any, Iterable[Any]]:
+    """The first batch, and all of them."""
+    rest = iter(batches)
+    first = list(itertools.islice(rest, 1))
+    return first[0] if first else None, itertools.chain(first, rest)
+
+
+def gather(
+    vectors: Vectors, index: Path, resources: Resources, options: InputOptions, dim: int | None = None
+) -> _native.OwnedInput:
+    """The rows to store in `index`, which has `dim` dimensions if it exists.
+
+    Batches of arrays are read last, so that a mistake in an option costs none of them.
+    """
     dataset, ids, ids_file = options.get("dataset"), options.get("ids"), options.get("ids_file")
-    batches = batches_of(vectors) if dataset is None else None
-    if batches is None:
-        rows = _native.OwnedInput.whole(vectors, dataset)
+    ids_name = ids if isinstance(ids, str) else None
+    columns, names = _columns(options.get("attrs"))
+    vectors, folder = files_of(vectors), resources.get("temp_dir") or _spool_folder(index)
+    table = None if _is_column_of_rows(vectors) else table_of(vectors, dataset)
+    batches = None if table else batches_of(vectors)
+    if batches is not None and (dataset is not None or (ids_file is None and (ids_name or names))):
+        first, batches = _peek(batches)
+        if table_of(first, dataset):
+            table, batches = Table(joined(batches, dataset), False), None
+        elif isinstance(first, Mapping) and dataset is not None and ids_file is not None:
+            batches = _by_keys(batches, dataset, None, [])
+        elif isinstance(first, Mapping) and dataset is not None:
+            batches, ids, ids_name, names = (
+                _by_keys(batches, dataset, ids_name, names),
+                None if ids_name else ids,
+                None,
+                [],
+            )
+        elif dataset is not None:
+            batches = None
+    if table:
+        rows = _native.OwnedInput.table(table.pieces, dataset, None if table.in_memory else folder)
+    elif batches is None:
+        rows = _native.OwnedInput.whole(vectors, dataset, dim)
     else:
-        rows = _native.OwnedInput.spooled(resources.get("temp_dir") or _spool_folder(index))
+        rows = _native.OwnedInput.spooled(folder)
     rows.set_rules(ids is False, options.get("skip_invalid", False), options.get("on_duplicate"))
 
-    files = _native.paths_of(vectors if ids_file is None else ids_file)
-    columns, names = _columns(options.get("attrs"))
+    # No paths stand for the table itself.
+    files = [] if table and ids_file is None else _native.paths_of(vectors if ids_file is None else ids_file)
     for attribute, values in columns:
         if not isinstance(values, str):
             rows.set_values(attribute, values)
-        elif files:
+        elif files is not None:
             rows.set_column(attribute, files, values)
         else:
             raise _no_file(values)
-    ids_name = ids if isinstance(ids, str) else None
     if ids_name is None and ids is not None and ids is not False:
         rows.set_values(None, _in_row_order(ids, "ids"))
-    if files:
+    if files is not None:
         rows.set_names(files, ids_name, names, ids_file is not None)
     elif ids_name is not None or names:
         raise _no_file(ids_name or "".join(names[:1]))

@@ -52,5 +52,10 @@ class AddOptions(InputOptions, ChangeOptions, total=False):
     pass
 
 
+class FaissOptions(IndexOptions, Resources, total=False):
+    skip_invalid: bool
+    on_duplicate: Literal["error", "first", "last"] | None
+
+
 class BuildOptions(InputOptions, IndexOptions, Resources, total=False):
     pass

@@ -64,7 +64,9 @@ class IndexWriter:
     def add(self, vectors: Vectors, *, replace: bool = False, **options: Unpack[InputOptions]) -> dict[str, Any]:
         """Appends rows, as `Index.add` does."""
         (columns,) = _options.split(options, InputOptions)
-        return self._writer.add(self._job, gather(vectors, self._index.path, self._resources, columns), replace)
+        return self._writer.add(
+            self._job, gather(vectors, self._index.path, self._resources, columns, self._index.dim), replace
+        )
 
     def delete(self, ids: Values = None, *, where: Where | None = None) -> int:
         """Deletes rows, as `Index.delete` does."""

@@ -62,7 +62,8 @@ fn export<'py>(object: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
         return Err(not_on_cpu(&object));
     }
     match object.call_method("__dlpack__", (), Some(&[("max_version", (1, 0))].into_py_dict(py)?)) {
-        Err(error) if error.is_instance_of::<PyTypeError>(py) => object.call_method0("__dlpack__"),
+        // An older exporter does not know the keyword. A subclass of the error is about the values.
+        Err(error) if error.get_type(py).is(py.get_type::<PyTypeError>()) => object.call_method0("__dlpack__"),
         exported => exported,
     }
 }

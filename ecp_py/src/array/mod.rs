@@ -1,9 +1,10 @@
-//! Borrows the memory of numpy arrays, torch tensors, DLPack producers and buffers, without copying it.
+//! Borrows the memory of numpy arrays, torch tensors, DLPack producers, buffers and Arrow data, without copying it.
 //!
 //! The exporter is trusted to describe its own memory. As with any extension that releases the GIL, the caller must
 //! not write to an array while ecp reads it.
 #![allow(unsafe_code)]
 
+mod arrow;
 mod borrowed;
 mod buffer;
 mod dlpack;
@@ -13,6 +14,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyList, PyString, PyTuple};
 
+pub(crate) use self::arrow::{holds_lists, read_table};
 pub(crate) use self::borrowed::BorrowedArray;
 use crate::error::{type_error, value_error};
 
@@ -33,27 +35,44 @@ fn refuse_masked(object: &Bound<'_, PyAny>) -> PyResult<()> {
     if found { Err(value_error!("the array has masked values; fill them, or drop their rows")) } else { Ok(()) }
 }
 
+const WANTED: &str = "vectors must be an array, a tensor, a table, a buffer or a list of numbers";
+
 impl BorrowedArray {
     /// Borrows `object`. Only what has no memory to lend, such as a list, is copied.
     pub(crate) fn borrow(object: &Bound<'_, PyAny>) -> PyResult<Self> {
-        const WANTED: &str = "vectors must be an array, a tensor, a buffer or a list of numbers";
-        let py = object.py();
+        Self::plain(object)?.map_or_else(|| Self::converted(object), Ok)
+    }
+
+    /// Borrows a buffer, a tensor or a list. Anything else may be a table.
+    pub(crate) fn plain(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         if object.is_instance_of::<PyString>() || object.is_instance_of::<PyBytes>() {
             return Err(type_error(WANTED, object));
         }
         refuse_masked(object)?;
         if let Some(array) = buffer::borrow(object)? {
-            return Ok(array);
+            return Ok(Some(array));
         }
-        if object.hasattr(intern!(py, "__dlpack__"))? {
-            return dlpack::borrow(object);
+        if object.hasattr(intern!(object.py(), "__dlpack__"))? {
+            return match dlpack::borrow(object) {
+                // pyarrow's arrays have the method whatever they hold.
+                Err(_) if object.hasattr("__arrow_c_array__")? => Ok(None),
+                borrowed => borrowed.map(Some),
+            };
         }
-        let dtype = match object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>() {
-            true => Some("float32"),
-            false if object.hasattr("__array__")? => None,
-            false => return Err(type_error(WANTED, object)),
-        };
-        let converted = py.import("numpy")?.call_method1("asanyarray", (object, dtype))?;
+        let is_list = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
+        is_list.then(|| Self::through_numpy(object, Some("float32"))).transpose()
+    }
+
+    /// Borrows what numpy makes of an object that describes an array in numpy's terms.
+    pub(crate) fn converted(object: &Bound<'_, PyAny>) -> PyResult<Self> {
+        match object.hasattr("__array__")? || object.hasattr("__array_interface__")? {
+            true => Self::through_numpy(object, None),
+            false => Err(type_error(WANTED, object)),
+        }
+    }
+
+    fn through_numpy(object: &Bound<'_, PyAny>, dtype: Option<&str>) -> PyResult<Self> {
+        let converted = object.py().import("numpy")?.call_method1("asanyarray", (object, dtype))?;
         refuse_masked(&converted)?;
         buffer::borrow(&converted)?.ok_or_else(|| type_error(WANTED, object))
     }

@@ -6,6 +6,10 @@ pub(crate) mod absent;
 pub(crate) mod decoded;
 #[cfg(any(feature = "hdf5", feature = "zarr"))]
 pub(crate) mod encoding;
+#[cfg(any(feature = "arrow", feature = "parquet"))]
+pub(crate) mod lists;
+#[cfg(any(feature = "arrow", feature = "parquet"))]
+pub(crate) mod logical;
 
 use std::fmt;
 use std::ops::Range;
@@ -61,7 +65,7 @@ pub(crate) enum Chunking {
     /// At multiples of this many rows.
     Encoded(usize),
     /// At these rows, which ascend and end with the row count.
-    #[cfg_attr(not(feature = "parquet"), expect(dead_code))]
+    #[cfg_attr(not(any(feature = "arrow", feature = "parquet")), expect(dead_code))]
     Pages(Arc<[usize]>),
 }
 
@@ -243,6 +247,24 @@ pub(crate) trait Container {
 
     /// Where `row` is in a text file, as in `line 7`.
     fn locate(&self, _row: usize) -> Option<String> {
+        None
+    }
+
+    /// Whether the file calls the array's text bytes, which are as likely to be images.
+    fn holds_bytes(&self, _entry: &Entry) -> bool {
+        false
+    }
+
+    /// Whether the array is among "all the columns".
+    fn is_attribute(&self, entry: &Entry) -> bool {
+        let is_flat = matches!(entry.shape[..], [_] | [_, 1]) && !matches!(entry.scalar, Scalar::Other(_));
+        // Lists of bytes are vectors.
+        let is_lists = || entry.scalar.embedding().is_none() && self.as_lists(entry).is_some();
+        !entry.alias && !self.holds_bytes(entry) && (is_flat || is_lists())
+    }
+
+    /// The column that holds the rows' ids even if none is asked for, as `NAME` or `NAME:TYPE`.
+    fn own_ids(&self) -> Option<String> {
         None
     }
 

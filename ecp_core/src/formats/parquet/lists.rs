@@ -5,7 +5,6 @@
 //!
 //! The pages are decoded here too, rather than by the crate's column reader: `page.rs` has the figures.
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,13 +18,12 @@ use super::file::Parquet;
 use super::page::{DataPage, PageValues, Segment, stored_size};
 use super::source::PageSource;
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::lists::{SAMPLED_LISTS, commonest};
 use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
 use crate::formats::file::past_limit;
 
 /// The most values in a page.
 const MAX_LEVELS: usize = 1 << 28;
-/// Lists whose lengths are compared to find the usual one: enough to outvote a few bad rows.
-const SAMPLED_LISTS: usize = 100;
 
 /// Where a page lies, header and all.
 #[derive(Clone, Copy)]
@@ -268,11 +266,4 @@ impl Array for Lists {
     fn chunking(&self) -> Chunking {
         Chunking::Pages(self.ends.clone())
     }
-}
-
-/// The commonest of `lengths`, the earliest among equals, or 1 if there are none.
-fn commonest(lengths: &[usize]) -> usize {
-    let mut counts = HashMap::new();
-    lengths.iter().for_each(|length| *counts.entry(length).or_insert(0) += 1);
-    lengths.iter().rev().max_by_key(|length| counts[length]).copied().unwrap_or(1)
 }

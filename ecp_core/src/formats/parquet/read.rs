@@ -11,6 +11,7 @@ use super::footprint::held_bytes;
 use super::list_cells::{RowList, rows_at_once};
 use super::lists::Lists;
 use crate::error::{Result, invalid};
+use crate::formats::array::logical::{decimal, uuid};
 use crate::formats::array::{Array, Container, Details, Entry, MAX_TEXT, Metadata, fixed_cells};
 use crate::formats::scalar::{DAY, Scalar};
 use crate::formats::spec::Candidate;
@@ -146,19 +147,6 @@ fn scalar_of(column: &ColumnDescriptor) -> Scalar {
     }
 }
 
-fn number<'v>(column: &ColumnDescriptor, value: i128) -> Option<Cell<'v>> {
-    const EXACT: u128 = 1 << f64::MANTISSA_DIGITS;
-    let scale = scale(column);
-    Some(match 10i128.checked_pow(scale as u32) {
-        Some(1) => Cell::Int(value),
-        Some(unit) if value.unsigned_abs().max(unit as u128) <= EXACT => Cell::Float(value as f64 / unit as f64),
-        // Warehouses keep long integers as decimals, and a float would merge them.
-        Some(unit) if value % unit == 0 && (value / unit).unsigned_abs() >= EXACT => Cell::Int(value / unit),
-        // Dividing would round twice.
-        _ => Cell::Float(format!("{value}e-{scale}").parse().ok()?),
-    })
-}
-
 /// Nanoseconds since 1970, from those of the day and the Julian day. The crate's own sum wraps round in 2262.
 fn int96_nanos(value: &Int96) -> i128 {
     const JULIAN_1970: i128 = 2_440_588;
@@ -170,14 +158,10 @@ fn int96_nanos(value: &Int96) -> i128 {
 fn bytes_cell<'v>(column: &ColumnDescriptor, bytes: &'v [u8], text: &'v mut String) -> Option<Cell<'v>> {
     match column.logical_type_ref() {
         Some(LogicalType::Float16) => Scalar::F16.cell(bytes, text),
-        Some(LogicalType::Uuid) => {
-            *text = format!("{:032x}", u128::from_be_bytes(bytes.try_into().ok()?));
-            [20, 16, 12, 8].into_iter().for_each(|at| text.insert(at, '-'));
-            Some(Cell::Text(text))
-        }
+        Some(LogicalType::Uuid) => uuid(bytes, text),
         _ if column.converted_type() == ConvertedType::DECIMAL => {
             let sign = i128::from(*bytes.first().filter(|_| bytes.len() <= 16)? as i8 >> 7);
-            number(column, bytes.iter().fold(sign, |value, byte| value << 8 | i128::from(*byte)))
+            decimal(bytes.iter().fold(sign, |value, byte| value << 8 | i128::from(*byte)), scale(column))
         }
         _ => std::str::from_utf8(bytes).ok().map(Cell::Text),
     }
@@ -210,6 +194,13 @@ impl Container for Parquet {
         fits.then(|| Entry::new(&entry.name, vec![self.rows], Scalar::List(item.into()), entry.key))
     }
 
+    fn holds_bytes(&self, entry: &Entry) -> bool {
+        self.footer.file_metadata().schema_descr().columns().get(entry.key).is_some_and(|column| {
+            let is_plain = column.logical_type_ref().is_none() && column.converted_type() == ConvertedType::NONE;
+            is_plain && scalar_of(column) == Scalar::Text
+        })
+    }
+
     fn header_bytes(&self) -> usize {
         2 * self.footer.memory_size()
     }
@@ -240,7 +231,7 @@ impl Container for Parquet {
             // An entry that is retyped as integers gives the ticks of its times.
             let count = |value: i128| match entry.scalar {
                 Scalar::Time(tick) => Time::from_unix_nanos(value * i128::from(tick)).map(Cell::Time),
-                _ => number(column, value),
+                _ => decimal(value, scale(column)),
             };
             match get_column_reader(chunk.column_descr_ptr(), Box::new(self.source.pages(chunk)?)) {
                 ColumnReader::BoolColumnReader(r) => self.stream(r, chunk, sink, |v, _| Some(Cell::Bool(*v))),

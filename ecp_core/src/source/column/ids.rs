@@ -14,7 +14,7 @@ impl Column {
     ///
     /// For ids that an index is to look up, an [`IdList`](crate::IdList) also checks that they suit it.
     pub fn read_ids(&self) -> Result<Vec<Id>> {
-        self.read_ids_as(self.spelled_kind()?)
+        self.read_ids_as(if self.is_in_table() { self.id_kind() } else { self.spelled_kind() }?)
     }
 
     pub(crate) fn read_ids_as(&self, kind: IdKind) -> Result<Vec<Id>> {
@@ -32,7 +32,7 @@ impl Column {
 
     /// The kind of ids that a new index gets. Text in memory is the caller's choice.
     pub(crate) fn id_kind(&self) -> Result<IdKind> {
-        match self.name_in_file() {
+        match self.parts().first() {
             None if self.kind() == Some(ValueKind::Text) => Ok(IdKind::Text),
             None => Ok(IdKind::U64),
             Some(_) => self.spelled_kind(),

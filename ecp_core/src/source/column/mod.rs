@@ -2,6 +2,7 @@
 
 mod footprint;
 mod ids;
+mod in_tables;
 mod last_file;
 mod memory;
 mod named;
@@ -56,6 +57,11 @@ type Stream = dyn Fn(CellSink<'_>) -> Result<()> + Send + Sync;
 enum Values {
     Memory(Arc<Stream>),
     Files(Vec<Part>),
+    /// In open tables. It has no `name` if it holds the numbers that an index gave its rows.
+    Table {
+        name: Option<String>,
+        stream: Arc<Stream>,
+    },
 }
 
 impl Column {
@@ -85,7 +91,19 @@ impl Column {
     /// The name by which [`find`](Self::find) finds it in its files. It is `None` for values in memory, and empty for
     /// a list or an array that has no name.
     pub(crate) fn name_in_file(&self) -> Option<&str> {
-        self.parts().first().map(|part| part.name.as_str())
+        match &self.0.values {
+            Values::Table { name, .. } => name.as_deref(),
+            _ => self.parts().first().map(|part| part.name.as_str()),
+        }
+    }
+
+    pub(crate) fn is_in_table(&self) -> bool {
+        matches!(self.0.values, Values::Table { .. })
+    }
+
+    /// Whether it holds the ids of an index that numbered its rows.
+    pub(crate) fn is_numbering(&self) -> bool {
+        matches!(self.0.values, Values::Table { name: None, .. })
     }
 
     /// The `TYPE` of the `NAME:TYPE` that it was opened with.
@@ -149,7 +167,7 @@ impl Column {
     fn stream_from(&self, last: &mut LastFile, wanted: ValueKind, sink: CellSink<'_>) -> Result<()> {
         let ticks = self.given_kind() == Some(ValueKind::Int);
         match &self.0.values {
-            Values::Memory(stream) => stream(sink),
+            Values::Memory(stream) | Values::Table { stream, .. } => stream(sink),
             Values::Files(parts) => parts.iter().try_for_each(|part| part.cells(last, wanted, ticks, sink)),
         }
     }

@@ -8,10 +8,11 @@ use super::last_file::LastFile;
 use super::part::{self, Part};
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{IDS, NO_IDS};
-use crate::formats::{Choice, ID_NAMES, guard, listing, names_ids};
+use crate::formats::{Choice, Container, Entry, ID_NAMES, Scalar, guard, listing, names_ids};
 use crate::id::IdKind;
 use crate::source::choose::Role;
 use crate::source::files::{SourceFile, expand, select};
+use crate::source::tables::Tables;
 use crate::value::ValueKind;
 
 /// So many values without a repeat suggest that a column holds ids.
@@ -21,6 +22,8 @@ const DISTINCT_SAMPLE: usize = 10_000;
 pub(crate) struct ColumnFiles<'p> {
     paths: Vec<&'p Path>,
     last: LastFile,
+    /// What the paths stand for, if it is open already.
+    tables: Option<&'p Tables>,
 }
 
 /// What asking the files for a column found.
@@ -38,7 +41,12 @@ fn split_type(spec: &str) -> Option<(&str, ValueKind)> {
 
 impl<'p> ColumnFiles<'p> {
     pub(crate) fn new(paths: &'p [impl AsRef<Path>]) -> Self {
-        Self { paths: paths.iter().map(AsRef::as_ref).collect(), last: LastFile::default() }
+        Self { paths: paths.iter().map(AsRef::as_ref).collect(), last: LastFile::default(), tables: None }
+    }
+
+    /// Takes the columns from `tables`, if the paths are theirs.
+    pub(crate) fn within(self, tables: Option<&'p Tables>) -> Self {
+        Self { tables: tables.filter(|tables| tables.are_at(&self.paths)), ..self }
     }
 
     fn look_for(&mut self, name: &str) -> Result<Finding> {
@@ -65,6 +73,9 @@ impl<'p> ColumnFiles<'p> {
                 None => (bare, Some(kind)),
             },
         };
+        if let Some(tables) = self.tables {
+            return tables.column(name, given)?.required();
+        }
         match self.look_for(name)? {
             Finding::Named(parts) | Finding::Unnamed(parts) => Column::stack(parts, given),
             Finding::Absent(error) => Err(error),
@@ -73,6 +84,9 @@ impl<'p> ColumnFiles<'p> {
 
     /// The column with exactly this name, read as the type `given`, or `None` if the files are sound and have none.
     pub(crate) fn find(&mut self, name: &str, given: Option<ValueKind>) -> Result<Option<Column>> {
+        if let Some(tables) = self.tables {
+            return Ok(tables.column(name, given)?.required().ok().filter(|column| column.name_in_file() != Some("")));
+        }
         match self.look_for(name)? {
             Finding::Named(parts) => Column::stack(parts, given).map(Some),
             Finding::Unnamed(_) | Finding::Absent(_) => Ok(None),
@@ -92,14 +106,59 @@ impl<'p> ColumnFiles<'p> {
     /// Every column but those that are `taken`. Arrays that do not have `rows` values are no part of a table.
     pub(crate) fn all_but(&mut self, taken: &[&Column], vectors: &str, rows: usize) -> Result<Vec<(String, Column)>> {
         let mut all = Vec::new();
-        for name in other_names(&self.paths, taken, vectors)? {
+        let is_other =
+            |name: &String| name != vectors && taken.iter().all(|column| column.name_in_file() != Some(name));
+        let names = match self.tables {
+            Some(tables) => tables.names()?.into_iter().filter(is_other).collect(),
+            None => other_names(&self.paths, taken, vectors)?,
+        };
+        let mut left = self.not_attributes()?;
+        left.retain(|entry| is_other(&entry.name) && !names.contains(&entry.name));
+        let mut left: Vec<String> = left.iter().map(Entry::to_string).collect();
+        for name in names {
             all.extend(self.find(&name, None)?.map(|column| (name, column)));
         }
         let columns = || all.iter().map(|(_, column)| column).chain(taken.iter().copied());
         let any_fits = columns().any(|column| column.len() == rows);
         let marks: HashSet<String> = columns().flat_map(|column| part::null_marks(column.parts())).collect();
-        all.retain(|(name, column)| (column.len() == rows || !any_fits) && !marks.contains(name));
+        let uneven = all.extract_if(.., |(_, column)| column.len() != rows && any_fits);
+        left.extend(uneven.map(|(name, column)| format!("{name:?} ({} values)", column.len())));
+        all.retain(|(name, _)| !marks.contains(name));
+        if !left.is_empty() {
+            log::warn!(
+                "{}: \"*\" leaves out what an attribute cannot hold: {}",
+                self.paths[0].display(),
+                listing(&left)
+            );
+        }
         Ok(all)
+    }
+
+    /// The first array of each name that is not among "all the columns".
+    fn not_attributes(&self) -> Result<Vec<Entry>> {
+        let (mut found, mut seen) = (Vec::new(), HashSet::from([String::new()]));
+        let mut note = |container: &dyn Container| {
+            let others =
+                container.entries()?.into_iter().filter(|entry| !entry.alias && !container.is_attribute(entry));
+            let as_bytes = |entry: Entry| match container.holds_bytes(&entry) {
+                true => Entry { scalar: Scalar::Other("bytes".into()), ..entry },
+                false => entry,
+            };
+            found.extend(others.filter(|entry| seen.insert(entry.name.clone())).map(as_bytes));
+            Ok(())
+        };
+        match self.tables {
+            Some(tables) => tables.all.iter().try_for_each(|table| note(table.container.as_ref()))?,
+            None => {
+                let mut last = LastFile::default();
+                for path in expand(&self.paths, true)? {
+                    guard(&path.to_string_lossy(), || {
+                        last.open(&path)?.map_or(Ok(()), |file| note(file.container.as_ref()))
+                    })?;
+                }
+            }
+        }
+        Ok(found)
     }
 
     /// The ids in files that also hold `attributes`, if they have any. With `all`, every other column is one too.

@@ -84,7 +84,7 @@ impl Part {
                     Content::Array { named: !entry.name.is_empty(), scalar: entry.scalar, nulls, reading, seen, _held };
                 found(*format, entry.name, rows, content, stamp)
             }
-            (Choice::Absent(EcpError::NotFound(_)), Some((key, value))) if *format == Format::Parquet => {
+            (Choice::Absent(EcpError::NotFound(_)), Some((key, value))) if is_table(*format) => {
                 let (rows, mut seen) = (container.entries()?.first().map_or(0, Entry::rows), Box::<Seen>::default());
                 seen.add(&value);
                 found(*format, key, rows, Content::Partition { value, seen }, stamp.clone())
@@ -200,7 +200,7 @@ impl Part {
                 }
                 let tick = if let (Scalar::Time(tick), true) = (&entry.scalar, ticks) { Some(*tick) } else { None };
                 // These formats give the counts that they store, which need not be since 1970, or in range.
-                if tick.is_some() && matches!(format, Format::Parquet | Format::Hdf5 | Format::Zarr) {
+                if tick.is_some() && matches!(format, Format::Parquet | Format::Arrow | Format::Hdf5 | Format::Zarr) {
                     entry.scalar = Scalar::Int(8);
                 }
                 let (mut nulls, mut rows) = (nulls.iter().peekable(), 0u64..);
@@ -214,6 +214,11 @@ impl Part {
         self.stamp.check().and(streamed)?;
         if left == 0 { Ok(()) } else { Err(miscount()) }
     }
+}
+
+/// Whether files of this format have nulls of their own, and may lie in Hive's folders.
+fn is_table(format: Format) -> bool {
+    matches!(format, Format::Parquet | Format::Arrow)
 }
 
 /// Whether a text file surely has no header `name`. One that is not ASCII may only have failed to decode.
@@ -238,7 +243,7 @@ fn marked_nulls(file: &ArrayFile, entry: &Entry) -> Result<RoaringTreemap> {
     let other = other.transpose()?;
     let (holder, name) = match &other {
         Some((_, other)) => (other.as_ref(), String::new()),
-        None if format == Format::Parquet || format.is_text() || entry.name.is_empty() => return Ok(nulls),
+        None if is_table(format) || format.is_text() || entry.name.is_empty() => return Ok(nulls),
         None => (container, format!("{}{VALID_SUFFIX}", entry.name)),
     };
     let Choice::Found(flags) = choose(holder, &name, Role::Column)? else { return Ok(nulls) };
@@ -300,15 +305,10 @@ pub(super) fn names(path: &Path, known: &[&str]) -> Result<Vec<String>> {
         names = column_names(&InputFile::open(path)?, known)?;
         names.extend(after_file().filter(|_| names.is_empty()));
     } else {
-        let is_column = |entry: &Entry| {
-            matches!(entry.shape[..], [_] | [_, 1]) && !entry.alias && !matches!(entry.scalar, Scalar::Other(_))
-        };
         let container = formats::open(path)?.1;
-        // Lists of bytes are vectors.
-        let is_lists = |entry: &Entry| entry.scalar.embedding().is_none() && container.as_lists(entry).is_some();
-        let columns = container.entries()?.into_iter().filter(|entry| is_column(entry) || is_lists(entry));
+        let columns = container.entries()?.into_iter().filter(|entry| container.is_attribute(entry));
         names.extend(columns.filter_map(|entry| if entry.name.is_empty() { after_file() } else { Some(entry.name) }));
-        names.extend(partitions(path).filter(|_| format == Format::Parquet).map(|(key, _)| key));
+        names.extend(partitions(path).filter(|_| is_table(format)).map(|(key, _)| key));
     }
     names.retain(|name| !name.is_empty());
     Ok(names)

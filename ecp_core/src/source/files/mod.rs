@@ -1,15 +1,19 @@
 //! Finds the files that paths, folders and globs stand for, and refuses a set of them in which a shard seems lost.
 
+mod indexes;
 mod names;
 mod paths;
+mod saved_datasets;
 mod select;
 mod series;
 mod strays;
 mod table_logs;
 mod text_shards;
 
+pub(crate) use indexes::split_indexes;
 pub(super) use names::is_named;
 pub(super) use paths::expand;
 pub use select::SourceFile;
 pub(super) use select::{FileFind, select};
 pub(crate) use series::check_pairing;
+pub(super) use strays::STATISTIC_WORDS;

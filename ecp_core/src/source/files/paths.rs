@@ -10,10 +10,12 @@ use std::rc::Rc;
 
 use glob::Pattern;
 
+use super::indexes::is_index;
 use super::names::{family, file_name, is_hidden, natural, undo_shell_order};
+use super::saved_datasets::saved_dataset;
 use super::text_shards::{is_about_rows, is_json_lines, text_shards};
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::{self, Format, InputFile, open_error};
+use crate::formats::{self, Format, open_error};
 
 /// What Spark, Dask and Delta leave beside their shards, and a shell's `*` brings along.
 const JOB_FILES: [&str; 5] = ["_SUCCESS", "_temporary", "_delta_log", "_metadata", "_common_metadata"];
@@ -157,7 +159,7 @@ impl Search<'_> {
         if !first_visit(folder, &mut self.seen)? {
             return Ok(());
         }
-        let mut children = children(folder, false)?;
+        let mut children = saved_dataset(folder).map_or_else(|| children(folder, false), Ok)?;
         let is_model = |path: &PathBuf| file_name(path).ends_with(".safetensors.index.json");
         if children.iter().any(is_model) {
             children.retain(is_model);
@@ -266,16 +268,6 @@ fn each_folder(folder: &Path, seen: &mut HashSet<PathBuf>, visit: &mut dyn FnMut
 /// volume, which only root may open.
 fn is_for_tools(path: &Path) -> bool {
     path.ends_with("lost+found") || ["pyvenv.cfg", "conda-meta"].iter().any(|mark| path.join(mark).exists())
-}
-
-/// Whether `path` is the folder of an index, or of a build of one.
-fn is_index(path: &Path) -> bool {
-    /// A manifest has its checksum within its first lines.
-    const HEAD_BYTES: u64 = 256;
-    let manifest = || InputFile::open(&path.join("zarr.json")).and_then(|manifest| manifest.head(HEAD_BYTES));
-    path.is_dir()
-        && (path.join(".ecp-lock").exists()
-            || manifest().is_ok_and(|head| String::from_utf8_lossy(&head).contains("\"ecp_crc32\"")))
 }
 
 /// `e_1.npy` for `e_1.npy.gz`: the path without its last extension, if that names a file of arrays.

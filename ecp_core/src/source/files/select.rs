@@ -101,7 +101,8 @@ fn holds_no_rows(path: &Path) -> bool {
         formats::open(path).and_then(|(format, container)| Ok((format, container.entries()?)))
     });
     listed.is_ok_and(|(format, entries)| {
-        (format == Format::Parquet || !entries.is_empty()) && entries.iter().all(|entry| entry.rows() == 0)
+        (matches!(format, Format::Parquet | Format::Arrow) || !entries.is_empty())
+            && entries.iter().all(|entry| entry.rows() == 0)
     })
 }
 

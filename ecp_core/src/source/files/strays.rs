@@ -12,7 +12,7 @@ use crate::value::ValueKind;
 /// Words by which a file's name says that it holds something other than vectors.
 const COLUMN_WORDS: [&str; 8] = ["id", "ids", "label", "labels", "meta", "metadata", "neighbors", "groundtruth"];
 /// Words by which a file's name says that its 1-D array is about the vectors, unless their own files have the word too.
-const STATISTIC_WORDS: [&str; 4] = ["mean", "std", "loss", "losses"];
+pub(in crate::source) const STATISTIC_WORDS: [&str; 4] = ["mean", "std", "loss", "losses"];
 /// How the names of the matrices in the checkpoint of a model or of its optimiser end.
 const PARAMETER_ENDINGS: [&str; 5] = ["weight", "kernel", "kernel:0", "exp_avg", "momentum_buffer"];
 

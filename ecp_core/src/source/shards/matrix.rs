@@ -33,7 +33,7 @@ impl<'a> Matrix<'a> {
         Ok(Self { file, entry, array, header_bytes: container.header_bytes() })
     }
 
-    pub(in crate::source) fn in_memory(name: &str, entry: Entry, array: impl Array + 'a) -> Self {
+    pub(in crate::source) fn of_array(name: &str, entry: Entry, array: impl Array + 'a) -> Self {
         Self { file: name.into(), entry, array: Box::new(array), header_bytes: 0 }
     }
 

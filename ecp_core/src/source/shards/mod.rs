@@ -3,6 +3,8 @@
 mod copies;
 mod matrix;
 mod named_metric;
+mod one_row;
+mod shard;
 mod stack;
 
 pub(super) use matrix::Matrix;

@@ -1,8 +1,8 @@
 //! Stacks the matrices of one or more files, keeping only a few of them open.
 
-use std::collections::{HashMap, VecDeque};
+use std::cell::Cell;
+use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,14 +11,17 @@ use parking_lot::Mutex;
 use super::copies::refuse_copies;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
+use super::one_row::one_row;
+use super::shard::{Shard, refuse_repeats, stack};
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::{self, BadRow, Choice, Chunking, Container, Entry, Format, ReadCost, guard};
+use crate::formats::{self, BadRow, Choice, Chunking, Container, Format, ReadCost, guard};
 use crate::metric::Metric;
 use crate::source::choose::{Role, choose, label};
-use crate::source::files::{FileFind, SourceFile, select};
+use crate::source::files::{FileFind, STATISTIC_WORDS, SourceFile, is_named, select};
 use crate::source::stamp::{Stamp, fingerprint};
+use crate::source::tables::{OpenTable, Tables};
 
 /// Files kept open between reads. Each read in progress may hold one more.
 const KEPT_OPEN: usize = 3;
@@ -35,39 +38,6 @@ pub(in crate::source) enum Absent {
     Invalid,
 }
 
-/// What is remembered of a file while it is closed.
-struct Shard {
-    path: PathBuf,
-    entry: Entry,
-    first_row: usize,
-    chunking: Chunking,
-    access: ReadCost,
-    conversion_scratch: usize,
-    data_paths: Vec<PathBuf>,
-    stamp: Stamp,
-    metric: Option<NamedMetric>,
-}
-
-impl Shard {
-    fn of(path: &Path, matrix: &Matrix<'_>, metric: Option<NamedMetric>) -> Self {
-        Self {
-            path: path.to_owned(),
-            entry: matrix.entry.clone(),
-            first_row: 0,
-            chunking: matrix.chunking(),
-            access: matrix.access(),
-            conversion_scratch: matrix.conversion_scratch(),
-            data_paths: Vec::new(),
-            stamp: Stamp::default(),
-            metric,
-        }
-    }
-
-    fn end(&self) -> usize {
-        self.first_row + self.entry.rows()
-    }
-}
-
 /// The rows of an input. A matrix that is not in a file is one shard, with no path, that stays open.
 pub(in crate::source) struct Shards<'a> {
     shards: Vec<Shard>,
@@ -79,6 +49,10 @@ pub(in crate::source) struct Shards<'a> {
     pub(in crate::source) dataset: String,
     pub(in crate::source) dim: usize,
     pub(in crate::source) dtype: EmbeddingDtype,
+    /// The paths and globs that it was opened by.
+    pub(in crate::source) given: Vec<PathBuf>,
+    pub(in crate::source) tables: Option<Tables>,
+    pub(in crate::source) own_ids: Option<String>,
 }
 
 impl<'a> Shards<'a> {
@@ -93,27 +67,89 @@ impl<'a> Shards<'a> {
             dim: matrix.entry.width(),
             dtype: matrix.entry.scalar.embedding().unwrap_or(EmbeddingDtype::F32),
             single: Some(matrix),
+            given: Vec::new(),
+            tables: None,
+            own_ids: None,
         }
     }
 
+    /// The matrices of tables that stay open.
+    pub(in crate::source) fn of_tables(tables: Tables, dataset: &str) -> Result<Self> {
+        let shard = |OpenTable { path, container }: &OpenTable| {
+            let container = container.as_ref();
+            // A table with no rows need not show which column holds vectors, or how long they are.
+            let is_empty = container.entries()?.iter().all(|entry| entry.rows() == 0);
+            let matrix = match choose(container, dataset, Role::Embeddings).and_then(Choice::required) {
+                Ok(entry) if !is_empty || matches!(entry.shape[..], [_, dim] if dim > 0) => {
+                    Matrix::open(container, entry)?
+                }
+                Err(error) if !is_empty => return Err(error),
+                _ => return Err(invalid!("{}: has no rows", container.name())),
+            };
+            let shard = Shard::of(path, &matrix, NamedMetric::of(container, &matrix.entry));
+            Ok(Shard { kept: Some(Arc::new(matrix)), ..shard })
+        };
+        let mut shards = tables.all.iter().map(shard).collect::<Result<Vec<_>>>()?;
+        let first = &tables.all[0].container;
+        let (model, dtype) = stack(&mut shards)?;
+        let (dataset, dim, own_ids) = (shards[model].entry.name.clone(), shards[model].entry.width(), first.own_ids());
+        let (name, given, tables) = (label(first.name(), &dataset, shards.len()), tables.given.clone(), Some(tables));
+        Ok(Self { shards, single: None, recent: Mutex::default(), name, dataset, dim, dtype, given, tables, own_ids })
+    }
+
     /// Reads the header of every file. Returns the format too, if there is just one file.
-    pub(in crate::source) fn open(paths: &[&Path], dataset: &str) -> Result<(Self, Option<Format>)> {
-        let mut first = None;
+    ///
+    /// With a `dim`, a 1-D array of so many values is a row. Beside matrices it is more likely their mean, so there its
+    /// file must be named by itself, and not for a statistic.
+    pub(in crate::source) fn open(
+        paths: &[&Path],
+        dataset: &str,
+        dim: Option<usize>,
+    ) -> Result<(Self, Option<Format>)> {
+        let (named, passed_over): (HashSet<&Path>, _) = (paths.iter().copied().collect(), Cell::new(false));
+        let is_statistic = |path: &Path| is_named(path, |name| STATISTIC_WORDS.contains(&name));
+        let if_named = |path: &Path| {
+            passed_over.set(passed_over.get() || !named.contains(path));
+            dim.filter(|_| named.contains(path) && (named.len() == 1 || !is_statistic(path)))
+        };
+        let mut has_matrix = false;
+        let opened = match Self::open_with(paths, dataset, &if_named, &mut has_matrix) {
+            Err(error) if dim.is_some() && passed_over.get() && !has_matrix => {
+                let any = |path: &Path| dim.filter(|_| !is_statistic(path));
+                Self::open_with(paths, dataset, &any, &mut has_matrix).map_err(|_| error)
+            }
+            opened => opened,
+        };
+        opened.map(|(shards, format)| (Self { given: paths.iter().map(PathBuf::from).collect(), ..shards }, format))
+    }
+
+    fn open_with(
+        paths: &[&Path],
+        dataset: &str,
+        row_dim: &dyn Fn(&Path) -> Option<usize>,
+        has_matrix: &mut bool,
+    ) -> Result<(Self, Option<Format>)> {
+        let (mut first, mut own_ids) = (None, None);
         let look = |path: &Path| {
             guard(&path.to_string_lossy(), || {
                 let stamp = Stamp::of(path);
                 let (format, container) = formats::open_for(path, formats::Purpose::Vectors(dataset))?;
-                let entry = match choose(container.as_ref(), dataset, Role::Embeddings)? {
-                    Choice::Found(entry) => entry,
-                    Choice::Absent(error) => return Ok(Choice::Absent(error)),
+                let (matrix, is_one_row) = match choose(container.as_ref(), dataset, Role::Embeddings)? {
+                    Choice::Found(entry) => (Matrix::open(container.as_ref(), entry)?, false),
+                    Choice::Absent(error) => {
+                        match row_dim(path).map_or(Ok(None), |dim| one_row(container.as_ref(), dataset, dim))? {
+                            Some(row) => (row, true),
+                            None => return Ok(Choice::Absent(error)),
+                        }
+                    }
                 };
-                let matrix = Matrix::open(container.as_ref(), entry)?;
+                *has_matrix |= !is_one_row;
                 let data_paths = container.data_paths(&matrix.entry);
                 let shard = Shard::of(path, &matrix, NamedMetric::of(container.as_ref(), &matrix.entry));
-                let value = Shard { stamp: stamp.with(&data_paths), data_paths, ..shard };
+                let value = Shard { stamp: stamp.with(&data_paths), data_paths, is_one_row, ..shard };
                 let find = FileFind { format, name: matrix.entry.name.clone(), value };
                 if first.is_none() {
-                    first = Some((path.to_owned(), format, matrix));
+                    (first, own_ids) = (Some((path.to_owned(), format, matrix)), container.own_ids());
                 }
                 Ok(Choice::Found(find))
             })
@@ -130,7 +166,18 @@ impl<'a> Shards<'a> {
             Some((path, format, matrix)) if shards.len() == 1 && path == shards[0].path => (Some(format), Some(matrix)),
             _ => (None, None),
         };
-        let stacked = Self { shards, single, recent: Mutex::default(), name, dataset, dim, dtype };
+        let stacked = Self {
+            shards,
+            single,
+            recent: Mutex::default(),
+            name,
+            dataset,
+            dim,
+            dtype,
+            given: Vec::new(),
+            tables: None,
+            own_ids,
+        };
         let filled = stacked.shards.iter().filter(|shard| shard.entry.rows() > 0);
         let spans: Vec<_> = filled.map(|shard| (shard.path.as_path(), shard.first_row..shard.end())).collect();
         refuse_copies(&spans, |row| stacked.peek(row))?;
@@ -201,9 +248,10 @@ impl<'a> Shards<'a> {
     }
 
     fn with_matrix<T>(&self, position: usize, work: impl FnOnce(&Matrix<'_>) -> Result<T>) -> Result<T> {
-        match &self.single {
-            Some(matrix) => work(matrix),
-            None => work(&*self.reopen(position)?),
+        match (&self.single, &self.shards[position].kept) {
+            (Some(matrix), _) => work(matrix),
+            (_, Some(matrix)) => work(matrix),
+            _ => work(&*self.reopen(position)?),
         }
     }
 
@@ -211,14 +259,16 @@ impl<'a> Shards<'a> {
         if let Some((_, matrix)) = self.recent.lock().iter().find(|(open, _)| *open == position) {
             return Ok(matrix.clone());
         }
-        let Shard { path, entry, .. } = &self.shards[position];
+        let Shard { path, entry, is_one_row, .. } = &self.shards[position];
         let matrix = Arc::new(guard(&path.to_string_lossy(), || {
-            let (_, container) = formats::open_for(path, formats::Purpose::Vectors(&entry.name))?;
-            let found = choose(container.as_ref(), &entry.name, Role::Embeddings)?.required()?;
-            if (&found.shape, &found.scalar) != (&entry.shape, &entry.scalar) {
-                return Err(invalid!("{}: changed while it was being read; run the command again", path.display()));
-            }
-            Matrix::open(container.as_ref(), found)
+            let container = formats::open_for(path, formats::Purpose::Vectors(&entry.name))?.1;
+            let container = container.as_ref();
+            let found = match is_one_row {
+                true => one_row(container, &entry.name, self.dim)?,
+                false => Some(Matrix::open(container, choose(container, &entry.name, Role::Embeddings)?.required()?)?),
+            };
+            let same = found.filter(|found| (&found.entry.shape, &found.entry.scalar) == (&entry.shape, &entry.scalar));
+            same.ok_or_else(|| invalid!("{}: changed while it was being read; run the command again", path.display()))
         })?);
         let mut recent = self.recent.lock();
         if recent.len() == KEPT_OPEN {
@@ -250,7 +300,9 @@ impl<'a> Shards<'a> {
             all.resident = all.resident.max(shard.access.resident);
             all.scratch = all.scratch.max(shard.access.scratch.saturating_add(conversion));
         }
-        if self.single.is_none() {
+        if self.tables.is_some() {
+            all.resident = self.shards.iter().map(|shard| shard.access.resident).sum();
+        } else if self.single.is_none() {
             let pages = |shard: &Shard| if let Chunking::Pages(ends) = &shard.chunking { 8 * ends.len() } else { 0 };
             let table = self
                 .shards
@@ -292,47 +344,4 @@ impl<'a> Shards<'a> {
         let description = format!("{}\0{}\0{}\0{}", self.dataset, self.rows(), self.dim, self.dtype);
         self.in_files().then(|| fingerprint(&description, self.data_paths())).flatten()
     }
-}
-
-/// Numbers the rows of `shards` and checks that they fit together. Returns one that shows their width, and their dtype.
-fn stack(shards: &mut [Shard]) -> Result<(usize, EmbeddingDtype)> {
-    let model = shards.iter().position(|shard| shard.entry.rows() > 0);
-    let model = model.or_else(|| shards.iter().position(|shard| matches!(shard.entry.shape[..], [_, dim] if dim > 0)));
-    let model = model.ok_or_else(|| invalid!("{}: has no rows", shards[0].path.display()))?;
-    let (model_path, model_entry) = (shards[model].path.clone(), shards[model].entry.clone());
-    let (mut rows, mut dtype) = (0usize, model_entry.scalar.embedding());
-    for Shard { path, entry, first_row, .. } in shards {
-        *first_row = rows;
-        rows = rows.saturating_add(entry.rows());
-        if entry.rows() > 0 && entry.width() != model_entry.width() {
-            let (path, dim, other, other_dim) =
-                (path.display(), entry.width(), model_path.display(), model_entry.width());
-            return Err(invalid!(
-                "{path}: rows have {dim} dimensions, but those of {other} have {other_dim}; give only files from one model"
-            ));
-        }
-        if entry.rows() > 0 && entry.scalar.embedding() != dtype {
-            dtype = None;
-        }
-    }
-    Entry { shape: vec![rows as u64, model_entry.width() as u64], ..model_entry }
-        .checked_bytes(&model_path.to_string_lossy())?;
-    Ok((model, dtype.unwrap_or(EmbeddingDtype::F32)))
-}
-
-/// Refuses a file that is there twice, by any path or link, or that another one reads its rows from.
-fn refuse_repeats(shards: &[Shard]) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    let filled = || shards.iter().enumerate().filter(|(_, shard)| shard.entry.rows() > 0);
-    let owners: HashMap<_, _> = filled().filter_map(|(at, shard)| Some((identity(&shard.path)?, at))).collect();
-    for (at, shard) in filled() {
-        let mut files = [&shard.path].into_iter().chain(&shard.data_paths);
-        if let Some(other) = files.find_map(|path| owners.get(&identity(path)?).filter(|other| **other != at)) {
-            let (path, other) = (shard.path.display(), shards[*other].path.display());
-            return Err(invalid!(
-                "{path}: its rows would be read twice, the second time as {other}; give only one of them"
-            ));
-        }
-    }
-    Ok(())
 }

@@ -1,0 +1,13 @@
+//! Finds the dimension of vectors that are stored as lists, each with a length of its own.
+
+use std::collections::HashMap;
+
+/// Lists whose lengths are compared to find the usual one: enough to outvote a few bad rows.
+pub(crate) const SAMPLED_LISTS: usize = 100;
+
+/// The commonest of `lengths`, the earliest among equals, or 1 if there are none.
+pub(crate) fn commonest(lengths: &[usize]) -> usize {
+    let mut counts = HashMap::new();
+    lengths.iter().for_each(|length| *counts.entry(length).or_insert(0) += 1);
+    lengths.iter().rev().max_by_key(|length| counts[length]).copied().unwrap_or(1)
+}

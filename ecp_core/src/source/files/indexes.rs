@@ -1,0 +1,40 @@
+//! Tells an index from a folder of shards.
+
+use std::path::{Path, PathBuf};
+
+use super::names::{natural, undo_shell_order};
+use crate::formats::InputFile;
+
+/// Whether `path` is the folder of an index, or of a build of one.
+pub(super) fn is_index(path: &Path) -> bool {
+    /// A manifest has its checksum within its first lines.
+    const HEAD_BYTES: u64 = 256;
+    let manifest = || InputFile::open(&path.join("zarr.json")).and_then(|manifest| manifest.head(HEAD_BYTES));
+    path.is_dir()
+        && (path.join(".ecp-lock").exists()
+            || manifest().is_ok_and(|head| String::from_utf8_lossy(&head).contains("\"ecp_crc32\"")))
+}
+
+/// The indexes among `paths` in the order in which they are stacked, and the other paths. A glob stands for indexes if
+/// it matches nothing else.
+pub(crate) fn split_indexes<'p>(paths: &[&'p Path]) -> (Vec<PathBuf>, Vec<&'p Path>) {
+    let (mut paths, mut indexes, mut others) = (paths.to_vec(), Vec::new(), Vec::new());
+    undo_shell_order(&mut paths, |path| path);
+    for path in paths {
+        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
+        let matches: Option<Vec<PathBuf>> = match path.to_str().filter(|_| !path.exists()) {
+            Some(pattern) => glob::glob_with(pattern, options)
+                .ok()
+                .and_then(|found| found.map(|path| path.ok().filter(|path| is_index(path))).collect()),
+            None => is_index(path).then(|| vec![path.to_owned()]),
+        };
+        match matches.filter(|matches| !matches.is_empty()) {
+            Some(mut matches) => {
+                matches.sort_by(|a, b| natural(a, b));
+                indexes.extend(matches);
+            }
+            None => others.push(path),
+        }
+    }
+    (indexes, others)
+}
