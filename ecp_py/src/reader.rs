@@ -253,6 +253,12 @@ impl Reader {
         Ok(py.detach(|| index.get(id)).or_raise()?.is_some())
     }
 
+    /// The name and the type of each attribute, at none of the cost of `info`.
+    fn _attributes(&self) -> Vec<(String, Option<&'static str>)> {
+        let index = self.index();
+        index.attributes().iter().map(|attribute| (attribute.name.clone(), attribute.kind.map(Into::into))).collect()
+    }
+
     fn _commit_id(&self) -> u64 {
         self.index().commit_id()
     }

@@ -26,6 +26,11 @@ pub enum Value {
     #[serde(skip_deserializing)]
     Time(Time),
     /// Integers, or texts. An item may be null, and an empty list is not.
+    ///
+    /// ```
+    /// let tags = ecp_core::Value::from([Some("red"), None]);
+    /// assert_eq!(tags.to_json(), r#"["red",null]"#);
+    /// ```
     List(Vec<Value>),
 }
 

@@ -38,6 +38,10 @@ def _document(id: str, text: str, metadata: str) -> Document:
     return Document(id=id, page_content=text, metadata=json.loads(metadata))
 
 
+def _schema(index: Index) -> Schema:
+    return Schema(dict(index._attributes()))
+
+
 def _as_json(metadata: dict[str, Any]) -> str:
     try:
         return json.dumps(metadata, ensure_ascii=False, separators=(",", ":"))
@@ -76,7 +80,6 @@ class EcpVectorStore(VectorStore):
         self._path, self._embedding, self._metric = os.path.abspath(path), embedding, metric
         self._memory, self._timeout = memory, timeout
         self._index: Index | None = None
-        self._known: tuple[int, Schema] | None = None
         self._newest()
 
     @classmethod
@@ -109,7 +112,7 @@ class EcpVectorStore(VectorStore):
             index = Index(self._path, memory=self._memory)
         except FileNotFoundError:
             return None
-        if any(self._schema(index).types.get(name) != "text" for name in (TEXT, METADATA)):
+        if any(_schema(index).types.get(name) != "text" for name in (TEXT, METADATA)):
             raise ValueError(f"{self._path}: the index was not made by EcpVectorStore; choose another path")
         if self._metric not in (None, index.metric):
             raise ValueError(
@@ -138,14 +141,7 @@ class EcpVectorStore(VectorStore):
         with one_commit(index, {"memory": self._memory, "timeout": self._timeout}) as writer:
             # With the lock held, no other writer can give a new key's name to another type.
             index.refresh()
-            yield writer, self._schema(index)
-
-    def _schema(self, index: Index) -> Schema:
-        commit, known = index._commit_id(), self._known
-        if known is None or known[0] != commit:
-            types = {attribute["name"]: attribute["type"] for attribute in index.info()["attributes"]}
-            known = self._known = commit, Schema(types)
-        return known[1]
+            yield writer, _schema(index)
 
     def add_texts(
         self,
@@ -209,10 +205,10 @@ class EcpVectorStore(VectorStore):
         if index is None or k == 0 or len(index) == 0:
             return []
         while True:
-            schema = self._schema(index) if isinstance(filter, Mapping) else Schema({})
+            schema = _schema(index)
             hits = index.search(embedding, k, where=self._where(schema, filter), fields=[TEXT, METADATA], **options)
             # Another thread may have brought an attribute that the filter should have tested.
-            if not isinstance(filter, Mapping) or schema == self._schema(index):
+            if schema == _schema(index):
                 documents = map(_document, hits.ids, hits.fields[TEXT], hits.fields[METADATA])
                 return list(zip(documents, hits.distances.tolist(), strict=True))
 

@@ -53,7 +53,9 @@ impl TypeRules for ListRules {
     fn fault(&self, cell: Cell<'_>, clash: String) -> (String, Remedy) {
         let example = if self.0 == ItemType::Int { "[1, 2]" } else { r#"["a", "b"]"# };
         match if let Cell::List(list) = cell { self.misfit(list) } else { None } {
-            Some(item) => (format!("{clash}, which cannot hold the item {item}"), Remedy::None),
+            Some(item) => {
+                (format!("{clash}, which cannot hold the item {item} (a list holds integers, or text)"), Remedy::None)
+            }
             None => (format!("{clash}, which is written like {example}"), Remedy::None),
         }
     }

@@ -69,7 +69,7 @@ impl ValueKind {
             Cell::Text(_) => Self::Text,
             Cell::Time(_) => Self::Time,
             Cell::List(list) => {
-                match list.find_map(|item| (!item.is_null()).then(|| matches!(item, Cell::Int(_) | Cell::Float(_)))) {
+                match list.find_map(|item| (!item.is_null()).then_some(matches!(item, Cell::Int(_) | Cell::Float(_)))) {
                     Some(true) => Self::IntList,
                     _ => Self::TextList,
                 }
