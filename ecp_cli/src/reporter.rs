@@ -55,7 +55,7 @@ impl Reporter {
             Stage::Train => "leaves",
             Stage::Merge => "codes",
             Stage::Calibrate | Stage::Search => "queries",
-            Stage::Verify => "bytes",
+            Stage::Verify | Stage::Parse => "bytes",
             _ => "rows",
         };
         let rate = done as f64 / elapsed.as_secs_f64().max(1e-6);

@@ -34,6 +34,8 @@ pub enum Stage {
     Copy,
     /// Reading checksums. Counts bytes.
     Verify,
+    /// Parsing a large text file. Counts bytes.
+    Parse,
 }
 
 named_enum!(Stage, "stage");

@@ -105,6 +105,18 @@ impl OwnedInput {
         Ok(Self::of(InputRows::Whole(GivenVectors::open_for(vectors, dataset, dim)?)))
     }
 
+    /// As `whole`, for files, which `job` opens. Those of text are parsed into a nameless file in `folder`.
+    #[staticmethod]
+    fn files(
+        paths: &Bound<'_, PyAny>,
+        dataset: Option<&str>,
+        dim: Option<usize>,
+        job: &crate::job::JobOptions,
+        folder: PathBuf,
+    ) -> PyResult<Self> {
+        Ok(Self::of(InputRows::Whole(GivenVectors::open_in(paths, dataset, dim, job, Some(&folder))?)))
+    }
+
     /// The column `dataset` of objects that export Arrow data. With a `folder`, they wait in a nameless file there.
     #[staticmethod]
     fn table(pieces: &Bound<'_, PyAny>, dataset: Option<&str>, folder: Option<PathBuf>) -> PyResult<Self> {

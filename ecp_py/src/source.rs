@@ -37,10 +37,21 @@ impl GivenVectors {
 
     /// `dim` is that of the index that the vectors are for, if it exists.
     pub(crate) fn open_for(object: &Bound<'_, PyAny>, dataset: Option<&str>, dim: Option<usize>) -> PyResult<Self> {
+        Self::open_in(object, dataset, dim, &JobOptions::default(), None)
+    }
+
+    /// Text files are parsed with the resources of `job`, into a scratch file in `folder`.
+    pub(crate) fn open_in(
+        object: &Bound<'_, PyAny>,
+        dataset: Option<&str>,
+        dim: Option<usize>,
+        job: &JobOptions,
+        folder: Option<&Path>,
+    ) -> PyResult<Self> {
         let Some(paths) = paths_of(object)? else { return Self::of_object(object, dataset) };
         crate::logging::forward();
-        let open = |_| EmbeddingsSource::open_for(&paths, dataset.unwrap_or_default(), dim);
-        Ok(Self::Opened(Box::new(JobOptions::default().run(object.py(), open)?), paths))
+        let open = || EmbeddingsSource::open_for(&paths, dataset.unwrap_or_default(), dim);
+        Ok(Self::Opened(Box::new(job.run(object.py(), |resources| resources.opening(folder, open))?), paths))
     }
 
     /// An array, an open index, or a table, whose batches are all kept in memory.

@@ -193,6 +193,33 @@ def test_csv_columns_are_typed_as_in_a_file_of_ids() -> None:
     )
 
 
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("1,2,3\n4,5,9\n", [[1, 2, 3], [4, 5, 9]]),
+        ("0,1,2\n3,4,5\n", [[0, 1, 2], [3, 4, 5]]),
+        ("0,1,2\n7,4,5\n", [[7, 4, 5]]),
+        ("id,1,2\n3,4,5\n", [[4, 5]]),
+        ("a 0 1\nb 1 0\n", [[0, 1], [1, 0]]),
+        ("7,0.5;1.5;2.5\n8,3.5;4.5;5.5\n", [[0.5, 1.5, 2.5], [3.5, 4.5, 5.5]]),
+        ("0,5;1,5\n2,5;3,5\n", [[0.5, 1.5], [2.5, 3.5]]),
+    ],
+)
+def test_small_tables_that_could_be_read_in_two_ways(text: str, rows: list[list[float]]) -> None:
+    assert read(put("data", text)).tolist() == rows
+
+
+def test_base64_of_other_values_than_f32_is_refused() -> None:
+    path = put("a.jsonl", lines({"v": encoded(row)} for row in sample(3, 64, "f8")))
+    assert "base64 of f32" in refusal(path, "--dataset", "v")
+
+
+def test_lists_in_cells_are_attributes_when_asked_for() -> None:
+    path = put("a.csv", table(["v", "tags", "pages"], [[0.5, 1.5], ["a", "b"], [1, 2]], [[2.5, 3.5], [], [3, 4]]))
+    found = ecp.build(path, "a.ecp", attrs=["tags:text[]", "pages:int[]"]).get([0, 1])
+    assert found.attrs == {"tags": [["a", "b"], []], "pages": [[1, 2], [3, 4]]}
+
+
 def test_a_column_of_labels_is_not_taken_for_a_dimension() -> None:
     path = put("a.csv", table(*([*row, at % 3] for at, row in enumerate(ROWS))))
     assert "--dataset column0..column5" in refusal(path)

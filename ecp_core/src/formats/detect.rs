@@ -53,10 +53,10 @@ pub(crate) fn open_input(input: InputFile, path: &Path, purpose: Purpose<'_>) ->
     let file = examine(input, path)?;
     let could_be_text = match detect(&file) {
         Ok(Format::Lines(_)) => true,
+        _ if purpose == Purpose::Columns => false,
+        Ok(Format::Text) => true,
         // Binary word vectors, and gzipped text, have no format until they are opened for vectors.
-        Ok(Format::Text) | Err(_) => {
-            purpose != Purpose::Columns && file.archive.is_none() && !has_array_extension(path)
-        }
+        Err(_) => !file.is_text && file.archive.is_none() && !has_array_extension(path),
         Ok(_) => false,
     };
     match could_be_text.then(|| lines::open(&file, purpose)).transpose()?.flatten() {

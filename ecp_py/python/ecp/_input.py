@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from . import _native
+from ._options import job
 from ._progress import reporter
 from ._tables import Table, files_of, joined, table_of
 from ._types import InputOptions, Path, Resources, Values, Vectors
@@ -174,6 +175,8 @@ def gather(
             batches = None
     if table:
         rows = _native.OwnedInput.table(table.pieces, dataset, None if table.in_memory else folder)
+    elif _native.paths_of(vectors):
+        rows = _native.OwnedInput.files(vectors, dataset, dim, job(resources), folder)
     elif batches is None:
         rows = _native.OwnedInput.whole(vectors, dataset, dim)
     else:

@@ -9,7 +9,7 @@ use crate::formats::choice::listing;
 
 /// The records that show a file's layout: enough to outvote some bad ones, and few enough to cost nothing.
 pub(super) const SAMPLE_RECORDS: usize = 64;
-/// The values of embeddings lie in this range or are zero. A third of random bytes do, read as floats.
+/// The values of embeddings lie in this range or are zero. Only a quarter of random bytes do, read as floats.
 const USUAL_VALUES: std::ops::Range<f32> = 1e-12..1e6;
 /// With fewer values than this, a hash can pass for base64 of a vector.
 const SURE_BASE64_VALUES: usize = 4;
@@ -51,7 +51,6 @@ pub(super) struct Tally {
     lengths: BTreeMap<usize, usize>,
     others: usize,
     fractions: bool,
-    doubtful: bool,
 }
 
 impl Tally {
@@ -60,7 +59,9 @@ impl Tally {
         match vector::parse(text, &mut values) {
             Ok(Spelling::Base64) => {
                 let is_usual = |value: &f32| *value == 0.0 || USUAL_VALUES.contains(&value.abs());
-                self.doubtful |= 8 * values.iter().filter(|value| !is_usual(value)).count() > values.len();
+                if 8 * values.iter().filter(|value| !is_usual(value)).count() > values.len() {
+                    return self.others += 1;
+                }
                 self.fractions |= values.len() >= SURE_BASE64_VALUES;
             }
             // Accountants put a negative number in round brackets.
@@ -80,7 +81,7 @@ impl Tally {
         let (dim, count) = whole().max_by_key(|(_, count)| **count).map_or((0, 0), |(len, count)| (*len, *count));
         let all: usize = self.lengths.values().sum();
         let rank = match self.fractions {
-            _ if self.doubtful || all < self.others => Rank::Doubtful,
+            _ if all < self.others => Rank::Doubtful,
             _ if 2 * count < whole().map(|(_, count)| count).sum() => Rank::Uneven,
             true => Rank::Floats,
             false => Rank::Integers,

@@ -1,6 +1,8 @@
 //! Unpacks and decodes a file, and cuts it into chunks of whole records, which threads can then parse apart.
 
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use flate2::bufread::MultiGzDecoder;
 use memchr::{memchr, memchr_iter, memrchr};
@@ -8,7 +10,7 @@ use memchr::{memchr, memchr_iter, memrchr};
 use crate::budget::{MIB, format_size};
 use crate::error::{Result, invalid};
 use crate::flags::MEMORY;
-use crate::formats::file::{InputFile, read_error};
+use crate::formats::file::{InputFile, InputStream, read_error};
 use crate::formats::opening::opening_resources;
 use crate::formats::text::decoded;
 use crate::progress::Resources;
@@ -85,11 +87,18 @@ pub(super) fn is_blank(text: &[u8]) -> bool {
     text.iter().all(|byte| byte.is_ascii_whitespace() || *byte == 0x1a)
 }
 
-/// The bytes of `input`, unpacked if it is gzipped.
-pub(super) fn unpacked(input: &InputFile) -> Result<Box<dyn Read + Send>> {
+/// The bytes of `input`, unpacked if it is gzipped. `taken` counts those that are read from the file.
+pub(super) fn unpacked(input: &InputFile, taken: Arc<AtomicU64>) -> Result<Box<dyn Read + Send>> {
+    struct Counted(InputStream, Arc<AtomicU64>);
+    impl Read for Counted {
+        fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+            self.0.read(out).inspect(|len| _ = self.1.fetch_add(*len as u64, Ordering::Relaxed))
+        }
+    }
+    let stored = Counted(input.stream(0), taken);
     Ok(match input.head(2)? == GZIP_MAGIC {
-        true => Box::new(MultiGzDecoder::new(BufReader::with_capacity(CHUNK_BYTES / 4, input.stream(0)))),
-        false => Box::new(input.stream(0)),
+        true => Box::new(MultiGzDecoder::new(BufReader::with_capacity(CHUNK_BYTES / 4, stored))),
+        false => Box::new(stored),
     })
 }
 
@@ -104,19 +113,22 @@ pub(super) struct Chunks {
     /// Whether lines end in a carriage return alone, once a line has ended.
     returns: Option<bool>,
     resources: Resources,
+    taken: Arc<AtomicU64>,
 }
 
 impl Chunks {
     pub(super) fn new(input: &InputFile, framing: Framing) -> Result<Self> {
+        let taken = Arc::<AtomicU64>::default();
         Ok(Self {
             name: input.name().into(),
-            text: Box::new(decoded(unpacked(input)?)),
+            text: Box::new(decoded(unpacked(input, taken.clone())?)),
             framing,
             rest: Vec::new(),
             line: 1,
             ended: false,
             returns: None,
             resources: opening_resources(),
+            taken,
         })
     }
 
@@ -126,6 +138,11 @@ impl Chunks {
         let header: Vec<u8> = self.rest.drain(..bytes.min(self.rest.len())).collect();
         self.line += if let Framing::Binary(_) = self.framing { 0 } else { self.framing.lines(&header) };
         Ok(self)
+    }
+
+    /// The bytes of the file that were read since this was last asked.
+    pub(super) fn progress(&self) -> u64 {
+        self.taken.swap(0, Ordering::Relaxed)
     }
 
     fn fill(&mut self, more: usize) -> Result<()> {

@@ -26,13 +26,14 @@ pub(super) fn table(input: &InputFile, chunk: &Chunk, purpose: Purpose<'_>) -> R
     let mut headless = Vec::new();
     for delimiter in DELIMITERS.into_iter().chain([b' ']).filter(|delimiter| chunk.text.contains(delimiter)) {
         match Sample::new(input, Dialect { delimiter, quoting: true }, 2..)? {
+            // Spaces part the words of any text, so they count only between floats.
+            Some(sample) if delimiter == b' ' && (sample.header.is_none() || !sample.has_floats()) => {}
             // A header is the surest sign of the right delimiter.
             Some(sample) if sample.header.is_some() => match Table::new(sample).layout(input.name(), purpose)? {
                 None => {}
                 found => return Ok(found),
             },
-            Some(sample) if delimiter != b' ' => headless.push(sample),
-            _ => {}
+            sample => headless.extend(sample),
         }
     }
     // One name stands above one column, whatever parts the numbers in it.
@@ -112,7 +113,12 @@ impl Table {
             last.contains('.') && last.trim().parse::<f32>().is_ok() && !before.contains('.')
                 || starts_like_one(cell) && !cell.ends_with([']', '}', ')', '.'])
         };
-        let is_text = |at: &usize| matches!(&self.sample.contents[*at], Content::Other(tally) if tally.candidate("").is_none_or(|found| found.dim == 0));
+        let is_text = |at: &usize| match &self.sample.contents[*at..] {
+            // An id and the first value of its vector pass for a pair of numbers.
+            [Content::Other(tally), Content::Floats, ..] => tally.candidate("").is_none_or(|found| found.dim <= 2),
+            [Content::Other(tally), ..] => tally.candidate("").is_none_or(|found| found.dim == 0),
+            _ => false,
+        };
         (0..self.sample.width).filter(is_text).any(|at| self.sample.cells(at).all(is_split))
     }
 
@@ -174,7 +180,7 @@ impl Table {
             return Ok(());
         }
         let runs = columns.chunk_by(|a, b| a + 1 == *b && is_float(a) == is_float(b));
-        let run = runs.max_by_key(|run| (is_float(&run[0]), run.len())).unwrap_or(columns);
+        let run = runs.filter(|run| run.len() > 1).max_by_key(|run| (is_float(&run[0]), run.len())).unwrap_or(columns);
         Err(invalid!(
             "{file}: not all of its columns of numbers look like dimensions; name the first and the last that are, as in {}",
             DATASET.with(format!("{}..{}", self.names[run[0]], self.names[run[run.len() - 1]]))

@@ -6,11 +6,13 @@ use super::csv_rows::{each_record, framing, pointed};
 use super::vector::{has_ellipsis, starts_like_one};
 use crate::error::Result;
 use crate::formats::file::InputFile;
-use crate::formats::text::{Dialect, TITLE_ROWS};
+use crate::formats::text::{Dialect, TITLE_ROWS, names_ids};
 use crate::value::is_missing_word;
 
 /// However long its rows are, a sample has this many, so that there are some below the header.
 const LEAST_RECORDS: usize = 4;
+/// A shorter count from 1 is as likely to be a row, such as `1,2,3`, as a header.
+const SURE_COUNT: usize = 6;
 
 /// What most cells of a column are.
 pub(super) enum Content {
@@ -131,6 +133,10 @@ impl Sample {
         self.contents = (0..self.width).map(content).collect();
     }
 
+    pub(super) fn has_floats(&self) -> bool {
+        self.contents.iter().any(|content| matches!(content, Content::Floats))
+    }
+
     pub(super) fn is_numeric(&self, at: usize) -> bool {
         matches!(self.contents[at], Content::Integers | Content::Floats)
     }
@@ -157,11 +163,16 @@ impl Sample {
             || most(self.telling(row), |(_, cell)| self.is_number(cell)) && !self.counts_columns(row)
     }
 
-    /// Whether the numbers in `row` are 0, 1, 2 and so on, or the same from 1, as pandas names the columns of a matrix.
+    /// Whether the numbers in `row` are 0, 1, 2 and so on, as pandas names the columns of a matrix, or the same from 1.
     fn counts_columns(&self, row: &[String]) -> bool {
         let numbers: Vec<&str> = row.iter().map(|cell| cell.trim()).filter(|cell| self.is_number(cell)).collect();
         let counts_from = |first: usize| numbers.iter().zip(first..).all(|(cell, number)| *cell == number.to_string());
-        numbers.len() > 1 && (counts_from(0) || counts_from(1))
+        let Some(first) = (0..2).find(|first| numbers.len() > 1 && counts_from(*first)) else { return false };
+        // A matrix that was made up for a trial may count on in its next row.
+        let next = self.rows.first().and_then(|next| next.iter().find(|cell| self.is_number(cell)));
+        let counts_on = next.is_some_and(|next| next.trim() == (first + numbers.len()).to_string());
+        let is_named = row[0].trim().is_empty() || names_ids(row[0].trim());
+        is_named || (self.has_floats() || !counts_on) && (first == 0 || numbers.len() >= SURE_COUNT)
     }
 
     /// Whether `row`, which holds no values, names the columns. A title leaves most of its cells empty.
@@ -169,7 +180,7 @@ impl Sample {
         let used = self.contents.iter().filter(|content| !matches!(content, Content::Blank)).count();
         let named = row.iter().filter(|cell| !is_missing_word(cell)).count();
         let all_named = self.telling_fits(row) && self.telling(row).all(|(at, cell)| at == 0 || !is_missing_word(cell));
-        all_named && named > 0 && named + 1 >= used && !row[0].starts_with("sep=")
+        all_named && named > 0 && named + 1 >= used && !row[0].starts_with("sep=") && !starts_like_one(&row[0])
     }
 
     fn telling_fits(&self, row: &[String]) -> bool {

@@ -35,7 +35,7 @@ use super::array::Container;
 use super::file::{InputFile, extension};
 use super::opening::is_stdin;
 use super::spec::Candidate;
-use super::text::{decoded, looks_like_text};
+use super::text::{DELIMITERS, decoded, looks_like_text};
 use crate::error::Result;
 
 /// The bytes that tell JSON, and text, from other things.
@@ -91,7 +91,7 @@ fn has_json_extension(path: &Path) -> bool {
 /// The first `len` bytes of what `input` holds, or as many as can be read. Parsing reports any damage.
 fn head(input: &InputFile, len: usize) -> Result<Vec<u8>> {
     let mut head = Vec::new();
-    decoded(unpacked(input)?).take(len as u64).read_to_end(&mut head).ok();
+    decoded(unpacked(input, Arc::default())?).take(len as u64).read_to_end(&mut head).ok();
     Ok(head)
 }
 
@@ -121,9 +121,7 @@ fn layout(file: &Candidate<'_>, purpose: Purpose<'_>) -> Result<Option<Layout>> 
         return json_layout::layout(input, &head, purpose).map(Some);
     } else if let Some(layout) = words::word2vec(&head) {
         return Ok(Some(layout));
-    } else if !looks_like_text(&head[..head.len().min(HEAD_BYTES)], is_table || file.is_text)
-        || head.is_empty() && !file.is_text && !is_table && !has_json_extension(path)
-    {
+    } else if !looks_like_text(&head[..head.len().min(HEAD_BYTES)], is_table || file.is_text) {
         return Ok(None);
     }
     let no_rows = |format| Some(Layout::new(format, Framing::Lines, |_, _| {}));
@@ -142,7 +140,9 @@ fn layout(file: &Candidate<'_>, purpose: Purpose<'_>) -> Result<Option<Layout>> 
     }
     let found = csv_layout::table(input, &chunk, purpose)?.or_else(|| words::glove(&chunk));
     let found = if found.is_some() { found } else { csv_layout::list(input, purpose)? };
-    let is_only_header = is_table && head.len() < CHUNK_BYTES && chunk.records().count() == 1;
+    // A sentence is no header, but may be all that a failed download left.
+    let is_names = !head.trim_ascii().contains(&b' ') || head.iter().any(|byte| DELIMITERS.contains(byte));
+    let is_only_header = is_table && is_names && head.len() < CHUNK_BYTES && chunk.records().count() == 1;
     Ok(found.or_else(|| no_rows(csv_layout::NAME).filter(|_| is_only_header)))
 }
 

@@ -18,6 +18,7 @@ use crate::error::{Result, invalid};
 use crate::formats::file::InputFile;
 use crate::formats::opening::{opening_resources, scratch_folder};
 use crate::parallel;
+use crate::progress::Stage;
 use crate::storage::Spill;
 
 /// The most that a thread holds for a chunk, which it takes if the lines are very short and all bad.
@@ -29,6 +30,9 @@ const MOST_COLUMNS: usize = 10_000;
 /// Files share a scratch file, since there may be more of them than can be open. Its space is freed only when all are
 /// closed, so a new one is begun at this size.
 const SHARED_SCRATCH_BYTES: u64 = 4 << 30;
+
+/// A smaller file takes a moment, and may be one of thousands, so its progress is not reported.
+const QUIET_BYTES: u64 = 16 * MIB as u64;
 
 /// A file with no name, to which any thread can append.
 struct Scratch {
@@ -136,6 +140,7 @@ impl Parsed {
             false => 1,
         };
         let chunks = Mutex::new(Some((0, Chunks::new(input, layout.framing)?.after(layout.header)?)));
+        let meter = (input.len() > QUIET_BYTES).then(|| resources.begin(Stage::Parse, input.len()));
         let totals = Mutex::new(Totals::default());
         let work = || loop {
             resources.check_cancelled()?;
@@ -143,6 +148,7 @@ impl Parsed {
             // After a failure, the other threads find nothing to read.
             let Some((number, mut rest)) = turn.take() else { return Ok(()) };
             let Some(chunk) = rest.next()? else { return Ok(()) };
+            meter.iter().try_for_each(|meter| meter.advance(rest.progress()))?;
             *turn = Some((number + 1, rest));
             let _held = (chunk.text.len() > LARGE_CHUNK).then_some(turn);
             let mut block = Block::default();

@@ -127,6 +127,10 @@ impl Container for TextTable {
         place
     }
 
+    fn own_ids(&self) -> Option<String> {
+        self.parsed.labels.filter(|labels| labels.are_ids).map(|labels| labels.name.into())
+    }
+
     fn cells_bytes(&self, _: &Entry) -> usize {
         self.parsed.blocks.iter().map(|block| block.column_bytes).max().unwrap_or(0)
     }

@@ -119,7 +119,11 @@ impl Search<'_> {
         if !self.found.iter().all(|(path, _)| formats::has_text_extension(path) || is_about_rows(path)) {
             return Ok(());
         }
-        let files: Vec<&Path> = self.others.iter().map(|(path, _)| path.as_path()).collect();
+        // A search for columns has its lists and tables already, and JSON beside those holds settings.
+        let has_columns = self.wanted == Wanted::ArraysAndText && !self.found.is_empty();
+        let is_new =
+            |path: &&Path| !(has_columns && (formats::has_text_extension(path) || formats::extension(path) == "json"));
+        let files: Vec<&Path> = self.others.iter().map(|(path, _)| path.as_path()).filter(is_new).collect();
         let mut shards = text_shards(&files, is_glob)?;
         if self.wanted == Wanted::ArraysAndText && self.found.is_empty() && shards.is_empty() {
             shards.extend(files.into_iter().filter(|path| is_json_lines(path)));
