@@ -96,6 +96,9 @@ pub(crate) struct IndexArgs {
     /// Rows in a leaf [default: from 80, growing slowly with the rows]
     #[arg(long, value_name = "N")]
     leaf_size: Option<usize>,
+    /// Make exactly this many leaves, by a full k-means, to export as clusters
+    #[arg(long, value_name = "N")]
+    leaves: Option<usize>,
     /// Levels of the tree [default: as few as keep a node's children near 100]
     #[arg(long, value_name = "N")]
     levels: Option<usize>,
@@ -116,6 +119,7 @@ impl IndexArgs {
         let builder = self.metric.into_iter().fold(builder, IndexBuilder::metric);
         let builder = self.store.into_iter().fold(builder, IndexBuilder::store);
         let builder = self.leaf_size.into_iter().fold(builder, IndexBuilder::leaf_size);
+        let builder = self.leaves.into_iter().fold(builder, IndexBuilder::leaves);
         let builder = self.levels.into_iter().fold(builder, IndexBuilder::levels);
         let builder = self.leaders.into_iter().fold(builder, IndexBuilder::leaders);
         Ok(match &self.centroids {

@@ -19,6 +19,9 @@ pub(crate) struct FilterArgs {
     /// A condition on attributes, such as lang=en,de or 'year>=2020 or tags contains new'. Repeat for "and"
     #[arg(long = "where", value_name = "COND")]
     conditions: Vec<String>,
+    /// Take only the rows below this node, from `export --what tree`
+    #[arg(long, value_name = "NODE")]
+    under: Option<u32>,
 }
 
 impl FilterArgs {
@@ -26,7 +29,10 @@ impl FilterArgs {
     pub(crate) fn open(&self) -> Outcome<Option<Filter>> {
         let only = self.only.as_deref().map(IdList::open).transpose()?.map(Filter::from);
         let exclude = self.exclude.as_deref().map(IdList::open).transpose()?.map(|ids| !Filter::from(ids));
-        Ok([only, exclude, all_of(&self.conditions)?].into_iter().flatten().reduce(Filter::and))
+        Ok([only, exclude, self.under.map(Filter::under), all_of(&self.conditions)?]
+            .into_iter()
+            .flatten()
+            .reduce(Filter::and))
     }
 
     /// Keeps an output from replacing the files of ids.

@@ -28,6 +28,7 @@ pub(crate) const IDS: Flag = Flag("--ids", "ids=");
 pub(crate) const IDS_FILE: Flag = Flag("--ids-file", "ids_file=");
 pub(crate) const LEADERS: Flag = Flag("--leaders", "leaders=");
 pub(crate) const LEAF_SIZE: Flag = Flag("--leaf-size", "leaf_size=");
+pub(crate) const LEAVES: Flag = Flag("--leaves", "leaves=");
 pub(crate) const MEMORY: Flag = Flag("--memory", "memory=");
 pub(crate) const META: Flag = Flag("--meta", "meta=");
 pub(crate) const METRIC: Flag = Flag("--metric", "metric=");

@@ -81,7 +81,7 @@ pub use flags::name_options_as_keywords;
 pub use id::{Id, IdKind};
 pub use index::{
     CalibrationInfo, CalibrationPoint, Cursor, Health, Index, IndexInfo, LeafSizes, OpenOptions, QueryIds, RowBatch,
-    Scan, ScanOptions, SearchOptions, SizeBucket, Warm,
+    Scan, ScanOptions, SearchOptions, SizeBucket, TreeNode, Warm,
 };
 pub use metric::Metric;
 pub use output::{OutputFile, WriteOptions, WriteSummary, convert, convert_all};

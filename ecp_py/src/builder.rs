@@ -31,6 +31,7 @@ impl Builder {
                 "metric" => builder.metric(named("metric", &value)?),
                 "store" => builder.store(named("store", &value)?),
                 "leaf_size" => builder.leaf_size(count_of("leaf_size", &value)?),
+                "leaves" => builder.leaves(count_of("leaves", &value)?),
                 "levels" => builder.levels(count_of("levels", &value)?),
                 "leaders" => builder.leaders(named("leaders", &value)?),
                 "seed" => builder.seed(count_of("seed", &value)? as u64),

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString, PyTuple};
 
 use crate::error::{OrRaise, type_error, value_error};
-use crate::values::{ValueList, ids_of, value_of};
+use crate::values::{ValueList, count_of, ids_of, value_of};
 
 /// A test on rows, by their attributes or their ids. Combine filters with `&`, `|` and `~`.
 ///
@@ -106,6 +106,13 @@ impl Filter {
     #[staticmethod]
     fn exclude(ids: &Bound<'_, PyAny>) -> PyResult<Self> {
         Ok(Self(ecp_core::Filter::exclude(ids_of(ids)?)))
+    }
+
+    /// The row is filed below this node of `Index.tree()`.
+    #[staticmethod]
+    fn under(node: &Bound<'_, PyAny>) -> PyResult<Self> {
+        let number = count_of("node", node)?.try_into().map_err(|_| value_error!("no tree has a node {node}"))?;
+        Ok(Self(ecp_core::Filter::under(number)))
     }
 
     fn __and__(&self, other: &Self) -> Self {

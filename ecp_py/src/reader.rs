@@ -296,6 +296,11 @@ impl Reader {
         to_dict(job.py(), &evaluation)
     }
 
+    fn _tree<'py>(&self, job: &Bound<'py, JobOptions>) -> PyResult<Any<'py>> {
+        let index = self.index();
+        to_dict(job.py(), &job.get().run(job.py(), |resources| index.tree_with(&resources))?)
+    }
+
     fn _export<'py>(
         &self,
         job: &Bound<'py, JobOptions>,

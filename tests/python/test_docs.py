@@ -48,6 +48,7 @@ def test_the_code_of_the_other_pages_runs(tmp_path):
         "faiss.md": "ids",
         "format.md": "vectors",
         "tables.md": "hits.ids",
+        "tree.md": "hits.ids",
     }.items():
         python("\n".join([*code_blocks(page, "python"), f"assert {made}.size"]), cwd=tmp_path)
 

@@ -60,6 +60,7 @@ DIFFERENCES = [
     ("search", "cli", "format output force help", "only the command writes hits as it finds them"),
     ("search", "cli python", "only exclude where", "Rust has a Filter for each"),
     ("search", "cli python", "query_ids", "Rust has QueryIds, for the sink of search_source"),
+    ("search", "cli", "under", "Filter.under elsewhere"),
     ("search", "rust", "filter", "only, exclude and where"),
     ("search", "python rust", "threads", "the command has it among the resources"),
     ("search", "rust", "resources", "Python takes the two that a search uses: threads and progress"),
@@ -110,8 +111,11 @@ def test_each_keyword_builds_what_its_flag_does(tmp_path, monkeypatch):
     shapes = [
         {"metric": "ip", "store": "f16", "leaf_size": 9, "levels": 2, "leaders": "random", "seed": 4},
         {"centroids": "centroids.npy"},
+        {"leaves": 5},
     ]
-    assert {"progress", "timeout", *shared, *shapes[0], *shapes[1]} == set(_types.BuildOptions.__annotations__)
+    assert {"progress", "timeout", *shared, *shapes[0], *shapes[1], *shapes[2]} == set(
+        _types.BuildOptions.__annotations__
+    )
     for shape in shapes:
         given = [
             f"--{name.replace('_', '-')}={value}".removesuffix("=True") for name, value in (shared | shape).items()

@@ -11,7 +11,7 @@ use crate::session::Session;
 use crate::summary;
 use crate::write_args::WriteArgs;
 
-/// Write an index's vectors, centroids or assignments in another format
+/// Write an index's vectors, centroids, assignments or tree in another format
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -21,8 +21,8 @@ Examples:
 pub(crate) struct Args {
     /// The index's folder
     index: PathBuf,
-    /// Vectors come with their ids and attributes; assignments are each row's id and leaf
-    #[arg(long, default_value = "vectors", value_parser = named::<Export>(&["vectors", "centroids", "assignments"]))]
+    /// Vectors come with their ids and attributes; assignments are each row's id, leaf and distance from its centroid
+    #[arg(long, default_value = "vectors", value_parser = named::<Export>(&["vectors", "centroids", "assignments", "tree"]))]
     what: Export,
     #[command(flatten)]
     filter: FilterArgs,

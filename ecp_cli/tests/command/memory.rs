@@ -66,6 +66,7 @@ const EVERY_COMMAND: &[&str] = &[
     "copy e.ecp copy.ecp",
     "export e.ecp --output out.parquet",
     "export e.ecp --what assignments --output leaves.zarr",
+    "export e.ecp --what tree --output tree.parquet",
     "export e.ecp --where n>2 --output some.parquet",
     "search e.ecp --queries q.npy --group-by n --per-group 2 --output groups.csv",
     "count e.ecp --where n>2",

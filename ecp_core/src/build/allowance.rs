@@ -70,9 +70,7 @@ impl Allowance {
         let encoder = encoder.max(Merge::BYTES_PER_THREAD);
         let least_round = (LEAST_ROUND_ROWS_PER_LEAF * leaves).max(longest).min(row_source.rows());
 
-        let (slots, working) = recipe.map_or((0, 0), |recipe| {
-            (recipe.slots, recipe.shape.working_bytes(recipe.slots.div_ceil(recipe.shape.leaves) + 1, width))
-        });
+        let (slots, working) = recipe.map_or((0, 0), |recipe| (recipe.slots, recipe.working_bytes(width)));
         let kept = working.min(MOST_KEPT_BACK);
         let encoding = (base + kept + 2 * model + Merge::BYTES_PER_LEAF * leaves)
             .saturating_add(least_round.saturating_mul(record));

@@ -43,10 +43,13 @@ struct Split {
 }
 
 impl Steps<'_> {
-    /// Bounds the leaves of a tree that was trained just now, unless the caller chose its centroids.
+    /// Bounds the leaves of a tree that was trained just now, unless the caller chose them.
     pub(crate) fn even_out(&self, manifest: &mut Manifest) -> Result<()> {
+        if manifest.options.leaders != Leaders::Kmeans || manifest.options.leaves.is_some() {
+            return Ok(());
+        }
         let (leaf_size, mut sizes) = (manifest.leaf_size(), Vec::<usize>::new());
-        for segment in manifest.segments.iter().filter(|_| manifest.options.leaders == Leaders::Kmeans) {
+        for segment in &manifest.segments {
             for List { leaf, rows, .. } in segment.unit.read(self.root, arrays::LISTS)? {
                 sizes.resize(sizes.len().max(leaf as usize + 1), 0);
                 sizes[leaf as usize] += rows as usize;

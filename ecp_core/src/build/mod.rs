@@ -4,6 +4,7 @@
 //! step on which rows.
 
 mod allowance;
+mod clusters;
 mod column_memory;
 mod encode;
 mod even;

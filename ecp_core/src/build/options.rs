@@ -8,7 +8,7 @@ use ndarray::{Array2, ArrayView1, ArrayViewMut1};
 use crate::cluster::{Leaders, TreeShape};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::flags::{CENTROIDS, LEADERS};
+use crate::flags::{CENTROIDS, LEADERS, LEAF_SIZE, LEAVES};
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
 use crate::quant::{LARGEST_SQUARE, SMALLEST_VALUE};
@@ -64,6 +64,14 @@ impl IndexBuilder {
     #[must_use]
     pub fn leaf_size(mut self, rows: usize) -> Self {
         self.options.leaf_size = Some(rows);
+        self
+    }
+
+    /// Makes exactly this many leaves, or one for each distinct row if there are fewer, by a full k-means. That is for
+    /// [exporting](crate::Index::export) them as clusters: a search is as fast under the default tree, which trains far sooner.
+    #[must_use]
+    pub fn leaves(mut self, leaves: usize) -> Self {
+        self.options.leaves = Some(leaves);
         self
     }
 
@@ -158,6 +166,17 @@ impl IndexBuilder {
         }
         if let Some(levels) = self.options.levels.filter(|levels| !(1..=most).contains(levels)) {
             return Err(invalid!("a tree cannot have {levels} levels; give 1 to {most}"));
+        }
+        if self.options.leaves == Some(0) {
+            return Err(invalid!("a tree cannot have 0 leaves; give 1 or more"));
+        }
+        let rivals = [
+            (LEAF_SIZE, self.options.leaf_size.is_some()),
+            (CENTROIDS, self.centroids.is_some()),
+            (LEADERS, self.leaders == Some(Leaders::Random)),
+        ];
+        if let Some((rival, _)) = rivals.iter().find(|(_, given)| *given && self.options.leaves.is_some()) {
+            return Err(invalid!("{LEAVES} and {rival} each say what the leaves are; give only one"));
         }
         match (self.leaders, &self.centroids) {
             (Some(Leaders::Given), None) => Err(invalid!("given leaders need centroids; pass {CENTROIDS}")),

@@ -21,8 +21,8 @@ use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
 use crate::storage::{Access, Location, Root};
 use crate::store::{
-    Folder, MAX_ROWS, Maker, Manifest, PLAN_FILE, Planned, Unit, UnitWriter, ZarrType, arrays, read_dead, read_model,
-    unit_name, write_model,
+    Folder, MAX_ROWS, Maker, Manifest, PLAN_FILE, Planned, Unit, UnitWriter, read_dead, read_model, unit_name,
+    write_centroids, write_model,
 };
 use crate::verify::Inspection;
 
@@ -128,7 +128,15 @@ impl PlannedBuild {
 
         let folder = Folder::claim_at(location, builder.force, resources)?;
         let mut job = Self { root: folder.root().clone(), plan };
-        match job.take_up(&folder, input, builder, &allowance) {
+        // An exact number of leaves is one k-means, which tasks cannot share.
+        let cluster = |job: &Self| match staged && recipe.exact && job.find("model", 0).is_none() {
+            true => job
+                .steps(resources, true)
+                .train(&job.plan.manifest, (row_source, &job.dead()?), &recipe, &allowance)
+                .map(drop),
+            false => Ok(()),
+        };
+        match job.take_up(&folder, input, builder, &allowance).and_then(|()| cluster(&job)) {
             Ok(()) => Ok((job, folder, allowance)),
             Err(error) => Err(job.abandon(folder, error)),
         }
@@ -256,8 +264,7 @@ impl PlannedBuild {
         )?;
         let fill = |unit: &mut UnitWriter| {
             write_model(unit, &model)?;
-            unit.put(arrays::LABELS, ZarrType::Uint32, None, &labels)?;
-            unit.put(arrays::GIVEN, ZarrType::Float32, Some(row_source.dim()), centroids.as_slice().unwrap_or_default())
+            write_centroids(unit, centroids.as_slice().unwrap_or_default(), &labels)
         };
         self.steps(resources, true).unit("model", 0, fill).map(drop)
     }

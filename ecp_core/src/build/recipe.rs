@@ -2,10 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::cluster::{Leaders, TreeShape};
+use crate::cluster::{Leaders, Means, TreeShape};
 use crate::error::{Result, invalid};
-use crate::flags::LEAF_SIZE;
-use crate::model::Model;
+use crate::flags::{LEAF_SIZE, LEAVES};
+use crate::model::{Filer, Model};
 use crate::quant::width_of;
 use crate::store::IndexOptions;
 
@@ -29,6 +29,8 @@ const TRIAL_LEAVES: usize = 1000;
 pub(crate) struct Recipe {
     pub(crate) shape: TreeShape,
     pub(crate) leaf_size: usize,
+    /// Whether the caller asked for exactly this many leaves.
+    pub(super) exact: bool,
     /// The rows that the sample is drawn from, dead ones too.
     pub(super) rows: usize,
     /// Rows drawn.
@@ -37,6 +39,11 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
+    /// Rows sampled for each of an exact number of leaves. More lower the mean squared error by under half a percent.
+    pub(super) const SAMPLE_PER_CLUSTER: usize = 256;
+    /// Rows that each thread files at a time while it trains those.
+    pub(super) const WAVE_ROWS: usize = 1024;
+
     /// For `live` rows among `rows`, or with `given` centroids of the caller's.
     pub(crate) fn new(
         options: IndexOptions,
@@ -52,23 +59,41 @@ impl Recipe {
                 live.div_ceil(LARGEST_MODEL / Model::bytes_for(TRIAL_LEAVES, 2, width_of(dim)).div_ceil(TRIAL_LEAVES)),
             )
         };
-        let leaf_size = options.leaf_size.unwrap_or(given.map_or(natural, |leaves| natural.max(live / leaves.max(1))));
-        let leaves = given.unwrap_or((live + leaf_size / 2) / leaf_size).max(1);
+        let exact = options.leaves.map(|leaves| leaves.clamp(1, live.max(1)));
+        let leaf_size = match (exact, given) {
+            (Some(leaves), _) => live.div_ceil(leaves).max(1),
+            (None, Some(leaves)) => options.leaf_size.unwrap_or(natural.max(live / leaves.max(1))),
+            (None, None) => options.leaf_size.unwrap_or(natural),
+        };
+        let leaves = exact.or(given).unwrap_or((live + leaf_size / 2) / leaf_size).max(1);
         if leaves > MOST_LEAVES {
             return Err(invalid!(
-                "{leaves} leaves are more than the {MOST_LEAVES} that a tree may have; raise {LEAF_SIZE}"
+                "{leaves} leaves are more than the {MOST_LEAVES} that a tree may have; raise {LEAF_SIZE} or lower {LEAVES}"
             ));
         }
         let leaders = if given.is_some() { Leaders::Given } else { options.leaders };
-        let wanted = (leaves * SAMPLE_PER_LEAF).max(LEAST_SAMPLE);
+        let wanted = (leaves * exact.map_or(SAMPLE_PER_LEAF, |_| Self::SAMPLE_PER_CLUSTER)).max(LEAST_SAMPLE);
         let slots = given.unwrap_or((wanted as u128 * rows as u128 / live.max(1) as u128).min(rows as u128) as usize);
         Ok(Self {
             shape: TreeShape::new(leaves, options.levels, leaders),
             leaf_size,
+            exact: exact.is_some(),
             rows: given.unwrap_or(rows),
             slots,
             seed: options.seed,
         })
+    }
+
+    /// The most memory that a thread takes to train, besides the sample and the tree.
+    pub(super) fn working_bytes(&self, width: usize) -> usize {
+        let TreeShape { leaves, .. } = self.shape;
+        if !self.exact {
+            return self.shape.working_bytes(self.slots.div_ceil(leaves) + 1, width);
+        }
+        // The centroids are a sample of one row a leaf, and are held once more to be stored.
+        let centroids = leaves * (width * (Means::BYTES_PER_VALUE + size_of::<f32>()) + Means::BYTES_PER_CLUSTER);
+        let wave = Self::WAVE_ROWS * width * size_of::<f32>() + Filer::encoder_bytes(0, width);
+        self.shape.working_bytes(1, width) + centroids + wave
     }
 
     fn stretch_start(&self, slot: usize) -> usize {

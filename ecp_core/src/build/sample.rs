@@ -13,7 +13,7 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::kernel::{Kernels, prefetch};
 use crate::progress::{Resources, Stage};
-use crate::quant::{LARGEST_SQUARE, width_of};
+use crate::quant::{LARGEST_SQUARE, Space, width_of};
 use crate::storage::{Arena, ReadFile, Root, Spill};
 
 /// Reads `rows`, and passes each batch's sample rows to `keep` with the slot of the first. Returns the slots whose
@@ -113,11 +113,18 @@ impl HeldSample {
 }
 
 impl Sample for HeldSample {
-    fn dtype(&self) -> EmbeddingDtype {
-        self.dtype
+    fn each_position(&self, space: &Space, slots: &[u32], visit: &mut dyn FnMut(&mut [f32])) -> Result<()> {
+        let mut position = vec![0.0; space.width()];
+        self.gather(slots, &mut |row| {
+            space.prepare(self.dtype, row, &mut position);
+            visit(&mut position);
+        })
     }
+}
 
-    fn gather(&self, slots: &[u32], visit: &mut dyn FnMut(&[u8])) -> Result<()> {
+impl HeldSample {
+    /// Passes the row in each of `slots`, which ascend, to `visit`.
+    pub(super) fn gather(&self, slots: &[u32], visit: &mut dyn FnMut(&[u8])) -> Result<()> {
         /// Skipping this many bytes within one read costs less than a second read.
         const GAP: usize = 4096;
         const LONGEST_READ: usize = 256 << 10;

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use roaring::RoaringBitmap;
 
 use super::allowance::{Allowance, SLACK};
+use super::clusters::cluster;
 use super::encode::Coding;
 use super::merge::{Merge, Run};
 use super::recipe::Recipe;
@@ -23,7 +24,8 @@ use crate::progress::{Meter, Resources};
 use crate::quant::layout_of;
 use crate::storage::{Access, Root};
 use crate::store::{
-    Accesses, Maker, Manifest, ModelEntry, Snapshot, TableWriter, Unit, UnitWriter, unit_name, write_model, write_rows,
+    Accesses, Maker, Manifest, ModelEntry, Snapshot, TableWriter, Unit, UnitWriter, unit_name, write_centroids,
+    write_model, write_rows,
 };
 
 /// What a code takes on disk besides its bits: its three words, and its share of the empty ends of lists.
@@ -117,6 +119,13 @@ impl<'a> Steps<'a> {
         recipe: &Recipe,
         allowance: &Allowance,
     ) -> Result<(Arc<Model>, Unit)> {
+        if recipe.exact {
+            let (model, labels, centroids) =
+                cluster((row_source, dead), manifest.metric, recipe, (allowance, self.resources), self.root)?;
+            let fill =
+                |unit: &mut _| write_model(unit, &model).and_then(|()| write_centroids(unit, &centroids, &labels));
+            return self.unit("model", 0, fill).map(|unit| (model.clone(), unit));
+        }
         let _memory = self.resources.pool().hold(allowance.training_bytes);
         let (model, _) = train(row_source, dead, manifest.metric, recipe, (allowance, self.resources), self.root)?;
         let unit = self.unit("model", 0, |unit| write_model(unit, &model))?;

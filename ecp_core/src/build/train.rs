@@ -6,7 +6,7 @@ use super::allowance::Allowance;
 use super::recipe::Recipe;
 use super::row_source::RowSource;
 use super::sample::HeldSample;
-use crate::cluster::{Grower, Leaders, Node, Sample, apportion, group_by_child};
+use crate::cluster::{Grower, Leaders, Node, apportion, group_by_child};
 use crate::error::Result;
 use crate::metric::Metric;
 use crate::model::Model;
@@ -44,8 +44,8 @@ impl Training<'_> {
         Ok((space, top))
     }
 
-    fn space(&self, metric: Metric, dim: usize, slots: &[u32]) -> Result<Space> {
-        let (Recipe { rows, seed, shape, .. }, dtype) = (*self.recipe, self.sample.dtype());
+    pub(super) fn space(&self, metric: Metric, dim: usize, slots: &[u32]) -> Result<Space> {
+        let (Recipe { rows, seed, shape, .. }, dtype) = (*self.recipe, self.sample.dtype);
         let thin = |most| Grower::thin(slots, most, &mut fastrand::Rng::with_seed(seed));
         let few = thin(SPACE_ROWS);
         let mut space = Space::fit(metric, dim, dtype, seed, |visit| self.sample.gather(&few, visit))?;

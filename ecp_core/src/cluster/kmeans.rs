@@ -68,7 +68,7 @@ impl KMeans<'_> {
         rng: &mut fastrand::Rng,
     ) -> Result<Vec<Cluster>> {
         let nodes: Vec<&Node> = clusters.iter().map(|cluster| &cluster.node).collect();
-        let distinct = Node::distinct(self.kernels, &nodes);
+        let distinct = Node::distinct(self.kernels, &nodes, Node::RESOLVED);
         if distinct.len() == clusters.len() {
             return Ok(clusters);
         }

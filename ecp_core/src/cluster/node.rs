@@ -2,9 +2,6 @@
 
 use crate::kernel::Kernels;
 
-/// Rounding errs in a squared distance by about a 200th of the node's own square. Two nodes are told apart if their squared
-/// distance is this share of it.
-const RESOLVED: f32 = 0.02;
 /// A node whose squared spread is under this share of its own square is tight: its parts may not be resolved.
 const TIGHT: f32 = 0.1;
 
@@ -23,6 +20,12 @@ pub(crate) struct Node {
 }
 
 impl Node {
+    /// The matrix kernel errs in a squared distance by about a 200th of the node's own square. It tells two nodes apart if
+    /// their squared distance is this share of that.
+    pub(super) const RESOLVED: f32 = 0.02;
+    /// Their stored offsets, whose rounding is under a hundredth of their length, do so at this share.
+    pub(super) const STORED_APART: f32 = 1e-3;
+
     /// A leaf as near to `position` as its offset from `parent` can be rounded.
     pub(super) fn at(kernels: Kernels, position: &[f32], parent: &[f32]) -> Self {
         let (mut values, mut offset) = (position.to_vec(), vec![0; parent.len()]);
@@ -43,13 +46,13 @@ impl Node {
         self.spread * self.spread < TIGHT * self.square()
     }
 
-    /// `siblings`, without each tight one that rounding cannot tell from an earlier one.
-    pub(super) fn distinct<'a>(kernels: Kernels, siblings: &[&'a Self]) -> Vec<&'a Self> {
+    /// `siblings`, without each tight one whose squared distance from an earlier one is under a `share` of its square.
+    pub(super) fn distinct<'a>(kernels: Kernels, siblings: &[&'a Self], share: f32) -> Vec<&'a Self> {
         let mut tight: Vec<(&Self, f32)> = Vec::new();
         let mut is_distinct = |node: &'a Self| {
             let (offset, square) = (node.position(&vec![0.0; node.offset.len()]), node.square());
             let apart = |(other, its_square): &(&Self, f32)| {
-                square + its_square - 2.0 * other.step * kernels.dot_i8(&offset, &other.offset) >= RESOLVED * square
+                square + its_square - 2.0 * other.step * kernels.dot_i8(&offset, &other.offset) >= share * square
             };
             let distinct = tight.iter().all(apart);
             tight.extend(distinct.then_some((node, square)));

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 
 use super::kmeans::{Cluster, KMeans, PIECE, Points, nearest_of};
 use super::node::{Moments, Node};
-use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::kernel::{Nearest, Panels, QuantRows};
 use crate::names::named_enum;
@@ -54,10 +53,13 @@ named_enum!(Leaders, "kind of leaders");
 
 /// Rows to train on, each in a numbered slot.
 pub(crate) trait Sample: Sync {
-    fn dtype(&self) -> EmbeddingDtype;
+    /// Passes the position of the row in each of `slots`, which ascend, to `visit`.
+    fn each_position(&self, space: &Space, slots: &[u32], visit: &mut dyn FnMut(&mut [f32])) -> Result<()>;
 
-    /// Passes the row in each of `slots`, which ascend, to `visit`.
-    fn gather(&self, slots: &[u32], visit: &mut dyn FnMut(&[u8])) -> Result<()>;
+    /// If the rows are centroids: the spread of the cluster of one, where that is known.
+    fn spread(&self, _slot: u32) -> f32 {
+        0.0
+    }
 }
 
 /// The size of the tree to grow.
@@ -265,7 +267,13 @@ impl Grower<'_> {
         let kernels = self.space.kernels;
         if self.shape.leaders == Leaders::Given {
             let nodes: Vec<&Node> = clusters.iter().map(|cluster| &cluster.node).collect();
-            return nodes.len() > Nearest::MOST && Node::distinct(kernels, &nodes).len() < nodes.len();
+            // Filing measures a row's few nearest leaves exactly, which tells a few close ones apart if their offsets do.
+            let blurred = |share| nodes.len() - Node::distinct(kernels, &nodes, share).len();
+            return match blurred(Node::RESOLVED) {
+                0 => false,
+                few if few < Nearest::MOST => blurred(Node::STORED_APART) > 0,
+                _ => true,
+            };
         }
         let usual = clusters.iter().map(|cluster| cluster.size).sum::<usize>() as f32 / leaves as f32;
         clusters
@@ -276,7 +284,9 @@ impl Grower<'_> {
     /// `slots`, with at most `most` copies of any one row.
     fn without_copies(&self, slots: &[u32], most: usize) -> Result<Vec<u32>> {
         let mut hashed = Vec::with_capacity(slots.len());
-        self.sample.gather(slots, &mut |row| hashed.push((xxhash_rust::xxh3::xxh3_64(row), slots[hashed.len()])))?;
+        self.each_position(slots, |position| {
+            hashed.push((xxhash_rust::xxh3::xxh3_64(bytemuck::cast_slice(position)), slots[hashed.len()]));
+        })?;
         hashed.sort_unstable();
         let copies = hashed.chunk_by(|a, b| a.0 == b.0);
         let mut kept: Vec<u32> = copies.flat_map(|copies| copies.iter().take(most)).map(|(_, slot)| *slot).collect();
@@ -286,11 +296,11 @@ impl Grower<'_> {
 
     fn each_position(&self, slots: &[u32], mut visit: impl FnMut(&mut [f32])) -> Result<()> {
         self.resources.check_cancelled()?;
-        let mut position = vec![0.0; self.space.width()];
-        self.sample.gather(slots, &mut |row| {
-            self.space.prepare(self.sample.dtype(), row, &mut position);
-            self.space.draw_in(&mut position);
-            visit(&mut position);
+        self.sample.each_position(self.space, slots, &mut |position| {
+            if self.shape.leaders != Leaders::Given {
+                self.space.draw_in(position);
+            }
+            visit(position);
         })
     }
 
@@ -305,7 +315,9 @@ impl Grower<'_> {
     fn adopt(&self, slots: &[u32], centre: &[f32]) -> Result<Vec<Cluster>> {
         let mut leaves = Vec::with_capacity(slots.len());
         self.each_position(slots, |position| {
-            let node = Node { label: slots[leaves.len()], ..Node::at(self.space.kernels, position, centre) };
+            let label = slots[leaves.len()];
+            let node =
+                Node { label, spread: self.sample.spread(label), ..Node::at(self.space.kernels, position, centre) };
             leaves.push(Cluster { node, size: 1 });
         })?;
         Ok(leaves)

@@ -1,24 +1,22 @@
-//! An index's vectors, centroids or assignments, as a table for the writers of other formats.
+//! An index's vectors, centroids, assignments or tree, as a table for the writers of other formats.
 
 use std::ops::Range;
 use std::path::Path;
 
-use parking_lot::Mutex;
 use roaring::RoaringBitmap;
 
 use super::table::distinct;
+use super::tree;
 use crate::build::{RowSource, StoredRows};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
 use crate::flags::FORCE;
 use crate::formats::{Item, ReadCost, Scalar};
-use crate::index::Index;
-use crate::kernel::{AlignedBytes, BlockLayout};
+use crate::index::{Assignments, Index, tree_bytes, tree_of};
 use crate::names::named_enum;
 use crate::output::{WriteOptions, WriteSummary, same_file, write_table};
-use crate::quant::Factors;
-use crate::store::{Accesses, Snapshot, arrays};
+use crate::store::{Accesses, Snapshot};
 use crate::value::{Cell, CellSink, ValueKind};
 
 /// What [`Index::export`] writes.
@@ -33,14 +31,14 @@ pub enum Export {
     Vectors,
     /// A row for each leaf, as `centroids`. Those that the caller gave come back as they were.
     Centroids,
-    /// For each live row, `ids` and `leaf`: the row of its centroid.
+    /// For each live row, `ids`; `leaf`: the row of its centroid; and `distance` from that centroid, in the index's
+    /// metric, or squared Euclidean under the inner product.
     Assignments,
+    /// A row for each node, with the fields of a [`TreeNode`](crate::TreeNode).
+    Tree,
 }
 
 named_enum!(Export, "thing to export");
-
-/// Rows whose leaves are gathered in one pass over the codes.
-const LEAF_WINDOW: u32 = 1 << 22;
 
 struct Contents<'a> {
     snapshot: &'a Snapshot,
@@ -48,10 +46,8 @@ struct Contents<'a> {
     /// The rows to write.
     live: RoaringBitmap,
     vectors: StoredRows<'a>,
-    /// The caller's centroids, and which of them each leaf is.
-    given: Option<(Vec<f32>, Vec<u32>)>,
-    /// The first row of a window, and the leaf of each row in it.
-    leaves: Mutex<(u32, Vec<u32>)>,
+    /// For centroids and assignments.
+    assignments: Option<Assignments<'a>>,
 }
 
 impl Index {
@@ -98,64 +94,36 @@ impl Index {
         let (root, manifest) = (&self.snapshot().root, &self.snapshot().manifest);
         let uncached = Snapshot::open(root, manifest.clone(), &Accesses::all(crate::storage::Access::Direct), None);
         let snapshot = uncached.as_ref().unwrap_or(self.snapshot());
-        let unit = snapshot
-            .manifest
-            .model
-            .as_ref()
-            .map(|model| &model.unit)
-            .filter(|unit| unit.has(arrays::GIVEN) && what != Export::Vectors);
-        let given = unit
-            .map(|unit| Ok::<_, crate::EcpError>((unit.read(root, arrays::GIVEN)?, unit.read(root, arrays::LABELS)?)))
-            .transpose()?;
         let options = &options.clone().resources(options.resources.clone().shared());
-        let window =
-            if what == Export::Assignments { manifest.stored_rows().min(LEAF_WINDOW.into()) as usize } else { 0 };
+        let working = match what {
+            Export::Vectors => 0,
+            Export::Centroids | Export::Assignments => Assignments::bytes(snapshot),
+            Export::Tree => tree_bytes(snapshot),
+        };
         let filtering = filter.map_or(0, |filter| filter.working_bytes(snapshot));
-        let _memory = options.resources.pool().hold(snapshot.resident_bytes() + window * size_of::<u32>() + filtering);
+        let _memory = options.resources.pool().hold(snapshot.resident_bytes() + working + filtering);
+        let metadata = vec![("metric".to_owned(), manifest.metric.to_string())];
+        if what == Export::Tree {
+            let nodes = tree_of(snapshot, &options.resources)?;
+            return write_table(tree::columns(&nodes, self.id_kind()), metadata, output, options);
+        }
         let live = filter.map_or_else(|| Ok(snapshot.live()), |filter| filter.rows(snapshot))?;
         let contents = Contents {
             snapshot,
             what,
             vectors: StoredRows::among(snapshot, live.clone()),
             live,
-            given,
-            leaves: Mutex::default(),
+            assignments: (what != Export::Vectors).then(|| Assignments::of(snapshot)).transpose()?,
         };
-        let metadata = vec![("metric".to_owned(), manifest.metric.to_string())];
         write_table(contents.items(), metadata, output, options)
     }
 }
 
 impl Contents<'_> {
-    fn leaf_of(&self, row: u32, window: &mut (u32, Vec<u32>)) -> Result<u32> {
-        let (snapshot, first) = (self.snapshot, row - row % LEAF_WINDOW);
-        if window.0 != first || window.1.is_empty() {
-            let rows = (snapshot.manifest.stored_rows() as u32 - first).min(LEAF_WINDOW);
-            *window = (first, Vec::new());
-            let (mut leaves, mut buffer) = (vec![0; rows as usize], AlignedBytes::default());
-            for entry in snapshot.lists() {
-                let leaf = self
-                    .given
-                    .as_ref()
-                    .and_then(|(_, labels)| labels.get(entry.list.leaf as usize))
-                    .unwrap_or(&entry.list.leaf);
-                for (row, scale) in snapshot.slots(entry, &mut buffer)?.filter(|(row, _)| *row != BlockLayout::NO_ROW) {
-                    if let Some(out) =
-                        leaves.get_mut(row.wrapping_sub(first) as usize).filter(|_| !Factors::is_second(scale))
-                    {
-                        *out = *leaf;
-                    }
-                }
-            }
-            window.1 = leaves;
-        }
-        Ok(window.1[(row - first) as usize])
-    }
-
     fn items(&self) -> Vec<Item<'_>> {
         let (rows, dtype) = match self.what {
             Export::Centroids => (self.snapshot.leaves(), EmbeddingDtype::F32),
-            Export::Vectors | Export::Assignments => (self.vectors.rows(), self.vectors.dtype()),
+            _ => (self.vectors.rows(), self.vectors.dtype()),
         };
         let columns = self.columns();
         let names = distinct([self.what.to_string()].into_iter().chain(columns.iter().map(|(name, ..)| name.clone())));
@@ -172,13 +140,11 @@ impl Contents<'_> {
 
     fn read_rows(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
         let dim = self.vectors.dim();
-        let Some(model) = self.snapshot.model.as_ref().filter(|_| self.what == Export::Centroids) else {
+        let Some(assignments) = &self.assignments else {
             return self.vectors.read(rows, out, &mut Vec::new());
         };
         for (leaf, out) in rows.zip(out.chunks_exact_mut(4 * dim)) {
-            let given = self.given.as_ref().and_then(|(centroids, _)| centroids.get(leaf * dim..(leaf + 1) * dim));
-            EmbeddingDtype::F32
-                .narrow(&given.map_or_else(|| model.leaf_centroid(leaf), |given| Ok(given.to_vec()))?, out);
+            EmbeddingDtype::F32.narrow(&assignments.centroid(leaf as u32)?, out);
         }
         Ok(())
     }
@@ -188,8 +154,9 @@ impl Contents<'_> {
         let manifest = &self.snapshot.manifest;
         let mut columns = vec![("ids".to_owned(), manifest.id_kind.unwrap_or_default().into(), false)];
         match self.what {
-            Export::Centroids => columns.clear(),
-            Export::Assignments => columns.push(("leaf".to_owned(), Scalar::Int(8), false)),
+            Export::Centroids | Export::Tree => columns.clear(),
+            Export::Assignments => columns
+                .extend([("leaf".to_owned(), Scalar::Int(8), false), ("distance".to_owned(), Scalar::F32, false)]),
             Export::Vectors => columns.extend(manifest.attributes.iter().enumerate().map(|(place, attribute)| {
                 let nullable = self.snapshot.tables.iter().any(|table| table.may_be_null(place));
                 let kind = match (attribute.kind, attribute.precision) {
@@ -206,7 +173,7 @@ impl Contents<'_> {
         let stored =
             |live: usize| self.live.select(live as u32).map_or(self.snapshot.manifest.stored_rows(), u64::from);
         let rows = stored(rows.start)..stored(rows.end);
-        if (self.what, column) != (Export::Assignments, 1) {
+        let Some(assignments) = self.assignments.as_ref().filter(|_| column > 0) else {
             let (mut passing, mut row) = (self.live.range(rows.start as u32..).peekable(), rows.start as u32);
             let mut if_passing = |cell: Cell<'_>| {
                 row += 1;
@@ -214,10 +181,11 @@ impl Contents<'_> {
             };
             let mut tables = self.snapshot.tables.iter();
             return tables.try_for_each(|table| table.for_each_in(column.checked_sub(1), &rows, &mut if_passing));
+        };
+        let mut rows = self.live.range(rows.start as u32..rows.end as u32);
+        match column {
+            1 => rows.try_for_each(|row| visit(Cell::Int(assignments.label(assignments.leaf_of(row)?).into()))),
+            _ => assignments.measure(rows, |_, _, distance, _| visit(Cell::Float(distance.into()))),
         }
-        let window = &mut *self.leaves.lock();
-        self.live
-            .range(rows.start as u32..rows.end as u32)
-            .try_for_each(|row| visit(Cell::Int(i128::from(self.leaf_of(row, window)?))))
     }
 }

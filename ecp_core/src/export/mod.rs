@@ -9,6 +9,7 @@ mod listing;
 mod results;
 mod table;
 mod text;
+mod tree;
 mod types;
 
 #[cfg(feature = "arrow")]

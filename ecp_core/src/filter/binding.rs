@@ -80,6 +80,7 @@ fn digest(filter: &Filter) -> u128 {
             let parts = filter.chain(*join, Filter::unprepared).map(digest).collect();
             of_set(if *join == Join::All { "and" } else { "or" }, parts)
         }
+        Expression::Under(node) => of_set("under", vec![u128::from(*node)]),
         Expression::Not(inner) => of_set("not", vec![digest(inner)]),
         Expression::Prepared(inner, ..) => digest(inner),
         Expression::Predicate(_) | Expression::TooLarge => of_set("predicate", Vec::new()),

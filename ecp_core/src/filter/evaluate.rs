@@ -10,6 +10,7 @@ use super::expression::{Expression, Filter, Join, too_large};
 use super::matching::Matcher;
 use super::row_set::RowSet;
 use super::selection::Selection;
+use super::under::rows_under;
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
 use crate::store::Snapshot;
@@ -61,6 +62,7 @@ impl Filter {
             }
             Expression::Only(ids) => snapshot.rows_of(ids)?.into(),
             Expression::Listed(list) => list.rows(snapshot)?.into(),
+            Expression::Under(node) => snapshot.with_lists(|snapshot| rows_under(snapshot, *node))?.into(),
             Expression::Predicate(accept) => {
                 let (mut rows, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
                 for row in within.clone().live(snapshot) {
@@ -81,7 +83,7 @@ impl Filter {
     fn rank(&self, snapshot: &Snapshot) -> Result<u64> {
         Ok(match self.expression() {
             Expression::Condition(condition) => Matcher::new(condition, snapshot)?.map_or(Ok(0), |own| own.rank())?,
-            Expression::Only(_) | Expression::Listed(_) | Expression::Prepared(..) => 0,
+            Expression::Only(_) | Expression::Listed(_) | Expression::Under(_) | Expression::Prepared(..) => 0,
             Expression::Join(join, _) if self.chain(*join, |part| part).nth(MOST_WEIGHED).is_none() => {
                 let ranks = self.chain(*join, |part| part).map(|part| part.rank(snapshot));
                 let both = if *join == Join::All { u64::min } else { u64::saturating_add };

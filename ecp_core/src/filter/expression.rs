@@ -52,6 +52,7 @@ pub(super) enum Expression {
     Condition(Condition),
     Only(Vec<Id>),
     Listed(IdList),
+    Under(u32),
     Predicate(Box<dyn Fn(&Id) -> bool + Send + Sync>),
     /// One link of a chain, which [`Filter::chain`] flattens.
     Join(Join, Vec<Filter>),
@@ -143,6 +144,11 @@ impl Filter {
         !Self::only(ids)
     }
 
+    /// The row is filed below this [node of the tree](crate::Index::tree). A node that the tree lacks is refused.
+    pub fn under(node: u32) -> Self {
+        Self::new(Expression::Under(node))
+    }
+
     /// `accept` returns true for the row's id. It is called for every live row that the filters before it leave.
     pub fn predicate(accept: impl Fn(&Id) -> bool + Send + Sync + 'static) -> Self {
         Self::new(Expression::Predicate(Box::new(accept)))
@@ -229,6 +235,7 @@ impl fmt::Debug for Filter {
             Expression::Condition(condition) => condition.fmt(f),
             Expression::Only(ids) => write!(f, "Only({} ids)", ids.len()),
             Expression::Listed(list) => list.fmt(f),
+            Expression::Under(node) => write!(f, "Under({node})"),
             Expression::Predicate(_) => f.write_str("Predicate"),
             Expression::Join(join, _) => write!(f, "{join:?}{:?}", Vec::from_iter(self.chain(*join, |part| part))),
             Expression::Not(inner) => write!(f, "Not({inner:?})"),

@@ -13,6 +13,7 @@ mod row_set;
 mod saved;
 mod selection;
 mod tokens;
+mod under;
 
 pub(crate) use binding::Binding;
 pub use expression::Filter;

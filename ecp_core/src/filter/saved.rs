@@ -20,6 +20,7 @@ enum Step {
         operands: Vec<SavedOperand>,
     },
     Only(Vec<Id>),
+    Under(u32),
     /// These take the filters before them.
     Not,
     And,
@@ -67,6 +68,7 @@ fn save(filter: &Filter, steps: &mut Vec<Step>) -> Result<()> {
         }
         Expression::Only(ids) => steps.push(Step::Only(ids.clone())),
         Expression::Listed(list) => steps.push(Step::Only(list.0.read_ids()?)),
+        Expression::Under(node) => steps.push(Step::Under(*node)),
         Expression::Join(join, _) => {
             for (place, part) in filter.chain(*join, |part| part).enumerate() {
                 save(part, steps)?;
@@ -93,6 +95,7 @@ fn restore(steps: Vec<Step>) -> Option<Filter> {
                 Filter::new(Expression::Condition(Condition { name, test, negated, operands }))
             }
             Step::Only(ids) => Filter::only(ids),
+            Step::Under(node) => Filter::under(node),
             Step::Not => !stack.pop()?,
             Step::And | Step::Or => {
                 let (second, first) = (stack.pop()?, stack.pop()?);

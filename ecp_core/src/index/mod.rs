@@ -1,5 +1,6 @@
 //! An open index: its options, its searches and cursors, and its description.
 
+mod assignments;
 mod batch;
 mod cursor;
 mod fields;
@@ -8,7 +9,9 @@ mod info;
 mod options;
 mod query_ids;
 mod scan;
+mod tree;
 
+pub(crate) use assignments::Assignments;
 pub use cursor::Cursor;
 pub(crate) use fields::ALL_FIELDS;
 pub use handle::{Index, OpenOptions, Warm};
@@ -18,3 +21,5 @@ pub(crate) use options::DEFAULT_K;
 pub use options::SearchOptions;
 pub use query_ids::QueryIds;
 pub use scan::{RowBatch, Scan, ScanOptions};
+pub use tree::TreeNode;
+pub(crate) use tree::{tree_bytes, tree_of};

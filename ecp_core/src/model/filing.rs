@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::tree::Model;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
-use crate::kernel::{AlignedBytes, Nearest, Panels, QuantRows, prefetch};
+use crate::kernel::{AlignedBytes, CodeSums, Nearest, Panels, QuantRows, prefetch};
 use crate::quant::{Factors, code_against};
 
 /// A model with its centroids packed for matrix products.
@@ -187,16 +187,35 @@ impl Encoder<'_> {
         kernels.nearest(&self.group, panels, model.children(branch).start, nearest, |i| visits[i].1 as usize);
     }
 
-    /// Codes a row in its nearest leaf, and perhaps in a second (SOAR): one whose residual is short and points across
-    /// the first, so that the queries which miss the one leaf tend to reach the other.
-    fn code_row(&mut self, row: usize, number: u32, lift: f32, emit: &mut impl FnMut(u32, [u32; 3], &[u8])) {
+    /// Passes each of `positions` to `visit` with the leaf that it would be filed under; and the next nearest, with how
+    /// much greater its squared distance is.
+    pub(crate) fn file(&mut self, positions: &[f32], mut visit: impl FnMut(&[f32], u32, (u32, f32))) {
+        let model = &*self.filer.model;
+        let (width, first_leaf) = (model.space.width(), model.branches() as u32);
+        self.positions.resize(size_of_val(positions));
+        self.positions.floats_mut().copy_from_slice(positions);
+        self.lifts.clear();
+        self.lifts.resize(positions.len() / width, Some(0.0));
+        self.descend();
+        for (row, position) in positions.chunks_exact(width).enumerate() {
+            let (home, sums, _) = self.choose(row);
+            let next = self.leaves[row].found().iter().map(|(_, node)| *node).find(|node| *node != home);
+            let loss = next.map_or(f32::MAX, |next| (model.exact_square(next, position) - sums.square).max(0.0));
+            visit(position, home - first_leaf, (next.unwrap_or(home) - first_leaf, loss));
+        }
+    }
+
+    /// A row's nearest leaf, whose residual and first bits it leaves in the buffers; and perhaps a second (SOAR): one whose
+    /// residual is short and points across the first, so that the queries which miss the one leaf tend to reach the other.
+    #[inline(always)]
+    fn choose(&mut self, row: usize) -> (u32, CodeSums, Option<u32>) {
         let model = &*self.filer.model;
         let (kernels, width, first_leaf) = (model.space.kernels, model.space.width(), model.branches() as u32);
         let position = &self.positions.floats()[row * width..][..width];
         let candidates = self.leaves[row].found();
         // A row too far away to measure has no nearest leaf, and any will do.
         let mut home = candidates.first().map_or(first_leaf, |nearest| nearest.1);
-        let (sums, second) = 'choice: loop {
+        'choice: loop {
             let sums = kernels.code(position, model.centroid(home), self.residual.floats_mut(), &mut self.code);
             let (mut least, mut second) = (SECOND_CODE_LOSS * sums.square, None);
             for &(rough, node) in candidates.iter().filter(|(_, node)| *node != home) {
@@ -214,8 +233,14 @@ impl Encoder<'_> {
                     (least, second) = (loss, Some(node));
                 }
             }
-            break (sums, second);
-        };
+            return (home, sums, second);
+        }
+    }
+
+    fn code_row(&mut self, row: usize, number: u32, lift: f32, emit: &mut impl FnMut(u32, [u32; 3], &[u8])) {
+        let (model, (home, sums, second)) = (&*self.filer.model, self.choose(row));
+        let (kernels, width, first_leaf) = (model.space.kernels, model.space.width(), model.branches() as u32);
+        let position = &self.positions.floats()[row * width..][..width];
         let sums = kernels.refine(self.residual.floats(), model.centroid(home), sums, &mut self.code[width / 8..]);
         emit(home - first_leaf, Factors::new(sums, lift).words(number, false), &self.code);
         // A stray's second code is against the root, in the list that every query scans.

@@ -287,24 +287,41 @@ impl Model {
     }
 
     /// The squared distance of a node, right at any scale. A probe's usual sums are right only at that of the root.
-    #[cold]
+    #[inline(never)]
     pub(super) fn exact_square(&self, node: u32, position: &[f32]) -> f32 {
         self.space.kernels.residual_along(position, self.centroid(node), position).0
     }
 
-    pub(super) fn write_position(&self, node: u32, out: &mut [f32]) {
+    fn write_position(&self, node: u32, out: &mut [f32]) {
         let Centroid { parent, offset, step } = self.centroid(node);
         for ((out, parent), unit) in out.iter_mut().zip(parent).zip(offset) {
             *out = f32::from(*unit as i8) * step + parent;
         }
     }
 
-    /// A leaf's centroid, as a row.
-    pub(crate) fn leaf_centroid(&self, leaf: usize) -> Result<Vec<f32>> {
+    /// `None` for the root.
+    pub(crate) fn parent(&self, node: u32) -> Option<u32> {
+        (node > 0).then(|| self.parents[node as usize])
+    }
+
+    /// The leaves below a node, or the leaf that it is.
+    pub(crate) fn leaves_under(&self, node: u32) -> impl Iterator<Item = u32> {
+        let mut waiting = vec![node];
+        std::iter::from_fn(move || {
+            loop {
+                let node = waiting.pop()?;
+                match node.checked_sub(self.branches() as u32) {
+                    Some(leaf) => return Some(leaf),
+                    None => waiting.extend(self.children(node).rev()),
+                }
+            }
+        })
+    }
+
+    /// A node's centroid, as a row.
+    pub(crate) fn centre(&self, node: u32) -> Result<Vec<f32>> {
         let mut values = vec![0.0; self.space.width()];
-        self.write_position((self.branches() + leaf) as u32, &mut values);
-        self.space.restore(&mut values);
-        values.truncate(self.space.dim);
-        self.require_sound().map(|()| values)
+        self.write_position(node, &mut values);
+        self.require_sound().map(|()| self.space.restore(values))
     }
 }

@@ -195,10 +195,12 @@ impl Space {
         values
     }
 
-    /// Turns a position back into a row, in the first `dim` values.
-    pub(crate) fn restore(&self, values: &mut [f32]) {
-        self.rotation.undo(self.kernels, values);
+    /// Turns a position back into a row.
+    pub(crate) fn restore(&self, mut values: Vec<f32>) -> Vec<f32> {
+        self.rotation.undo(self.kernels, &mut values);
         values.iter_mut().zip(&self.origin).for_each(|(value, origin)| *value = (*value + origin) / self.scale);
+        values.truncate(self.dim);
+        values
     }
 
     /// Finds the position and the lookup table of a query that has been [`Query::set`].

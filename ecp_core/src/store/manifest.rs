@@ -36,6 +36,8 @@ pub const MAX_ROWS: u64 = u32::MAX as u64;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct IndexOptions {
     pub(crate) leaf_size: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) leaves: Option<usize>,
     pub(crate) levels: Option<usize>,
     pub(crate) leaders: Leaders,
     pub(crate) seed: u64,

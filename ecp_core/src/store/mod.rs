@@ -30,7 +30,7 @@ pub(crate) use held_unit::HeldUnit;
 pub(crate) use layout::{Maker, PLAN_FILE, arrays, origin_of, renamed, unit_name};
 pub use manifest::{Attribute, FORMAT_VERSION, MAX_ROWS};
 pub(crate) use manifest::{IndexOptions, Manifest, ModelEntry, Span, TableEntry};
-pub(crate) use model::{read_forest, read_model, read_space, write_forest, write_model, write_space};
+pub(crate) use model::{read_forest, read_model, read_space, write_centroids, write_forest, write_model, write_space};
 pub(crate) use row_set::{read_dead, write_rows};
 pub(crate) use rows::RowFormat;
 pub(crate) use segment::List;

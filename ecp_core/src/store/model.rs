@@ -36,6 +36,12 @@ pub(crate) fn write_model(unit: &mut UnitWriter, model: &Model) -> Result<()> {
     unit.put(super::arrays::CODES, ZarrType::Uint8, Some(model.layout.bytes()), codes.get(0..codes.len()))
 }
 
+/// Adds the centroids that the leaves were made from, end to end, and for each leaf its row among them.
+pub(crate) fn write_centroids(unit: &mut UnitWriter, centroids: &[f32], labels: &[u32]) -> Result<()> {
+    unit.put(super::arrays::LABELS, ZarrType::Uint32, None, labels)?;
+    unit.put(super::arrays::GIVEN, ZarrType::Float32, Some(centroids.len() / labels.len()), centroids)
+}
+
 /// The large arrays are mapped, so this takes little time at any size.
 pub(crate) fn read_model(root: &Root, unit: &Unit, manifest: &Manifest) -> Result<Model> {
     let map = |array| unit.open(root, array, &Access::Mapped).and_then(TreeBytes::stored);

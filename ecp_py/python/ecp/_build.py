@@ -32,7 +32,7 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
     Index options:
         metric: "l2" (the default), "ip" or "cosine".
         store: "f32", "f16" or "bf16". The default is the rows' own type.
-        leaf_size, levels, leaders, centroids, seed: the shape of the tree, as for `ecp build`.
+        leaf_size, leaves, levels, leaders, centroids, seed: the shape of the tree, as for `ecp build`.
         force: replace an index that is already at `path`.
 
     Resources, none of which changes the result:

@@ -127,11 +127,18 @@ class Index(_native.Reader):
             neighbours = (files[0], truth)
         return self._evaluate(_options.job(resources), queries, dataset, neighbours, (k, efforts, list(recalls)))
 
+    def tree(self) -> list[dict[str, Any]]:
+        """Each node's `node`, `parent`, `level`, live `rows`, `central_id` and, for a leaf, its `leaf` in assignments.
+
+        The list is in order of `node`, which `Filter.under` takes. The root is first. It reads each live row once.
+        """
+        return self._tree(_options.job({}))
+
     def export(
         self,
         output: Path,
         *,
-        what: Literal["vectors", "centroids", "assignments"] = "vectors",
+        what: Literal["vectors", "centroids", "assignments", "tree"] = "vectors",
         where: Where | None = None,
         only: Values = None,
         exclude: Values = None,

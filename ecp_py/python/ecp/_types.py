@@ -41,6 +41,7 @@ class IndexOptions(TypedDict, total=False):
     metric: Literal["l2", "ip", "cosine"] | None
     store: Dtype | None
     leaf_size: int | None
+    leaves: int | None
     levels: int | None
     leaders: Literal["kmeans", "random"] | None
     centroids: Vectors
