@@ -105,7 +105,8 @@ fn long_rows_are_found_whether_trained_on_or_added() -> Outcome {
         let mut writer = IndexWriter::open(grown.path())?;
         writer.add(&rows.pick(12_000 - count..12_000).source())?;
         writer.commit()?;
-        for index in [verified(grown.path()), scratch.index(Metric::Ip, &rows)] {
+        let given = IndexBuilder::new().metric(Metric::Ip).centroids(&rows.pick(0..120).source())?;
+        for index in [verified(grown.path()), scratch.index(Metric::Ip, &rows), scratch.build(&given, &rows.source())] {
             let found = recall(&index, &queries, &rows.truth(Metric::Ip, &queries, 10), &top(10).effort(12));
             assert!(found >= 0.95, "{count} rows, {factor} times as long: {found}");
         }

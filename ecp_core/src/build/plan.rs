@@ -13,7 +13,7 @@ use super::options::IndexBuilder;
 use super::recipe::Recipe;
 use super::row_source::{RowSource, SourceRows, cut, default_parts};
 use super::steps::{Naming, Steps};
-use super::train::train;
+use super::train::{bound_by_rows, train};
 use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::flags::{FORCE, OUTPUT};
 use crate::model::Model;
@@ -181,7 +181,7 @@ impl PlannedBuild {
                 }
                 folder.sweep(|name| staged.is_some_and(|staged| staged.may_need(name)));
                 self.write_table(input, allowance, resources)?;
-                self.prepare(builder)?;
+                self.prepare(builder, input)?;
                 if self.plan.staged || staged.is_none() {
                     self.write_plan(folder)?;
                     folder.sweep(|name| self.planned().made(name));
@@ -189,7 +189,7 @@ impl PlannedBuild {
                 return Ok(());
             }
         }
-        self.prepare(builder)
+        self.prepare(builder, input)
     }
 
     fn planned(&self) -> Planned {
@@ -228,12 +228,14 @@ impl PlannedBuild {
     }
 
     /// Checks that there is room for the parts that are missing, and stores the caller's centroids.
-    fn prepare(&self, builder: &IndexBuilder) -> Result<()> {
+    fn prepare(&self, builder: &IndexBuilder, input: &Input<'_>) -> Result<()> {
         let missing = (0..self.plan.parts.len()).filter(|part| self.find("part", *part).is_none());
         let rows = missing.map(|part| self.plan.parts[part].len()).sum();
         self.steps(&builder.resources, false).require_space(&self.plan.manifest, rows, true)?;
         match &builder.centroids {
-            Some(centroids) if self.find("model", 0).is_none() => self.adopt_centroids(centroids, &builder.resources),
+            Some(centroids) if self.find("model", 0).is_none() => {
+                self.adopt_centroids(centroids, &*input.row_source(builder.store)?, &builder.resources)
+            }
             _ => Ok(()),
         }
     }
@@ -250,11 +252,16 @@ impl PlannedBuild {
     }
 
     /// Makes the model from the caller's centroids.
-    fn adopt_centroids(&self, centroids: &ndarray::Array2<f32>, resources: &Resources) -> Result<()> {
+    fn adopt_centroids(
+        &self,
+        centroids: &ndarray::Array2<f32>,
+        rows: &dyn RowSource,
+        resources: &Resources,
+    ) -> Result<()> {
         let (source, recipe) = (EmbeddingsSource::from(centroids.view()), &self.plan.recipe);
         let row_source = SourceRows::new(&source, None)?;
         let allowance = Allowance::new(resources, &row_source, recipe.shape.leaves, Some(recipe))?;
-        let (model, labels) = train(
+        let (mut model, labels) = train(
             &row_source,
             &RoaringBitmap::new(),
             self.plan.manifest.metric,
@@ -262,6 +269,7 @@ impl PlannedBuild {
             (&allowance, resources),
             &self.root,
         )?;
+        bound_by_rows(&mut model.space, rows, recipe, resources, &self.root)?;
         let fill = |unit: &mut UnitWriter| {
             write_model(unit, &model)?;
             write_centroids(unit, centroids.as_slice().unwrap_or_default(), &labels)

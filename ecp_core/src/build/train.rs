@@ -49,9 +49,8 @@ impl Training<'_> {
         let thin = |most| Grower::thin(slots, most, &mut fastrand::Rng::with_seed(seed));
         let few = thin(SPACE_ROWS);
         let mut space = Space::fit(metric, dim, dtype, seed, |visit| self.sample.gather(&few, visit))?;
-        // Centroids do not show how far their rows reach, so under those that the caller gave no row is a stray.
         if metric == Metric::Ip && shape.leaders != Leaders::Given {
-            let many = thin(SPACE_ROWS.max(rows / Space::USUAL_STRAYS * STRAYS_SAMPLED));
+            let many = thin(bounding_rows(rows));
             space.bound(dtype, rows, |visit| self.sample.gather(&many, visit))?;
         }
         Ok(space)
@@ -92,6 +91,29 @@ impl Training<'_> {
         grown.sort_by_key(|(branch, _)| *branch);
         Ok(grown.into_iter().map(|(_, node)| node).collect())
     }
+}
+
+/// How many of `rows` rows show which are strays.
+fn bounding_rows(rows: usize) -> usize {
+    SPACE_ROWS.max(rows / Space::USUAL_STRAYS * STRAYS_SAMPLED).min(rows)
+}
+
+/// Decides which rows are strays in a space that was fitted to the caller's centroids, which do not show that.
+pub(super) fn bound_by_rows(
+    space: &mut Space,
+    row_source: &dyn RowSource,
+    recipe: &Recipe,
+    resources: &Resources,
+    root: &Root,
+) -> Result<()> {
+    if space.metric != Metric::Ip {
+        return Ok(());
+    }
+    let rows = row_source.rows();
+    let recipe = &Recipe { rows, slots: bounding_rows(rows), ..*recipe };
+    let allowance = Allowance::new(resources, row_source, recipe.shape.leaves, Some(recipe))?;
+    let (sample, slots) = HeldSample::of(row_source, recipe, &RoaringBitmap::new(), (&allowance, resources), root)?;
+    space.bound(sample.dtype, rows, |visit| sample.gather(&slots, visit))
 }
 
 /// The model whose root has `children`. Also returns each leaf's label.
