@@ -60,8 +60,10 @@ impl GivenVectors {
             return Ok(Self::Array(array));
         }
         let tables = object.py().import("ecp._tables")?;
-        let (files, table) =
-            (tables.call_method1("files_of", (object,))?, tables.call_method1("table_of", (object, dataset))?);
+        let (files, table) = (
+            tables.call_method1("files_of", (object,))?.get_item(0)?,
+            tables.call_method1("table_of", (object, dataset))?,
+        );
         match dataset {
             _ if !files.is(object) => Self::open(&files, dataset),
             _ if !table.is_none() => Self::of_table(&table.getattr("pieces")?, dataset, None),

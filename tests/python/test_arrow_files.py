@@ -174,6 +174,7 @@ def test_a_saved_dataset_is_read_without_the_caches_beside_it(build, tmp_path):
     datasets.load_from_disk(tmp_path / "set").map(lambda row: {"lang": "other"})
     assert list((tmp_path / "set").glob("cache-*.arrow"))
     assert_holds_the_table(build(tmp_path / "set", ids="id", attrs="*"))
+    assert info(tmp_path / "set")["arrays"][1]["shape"] == [90, 6]
     (tmp_path / "set/data-00001-of-00003.arrow").unlink()
     assert "data-00001-of-00003.arrow" in refusal(tmp_path / "set")
 
@@ -193,6 +194,8 @@ def test_the_keys_of_hive_s_folders_are_attributes(writer, build, tmp_path):
     rows = build(tmp_path / "set", ids="id", attrs="*").get(IDS)
     assert_same(rows.vectors, ROWS)
     assert rows.attrs == {"lang": LANGS, "year": years, "title": titles}
+    listed = {array["name"]: (array["shape"], array["dtype"]) for array in info(tmp_path / "set")["arrays"]}
+    assert (listed["emb"], listed["year"], listed["lang"]) == (([90, 6], "f32"), ([90], "i64"), ([90], "string"))
 
 
 @pytest.mark.parametrize("write", [pq.write_table, feather.write_feather])

@@ -47,6 +47,7 @@ def test_the_code_of_the_other_pages_runs(tmp_path):
         "../README.md": "hits.ids",
         "faiss.md": "ids",
         "format.md": "vectors",
+        "sources.md": "hits.ids",
         "tables.md": "hits.ids",
         "tree.md": "hits.ids",
     }.items():

@@ -70,6 +70,23 @@ def test_a_table_is_built_from_added_and_searched_with(kind, build, tmp_path_fac
     assert_same_hits(index.search(given(TABLE[3:9])), index.search(ROWS[3:9]))
 
 
+def test_a_saved_dataset_is_read_from_its_files_only_if_it_is_unchanged(build, tmp_path):
+    whole = saved(TABLE.append_column("other", LISTS[::-1]), tmp_path)
+    assert len(build(whole, dataset="emb").info()["sources"]) == 2
+    swapped = whole.remove_columns("emb").rename_column("other", "emb")
+    for changed, rows in [
+        (whole.select(range(5, 70)), ROWS[5:70]),
+        (whole.sort("id", True), ROWS[::-1]),
+        (swapped, ROWS[::-1]),
+    ]:
+        np.testing.assert_array_equal(build(changed, dataset="emb").get(range(len(rows))).vectors, rows)
+
+
+def test_a_column_of_the_queries_names_them(build):
+    hits = pa.table(build(TABLE, ids="id").search(TABLE[:3], k=1, query_ids="id"))
+    assert hits["query"].to_pylist() == hits["id"].to_pylist() == IDS[:3]
+
+
 def test_a_column_alone_holds_rows_or_queries(build):
     tensors, index = pa.FixedShapeTensorArray.from_numpy_ndarray(ROWS), build(ROWS)
     columns = [tensors, pa.chunked_array([tensors[:7], tensors[7:]]), LISTS, frame(TABLE)["emb"]]
@@ -170,5 +187,11 @@ def test_a_data_loader_gives_tuples_or_dicts(build):
     rows = build(records, dataset="emb", ids="id", attrs="*").get(IDS)
     np.testing.assert_array_equal(rows.vectors, ROWS)
     assert rows.attrs == {"n": list(range(120))}
+    for lists, options in [
+        (ROWS.tolist(), {}),
+        (list(zip(ROWS.tolist(), range(120), strict=True)), {}),
+        (dataset(TABLE.select(["emb"])), {"dataset": "emb"}),
+    ]:
+        np.testing.assert_array_equal(build(loader(lists, batch_size=6), **options).get(range(120)).vectors, ROWS)
     with pytest.raises(TypeError, match="dataset="):
         build(records)

@@ -10,7 +10,7 @@ use roaring::RoaringBitmap;
 
 use super::row_source::read_live;
 use crate::error::{Result, invalid};
-use crate::formats::{Array, BadRow, Container, Entry, ID_NAMES, Metadata, ReadCost, Scalar};
+use crate::formats::{Array, BadRow, Container, Entry, ID_NAMES, Metadata, PIECE, ReadCost, Scalar};
 use crate::source::{EmbeddingsSource, OpenTable, Tables, split_indexes};
 use crate::storage::{Access, Location};
 use crate::store::{Accesses, Snapshot};
@@ -143,6 +143,10 @@ impl Container for StoredTable {
             VECTORS => Err(invalid!("{}: {entry} holds the vectors; name another column", self.name())),
             key => snapshot.for_each_live(key.checked_sub(IDS + 1), 0..snapshot.manifest.stored_rows(), sink),
         }
+    }
+
+    fn cells_bytes(&self, _: &Entry) -> usize {
+        2 * PIECE
     }
 
     fn has_cells_only(&self, entry: &Entry) -> bool {

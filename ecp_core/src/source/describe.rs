@@ -1,12 +1,14 @@
 //! Lists what a file holds, from its headers alone.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
 
-use super::files::expand;
-use crate::error::{Result, invalid};
-use crate::formats::{self, Details, Metadata, guard};
+use super::files::{expand, is_table, partitions, split_indexes};
+use crate::error::{EcpError, Result, invalid};
+use crate::flags::ALL;
+use crate::formats::{self, Details, Metadata, Scalar, Seen, guard};
 
 /// What [`describe_file`] found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -39,10 +41,38 @@ pub struct ArrayInfo {
 }
 
 /// Lists the arrays of a file, a zarr store, or the folder of a sharded safetensors model.
+///
+/// For a folder or a glob of shards that have the same arrays, it counts the rows of all, and gives the rest of the first.
 pub fn describe_file(path: impl AsRef<Path>) -> Result<FileInfo> {
-    let path = one_file(path.as_ref())?;
+    let (path, mut keys) = (path.as_ref(), BTreeMap::<String, Seen>::new());
+    let files = expand(&[path], false)?;
+    let mut all = describe_one(&files[0], &mut keys)?;
+    for file in &files[1..] {
+        let more = describe_one(file, &mut keys)?;
+        if more.format != all.format || more.arrays.len() != all.arrays.len() {
+            return Err(several_files(path, &files));
+        }
+        for (ours, theirs) in all.arrays.iter_mut().zip(more.arrays) {
+            let same =
+                (&ours.name, &ours.dtype, ours.shape.get(1..)) == (&theirs.name, &theirs.dtype, theirs.shape.get(1..));
+            let rows = ours.shape.first_mut().filter(|_| same).ok_or_else(|| several_files(path, &files))?;
+            *rows = rows.saturating_add(theirs.shape[0]);
+        }
+    }
+    keys.retain(|key, _| all.arrays.iter().all(|array| array.name != *key));
+    let shape = Vec::from_iter(all.arrays.first().and_then(|array| array.shape.first().copied()));
+    all.arrays.extend(keys.into_iter().map(|(name, seen)| {
+        let (shape, dtype) = (shape.clone(), Scalar::from(seen.kind()).to_string());
+        ArrayInfo { name, shape, dtype, chunks: None, compression: None, metadata: Metadata::new() }
+    }));
+    Ok(all)
+}
+
+/// Also notes the values of the `keys` that the file's folders are named for.
+fn describe_one(path: &Path, keys: &mut BTreeMap<String, Seen>) -> Result<FileInfo> {
     guard(&path.to_string_lossy(), || {
-        let (format, container) = formats::open_for(&path, formats::Purpose::Listing)?;
+        let (format, container) = formats::open_for(path, formats::Purpose::Listing)?;
+        partitions(path).filter(|_| is_table(format)).for_each(|(key, value)| keys.entry(key).or_default().add(&value));
         let arrays = container.entries()?.into_iter().map(|entry| {
             let Details { chunks, compression, metadata } = container.details(&entry);
             let dtype = entry.scalar.to_string();
@@ -52,12 +82,20 @@ pub fn describe_file(path: impl AsRef<Path>) -> Result<FileInfo> {
     })
 }
 
-/// The one file that `path` stands for.
-pub(crate) fn one_file(path: &Path) -> Result<std::path::PathBuf> {
+/// The one file that `path` stands for, to be converted whole.
+pub(crate) fn one_file(path: &Path) -> Result<PathBuf> {
+    if !split_indexes(&[path]).0.is_empty() {
+        return Err(invalid!(
+            "{}: is an index; `ecp export` writes all that it holds, in place of {ALL}",
+            path.display()
+        ));
+    }
     match &expand(&[path], false)?[..] {
         [only] => Ok(only.clone()),
-        all => {
-            Err(invalid!("{}: stands for {} files; give one, such as {}", path.display(), all.len(), all[0].display()))
-        }
+        all => Err(several_files(path, all)),
     }
+}
+
+fn several_files(path: &Path, all: &[PathBuf]) -> EcpError {
+    invalid!("{}: stands for {} files; give one, such as {}", path.display(), all.len(), all[0].display())
 }

@@ -9,5 +9,6 @@ mod files;
 mod folders;
 mod id_lists;
 mod memory;
+mod record_batches;
 mod shared_cases;
 mod writing;

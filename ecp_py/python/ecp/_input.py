@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import Any
@@ -46,6 +47,17 @@ def _stacked_rows(column: Any) -> Iterator[Vectors]:
         yield np.stack(batch) if all(isinstance(row, np.ndarray) for row in batch) else batch
 
 
+def _rows_again(value: Any) -> Any:
+    """Undoes what torch's default collation does to rows that are lists: it makes a tensor of each dimension."""
+    if isinstance(value, Mapping):
+        return {key: _rows_again(item) for key, item in value.items()}
+    if not isinstance(value, list) or not value:
+        return value
+    if all(getattr(item, "ndim", 0) == 1 for item in value):
+        return sys.modules["torch"].stack(value, dim=1)
+    return tuple(map(_rows_again, value)) if isinstance(value[0], list) else value
+
+
 def _lends_memory(vectors: Vectors) -> bool:
     try:
         memoryview(vectors).release()
@@ -56,6 +68,8 @@ def _lends_memory(vectors: Vectors) -> bool:
 
 def batches_of(vectors: Vectors) -> Iterable[Any] | None:
     """The batches in which to read `vectors`, or None if it can be read where it lies."""
+    if getattr(getattr(vectors, "collate_fn", None), "__name__", "") == "default_collate":
+        return map(_rows_again, vectors)
     if _is_column_of_rows(vectors):
         return _stacked_rows(vectors)
     if _native.paths_of(vectors) or _lends_memory(vectors):
@@ -154,8 +168,10 @@ def gather(
     """
     dataset, ids, ids_file = options.get("dataset"), options.get("ids"), options.get("ids_file")
     ids_name = ids if isinstance(ids, str) else None
+    vectors, ids_in_files = files_of(vectors, ids_name)
+    ids_name = ids_in_files if ids_file is None else ids_name
     columns, names = _columns(options.get("attrs"))
-    vectors, folder = files_of(vectors), resources.get("temp_dir") or _spool_folder(index)
+    folder = resources.get("temp_dir") or _spool_folder(index)
     table = None if _is_column_of_rows(vectors) else table_of(vectors, dataset)
     batches = None if table else batches_of(vectors)
     if batches is not None and (dataset is not None or (ids_file is None and (ids_name or names))):

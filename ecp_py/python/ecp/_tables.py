@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -117,6 +118,28 @@ def joined(tables: Iterable[Vectors], dataset: str | None) -> Iterator[Any]:
         yield from table.pieces
 
 
-def files_of(vectors: Vectors) -> Vectors:
-    """The folder of an index, or else `vectors`."""
-    return vectors.path if isinstance(vectors, _native.Reader) else vectors
+def _saved_shards(dataset: Any) -> list[str] | None:
+    """The files of a Hugging Face dataset, if they hold just what it does. Its mapping of them would fill memory."""
+    blocks = getattr(dataset.data, "blocks", [[dataset.data]])
+    # A table that is mapped from a file keeps a list of what was done to it since.
+    is_as_saved = all(
+        len(row) == 1
+        and hasattr(row[0], "path")
+        and all(step[0] == "replace_schema_metadata" for step in row[0].replays)
+        for row in blocks
+    )
+    paths = [row[0].path for row in blocks] if is_as_saved else []
+    is_whole = dataset._indices is None and dataset.format["type"] != "custom"
+    return paths if paths and is_whole and len(set(paths)) == len(paths) and all(map(os.path.isfile, paths)) else None
+
+
+def files_of(vectors: Vectors, ids: str | None = None) -> tuple[Vectors, str | None]:
+    """The paths of an index or of a saved dataset, or else `vectors`, and how to ask those for the column `ids`."""
+    if isinstance(vectors, _native.Reader):
+        return vectors.path, ids
+    shards = _saved_shards(vectors) if _is(vectors, "datasets", "Dataset") else None
+    if shards is None:
+        return vectors, ids
+    # In a file, text ids that all look like numbers would be numbers.
+    is_text = "string" in getattr(vectors.features.get(ids), "dtype", "")
+    return shards, f"{ids}:text" if is_text else ids

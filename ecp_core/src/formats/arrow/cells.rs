@@ -5,15 +5,17 @@ use std::ops::Range;
 use arrow_buffer::BooleanBuffer;
 use arrow_schema::{DataType, Field};
 
+use super::compressed::DECODER_BYTES;
 use super::node::{Bitmap, Node, is_valid};
 use super::schema::{decimal_scale, is_uuid, items_of, scalar_of};
 use crate::budget::{MIB, format_size};
 use crate::error::{EcpError, Result, invalid};
+use crate::formats::array::lists::ITEM_BYTES;
 use crate::formats::array::logical::{decimal, uuid};
 use crate::formats::array::{MAX_TEXT, PIECE, split};
 use crate::formats::file::damaged;
 use crate::formats::scalar::Scalar;
-use crate::value::{Cell, CellSink, Time};
+use crate::value::{Cell, CellSink, List, Time};
 
 /// Rows that are decoded at once: enough to spread the cost of a read, while their views fit a [`PIECE`] easily.
 const DECODED_ROWS: usize = 4096;
@@ -221,28 +223,47 @@ impl<'a> Cells<'a> {
     ) -> Result<()> {
         let (count, offsets) = (rows.len(), node.offsets(data_type, rows)?);
         let item = items_of(data_type).ok_or_else(|| self.fault("no lists"))?;
-        if offsets.windows(2).any(|ends| (ends[1] - ends[0]) as u64 > MAX_TEXT) {
-            return Err(self.fault(format_args!("a list of over {MAX_TEXT} items; shorten it")));
-        }
-        let too_large = self.fault("an integer that does not fit in 64 bits with a sign").to_string();
-        let (mut place, mut next, mut items) = (0, offsets[0], Vec::new());
+        let (file, column) = (self.file, self.column);
+        let (mut place, mut next, mut items, mut bytes) = (0, offsets[0], Vec::new(), 0);
         // Takes the next item, if there is one, and passes on each list that then has all of its own.
         let mut take = |item: Option<Cell<'_>>| {
-            if matches!(item, Some(Cell::Int(value)) if i64::try_from(value).is_err()) {
-                return Err(invalid!("{too_large}"));
+            bytes += match item {
+                Some(Cell::Int(value)) if i64::try_from(value).is_err() => {
+                    return Err(invalid!(
+                        "{file}: a list of {column:?} holds {value}, which is too large for int[]; save it as text"
+                    ));
+                }
+                Some(Cell::Text(text)) => ITEM_BYTES + text.len() as u64,
+                Some(_) => ITEM_BYTES,
+                None => 0,
+            };
+            if bytes > MAX_TEXT {
+                return Err(invalid!("{file}: a list of {column:?} takes over {}; shorten it", format_size(MAX_TEXT)));
             }
             next += usize::from(item.is_some());
             items.extend(item.map(Cell::to_value));
             while place < count && offsets[place + 1] == next {
-                sink(if is_valid(valid, place) { Cell::List(crate::value::List::of(&items)) } else { Cell::Null })?;
+                sink(if is_valid(valid, place) { Cell::List(List::of(&items)) } else { Cell::Null })?;
                 items.clear();
-                place += 1;
+                (place, bytes) = (place + 1, 0);
             }
             Ok(())
         };
         take(None)?;
         self.stream(item, &node.children[0], offsets[0]..offsets[count], &mut |item| take(Some(item)))
     }
+}
+
+/// The memory that streaming `node` takes, beside a few pieces: its decoders, and its dictionary with room to grow.
+pub(super) fn held_bytes(node: &Node) -> usize {
+    let decoders = node.buffers.iter().filter(|buffer| buffer.sequential());
+    let decoders = decoders.map(|buffer| DECODER_BYTES.min((buffer.len() as usize).saturating_mul(2)));
+    let values = node.dictionary.iter().flat_map(|part| {
+        let text = part.values.buffers.iter().map(|buffer| buffer.len() as usize);
+        text.chain([part.values.len.saturating_mul(size_of::<(Cell<'_>, usize)>())])
+    });
+    let dictionary = 2 * values.fold(0, usize::saturating_add).min(MAX_DICTIONARY);
+    dictionary + decoders.chain(node.children.iter().map(held_bytes)).sum::<usize>()
 }
 
 /// A little-endian integer of up to 16 bytes.

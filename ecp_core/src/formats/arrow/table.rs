@@ -6,14 +6,14 @@ use std::sync::Arc;
 use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_schema::{DataType, Schema};
 
-use super::cells::Cells;
+use super::cells::{Cells, held_bytes};
 use super::ipc::Ipc;
 use super::node::Batches;
 use super::record_batches::{NAME, checked, spill};
 use super::schema::{Leaf, holds_bytes, items_of, leaves, number_of, scalar_of, tensor_shape};
 use super::vectors::{TableColumn, Vectors};
 use crate::error::{Result, invalid};
-use crate::formats::array::{Array, Chunking, Container, Details, Entry, Metadata, fixed_cells};
+use crate::formats::array::{Array, Chunking, Container, Details, Entry, Metadata, PIECE, fixed_cells};
 use crate::formats::file::InputFile;
 use crate::formats::scalar::Scalar;
 use crate::value::{CellSink, ValueKind};
@@ -119,6 +119,13 @@ impl Container for ArrowTable {
         (0..self.ends.len()).try_for_each(|batch| {
             cells.stream(&column.leaf.field, &column.node(batch)?, 0..column.rows_of(batch).len(), sink)
         })
+    }
+
+    fn cells_bytes(&self, entry: &Entry) -> usize {
+        let column = self.column(entry.key);
+        // A batch that does not parse is reported when it is read.
+        let each = (0..self.ends.len()).filter_map(|batch| column.node(batch).ok());
+        2 * PIECE + each.map(|node| held_bytes(&node)).max().unwrap_or(0)
     }
 
     fn header_bytes(&self) -> usize {

@@ -7,10 +7,9 @@ use super::page::DataPage;
 use super::source::PageSource;
 use crate::error::{Result, invalid};
 use crate::formats::array::MAX_TEXT;
+use crate::formats::array::lists::ITEM_BYTES;
 use crate::value::{Cell, CellSink, List, Value};
 
-/// What an item counts for against the limit on a list, beside its text: as much as an integer.
-const ITEM_BYTES: u64 = 8;
 /// Items that are decoded at once, unless one list has more. Each text among them keeps its whole page in memory.
 const DECODED_ITEMS: usize = 1024;
 

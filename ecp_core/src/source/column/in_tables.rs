@@ -96,7 +96,9 @@ impl Tables {
         let what = if numbered { format!("row numbers, which {NO_IDS} gives afresh") } else { own.clone() };
         let name = label(self.all[0].container.name(), &what, self.all.len());
         let (len, ticks) = (shares.iter().map(|share| share.rows).sum(), given == Some(ValueKind::Int));
+        let reading = shares.iter().filter_map(|share| Some(share.table.container.cells_bytes(share.entry.as_ref()?)));
         let values = Values::Table {
+            reading_bytes: reading.max().unwrap_or(0),
             name: Some(own).filter(|_| !numbered),
             stream: Arc::new(move |sink| shares.iter().try_for_each(|share| share.stream(ticks, sink))),
         };

@@ -61,6 +61,7 @@ enum Values {
     Table {
         name: Option<String>,
         stream: Arc<Stream>,
+        reading_bytes: usize,
     },
 }
 
@@ -179,7 +180,10 @@ impl Column {
 
     /// The memory that streaming it takes besides.
     pub(crate) fn reading_bytes(&self) -> usize {
-        self.parts().iter().map(Part::reading_bytes).max().unwrap_or(0)
+        match self.0.values {
+            Values::Table { reading_bytes, .. } => reading_bytes,
+            _ => self.parts().iter().map(Part::reading_bytes).max().unwrap_or(0),
+        }
     }
 
     pub(crate) fn files(&self) -> Vec<SourceFile> {

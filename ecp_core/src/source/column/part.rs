@@ -12,7 +12,7 @@ use crate::formats::{
 };
 use crate::source::Stamp;
 use crate::source::choose::{Role, choose};
-use crate::source::files::{FileFind, is_named};
+use crate::source::files::{FileFind, is_named, is_table, partitions};
 use crate::value::{Cell, CellSink, ValueKind};
 
 /// There is one for each column of each shard, so it is kept small.
@@ -216,11 +216,6 @@ impl Part {
     }
 }
 
-/// Whether files of this format have nulls of their own, and may lie in Hive's folders.
-fn is_table(format: Format) -> bool {
-    matches!(format, Format::Parquet | Format::Arrow)
-}
-
 /// Whether a text file surely has no header `name`. One that is not ASCII may only have failed to decode.
 fn lacks_header(input: &InputFile, name: &str) -> Result<bool> {
     Ok(!name.is_empty() && name.is_ascii() && !column_names(input, &[name])?.iter().any(|own| is_meant(own, name)))
@@ -267,25 +262,6 @@ fn marked_nulls(file: &ArrayFile, entry: &Entry) -> Result<RoaringTreemap> {
         Ok(())
     })?;
     Ok(if all_blank { nulls } else { RoaringTreemap::new() })
-}
-
-/// The keys and values that the folders above `path` are named for, as in Hive's `lang=en/part-0.parquet`.
-fn partitions(path: &Path) -> impl DoubleEndedIterator<Item = (String, String)> {
-    let unescaped = |text: &str| {
-        let mut pieces = text.split('%');
-        let mut bytes = pieces.next().unwrap_or_default().as_bytes().to_vec();
-        for piece in pieces {
-            match piece.get(..2).and_then(|hex| u8::from_str_radix(hex, 16).ok()) {
-                Some(byte) => bytes.extend([byte].iter().chain(&piece.as_bytes()[2..])),
-                None => bytes.extend(b"%".iter().chain(piece.as_bytes())),
-            }
-        }
-        String::from_utf8(bytes).unwrap_or_else(|_| text.to_owned())
-    };
-    path.parent().into_iter().flatten().filter_map(move |folder| {
-        let (key, value) = folder.to_str()?.split_once('=').filter(|(key, _)| !key.is_empty())?;
-        Some((unescaped(key), if value == "__HIVE_DEFAULT_PARTITION__" { String::new() } else { unescaped(value) }))
-    })
 }
 
 /// The names of the columns of the file at `path`, some of which may be `known`.

@@ -1,5 +1,6 @@
 //! Finds the files that paths, folders and globs stand for, and refuses a set of them in which a shard seems lost.
 
+mod hive;
 mod indexes;
 mod names;
 mod paths;
@@ -10,6 +11,7 @@ mod strays;
 mod table_logs;
 mod text_shards;
 
+pub(super) use hive::{is_table, partitions};
 pub(crate) use indexes::split_indexes;
 pub(super) use names::is_named;
 pub(super) use paths::expand;
