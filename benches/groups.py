@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Measures grouped search at recall 0.95, beside a plain search for as many rows as the groups span.
 
-Rows are chunks of documents, ten to each. In the `crowd` case, one document holds the 5,000 rows nearest to each query.
-`ranked` is the median rank, among all rows, of the last group's best row.
+Rows are chunks of documents, ten to each, or in the `large` case belong to one of 20 groups at random.
+In the `crowd` case, one document holds the 5,000 rows nearest to each query.
+`ranked` is the median rank, among all rows, of the last group's best row, or in the `large` case of the farthest hit.
 """
 
 import argparse
@@ -23,16 +24,15 @@ def each(search: Callable[..., object], queries: np.ndarray, ks: list[int]) -> C
     return lambda: [search(query, k) for query, k in zip(queries, ks, strict=True)]
 
 
-def measure(index: ecp.Index, docs: np.ndarray, case: str, queries: np.ndarray) -> None:
-    truth = index.search(queries, K, group_by="doc", exact=True)
-    radii = truth.distances[:, -1]
-    ranked = [len(index.search(query, radius=radius, exact=True)) for query, radius in zip(queries, radii, strict=True)]
-    typical = int(np.median(ranked))
+def measure(index: ecp.Index, name: str, case: str, queries: np.ndarray) -> None:
     for per_group in (1, 3):
-        grouped = partial(index.search, group_by="doc", per_group=per_group, threads=1)
-        hits, plain = grouped(queries, K), partial(index.search, fields="doc", threads=1)
-        found = [set(docs[ids[:count]]) for ids, count in zip(hits.ids, hits.counts, strict=True)]
-        recall = np.mean([len(own & set(docs[ids])) / K for own, ids in zip(found, truth.ids, strict=True)])
+        grouped = partial(index.search, group_by=name, per_group=per_group, threads=1)
+        hits, truth = grouped(queries, K), grouped(queries, K, exact=True)
+        radii = (truth.distances if case == "large" else truth.distances[:, ::per_group]).max(axis=1)
+        ranked = [len(index.search(query, radius=far, exact=True)) for query, far in zip(queries, radii, strict=True)]
+        typical, plain = int(np.median(ranked)), partial(index.search, fields=name, threads=1)
+        pairs = zip(hits.fields[name], truth.fields[name], strict=True)
+        recall = np.mean([len(set(found) & set(true)) / K for found, true in pairs])
         # A plain search has to rank at least as many rows as the grouped one returns.
         ks = [max(rows, K * per_group) for rows in ranked]
         single = best_of(3, each(grouped, queries, [K] * len(queries)), each(plain, queries, ks))
@@ -61,10 +61,12 @@ def main() -> None:
     centres = around(topics[rng.integers(len(topics), size=rows // CHUNKS + 1)], 0.6)
     docs = np.r_[np.zeros(CROWD, int), 1 + np.arange(rows - CROWD) // CHUNKS]
     with tempfile.TemporaryDirectory() as folder:
-        attrs = {"doc": [f"doc-{doc}" for doc in docs]}
+        attrs = {"doc": [f"doc-{doc}" for doc in docs], "kind": rng.integers(20, size=rows)}
         index = ecp.build(around(centres[docs], 0.4), Path(folder) / "chunks.ecp", attrs=attrs)
-        measure(index, docs, "ordinary", around(centres[rng.integers(1, docs[-1], size=QUERIES)], 0.6))
-        measure(index, docs, "crowd", around(centres[np.zeros(QUERIES, int)], 0.3))
+        queries = around(centres[rng.integers(1, docs[-1], size=QUERIES)], 0.6)
+        measure(index, "doc", "ordinary", queries)
+        measure(index, "kind", "large", queries)
+        measure(index, "doc", "crowd", around(centres[np.zeros(QUERIES, int)], 0.3))
 
 
 if __name__ == "__main__":

@@ -88,6 +88,30 @@ def test_the_recall_is_that_of_the_groups(queries, per_group, index):
     assert hits.stats["rows_reranked"] < 40 * 2000
 
 
+def test_the_search_goes_past_a_group_that_fills_many_leaves(build):
+    """The crowd's leaves hold a few rows of other groups, which fill the answer before the true ones are met."""
+    rng = np.random.default_rng(0)
+
+    def around(centres, spread):
+        return centres + spread * rng.standard_normal(centres.shape, dtype="f4")
+
+    centres = around(around(np.zeros((15, 32), "f4"), 1)[rng.integers(15, size=1201)], 0.6)
+    docs = np.r_[np.zeros(3000, int), 1 + np.arange(12_000) // 10]
+    index, queries = build(around(centres[docs], 0.4), attrs={"doc": docs}), around(centres[[0] * 30], 0.3)
+    found, true = (index.search(queries, group_by="doc", exact=exact).fields["doc"] for exact in (False, True))
+    assert (found[:, :, None] == true[:, None]).sum() / true.size >= 0.92
+
+
+@pytest.mark.parametrize("name", ["score", "day", "odd"])
+def test_large_groups_get_their_nearest_rows_too(name, index):
+    hits, found = index.search(QUERIES, 2, group_by=name, per_group=4), 0
+    for query, ids, values in zip(QUERIES, hits.ids.tolist(), hits.fields[name].tolist(), strict=True):
+        expected = true_groups(query, name, None, 4)
+        assert values == [values[0]] * 4 + [values[4]] * 4
+        found += len(set(ids) & {*expected[values[0]], *expected[values[4]]})
+    assert found / hits.ids.size >= 0.93
+
+
 def test_a_batch_answers_as_single_queries_do(index):
     queries, options = np.tile(np.r_[QUERIES[:15], NEAR_CROWD[:5]], (4, 1)), {"group_by": "doc", "per_group": 2}
     for depth in ({}, {"effort": 14}):

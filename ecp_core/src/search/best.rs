@@ -5,6 +5,7 @@ use std::collections::BinaryHeap;
 
 use roaring::RoaringBitmap;
 
+use super::grouped::{Grouped, Sought};
 use super::hits::SearchStats;
 use super::top_groups::TopGroups;
 use crate::error::Result;
@@ -28,14 +29,22 @@ pub(super) struct Best {
     spare: Option<BinaryHeap<Reverse<u64>>>,
     radius: f32,
     /// In a grouped search, it takes the place of the heap.
-    groups: Option<Box<TopGroups>>,
+    groups: Option<Box<Grouped>>,
 }
 
 impl Best {
     /// Begins an answer.
     pub(super) fn begin(&mut self, goal: &Goal<'_>) {
         self.reset(goal.k, goal.radius);
-        self.groups = goal.grouping.map(|grouping| Box::new(TopGroups::new(grouping, goal.k)));
+        let grouping = goal.grouping.filter(|_| goal.k > 0);
+        self.groups =
+            grouping.map(|by| Grouped::new(by.attribute, Sought::Groups(TopGroups::new(goal.k, by.per_group))));
+    }
+
+    /// Begins an answer that takes its rows as `groups` say.
+    pub(super) fn begin_with(&mut self, goal: &Goal<'_>, groups: Box<Grouped>) {
+        self.reset(goal.k, goal.radius);
+        self.groups = Some(groups);
     }
 
     fn reset(&mut self, k: usize, radius: f32) {
@@ -72,7 +81,7 @@ impl Best {
 
     /// In no order.
     pub(super) fn keys(&self) -> &[u64] {
-        self.groups.as_ref().map_or(self.heap.as_slice(), |groups| &groups.heads)
+        self.groups.as_ref().map_or(self.heap.as_slice(), |groups| groups.keys())
     }
 
     pub(super) fn is_full(&self) -> bool {
@@ -86,10 +95,7 @@ impl Best {
             let key = sort_key(distance, row);
             match &mut self.groups {
                 None => self.insert(key),
-                Some(groups) => {
-                    groups.insert(snapshot, key)?;
-                    self.limit = groups.last_head().map_or(self.radius, |last| split_key(last).0);
-                }
+                Some(groups) => self.limit = groups.insert(snapshot, key)?.unwrap_or(self.radius),
             }
         }
         Ok(())

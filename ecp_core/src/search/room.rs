@@ -53,8 +53,9 @@ impl Room {
     pub(crate) fn new(pool: Option<&Pool>, goal: &mut Goal<'_>, eligible: u64, fields: &[usize]) -> Result<Self> {
         let Some(pool) = pool else { return Ok(Self::Unlimited) };
         let (before, hits) = (pool.balance(), goal.most_hits().min(eligible as usize));
-        let most = fixed_bytes(hits, fields).saturating_sub(SMALL_ANSWER_BYTES);
-        let memory = pool.reserve_up_to(if goal.radius.is_finite() { 0 } else { most }, most, "");
+        let passed = goal.passed_bytes();
+        let most = (fixed_bytes(hits, fields) + passed).saturating_sub(SMALL_ANSWER_BYTES);
+        let memory = pool.reserve_up_to(if goal.radius.is_finite() { passed.min(most) } else { most }, most, "");
         let memory = memory.map_err(|_| refusal(before, goal, hits, fields))?;
         let fitting = ((SMALL_ANSWER_BYTES + memory.bytes()) / fixed_bytes(1, fields)).max(LEAST_LOWERED_K);
         let lowered = (fitting < hits.min(goal.k)).then(|| [std::mem::replace(&mut goal.k, fitting), fitting]);
@@ -80,7 +81,7 @@ impl Room {
 
     /// The most that one thread's search holds for its answer.
     pub(super) fn working_bytes(goal: &Goal<'_>) -> usize {
-        most_hits(goal) * (WORKING_BYTES_PER_HIT + BYTES_PER_HIT)
+        most_hits(goal) * (WORKING_BYTES_PER_HIT + BYTES_PER_HIT) + goal.passed_bytes()
     }
 
     /// Whether a batch should fetch ids and fields only as it hands each answer on.
@@ -168,7 +169,7 @@ impl Capped {
 
 /// No answer of `hits` hits takes more. It reads every value of the columns that differ in size.
 fn largest_answer(goal: &Goal<'_>, hits: usize, fields: &[usize]) -> Result<usize> {
-    let (snapshot, mut bytes) = (goal.snapshot, fixed_bytes(hits, fields));
+    let (snapshot, mut bytes) = (goal.snapshot, fixed_bytes(hits, fields) + goal.passed_bytes());
     for column in of_any_size(goal, fields) {
         let (mut longest, mut total) = (0, 0);
         snapshot.for_each_live(column, 0..snapshot.manifest.stored_rows(), &mut |cell| {

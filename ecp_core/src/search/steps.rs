@@ -53,6 +53,9 @@ impl Searcher {
     }
 
     pub(super) fn next_step(&mut self, goal: &Goal<'_>, model: &Model) -> Option<Step> {
+        if goal.is_crowded(self.settled.len()) && !self.best.is_full() {
+            return Some(Step::Exact);
+        }
         let so_far = SoFar { query: &self.query, leaves: &self.leaves, hits: self.best.keys(), limit: self.best.limit };
         self.stopping.next_step(goal, model, &so_far)
     }

@@ -7,14 +7,12 @@ use std::collections::BinaryHeap;
 
 use foldhash::HashMap;
 
-use crate::error::Result;
-use crate::kernel::{AlignedBytes, split_key};
-use crate::stopping::Grouping;
-use crate::store::Snapshot;
 use crate::value::Cell;
 
-/// A number that two values of one attribute share if they are equal. In 128 bits, hashes of text do not collide.
-pub(super) fn label_of(cell: Cell<'_>) -> Option<i128> {
+/// What two values of one attribute share if they are equal. In 128 bits, hashes of text do not collide.
+pub(super) type Label = Option<i128>;
+
+pub(super) fn label_of(cell: Cell<'_>) -> Label {
     match cell {
         Cell::Bool(value) => Some(value.into()),
         Cell::Int(value) => Some(value),
@@ -26,8 +24,8 @@ pub(super) fn label_of(cell: Cell<'_>) -> Option<i128> {
     }
 }
 
-struct Members {
-    label: Option<i128>,
+struct Group {
+    label: Label,
     /// Where its best row is among the heads.
     place: usize,
     /// Its other rows.
@@ -36,21 +34,20 @@ struct Members {
 
 /// Rows are keys that sort by distance and then by row.
 pub(super) struct TopGroups {
-    grouping: Grouping,
+    per_group: usize,
     k: usize,
     /// Each group's best row. Once there are `k`, they are a heap with the farthest first.
     pub(super) heads: Vec<u64>,
     /// For each head, where its group is in `groups`.
     owners: Vec<usize>,
-    groups: Vec<Members>,
-    by_label: HashMap<Option<i128>, usize>,
-    buffer: AlignedBytes,
+    groups: Vec<Group>,
+    by_label: HashMap<Label, usize>,
 }
 
 impl TopGroups {
-    pub(super) fn new(grouping: Grouping, k: usize) -> Self {
-        let (heads, owners, groups, by_label, buffer) = Default::default();
-        Self { grouping, k, heads, owners, groups, by_label, buffer }
+    pub(super) fn new(k: usize, per_group: usize) -> Self {
+        let (heads, owners, groups, by_label) = Default::default();
+        Self { per_group, k, heads, owners, groups, by_label }
     }
 
     /// The best row of the k-th group, if there are that many.
@@ -58,17 +55,12 @@ impl TopGroups {
         self.heads.first().copied().filter(|_| self.heads.len() >= self.k)
     }
 
-    #[inline(never)]
-    pub(super) fn insert(&mut self, snapshot: &Snapshot, key: u64) -> Result<()> {
+    /// Takes a row that is nearer than the [last head](Self::last_head).
+    pub(super) fn insert(&mut self, label: Label, key: u64) {
         let last = self.last_head();
-        if self.k == 0 || last.is_some_and(|last| key >= last) {
-            return Ok(());
-        }
-        let row = split_key(key).1;
-        let label = label_of(snapshot.table_of(row).cell(self.grouping.attribute, row, &mut self.buffer)?);
         if let Some(group) = self.by_label.get(&label).map(|owner| &mut self.groups[*owner]) {
             let (place, head) = (group.place, self.heads[group.place]);
-            if group.rest.len() + 1 < self.grouping.per_group {
+            if group.rest.len() + 1 < self.per_group {
                 group.rest.push(key.max(head));
             } else if let Some(mut worst) = group.rest.peek_mut().filter(|worst| key < **worst) {
                 *worst = key.max(head);
@@ -89,14 +81,13 @@ impl TopGroups {
         } else {
             let place = self.heads.len();
             self.by_label.insert(label, place);
-            self.groups.push(Members { label, place, rest: BinaryHeap::new() });
+            self.groups.push(Group { label, place, rest: BinaryHeap::new() });
             self.heads.push(key);
             self.owners.push(place);
             if self.heads.len() == self.k {
                 (0..self.k / 2).rev().for_each(|place| self.sift_down(place));
             }
         }
-        Ok(())
     }
 
     fn sift_down(&mut self, mut place: usize) {
@@ -114,7 +105,7 @@ impl TopGroups {
 
     /// The groups in order of their best rows, each with its rows in order, as far as the best row of the k-th.
     pub(super) fn sorted(&self) -> Vec<u64> {
-        let (mut order, last): (Vec<&Members>, _) = (self.groups.iter().collect(), self.last_head());
+        let (mut order, last): (Vec<&Group>, _) = (self.groups.iter().collect(), self.last_head());
         order.sort_unstable_by_key(|group| self.heads[group.place]);
         let mut keys = Vec::with_capacity(order.len());
         for group in order {

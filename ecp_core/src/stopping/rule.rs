@@ -67,7 +67,7 @@ impl Stopping {
         if goal.radius.is_finite() {
             self.seen.rank = before.rank.max(goal.earlier + found);
         }
-        if goal.has_gaps() || goal.radius.is_finite() {
+        if goal.has_gaps() || goal.radius.is_finite() || goal.grouping.is_some() {
             let limit = so_far.query.key_of(so_far.limit);
             self.seen.shunned = self.is_shunned(goal, model, so_far.leaves);
             self.seen.nearer_leaves = so_far.leaves.iter().filter(|leaf| model.typical_key(leaf) < limit).count();
