@@ -232,3 +232,22 @@ def test_filters_over_postings_and_updates_agree_with_brute_force(build):
     check(ecp.open(index.path))
     check(ecp.open(index.path, memory="64MiB"))
     ecp.verify(index.path)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("attrs", ["*", ["zip:text", "n", "note", "share:float", "on"]])
+def test_many_columns_of_many_shards_are_read_together_as_each_is_alone(suffix, attrs, build, tmp_path):
+    frame = pd.DataFrame({"id": range(100, 130), "zip": range(30), "n": pd.array([None, 1, 2] * 10, "Int64")})
+    frame = frame.assign(note=['a, "b"', None, "é\nc"] * 10, share=np.arange(30) / 4, on=[True, False] * 15)
+    files = [tmp_path / f"meta-{shard}.{suffix}" for shard in range(3)]
+    for shard, file in enumerate(files):
+        getattr(frame[10 * shard :][:10], f"to_{suffix}")(file, index=False)
+    rows = clustered(30, 2)
+    index = build(rows[:20], ids_file=files[:2], ids="id", attrs=attrs)
+    index.add(rows[20:], ids_file=files[2])
+    for spec in frame.columns[1:] if attrs == "*" else attrs:
+        name, alone = spec.split(":")[0], build(rows, ids_file=files, ids="id", attrs=[spec])
+        assert column(index, name, frame.id) == column(alone, name, frame.id)
+    assert column(index, "note", frame.id) == ['a, "b"', None, "é\nc"] * 10
+    with pytest.raises((ValueError, KeyError, FileNotFoundError), match=r'meta-0.*"absent"'):
+        build(rows, ids_file=files, ids="id", attrs=["zip", "n", "absent", "note", "on"])

@@ -83,6 +83,7 @@ impl Input<'_> {
         }
         self.check_room(paths, attrs.len() + usize::from(ids.is_some() || seek_ids.is_some()), attrs.contains(&ALL))?;
         let mut files = ColumnFiles::new(paths).within(self.tables());
+        files.expect(ids.into_iter().chain(attrs.iter().copied().filter(|spec| *spec != ALL)));
         if let Some(name) = ids {
             self.ids = Some(files.open(name)?);
         }
@@ -93,6 +94,7 @@ impl Input<'_> {
         let columns = self.attributes.iter().map(|(_, column)| column);
         let mut taken: Vec<&Column> = columns.filter(|column| column.name_in_file().is_some()).collect();
         if let Some(others) = seek_ids.filter(|_| self.ids.is_none()) {
+            files.expect(others.iter().copied());
             // One that cannot be read is reported when it is taken as an attribute.
             let others: Vec<Column> = others.iter().filter_map(|name| files.find(name, None).ok().flatten()).collect();
             let beside: Vec<&Column> = taken.iter().copied().chain(&others).collect();

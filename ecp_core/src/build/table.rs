@@ -9,12 +9,15 @@ use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, ON_DUPLICATE};
 use crate::id::IdKind;
 use crate::progress::{Meter, Stage};
-use crate::source::{Column, LastFile, SourceFile};
-use crate::storage::Root;
+use crate::source::{Column, SourceFile};
+use crate::storage::{Root, Spill};
 use crate::store::{
     Attribute, Keep, Manifest, Snapshot, StoredFile, Table, TableEntry, TableWriter, UnitWriter, write_files,
 };
 use crate::value::{Cell, CellSink};
+
+/// Columns that are read together get one part in this many of the memory, and sorting and writing one of them the rest.
+const READ_AHEAD_SHARE: usize = 4;
 
 impl TableWriter<'_> {
     /// Stores the ids of `input`, and records their kind and the highest in `manifest`.
@@ -119,19 +122,24 @@ impl Draft<'_> {
         // The place of each attribute that the index has, until it turns out to be given.
         let mut others: HashMap<String, usize> =
             manifest.attributes.iter().map(|attribute| attribute.name.clone()).zip(0..).collect();
-        let last = &mut LastFile::default();
+        let (mut places, mut columns) = (Vec::new(), Vec::new());
         for (name, column) in &input.attributes {
             let place = others.remove(name).unwrap_or_else(|| add_attribute(manifest, name, column));
             let attribute = &mut manifest.attributes[place];
             attribute.note_precision(column.precision());
             // A column of nulls is not stored.
-            if let Some(kind) = column.kind().map(|own| *attribute.kind.get_or_insert(own)) {
-                writer.write_attribute(
-                    &mut unit,
-                    (place, kind),
-                    &mut |sink| column.each_as(last, kind, sink),
-                    meter.as_ref(),
-                )?;
+            if let Some(own) = column.kind() {
+                places.push(place);
+                columns.push((column, *attribute.kind.get_or_insert(own)));
+            }
+        }
+        let together = Column::most_read_ahead(writer.memory / READ_AHEAD_SHARE);
+        for (places, columns) in places.chunks(together).zip(columns.chunks(together)) {
+            let spill = || Spill::create(writer.root, writer.resources);
+            let last = &mut Column::read_ahead(columns, spill, || writer.resources.check_cancelled())?;
+            for (&place, &(column, kind)) in places.iter().zip(columns) {
+                let mut cells = |sink: CellSink<'_>| column.each_as(last, kind, sink);
+                writer.write_attribute(&mut unit, (place, kind), &mut cells, meter.as_ref())?;
             }
         }
         if let Some(replaced @ (snapshot, [_, ..])) = replaced {

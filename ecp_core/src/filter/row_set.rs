@@ -32,8 +32,12 @@ impl RowSet {
     }
 
     /// Those that are alive.
-    pub(super) fn live(self, snapshot: &Snapshot) -> RoaringBitmap {
-        if self.inverted { snapshot.live() - self.listed } else { self.listed - &snapshot.dead }
+    pub(super) fn live(mut self, snapshot: &Snapshot) -> RoaringBitmap {
+        if self.inverted {
+            return snapshot.live() - self.listed;
+        }
+        snapshot.remove_dead(&mut self.listed);
+        self.listed
     }
 }
 

@@ -43,7 +43,7 @@ impl Selection {
     /// It has masks if this many `queries` would repay them.
     pub(crate) fn new(snapshot: &Snapshot, rows: impl Into<RowSet>, queries: usize) -> Result<Self> {
         let mut set = rows.into();
-        set.listed -= &snapshot.dead;
+        snapshot.remove_dead(&mut set.listed);
         let (live, listed) = (snapshot.live_rows, set.listed.len());
         let count = if set.inverted { live.saturating_sub(listed) } else { listed };
         if set.inverted && count < listed {

@@ -16,6 +16,7 @@ mod model;
 mod row_set;
 mod rows;
 mod segment;
+mod sieve;
 mod snapshot;
 mod table;
 mod unit;

@@ -6,6 +6,7 @@ use roaring::RoaringBitmap;
 
 use super::array::ZarrType;
 use super::arrays;
+use super::sieve::from_sorted;
 use super::unit::{Unit, UnitWriter};
 use crate::error::{Result, invalid};
 use crate::kernel::AlignedBytes;
@@ -39,25 +40,25 @@ pub(super) fn read_set(
     mut open: impl FnMut(&str) -> Result<Option<Arc<ReadFile>>>,
 ) -> Result<Option<RoaringBitmap>> {
     let Some(list) = open(name)? else { return Ok(None) };
-    let (mut rows, mut buffer) = (RoaringBitmap::new(), AlignedBytes::default());
-    if let Some(bitmap) = open(&bitmap_name(name))? {
-        let bytes = bitmap.read(0, bitmap.len() as usize, &mut buffer)?;
-        rows = RoaringBitmap::deserialize_from(bytes).map_err(|cause| bitmap.corrupt(cause))?;
-    } else {
-        append_rows(&list, 0..list.len() / 4, &mut rows)?;
-    }
+    let rows = match open(&bitmap_name(name))? {
+        Some(bitmap) => {
+            RoaringBitmap::deserialize_from(bitmap.read(0, bitmap.len() as usize, &mut AlignedBytes::default())?)
+                .map_err(|cause| bitmap.corrupt(cause))?
+        }
+        None => read_rows(&list, 0..list.len() / 4)?,
+    };
     if rows.len() * 4 == list.len() { Ok(Some(rows)) } else { Err(list.corrupt("the rows differ from their bitmap")) }
 }
 
-/// Appends the rows at `places` in an array of them, which must be in order and above all of `rows`.
-pub(super) fn append_rows(list: &ReadFile, places: std::ops::Range<u64>, rows: &mut RoaringBitmap) -> Result<()> {
-    let (mut buffer, end) = (AlignedBytes::default(), places.end.saturating_mul(4));
+/// The rows at `places` in an array of them, where they must be in order.
+pub(super) fn read_rows(list: &ReadFile, places: std::ops::Range<u64>) -> Result<RoaringBitmap> {
+    let (mut rows, mut buffer, end) = (RoaringBitmap::new(), AlignedBytes::default(), places.end.saturating_mul(4));
     for start in (places.start.saturating_mul(4)..end).step_by(WINDOW_BYTES as usize) {
         let bytes = list.read(start, (end - start).min(WINDOW_BYTES) as usize, &mut buffer)?;
-        rows.append(bytes.as_chunks().0.iter().map(|row| u32::from_le_bytes(*row)))
-            .map_err(|_| list.corrupt("the rows are out of order"))?;
+        let more = bytemuck::try_cast_slice(bytes).ok().and_then(from_sorted);
+        rows |= more.ok_or_else(|| list.corrupt("the rows are out of order"))?;
     }
-    Ok(())
+    Ok(rows)
 }
 
 /// Writes a set of rows into a unit.

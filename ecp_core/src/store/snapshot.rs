@@ -14,6 +14,7 @@ use super::manifest::Manifest;
 use super::model::read_model;
 use super::row_set::{read_dead, read_dead_since};
 use super::segment::{Directory, List, ListRef};
+use super::sieve::Sieve;
 use super::table::Table;
 use super::table::origins::StoredFile;
 use super::unit::Unit;
@@ -64,6 +65,7 @@ pub(crate) struct Snapshot {
     pub(crate) model: Option<Arc<Model>>,
     pub(crate) layout: BlockLayout,
     pub(crate) dead: RoaringBitmap,
+    dead_sieve: Sieve,
     pub(crate) tables: Vec<Table>,
     /// Each part's rows and vectors.
     pub(crate) parts: Vec<(Range<u64>, Arc<ReadFile>)>,
@@ -156,6 +158,7 @@ impl Snapshot {
             model,
             layout,
             dead,
+            dead_sieve: Sieve::default(),
             tables,
             parts,
             segments,
@@ -169,7 +172,12 @@ impl Snapshot {
         let model = self.model.as_ref().map_or(0, |model| model.bytes());
         let checks: usize = self.files.values().map(|file| file.resident_bytes()).sum();
         let updates: usize = self.tables.iter().map(Table::resident_bytes).sum();
-        model + checks + updates + 2 * size_of_val(self.lists()) + 2 * self.dead.serialized_size()
+        model
+            + checks
+            + updates
+            + 2 * size_of_val(self.lists())
+            + 2 * self.dead.serialized_size()
+            + Sieve::bytes_for(&self.dead)
     }
 
     /// Skips the checks of rows, codes and tables, for a job that has itself just written or checked them all.
@@ -269,6 +277,10 @@ impl Snapshot {
             if rows.next().is_some_and(|row| self.dead.contains(row as u32)) { Ok(()) } else { visit(cell) }
         };
         self.tables.iter().try_for_each(|table| table.for_each_in(attribute, &wanted, &mut unless_dead))
+    }
+
+    pub(crate) fn remove_dead(&self, rows: &mut RoaringBitmap) {
+        self.dead_sieve.subtract(&self.dead, rows);
     }
 
     pub(crate) fn live(&self) -> RoaringBitmap {

@@ -1,5 +1,7 @@
 //! Makes new rows continue an index as it was built, with the same columns.
 
+use std::collections::HashSet;
+
 use crate::build::Input;
 use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, NO_IDS, REPLACE};
@@ -18,9 +20,12 @@ pub(super) fn with_known_columns<'a>(
     let mut input = input.with_ids_found(&manifest.id_columns, &attribute_columns)?;
     let places = input.column_places();
     let tables = input.tables();
-    let find = |name: &str, kind| {
-        places.iter().find_map(|paths| ColumnFiles::new(paths).within(tables).find(name, kind).transpose()).transpose()
-    };
+    let given: HashSet<&str> = input.attributes.iter().map(|(name, _)| name.as_str()).collect();
+    let left_out = Vec::from_iter(manifest.attributes.iter().filter(|attribute| !given.contains(&*attribute.name)));
+    let mut places: Vec<_> = places.iter().map(|paths| ColumnFiles::new(paths).within(tables)).collect();
+    places.iter_mut().for_each(|files| files.expect(left_out.iter().copied().map(column_name)));
+    let mut find =
+        |name: &str, kind| places.iter_mut().find_map(|files| files.find(name, kind).transpose()).transpose();
     if input.ids.is_none() && !input.numbered {
         let found = manifest.id_columns.iter().find_map(|name| find(name, None).transpose()).transpose()?;
         let lacking = || {
@@ -39,10 +44,7 @@ pub(super) fn with_known_columns<'a>(
         }
         input.ids = found.map(|ids| ids.fitted(&input.files(), rows)).transpose()?;
     }
-    for attribute in &manifest.attributes {
-        if input.attributes.iter().any(|(given, _)| *given == attribute.name) {
-            continue;
-        }
+    for attribute in left_out {
         let column = match find(column_name(attribute), attribute.read_as) {
             Ok(Some(column)) if column.len() == rows => Some(column),
             Ok(None) => None,

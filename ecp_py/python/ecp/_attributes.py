@@ -34,7 +34,7 @@ def _is_one_each(values: Values, kind: str | None, ids: Values) -> bool:
 
 def assignments(attrs: Values, kinds: Mapping[str, str | None], ids: Values) -> list[tuple[str, Values, bool]]:
     """Each attribute's name, what it is to be, and whether that is a value for each id."""
-    names = getattr(attrs, "column_names", None) or getattr(attrs, "columns", attrs)
+    names: Values = getattr(attrs, "column_names", None) or getattr(attrs, "columns", attrs)
     if names is attrs and not isinstance(attrs, Mapping):
         raise TypeError('attrs must map names to values, as in {"lang": "de"}')
     found = []

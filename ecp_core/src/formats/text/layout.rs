@@ -80,7 +80,7 @@ impl TextLayout {
         Self { dialect, skip, at, columns, padded: !dialect.quoting, name: name.into(), head: Vec::new(), sure: true }
     }
 
-    fn header(&self, sample: &[u8]) -> Vec<String> {
+    pub(super) fn header(&self, sample: &[u8]) -> Vec<String> {
         self.skip.checked_sub(1).and_then(|at| self.dialect.rows(sample).into_iter().nth(at)).unwrap_or_default()
     }
 

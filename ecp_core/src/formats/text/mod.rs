@@ -3,6 +3,7 @@
 mod decode;
 mod layout;
 pub(crate) mod spelling;
+mod together;
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -113,17 +114,29 @@ impl TextColumn {
 
     /// Streams the values: as `kind` where they spell one, and otherwise as text.
     pub(crate) fn cells(&self, input: &InputFile, kind: Option<ValueKind>, sink: CellSink<'_>) -> Result<()> {
-        self.for_each_text(input, &mut |text| {
-            let (bare, number) = (text.trim_ascii(), text.trim());
-            // Spaces around a number are never meant, but in a table those around other text may be.
-            let is_spaced_number = number.len() < text.len() && whole_u64(number).is_some();
-            let text = if self.layout.padded { bare } else { text };
-            let text = if is_spaced_number { number } else { text };
-            sink(if bare.is_empty() { Cell::Null } else { kind.unwrap_or(ValueKind::Text).spelled(text) })
-        })
+        self.for_each_text(input, &mut |text| sink(self.cell(text, kind)))
+    }
+
+    fn cell<'t>(&self, text: &'t str, kind: Option<ValueKind>) -> Cell<'t> {
+        let (bare, number) = (text.trim_ascii(), text.trim());
+        // Spaces around a number are never meant, but in a table those around other text may be.
+        let is_spaced_number = number.len() < text.len() && whole_u64(number).is_some();
+        let text = if self.layout.padded { bare } else { text };
+        let text = if is_spaced_number { number } else { text };
+        if bare.is_empty() { Cell::Null } else { kind.unwrap_or(ValueKind::Text).spelled(text) }
     }
 
     fn for_each_text(&self, input: &InputFile, sink: &mut dyn FnMut(&str) -> Result<()>) -> Result<()> {
+        self.for_each_text_at(input, &[self.layout.at], &mut |_, text| sink(text))
+    }
+
+    /// Streams the cells at `places` in each row of the table, each with its number among those.
+    fn for_each_text_at(
+        &self,
+        input: &InputFile,
+        places: &[usize],
+        sink: &mut dyn FnMut(usize, &str) -> Result<()>,
+    ) -> Result<()> {
         let (file, layout, converted) = (input.name(), &self.layout, is_converted(&input.head(4)?));
         let text = Rationed { text: BufReader::new(decoded(input.stream(0))).chain(LAST_ROW), left: 0, ended: false };
         let mut reader = layout.dialect.reader(text);
@@ -150,24 +163,23 @@ impl TextColumn {
                 blank_rows += 1;
                 continue;
             }
-            let cell = row
-                .get(layout.at)
-                .filter(|_| row.len() >= layout.columns && row.iter().skip(layout.columns).all(<[u8]>::is_empty));
-            let cell = cell.filter(|_| layout.columns > 1 || row.len() == 1);
-            let cell = match cell {
-                None if layout.columns > 1 => {
-                    let (found, columns) = (row.len(), layout.columns);
-                    return Err(invalid!(
-                        "{file}: line {line} has {found} cells, not {columns}; complete or remove it, and quote values that hold the delimiter"
-                    ));
-                }
-                cell => cell.and_then(|cell| std::str::from_utf8(cell).ok()),
-            };
-            let cell =
-                cell.filter(|cell| !(cell.contains('\0') || converted && cell.contains(char::REPLACEMENT_CHARACTER)));
-            let cell = cell.ok_or_else(|| invalid!("{file}: line {line} is not UTF-8 text; save the file as UTF-8"))?;
-            (0..std::mem::take(&mut blank_rows)).try_for_each(|_| sink(""))?;
-            sink(cell)?;
+            let (found, columns) = (row.len(), layout.columns);
+            if columns > 1 && (found < columns || !row.iter().skip(columns).all(<[u8]>::is_empty)) {
+                return Err(invalid!(
+                    "{file}: line {line} has {found} cells, not {columns}; complete or remove it, and quote values that hold the delimiter"
+                ));
+            }
+            let blanks = std::mem::take(&mut blank_rows);
+            for (number, at) in places.iter().enumerate() {
+                let cell =
+                    row.get(*at).filter(|_| columns > 1 || found == 1).and_then(|cell| str::from_utf8(cell).ok());
+                let cell = cell
+                    .filter(|cell| !(cell.contains('\0') || converted && cell.contains(char::REPLACEMENT_CHARACTER)));
+                let cell =
+                    cell.ok_or_else(|| invalid!("{file}: line {line} is not UTF-8 text; save the file as UTF-8"))?;
+                (0..blanks).try_for_each(|_| sink(number, ""))?;
+                sink(number, cell)?;
+            }
         }
         Ok(())
     }

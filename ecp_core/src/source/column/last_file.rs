@@ -3,15 +3,23 @@
 use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::error::Result;
 use crate::formats::{self, Choice, Container, Entry, Format};
 use crate::source::Stamp;
 use crate::source::choose::{Role, choose};
+use crate::value::CellSink;
 
 /// The file of arrays that was opened last.
 #[derive(Default)]
-pub(crate) struct LastFile(Option<ArrayFile>);
+pub(crate) struct LastFile {
+    file: Option<ArrayFile>,
+    /// The values of the columns that need no file any longer, by their addresses.
+    pub(super) read_ahead: HashMap<usize, Arc<Stream>>,
+}
+
+pub(super) type Stream = dyn Fn(CellSink<'_>) -> Result<()> + Send + Sync;
 
 pub(super) struct ArrayFile {
     pub(super) path: PathBuf,
@@ -26,17 +34,17 @@ pub(super) struct ArrayFile {
 impl LastFile {
     /// Returns `None` for a text file.
     pub(super) fn open(&mut self, path: &Path) -> Result<Option<&ArrayFile>> {
-        if self.0.as_ref().is_none_or(|file| file.path != path) {
+        if self.file.as_ref().is_none_or(|file| file.path != path) {
             // Two headers are never held at once.
-            self.0 = None;
+            self.file = None;
             let stamp = Stamp::of(path);
             let (format, container) = match formats::open(path) {
                 Err(_) if Format::of(path)? == Format::Text => return Ok(None),
                 opened => opened?,
             };
-            self.0 = Some(ArrayFile { path: path.to_owned(), stamp, format, container, by_name: OnceCell::new() });
+            self.file = Some(ArrayFile { path: path.to_owned(), stamp, format, container, by_name: OnceCell::new() });
         }
-        Ok(self.0.as_ref())
+        Ok(self.file.as_ref())
     }
 }
 

@@ -9,6 +9,7 @@ mod named;
 mod part;
 mod place;
 mod spooled;
+mod together;
 mod truth;
 
 use std::fmt;
@@ -21,6 +22,7 @@ pub(crate) use spooled::{ColumnSpill, SpooledColumn};
 pub(crate) use truth::read_truth;
 use xxhash_rust::xxh3::Xxh3;
 
+use self::last_file::Stream;
 use self::part::Part;
 use super::choose::label;
 use super::files::SourceFile;
@@ -50,8 +52,6 @@ struct Inner {
     precision: Option<EmbeddingDtype>,
     values: Values,
 }
-
-type Stream = dyn Fn(CellSink<'_>) -> Result<()> + Send + Sync;
 
 #[derive(Clone)]
 enum Values {
@@ -165,7 +165,15 @@ impl Column {
         self.stream_from(&mut LastFile::default(), wanted, sink)
     }
 
+    /// Tells it from any other column that exists at the same time, but not from its clones.
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     fn stream_from(&self, last: &mut LastFile, wanted: ValueKind, sink: CellSink<'_>) -> Result<()> {
+        if let Some(stream) = last.read_ahead.remove(&self.address()) {
+            return stream(sink);
+        }
         let ticks = self.given_kind() == Some(ValueKind::Int);
         match &self.0.values {
             Values::Memory(stream) | Values::Table { stream, .. } => stream(sink),

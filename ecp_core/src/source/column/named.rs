@@ -6,12 +6,13 @@ use std::path::Path;
 use super::Column;
 use super::last_file::LastFile;
 use super::part::{self, Part};
+use super::together::Lookahead;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{IDS, NO_IDS};
 use crate::formats::{Choice, Container, Entry, ID_NAMES, Scalar, guard, listing, names_ids};
 use crate::id::IdKind;
 use crate::source::choose::Role;
-use crate::source::files::{SourceFile, expand, select};
+use crate::source::files::{Listing, SourceFile, expand, select};
 use crate::source::tables::Tables;
 use crate::value::ValueKind;
 
@@ -22,6 +23,8 @@ const DISTINCT_SAMPLE: usize = 10_000;
 pub(crate) struct ColumnFiles<'p> {
     paths: Vec<&'p Path>,
     last: LastFile,
+    ahead: Lookahead,
+    listing: Option<Listing>,
     /// What the paths stand for, if it is open already.
     tables: Option<&'p Tables>,
 }
@@ -41,7 +44,13 @@ fn split_type(spec: &str) -> Option<(&str, ValueKind)> {
 
 impl<'p> ColumnFiles<'p> {
     pub(crate) fn new(paths: &'p [impl AsRef<Path>]) -> Self {
-        Self { paths: paths.iter().map(AsRef::as_ref).collect(), last: LastFile::default(), tables: None }
+        Self {
+            paths: paths.iter().map(AsRef::as_ref).collect(),
+            last: LastFile::default(),
+            ahead: Lookahead::default(),
+            listing: None,
+            tables: None,
+        }
     }
 
     /// Takes the columns from `tables`, if the paths are theirs.
@@ -49,15 +58,26 @@ impl<'p> ColumnFiles<'p> {
         Self { tables: tables.filter(|tables| tables.are_at(&self.paths)), ..self }
     }
 
+    /// Says which columns are about to be asked for, each as `NAME` or `NAME:TYPE`, so that each file is read once for all.
+    pub(crate) fn expect<'n>(&mut self, specs: impl Iterator<Item = &'n str> + Clone) {
+        let bare = specs.clone().filter_map(split_type).map(|(name, _)| name);
+        self.ahead = Lookahead::new(bare.chain(specs).map(str::to_owned).collect());
+    }
+
     fn look_for(&mut self, name: &str) -> Result<Finding> {
+        // Looking again gives the reasons that looking ahead left out.
+        self.look_once(name).or_else(|error| if self.ahead.expects(name) { self.look_once(name) } else { Err(error) })
+    }
+
+    fn look_once(&mut self, name: &str) -> Result<Finding> {
         let (mut all_read, mut named) = (false, false);
         let look = |path: &Path| {
-            let choice = guard(&path.to_string_lossy(), || Part::look(&mut self.last, path, name));
+            let choice = guard(&path.to_string_lossy(), || self.ahead.look(&mut self.last, path, name));
             all_read = choice.is_ok();
             named |= matches!(&choice, Ok(Choice::Found(found)) if found.value.answers_to(name));
             choice
         };
-        match select(&self.paths, name, Role::Column, look, |_| false) {
+        match select((&self.paths, &mut self.listing), name, Role::Column, look, |_| false) {
             Ok((parts, _)) => Ok(if named { Finding::Named(parts) } else { Finding::Unnamed(parts) }),
             Err(error) if all_read && !named => Ok(Finding::Absent(error)),
             Err(error) => Err(error),
@@ -65,10 +85,10 @@ impl<'p> ColumnFiles<'p> {
     }
 
     /// As [`Column::open`].
-    pub(crate) fn open(&mut self, name: &str) -> Result<Column> {
-        let (name, given) = match split_type(name) {
-            None => (name, None),
-            Some((bare, kind)) => match self.find(name, None)? {
+    pub(crate) fn open(&mut self, spec: &str) -> Result<Column> {
+        let (name, given) = match split_type(spec) {
+            None => (spec, None),
+            Some((bare, kind)) => match self.find(spec, None)? {
                 Some(column) => return Ok(column),
                 None => (bare, Some(kind)),
             },
@@ -78,6 +98,10 @@ impl<'p> ColumnFiles<'p> {
         }
         match self.look_for(name)? {
             Finding::Named(parts) | Finding::Unnamed(parts) => Column::stack(parts, given),
+            Finding::Absent(_) if self.ahead.expects(name) => {
+                self.ahead = Lookahead::default();
+                self.open(spec)
+            }
             Finding::Absent(error) => Err(error),
         }
     }
@@ -115,6 +139,7 @@ impl<'p> ColumnFiles<'p> {
         let mut left = self.not_attributes()?;
         left.retain(|entry| is_other(&entry.name) && !names.contains(&entry.name));
         let mut left: Vec<String> = left.iter().map(Entry::to_string).collect();
+        self.expect(names.iter().map(String::as_str));
         for name in names {
             all.extend(self.find(&name, None)?.map(|column| (name, column)));
         }

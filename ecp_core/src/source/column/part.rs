@@ -23,7 +23,7 @@ pub(super) struct Part {
     pub(super) name: String,
     len: usize,
     content: Content,
-    stamp: Stamp,
+    pub(super) stamp: Stamp,
 }
 
 #[derive(Clone)]
@@ -91,6 +91,11 @@ impl Part {
             }
             (Choice::Absent(error), _) => Choice::Absent(error),
         })
+    }
+
+    /// Another column of the same text file.
+    pub(super) fn beside(&self, column: TextColumn) -> Self {
+        Self { name: column.name().into(), len: column.len(), content: Content::Text(column.into()), ..self.clone() }
     }
 
     /// Stands for a column that the file at `path` lacks.

@@ -26,7 +26,13 @@ pub(crate) struct ColumnSpill(Arc<(Spill, AtomicU64)>);
 
 impl ColumnSpill {
     pub(crate) fn in_folder(folder: &Path) -> Result<Self> {
-        Ok(Self(Arc::new((Spill::in_folder(folder)?, AtomicU64::new(0)))))
+        Spill::in_folder(folder).map(Self::from)
+    }
+}
+
+impl From<Spill> for ColumnSpill {
+    fn from(file: Spill) -> Self {
+        Self(Arc::new((file, AtomicU64::new(0))))
     }
 }
 

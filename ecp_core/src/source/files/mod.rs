@@ -14,7 +14,7 @@ mod text_shards;
 pub(super) use hive::{is_table, partitions};
 pub(crate) use indexes::split_indexes;
 pub(super) use names::is_named;
-pub(super) use paths::expand;
+pub(super) use paths::{Listing, expand};
 pub use select::SourceFile;
 pub(super) use select::{FileFind, select};
 pub(crate) use series::check_pairing;

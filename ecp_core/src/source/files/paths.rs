@@ -31,8 +31,8 @@ pub(super) struct FoundFile {
 }
 
 /// What folders and globs hold.
-#[derive(Default)]
-pub(super) struct Listing {
+#[derive(Clone, Default)]
+pub(in crate::source) struct Listing {
     pub(super) candidates: Vec<FoundFile>,
     /// Files of no known format.
     pub(super) unknown: Vec<PathBuf>,

@@ -50,16 +50,17 @@ pub(in crate::source) struct FileFind<T> {
 }
 
 /// Expands `paths` and calls `look` on each file. Returns what it found in those that belong to the input, and the files
-/// that were left out. `is_empty` says whether a find has no rows.
+/// that were left out. `is_empty` says whether a find has no rows. `listing` keeps the expansion for the next call.
 pub(in crate::source) fn select<T>(
-    paths: &[&Path],
+    (paths, listing): (&[&Path], &mut Option<Listing>),
     name: &str,
     role: Role,
     mut look: impl FnMut(&Path) -> Result<Choice<FileFind<T>>>,
     is_empty: impl Fn(&T) -> bool,
 ) -> Result<(Vec<T>, Strays)> {
     let wanted = if role == Role::Column { Wanted::ArraysAndText } else { Wanted::Shards };
-    let Listing { candidates, unknown, nested } = paths::list(paths, wanted)?;
+    let listed = listing.take().map_or_else(|| paths::list(paths, wanted), Ok)?;
+    let Listing { candidates, unknown, nested } = listing.insert(listed).clone();
     let (mut found, mut absent) = (Vec::new(), Vec::new());
     for candidate in &candidates {
         match look(&candidate.path)? {

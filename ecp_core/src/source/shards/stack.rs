@@ -154,7 +154,8 @@ impl<'a> Shards<'a> {
                 Ok(Choice::Found(find))
             })
         };
-        let (mut shards, strays) = select(paths, dataset, Role::Embeddings, look, |shard| shard.entry.rows() == 0)?;
+        let (mut shards, strays) =
+            select((paths, &mut None), dataset, Role::Embeddings, look, |shard| shard.entry.rows() == 0)?;
         let (model, dtype) = stack(&mut shards)?;
         refuse_repeats(&shards)?;
         let sizes = shards.iter().map(|shard| (shard.path.as_path(), shard.entry.rows()));

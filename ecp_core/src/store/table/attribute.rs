@@ -66,7 +66,7 @@ impl StoredAttribute {
             None => {}
         }
         for layer in self.updates_from(0) {
-            found -= &layer.rows;
+            layer.cover(&mut found);
             found |= layer.matching(sought, passes)?;
         }
         Ok(found)

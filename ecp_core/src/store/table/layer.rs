@@ -8,6 +8,7 @@ use super::postings::{Postings, each_term};
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
 use crate::store::row_set::read_set;
+use crate::store::sieve::Sieve;
 use crate::value::{Cell, ValueKind};
 
 /// Looking up a value in the postings takes about as long as decoding this many rows.
@@ -27,6 +28,7 @@ pub(super) struct Layer {
     pub(super) kind: ValueKind,
     /// As the index numbers them. The column has a value for each, in order.
     pub(super) rows: RoaringBitmap,
+    sieve: Sieve,
     /// The first of them, if they are one run.
     first: Option<u32>,
     pub(super) column: StoredColumn,
@@ -50,7 +52,16 @@ impl Layer {
         } else if rows.range_cardinality(table) != rows.len() {
             return Err(column.damaged());
         }
-        Ok(Some(Self { kind, rows, first, column, postings: Postings::open(slot, open)? }))
+        Ok(Some(Self { kind, rows, sieve: Sieve::default(), first, column, postings: Postings::open(slot, open)? }))
+    }
+
+    pub(super) fn resident_bytes(&self) -> usize {
+        2 * self.rows.serialized_size() + Sieve::bytes_for(&self.rows)
+    }
+
+    /// Takes the layer's rows from those that were `found` in the layers under it.
+    pub(super) fn cover(&self, found: &mut RoaringBitmap) {
+        self.sieve.subtract(&self.rows, found);
     }
 
     /// How many of the layer's rows come before `row`.

@@ -17,7 +17,7 @@ use crate::budget::MIB;
 use crate::error::Result;
 use crate::storage::ReadFile;
 use crate::store::array::ZarrType;
-use crate::store::row_set::append_rows;
+use crate::store::row_set::read_rows;
 use crate::store::unit::UnitWriter;
 use crate::value::{Cell, ValueKind};
 
@@ -140,8 +140,7 @@ impl Postings {
     }
 
     pub(super) fn rows(&self, group: &Group) -> Result<RoaringBitmap> {
-        let mut rows = RoaringBitmap::new();
-        append_rows(&self.rows, group.places.clone(), &mut rows).map(|()| rows)
+        read_rows(&self.rows, group.places.clone())
     }
 
     /// Checks that the keys are in order, and that `sum` is that of the [`mix`] of each with each of its rows.

@@ -72,7 +72,7 @@ impl Table {
 
     /// The memory that the sets of updated rows take.
     pub(crate) fn resident_bytes(&self) -> usize {
-        self.attributes.iter().flat_map(StoredAttribute::layers).map(|layer| 2 * layer.rows.serialized_size()).sum()
+        self.attributes.iter().flat_map(StoredAttribute::layers).map(Layer::resident_bytes).sum()
     }
 
     /// Visits the stored ids' keys in order, each with its row.
