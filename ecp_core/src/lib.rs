@@ -55,9 +55,10 @@ mod stopping;
 
 mod search;
 
+mod calibrate;
+
 mod index;
 
-mod calibrate;
 mod evaluate;
 mod verify;
 
@@ -111,13 +112,24 @@ pub mod internals {
     pub use crate::kernel::{
         AlignedBytes, BLOCK_ROWS, BlockLayout, Found, Kernels, Lut, Nearest, Panels, QuantRows, Rounding, ScanParams,
     };
+    use crate::search::Searcher;
+    pub use crate::search::{Look, Tracing};
     pub use crate::source::fuzz_file;
+    pub use crate::stopping::INPUTS;
     pub use crate::storage::{Location, Op};
-    use crate::{BuildSummary, Index, IndexBuilder, IndexWriter, Input, OpenOptions, Result};
+    use crate::{BuildSummary, Index, IndexBuilder, IndexWriter, Input, OpenOptions, Result, SearchOptions};
 
     /// [`IndexBuilder::write`] at a location that a test watches.
     pub fn write_index(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<BuildSummary> {
         builder.write_at(input, location)
+    }
+
+    /// Follows a search through every leaf, to fit the stopping rule's forecast.
+    pub fn trace(index: &Index, query: &[f32], options: &SearchOptions, tracing: Tracing) -> Result<Vec<Look>> {
+        let (request, mut searcher) = (index.request(options, 1)?, Searcher::default());
+        let Some(model) = index.snapshot().model.as_deref() else { return Ok(Vec::new()) };
+        searcher.start(index.snapshot(), query)?;
+        searcher.trace(&request.goal(0..0), model, tracing)
     }
 
     /// [`Index::open`] at a location that a test watches.

@@ -1,24 +1,124 @@
-//! Recall targets, on queries that the index has not seen.
+//! Recall targets and what they cost, on queries that the index has not seen.
 
-use ecp_core::{IndexWriter, Metric, SearchOptions};
+use ecp_core::{Filter, Index, IndexWriter, Metric, SearchOptions};
 
 use crate::rows::*;
 use crate::scratch::Scratch;
 
+/// How far short of a target queries may fall, and their leaves as a multiple of the fewest that reach it.
+const LIKE_THE_ROWS: [f64; 2] = [0.01, 1.5];
+const UNLIKE: [f64; 2] = [0.02, 3.0];
+const MEANS: [f64; 2] = [0.03, 5.0];
+
+/// What is wrong at each usual `k` and target. Each query is denied its `seen` nearest rows.
+fn faults(index: &Index, rows: &Rows, queries: &Rows, seen: usize, [slack, waste]: [f64; 2]) -> Vec<String> {
+    let mut truth = rows.truth(index.metric(), queries, seen + 100);
+    let seen: Vec<Vec<u64>> = truth.iter_mut().map(|truth| truth.drain(..seen).map(|(_, row)| row).collect()).collect();
+    let mut faults = Vec::new();
+    for k in [1, 10, 100] {
+        let options = |number: usize| match &seen[number][..] {
+            [] => SearchOptions::top(k),
+            seen => SearchOptions::top(k).filter(Filter::exclude(seen.iter().copied())),
+        };
+        for bounds in [[0.9, slack, waste], [0.95, slack, waste], [0.99, 0.015, f64::INFINITY]] {
+            faults.extend(shortfall(index, (queries, &truth), options, bounds));
+        }
+    }
+    faults.into_iter().map(|fault| format!("{} {fault}", index.metric())).collect()
+}
+
+/// Each row is the sum of four words, two of them of its topic. Also returns a thousand of the words.
+fn passages(count: usize) -> (Rows, Rows) {
+    let (words, mut rng) = (Rows::blobs(11, 6000, 64, 200), fastrand::Rng::with_seed(12));
+    let mut passage = || {
+        let topic = rng.usize(..200);
+        [topic + 200 * rng.usize(..30), topic + 200 * rng.usize(..30), rng.usize(..6000), rng.usize(..6000)]
+    };
+    let chosen: Vec<[usize; 4]> = (0..count).map(|_| passage()).collect();
+    let rows = Rows::from_fn(count, 64, |row, column| chosen[row].iter().map(|word| words.row(*word)[column]).sum());
+    (rows, words.pick(0..1000))
+}
+
 #[test]
-fn every_target_is_met_for_every_k() {
+fn queries_like_the_rows_meet_every_target_cheaply() {
+    let (scratch, (rows, queries)) = (Scratch::new(), passages(31_000).0.hold_out(1000));
+    let faults =
+        METRICS.map(|metric| faults(&scratch.index(metric, &rows), &rows, &queries, 0, LIKE_THE_ROWS)).concat();
+    assert!(faults.is_empty(), "{faults:#?}");
+}
+
+#[test]
+fn low_targets_and_deep_answers_are_met_too() {
     let (scratch, mut misses) = (Scratch::new(), Vec::new());
     let (rows, queries) = Rows::blobs(1, 30_400, 48, 300).hold_out(400);
     for metric in METRICS {
-        let (index, truth) = (scratch.index(metric, &rows), rows.truth(metric, &queries, 300));
-        for (k, slack) in [(1, 0.04), (10, 0.015), (30, 0.015), (100, 0.015), (300, 0.015)] {
-            for target in [0.8, 0.9, 0.95, 0.99] {
-                let found = recall(&index, &queries, &truth, &SearchOptions::top(k).recall(target));
-                misses.extend((found < target - slack).then(|| format!("{metric} k={k}: {found:.3} for {target}")));
-            }
+        let (index, truth) = (scratch.index(metric, &rows), rows.truth(metric, &queries, 1500));
+        for (k, target) in [(10, 0.5), (10, 0.8), (30, 0.8), (30, 0.95), (300, 0.8), (300, 0.95), (1500, 0.95)] {
+            misses.extend(shortfall(&index, (&queries, &truth), |_| SearchOptions::top(k), [target, 0.015, 3.0]));
         }
     }
     assert!(misses.is_empty(), "{misses:#?}");
+}
+
+#[test]
+fn keywords_means_and_queries_that_exclude_their_nearest_meet_the_target() {
+    let (scratch, (rows, words)) = (Scratch::new(), passages(31_000));
+    let (rows, queries) = rows.hold_out(1000);
+    let index = scratch.index(Metric::Cosine, &rows);
+    let means = Rows::from_fn(1000, 64, |row, column| (0..4).map(|part| rows.row(4 * row + part)[column]).sum());
+    let uses = [(&words, 0, UNLIKE), (&means, 0, MEANS), (&queries, 100, UNLIKE)];
+    let faults = uses.map(|(queries, seen, bounds)| faults(&index, &rows, queries, seen, bounds));
+    assert!(faults.iter().all(Vec::is_empty), "{faults:#?}");
+}
+
+#[test]
+fn near_copies_among_the_rows_do_not_lower_the_recall() {
+    let (scratch, (originals, words)) = (Scratch::new(), passages(9000));
+    let (originals, queries) = originals.hold_out(1000);
+    let rows = Rows::noise(13, 32_000, 64).map(|row, column, noise| originals.row(row % 8000)[column] + 0.2 * noise);
+    let index = scratch.index(Metric::Cosine, &rows);
+    let faults = [faults(&index, &rows, &queries, 0, UNLIKE), faults(&index, &rows, &words, 0, [MEANS[0], UNLIKE[1]])];
+    assert!(faults.iter().all(Vec::is_empty), "{faults:#?}");
+}
+
+#[test]
+fn a_query_far_from_every_row_looks_further() {
+    let (scratch, rows) = (Scratch::new(), Rows::blobs(14, 30_000, 48, 300));
+    let index = scratch.index(Metric::L2, &rows);
+    for length in [0.01, 5.0, 1000.0] {
+        let queries = Rows::noise(15, 300, 48).map(|_, _, value| length * value);
+        let got = delivered(&index, &queries, &rows.truth(Metric::L2, &queries, 10), |_| SearchOptions::top(10));
+        assert!(got.recall >= 0.93 && (got.expected - got.recall).abs() <= 0.03, "{length}: {got:?}");
+    }
+}
+
+#[test]
+fn an_effort_is_the_mean_of_the_leaves_and_says_what_it_delivers() {
+    let (scratch, (rows, queries)) = (Scratch::new(), passages(30_500).0.hold_out(500));
+    let (index, truth) = (scratch.index(Metric::Cosine, &rows), rows.truth(Metric::Cosine, &queries, 10));
+    for effort in [10, 30, 90] {
+        let got = delivered(&index, &queries, &truth, |_| SearchOptions::top(10).effort(effort));
+        assert!((got.leaves / effort as f64 - 1.0).abs() < 0.15, "{effort}: {got:?}");
+        assert!((got.expected - got.recall).abs() <= 0.03, "{effort}: {got:?}");
+    }
+    assert_eq!(index.search(queries.row(0), &SearchOptions::top(10).exact()).unwrap().expected_recall(), 1.0);
+}
+
+#[test]
+fn calibrating_on_hard_queries_meets_their_target_and_leaves_others_cheap() -> Outcome {
+    let (scratch, (rows, words)) = (Scratch::new(), passages(30_500));
+    let ((rows, ordinary), (words, fitting)) = (rows.hold_out(500), words.hold_out(300));
+    let (index, truth) = (scratch.index(Metric::Cosine, &rows), rows.truth(Metric::Cosine, &ordinary, 10));
+    let before = delivered(&index, &ordinary, &truth, |_| SearchOptions::top(10));
+    let mut writer = IndexWriter::open(index.path())?;
+    writer.calibrate(&fitting.source())?;
+    writer.commit()?;
+    let index = index.refresh()?;
+    let after = delivered(&index, &ordinary, &truth, |_| SearchOptions::top(10));
+    assert!(after.recall >= 0.94 && after.leaves < 1.5 * before.leaves, "{before:?} became {after:?}");
+    let truth = rows.truth(Metric::Cosine, &words, 10);
+    assert_eq!(shortfall(&index, (&words, &truth), |_| SearchOptions::top(10), [0.95, 0.01, 1.5]), None);
+    Ok(())
 }
 
 #[test]
@@ -35,11 +135,11 @@ fn neighbours_in_wide_leaves_are_reached_before_a_crowd_of_tight_ones() {
     let index = scratch.index(Metric::L2, &rows);
     let found = recall(&index, &queries, &rows.truth(Metric::L2, &queries, 10), &options);
     let leaves: u64 = queries.iter().map(|query| index.search(query, &options).unwrap().stats().leaves).sum();
-    assert!(found > 0.85 && leaves / 300 < 100, "{found} from {} leaves", leaves / 300);
+    assert!(found > 0.89 && leaves / 300 < 100, "{found} from {} leaves", leaves / 300);
 }
 
 #[test]
-fn a_curve_fitted_to_stored_queries_survives_retraining() -> Outcome {
+fn stored_queries_still_count_after_retraining() -> Outcome {
     let (scratch, (rows, more)) = (Scratch::new(), Rows::blobs(2, 42_000, 48, 200).hold_out(22_000));
     let (fitting, queries) = Rows::noise(3, 800, 48).hold_out(300);
     let index = scratch.index(Metric::Cosine, &rows);
@@ -50,7 +150,7 @@ fn a_curve_fitted_to_stored_queries_survives_retraining() -> Outcome {
         assert_eq!((calibration.source, calibration.stored_queries), ("queries", 500));
         let truth = rows.truth(Metric::Cosine, &queries, 10);
         let found = recall(&index, &queries, &truth, &SearchOptions::top(10).recall(0.9));
-        assert!(found >= 0.875, "{found} with {} rows", rows.len());
+        assert!(found >= 0.89, "{found} with {} rows", rows.len());
     };
     let mut writer = IndexWriter::open(index.path())?;
     writer.calibrate(&fitting.source())?;

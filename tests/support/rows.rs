@@ -150,6 +150,54 @@ pub fn recall(index: &Index, queries: &Rows, truth: &[Vec<(f64, u64)>], options:
     found as f64 / sought as f64
 }
 
+/// What searches delivered, on average.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Delivered {
+    pub recall: f64,
+    pub expected: f64,
+    /// An exact pass counts as the leaves that would hold its rows.
+    pub leaves: f64,
+}
+
+/// Searches with `options(number of the query)`, and compares the hits with the first `k` of the truth.
+pub fn delivered(
+    index: &Index,
+    queries: &Rows,
+    truth: &[Vec<(f64, u64)>],
+    options: impl Fn(usize) -> SearchOptions,
+) -> Delivered {
+    let (mut mean, each) = (Delivered::default(), 1.0 / queries.len() as f64);
+    let leaves_per_row = index.info().unwrap().leaves as f64 / index.len() as f64;
+    for (number, (query, truth)) in queries.iter().zip(truth).enumerate() {
+        let hits = index.search(query, &options(number)).unwrap();
+        let (ids, truth) = (numbers(&hits), &truth[..options(number).limit().unwrap().min(truth.len())]);
+        assert_eq!(ids.len(), truth.len(), "a search returns k rows whenever k are eligible");
+        mean.recall += each * truth.iter().filter(|(_, row)| ids.contains(row)).count() as f64 / truth.len() as f64;
+        mean.expected += each * f64::from(hits.expected_recall());
+        let passed =
+            if hits.expected_recall() == 1.0 { hits.stats().rows_reranked as f64 * leaves_per_row } else { 0.0 };
+        mean.leaves += each * passed.max(hits.stats().leaves as f64);
+    }
+    mean
+}
+
+/// What is wrong with searches for `target`, if anything. Their recall may be short by `slack`, and must be what they
+/// expected. Their leaves may be `waste` times those of the least effort that reaches the target.
+pub fn shortfall(
+    index: &Index,
+    (queries, truth): (&Rows, &[Vec<(f64, u64)>]),
+    options: impl Fn(usize) -> SearchOptions,
+    [target, slack, waste]: [f64; 3],
+) -> Option<String> {
+    let got = delivered(index, queries, truth, |number| options(number).recall(target));
+    // An effort is a whole number, so the least one that could show waste is rounded down.
+    let effort = (got.leaves / waste) as usize;
+    let cheaper = (effort > 0).then(|| delivered(index, queries, truth, |number| options(number).effort(effort)));
+    let wasteful = cheaper.filter(|cheaper| cheaper.recall >= target && cheaper.leaves * waste < got.leaves);
+    (got.recall < target - slack || (got.expected - got.recall).abs() > 0.03 || wasteful.is_some())
+        .then(|| format!("k={:?} at {target}: {got:.3?}, beside {cheaper:.3?}", options(0).limit()))
+}
+
 /// Opens an index that passes verification.
 #[track_caller]
 pub fn verified(path: impl AsRef<Path>) -> Index {

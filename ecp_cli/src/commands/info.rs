@@ -56,7 +56,7 @@ fn index_table(info: &IndexInfo) -> String {
         .attributes
         .iter()
         .map(|attribute| format!("{} ({})", attribute.name, attribute.kind.map_or("null", |kind| kind.name())));
-    let curve = match info.calibration.source {
+    let fitted = match info.calibration.source {
         "queries" => format!("on {} stored queries", info.calibration.stored_queries),
         "rows" => "on the index's own rows".to_owned(),
         other => other.to_owned(),
@@ -87,7 +87,7 @@ fn index_table(info: &IndexInfo) -> String {
                 100.0 * health.deleted_share
             ),
         ),
-        ("calibration", curve),
+        ("calibration", fitted),
         (
             "effort",
             list(

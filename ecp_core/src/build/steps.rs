@@ -16,7 +16,7 @@ use super::recipe::Recipe;
 use super::row_source::RowSource;
 use super::train::train;
 use crate::budget::MIB;
-use crate::calibrate::{Calibrator, stored_queries};
+use crate::calibrate::Calibrator;
 use crate::error::Result;
 use crate::index::Fit;
 use crate::model::Model;
@@ -177,7 +177,7 @@ impl<'a> Steps<'a> {
         self.unit("segment", task, |unit| merge.write(&runs, unit))
     }
 
-    /// Fits the manifest's curve to its rows, or to its stored queries, in `spare` bytes. `recipe` is that of a tree
+    /// Fits the stopping rule to the manifest's rows and stored queries, in `spare` bytes. `recipe` is that of a tree
     /// trained just now.
     pub(crate) fn calibrate(&self, manifest: &mut Manifest, recipe: Option<&Recipe>, spare: usize) -> Result<()> {
         if recipe.is_some() {
@@ -195,16 +195,14 @@ impl<'a> Steps<'a> {
         if self.all_its_own {
             snapshot.assume_sound();
         }
-        let queries = manifest.calibration.queries.as_ref().map(|unit| stored_queries(&snapshot, unit)).transpose()?;
         let each_thread = CALIBRATION_BYTES_PER_THREAD + CALIBRATION_BYTES_PER_LEAF * snapshot.leaves();
         let calibrator = Calibrator {
             snapshot: &snapshot,
-            queries: queries.as_deref().unwrap_or_default(),
             trained_on: &|row| recipe.is_some_and(|recipe| recipe.samples(row)),
             threads: self.resources.thread_count().min(1 + spare / 4 / each_thread),
             resources: self.resources,
         };
-        manifest.calibration = calibrator.run()?;
+        manifest.calibration = calibrator.run(false)?;
         if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
             model.skew = Fit::of(&snapshot).skew();
         }

@@ -1,50 +1,46 @@
-//! Measures recall against effort, at the cost of about one deep search a query.
+//! Fits the stopping rule to one index, by following a few hundred searches far past where they would stop.
 //!
-//! The leaves and the estimates of a true neighbour are enough to tell, for any effort and any bound sigmas, whether a
-//! search would have found it.
+//! The forecast of what a search has missed is built in, and holds for most sets as it is. What is measured here is one
+//! number that corrects it, with the few that rank leaves and share out a given effort.
 
-mod deep;
+mod bias;
 mod spread_weight;
-mod tally;
+mod trials;
 
 use std::ops::Range;
 
 use crate::error::Result;
 use crate::parallel;
-use crate::progress::{Resources, Stage};
-use crate::stopping::leaves_for;
-use crate::store::{Calibration, Manifest, Snapshot, Unit, arrays};
-use deep::{Deep, Trials};
+use crate::progress::{Meter, Resources, Stage};
+use crate::search::Searcher;
+use crate::store::{Calibration, LeafGaps, Manifest, Snapshot, arrays};
+use bias::{Outcome, measure_bias, usual_efforts};
 use spread_weight::choose_spread_weight;
-use tally::{KS, Tally};
+use trials::{Queries, Trials};
 
-/// One query in this many looks for the largest of [`KS`], which costs several times as much.
-const DEEP_EVERY: usize = 4;
-/// Queries in a task. Each has the same mix of depths, and is short enough for threads to end together.
-const TASK: usize = 4 * DEEP_EVERY;
-/// A small index gets the first number of queries, if the budget allows, and one of a million rows the second.
-const QUERIES: [u64; 2] = [1000, 3000];
-const ROWS_PER_QUERY: u64 = 333;
-/// Queries that run first, to show how many the budget allows.
-const PILOT: usize = 48;
-/// With fewer queries a curve would be mostly noise, so these run whatever the budget.
-const LEAST_QUERIES: u64 = 192;
+/// The neighbours that a trial seeks, which is the default of a search.
+const USUAL_K: usize = 10;
+/// The caller's queries are few, so each is also tried for this many, which shows more misses.
+const DEEP_K: usize = 100;
+/// The stored rows that are tried, if the budget allows. They give the bias to about 0.1, or the recall to about 0.004.
+const ROW_TRIALS: u64 = 512;
+/// Trials that run first, to show how many the budget allows.
+const PILOT: usize = 32;
+/// With fewer trials the bias would be mostly noise, so these run whatever the budget.
+const LEAST_TRIALS: u64 = 96;
 /// Enough queries for a mean and a deviation of the leaf gap.
 const GAP_QUERIES: usize = 256;
 /// The rows tried in each stretch for one that the tree was not trained on.
 const TRIES: usize = 8;
-/// The efforts that are measured start below one leaf, for the easiest targets, and are close enough to interpolate.
-const FIRST_EFFORT: f32 = 0.8;
-const EFFORT_RATIO: f32 = 1.25;
-/// The easiest queries scan a fifth of the effort, so it takes five times the leaves for all to scan all.
-const MOST_EFFORT_PER_LEAF: f32 = 5.0;
+/// The caller's queries may lower the bias of stored rows by this much, which leaves queries like the rows their target.
+const MOST_RELIEF: f32 = 0.25;
 
-/// The budget is in bytes of memory traffic, not time, so that the curve does not depend on the machine. It grows with
+/// The budget is in bytes of memory traffic, not time, so that the fit does not depend on the machine. It grows with
 /// the values and the rows as the rest of a build does, to stay a small part of it.
 const BUDGET_PER_VALUE: u64 = 20;
 const BUDGET_PER_ROW: u64 = 1024;
 /// A small build is quick anyway. The ceiling is there since this step of a cluster build runs on one machine.
-const BUDGETS: [u64; 2] = [3 << 30, 16 << 30];
+const BUDGETS: [u64; 2] = [2 << 30, 16 << 30];
 /// What fetching a row costs beside its bytes, when it is mapped and when it takes a system call.
 const MAPPED_ROW_COST: u64 = 1024;
 const READ_ROW_COST: u64 = 12288;
@@ -54,15 +50,8 @@ const MOST_MAPPED: u64 = 64 << 20;
 const SHORT_ROW: u64 = 256;
 const MOST_MAPPED_SHORT: u64 = 160 << 20;
 
-/// The queries that a caller stored, as floats end to end.
-pub(crate) fn stored_queries(snapshot: &Snapshot, unit: &Unit) -> Result<Vec<f32>> {
-    unit.read(&snapshot.root, arrays::VECTORS)
-}
-
 pub(crate) struct Calibrator<'a> {
     pub(crate) snapshot: &'a Snapshot,
-    /// The caller's queries. With none, stored rows play them.
-    pub(crate) queries: &'a [f32],
     /// Whether the tree was trained on a row. It would be nearer its centroid than a real query is.
     pub(crate) trained_on: &'a (dyn Fn(u32) -> bool + Sync),
     pub(crate) threads: usize,
@@ -76,59 +65,81 @@ impl Calibrator<'_> {
         manifest.stored_rows() * bytes <= if bytes <= SHORT_ROW { MOST_MAPPED_SHORT } else { MOST_MAPPED }
     }
 
-    pub(crate) fn run(&self) -> Result<Calibration> {
-        let (snapshot, queries) = (self.snapshot, self.snapshot.manifest.calibration.queries.clone());
-        let mut fit = Calibration { rows: snapshot.live_rows, queries, ..Calibration::default() };
+    /// With `keep_ranking`, the stored spread weight stays, and only what suits it is measured.
+    pub(crate) fn run(&self, keep_ranking: bool) -> Result<Calibration> {
+        let (snapshot, stored) = (self.snapshot, &self.snapshot.manifest.calibration);
+        let mut fit =
+            Calibration { rows: snapshot.live_rows, queries: stored.queries.clone(), ..Calibration::default() };
         let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else { return Ok(fit) };
-        let grow =
-            |effort: &f32| (*effort < MOST_EFFORT_PER_LEAF * model.leaves() as f32).then(|| effort * EFFORT_RATIO);
-        let efforts: Vec<f32> = std::iter::successors(Some(FIRST_EFFORT), grow).collect();
-        let trials =
-            Trials { snapshot, model, rows: self.pick_rows(), queries: self.queries, resources: self.resources };
-        let available = trials.count();
-        let meter = self.resources.begin(Stage::Calibrate, available as u64);
+        let values =
+            stored.queries.as_ref().map(|unit| unit.read::<f32>(&snapshot.root, arrays::VECTORS)).transpose()?;
+        let trials_of = |queries| Trials { snapshot, model, queries, resources: self.resources };
+        let (rows, given) =
+            (trials_of(Queries::Rows(self.pick_rows())), values.as_deref().map(Queries::Given).map(trials_of));
+        let given_count = given.as_ref().map_or(0, Trials::count);
+        let meter = self.resources.begin(Stage::Calibrate, (rows.count() + 2 * given_count) as u64);
 
-        fit.spread_weight = choose_spread_weight(&trials, self.threads)?;
-        let (sample, mut deep) = ((0..available).step_by(available.div_ceil(GAP_QUERIES)), Deep::default());
-        let gaps = sample.map(|number| deep.start(&trials, number, fit.spread_weight)).collect::<Result<Vec<_>>>()?;
-        fit.fit_leaf_gaps(&gaps);
+        let typical = given.as_ref().unwrap_or(&rows);
+        fit.spread_weight =
+            if keep_ranking { stored.spread_weight } else { choose_spread_weight(typical, self.threads)? };
+        let (sample, mut searcher) =
+            ((0..typical.count()).step_by(typical.count().div_ceil(GAP_QUERIES).max(1)), Searcher::default());
+        let gaps = sample.map(|number| typical.start(&mut searcher, number, fit.spread_weight));
+        fit.leaf_gap = LeafGaps::of(&gaps.collect::<Result<Vec<_>>>()?);
 
-        let mut tally = Tally::new(efforts.len());
-        let measure_all = |numbers: Range<usize>, tally: &mut Tally| -> Result<()> {
-            let tasks: Vec<usize> = numbers.collect();
-            let tasks: Vec<&[usize]> = tasks.chunks(TASK).collect();
-            let parts = parallel::map_with(self.threads, tasks.len(), Deep::default, |deep, task| {
-                let mut part = Tally::new(efforts.len());
-                for &number in tasks[task] {
-                    measure(deep, &trials, number, &fit, &efforts, &mut part)?;
-                    meter.advance(1)?;
-                }
-                Ok(part)
-            })?;
-            parts.iter().for_each(|part| tally.add(part));
-            Ok(())
-        };
-        let pilot = PILOT.min(available);
-        measure_all(0..pilot, &mut tally)?;
+        let pilot = PILOT.min(rows.count());
+        let (mut outcomes, work) = self.try_all(&rows, 0..pilot, USUAL_K, fit.spread_weight, &meter)?;
         let budget = snapshot.live_rows * (BUDGET_PER_VALUE * snapshot.manifest.dim as u64 + BUDGET_PER_ROW);
-        let affordable = budget.clamp(BUDGETS[0], BUDGETS[1]) * pilot as u64 / tally.work.max(1);
-        let count =
-            if self.queries.is_empty() { available.min(affordable.max(LEAST_QUERIES) as usize) } else { available };
-        measure_all(pilot..count, &mut tally)?;
-        log::debug!("calibrated on {count} queries");
-        meter.advance((available - count) as u64)?;
-        Ok(Calibration { curves: tally.curves(&efforts), ..fit })
+        let affordable = budget.clamp(BUDGETS[0], BUDGETS[1]) * pilot as u64 / work.max(1);
+        let count = rows.count().min(affordable.max(LEAST_TRIALS) as usize);
+        outcomes.extend(self.try_all(&rows, pilot..count, USUAL_K, fit.spread_weight, &meter)?.0);
+        meter.advance((rows.count() - count) as u64)?;
+        // The rows only play the queries, so they move the forecast only by what chance does not explain.
+        let (bias, error) = measure_bias(&outcomes);
+        fit.bias = (bias.abs() - error).max(0.0).copysign(bias);
+        log::debug!("{count} stored rows give the forecast a bias of {bias:.2}, with an error of {error:.2}");
+
+        if let Some(given) = &given {
+            outcomes.clear();
+            for k in [USUAL_K, DEEP_K] {
+                outcomes.extend(self.try_all(given, 0..given_count, k, fit.spread_weight, &meter)?.0);
+            }
+            let (bias, error) = measure_bias(&outcomes);
+            fit.bias = (bias + error).max(fit.bias - MOST_RELIEF);
+        }
+        let usual: Vec<_> = outcomes.iter().filter(|outcome| outcome.k == USUAL_K).collect();
+        Ok(Calibration { efforts: usual_efforts(&usual, fit.bias, model.leaves()), ..fit })
+    }
+
+    /// The outcomes of the trials with these `numbers`, and about the bytes of memory traffic that they took.
+    fn try_all(
+        &self,
+        trials: &Trials<'_>,
+        numbers: Range<usize>,
+        k: usize,
+        spread_weight: f32,
+        meter: &Meter<'_>,
+    ) -> Result<(Vec<Outcome>, u64)> {
+        let (snapshot, manifest) = (self.snapshot, &self.snapshot.manifest);
+        let fetch = if Self::maps_rows(manifest) { MAPPED_ROW_COST } else { READ_ROW_COST };
+        let tried = parallel::map_with(self.threads, numbers.len(), Searcher::default, |searcher, task| {
+            trials.start(searcher, numbers.start + task, spread_weight)?;
+            let outcome = Outcome::new(k, &trials.trace(searcher, numbers.start + task, k)?);
+            let work = searcher.stats.rows_scanned * (snapshot.layout.code_bytes() + size_of::<[u32; 3]>()) as u64
+                + searcher.stats.leaves * (manifest.dim * size_of::<f32>()) as u64
+                + searcher.stats.rows_reranked * (manifest.row_format().bytes() as u64 + fetch);
+            meter.advance(1).map(|()| (outcome, work))
+        })?;
+        let work = tried.iter().map(|(_, work)| work).sum();
+        Ok((tried.into_iter().map(|(outcome, _)| outcome).collect(), work))
     }
 
     /// Live rows from all over the index, in random order.
     fn pick_rows(&self) -> Vec<u32> {
-        if !self.queries.is_empty() {
-            return Vec::new();
-        }
         let (live, mut rng) =
             (self.snapshot.live(), fastrand::Rng::with_seed(self.snapshot.manifest.options.seed ^ 0xCA11));
         let total = self.snapshot.live_rows;
-        let count = (total / ROWS_PER_QUERY).clamp(QUERIES[0], QUERIES[1]).min(total);
+        let count = ROW_TRIALS.min(total);
         let pick = |stretch: u64| {
             let tries = (0..TRIES)
                 .filter_map(|_| live.select(rng.u64(stretch * total / count..(stretch + 1) * total / count) as u32));
@@ -140,30 +151,4 @@ impl Calibrator<'_> {
         }
         rows
     }
-}
-
-/// Runs the trial with this number, and counts it at each of `efforts`, of which `fit` gives it a share.
-fn measure(
-    deep: &mut Deep,
-    trials: &Trials<'_>,
-    number: usize,
-    fit: &Calibration,
-    efforts: &[f32],
-    tally: &mut Tally,
-) -> Result<()> {
-    let (snapshot, manifest) = (trials.snapshot, &trials.snapshot.manifest);
-    let k = if !trials.queries.is_empty() || number.is_multiple_of(DEEP_EVERY) { KS[2] } else { KS[1] };
-    let share = fit.share_of_effort(deep.start(trials, number, fit.spread_weight)?);
-    let Some(truth) = deep.search(trials, k, share)? else {
-        tally.find_all(k);
-        return Ok(());
-    };
-    let (stats, fetch) =
-        (deep.searcher.stats, if Calibrator::maps_rows(manifest) { MAPPED_ROW_COST } else { READ_ROW_COST });
-    tally.work += stats.rows_scanned * (snapshot.layout.code_bytes() + size_of::<[u32; 3]>()) as u64
-        + stats.leaves * (manifest.dim * size_of::<f32>()) as u64
-        + stats.rows_reranked * (manifest.row_format().bytes() as u64 + fetch);
-    let scanned: Vec<usize> = efforts.iter().map(|effort| leaves_for(*effort, share)).collect();
-    tally.count(&deep.searcher.query, k, &truth, &scanned);
-    Ok(())
 }

@@ -4,7 +4,7 @@
 //! very many directions, a wide leaf's centroid is near every query and its rows are near none. The usual weight can
 //! then cost twice the leaves.
 
-use super::deep::{Deep, Trace, Trials, Truth};
+use super::trials::Trials;
 use crate::error::Result;
 use crate::parallel;
 use crate::search::Searcher;
@@ -13,9 +13,8 @@ use crate::search::Searcher;
 const WEIGHTS: [f32; 5] = [0.0, -0.35, -0.2, 0.3, 0.55];
 /// Any other slows each probe a little, so it must save this share of the delays.
 const LEAST_GAIN: f64 = 0.12;
-/// Only a large gain matters, which a few queries show, each searched at half the usual depth for the default `k`.
+/// Only a large gain matters, which a few queries show, each searched for the default `k`.
 const TRIALS: usize = 96;
-const DEPTH_SHARE: f32 = 0.5;
 const NEIGHBOURS: usize = 10;
 /// Another weight may put a neighbour's leaf later. It is followed to this multiple of its place and a few leaves more,
 /// and any later place counts as that one.
@@ -28,8 +27,8 @@ type Delays = [f64; WEIGHTS.len()];
 
 /// The best of [`WEIGHTS`] for the first trials, or 0 unless it saves more than chance could.
 pub(super) fn choose_spread_weight(trials: &Trials<'_>, threads: usize) -> Result<f32> {
-    let measure = |deep: &mut Deep, number| delays_of(deep, trials, number);
-    let delays = parallel::map_with(threads, TRIALS.min(trials.count()), Deep::default, measure)?;
+    let measure = |searcher: &mut Searcher, number| delays_of(searcher, trials, number);
+    let delays = parallel::map_with(threads, TRIALS.min(trials.count()), Searcher::default, measure)?;
     let total = |place: usize| delays.iter().map(|delays| delays[place]).sum::<f64>();
     let best = (0..WEIGHTS.len()).min_by(|a, b| total(*a).total_cmp(&total(*b))).unwrap_or(0);
     // The gain must exceed its standard error, which that of one hard query cannot.
@@ -38,21 +37,18 @@ pub(super) fn choose_spread_weight(trials: &Trials<'_>, threads: usize) -> Resul
     Ok(if sum > squares.sqrt().max(LEAST_GAIN * total(0)) { WEIGHTS[best] } else { 0.0 })
 }
 
-fn delays_of(deep: &mut Deep, trials: &Trials<'_>, number: usize) -> Result<Delays> {
-    trials.resources.check_cancelled()?;
-    deep.start(trials, number, 0.0)?;
-    let Some(Truth { traces, needed, .. }) = deep.search(trials, NEIGHBOURS, DEPTH_SHARE)? else {
-        return Ok(Delays::default());
-    };
-    let (model, Searcher { query, tools, .. }) = (trials.model, &mut deep.searcher);
-    let leaf_of = |code: &Trace| (code.rank, model.leaf_of(&tools.probe.taken()[code.place]));
-    let filed: Vec<_> = traces.iter().map(leaf_of).collect();
+fn delays_of(searcher: &mut Searcher, trials: &Trials<'_>, number: usize) -> Result<Delays> {
+    trials.start(searcher, number, 0.0)?;
+    trials.trace(searcher, number, NEIGHBOURS)?;
+    let (model, turns, needed) = (trials.model, searcher.turns_of_hits(), searcher.leaves_needed());
+    let Searcher { query, tools, .. } = searcher;
+    let filed: Vec<_> = turns.iter().map(|(row, turn)| (*row, model.leaf_of(&tools.probe.taken()[*turn]))).collect();
     let (probe, depth) = (&mut tools.probe, (FOLLOWED * needed + FOLLOWED_BEYOND).min(model.leaves()));
     Ok(WEIGHTS.map(|spread_weight| {
         probe.start(model, query, spread_weight);
         probe.glance(model, query);
         probe.take(model, query, depth);
-        let place = |(_, leaf): &(usize, u32)| probe.taken().iter().position(|taken| model.leaf_of(taken) == *leaf);
+        let place = |(_, leaf): &(u32, u32)| probe.taken().iter().position(|taken| model.leaf_of(taken) == *leaf);
         let neighbours = filed.chunk_by(|a, b| a.0 == b.0);
         let delays = neighbours.map(|leaves| leaves.iter().filter_map(place).min().unwrap_or(depth) as f64);
         delays.map(|delay| delay * delay.sqrt()).sum()

@@ -32,8 +32,6 @@ pub(crate) struct Masks {
     /// For each list, and one more: where its masks begin. A list with no passing row has none.
     starts: Vec<usize>,
     slots: Vec<u16>,
-    /// Blocks that hold a passing row.
-    pub(crate) blocks: usize,
 }
 
 impl Selection {
@@ -99,7 +97,7 @@ impl Masks {
             }
             starts.push(slots.len());
         }
-        Ok(Self { blocks: slots.iter().filter(|mask| **mask != 0).count(), starts, slots })
+        Ok(Self { starts, slots })
     }
 
     /// The masks of the list at `place`.

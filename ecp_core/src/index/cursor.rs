@@ -95,7 +95,7 @@ impl Cursor {
     pub fn next_page(&mut self, size: usize) -> Result<Hits> {
         let mut request = self.index.request(&self.options, 1)?;
         request.selection.clone_from(&self.selection);
-        (request.base.k, request.base.earlier) = (size, self.saved.spent.len());
+        request.base.k = size;
         let page = self.pager.next(&request, &self.saved.query)?;
         self.saved.spent.extend_from_slice(page.ids());
         self.done |= page.len() < size;

@@ -2,10 +2,11 @@
 
 use std::fmt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use super::options::SearchOptions;
 use crate::budget::{MIB, Pool, Reservation};
+use crate::calibrate::Calibrator;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result};
 use crate::filter::Filter;
@@ -16,7 +17,7 @@ use crate::progress::Resources;
 use crate::search::{Hits, Request, Room, Row, Warmth};
 use crate::stopping::Goal;
 use crate::storage::{Access, Location, ReadCache, Root};
-use crate::store::{Accesses, Attribute, Manifest, Snapshot};
+use crate::store::{Accesses, Attribute, Calibration, Manifest, Snapshot};
 
 /// Under a cap, the least for the cache, so that it still holds what a query needs.
 const LEAST_CACHE: usize = 2 * MIB;
@@ -83,6 +84,8 @@ struct Shared {
     /// Under a cap: for the tree, the cache and small searches.
     memory: Option<Arc<Reservation>>,
     warmth: Warmth,
+    /// What takes the place of a stored calibration that has no bias.
+    calibration: OnceLock<Calibration>,
 }
 
 impl Index {
@@ -139,7 +142,14 @@ impl Index {
         (snapshot, manifest_text): (Snapshot, Vec<u8>),
         memory: Option<Arc<Reservation>>,
     ) -> Self {
-        Self(Arc::new(Shared { location, snapshot, manifest_text, memory, warmth: Warmth::cold() }))
+        Self(Arc::new(Shared {
+            location,
+            snapshot,
+            manifest_text,
+            memory,
+            warmth: Warmth::cold(),
+            calibration: OnceLock::new(),
+        }))
     }
 
     /// Tells this commit from any other, even from that of the same generation in an index that took this one's place.
@@ -241,6 +251,21 @@ impl Index {
         self.snapshot().table_of(row).id(row, &mut AlignedBytes::default())
     }
 
+    /// The stored calibration; or if that has no bias, as in version 1, one that is measured on first use.
+    pub(super) fn measured_calibration(&self) -> Result<&Calibration> {
+        let Shared { snapshot, calibration, .. } = &*self.0;
+        if !snapshot.manifest.calibration.efforts.is_empty() {
+            return Ok(&snapshot.manifest.calibration);
+        }
+        if let Some(measured) = calibration.get() {
+            return Ok(measured);
+        }
+        // Nothing is locked meanwhile, since a child that is forked now would wait for ever.
+        let resources = &Resources::new();
+        let measured = Calibrator { snapshot, trained_on: &|_| false, threads: 1, resources }.run(true)?;
+        Ok(calibration.get_or_init(|| measured))
+    }
+
     pub(super) fn row_of(&self, id: &Id) -> Result<u32> {
         let missing =
             || EcpError::NotFound(format!("{}: no row has the id {:?}", self.path().display(), id.to_string()));
@@ -281,12 +306,14 @@ impl Index {
     }
 
     /// For many `queries`, it spends longer on the filter to make each search faster.
-    pub(super) fn request<'a>(&'a self, options: &'a SearchOptions, queries: usize) -> Result<Request<'a>> {
+    pub(crate) fn request<'a>(&'a self, options: &'a SearchOptions, queries: usize) -> Result<Request<'a>> {
         options.check()?;
         let Shared { snapshot, warmth, .. } = &*self.0;
         let (fields, grouping) = options.resolve(&snapshot.manifest)?;
         let top = Goal::top(snapshot, options.k().unwrap_or(usize::MAX), options.depth, &options.resources);
-        let mut base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, ..top };
+        let calibration =
+            if top.calibration.queries.is_some() { self.measured_calibration()? } else { top.calibration };
+        let mut base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, calibration, ..top };
         let filtering =
             self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(filter.working_bytes(snapshot)));
         // A search that is sure to be refused is refused before its filter takes any memory.

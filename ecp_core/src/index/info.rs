@@ -3,7 +3,6 @@
 use serde::Serialize;
 
 use super::handle::Index;
-use super::options::DEFAULT_K;
 use crate::cluster::Leaders;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
@@ -11,7 +10,7 @@ use crate::id::IdKind;
 use crate::metric::Metric;
 use crate::quant::Space;
 use crate::source::SourceFile;
-use crate::store::{Attribute, Snapshot, Unit, arrays};
+use crate::store::{Attribute, Snapshot, Unit, UsualEffort, arrays};
 
 /// A tree is due to be retrained once it has not seen this share of the rows. A compaction rewrites them all anyway.
 const MOST_UNSEEN: f64 = 0.1;
@@ -23,8 +22,6 @@ const MOST_SKEW_GROWTH: f64 = 1.5;
 const MOST_STRAYS: u64 = 4 * Space::USUAL_STRAYS as u64;
 /// The most bars of a histogram, which is to fit on a screen with the rest of a description.
 const BARS: u64 = 12;
-/// The targets that are most often asked for.
-const COMMON_RECALLS: [f64; 4] = [0.8, 0.9, 0.95, 0.99];
 
 /// The facts of one commit. `ecp info --format json` prints this.
 #[derive(Debug, Clone, Serialize)]
@@ -66,7 +63,7 @@ pub struct IndexInfo {
     pub tag: Option<String>,
     /// How well the tree still fits the rows.
     pub health: Health,
-    /// The curve that turns a recall target into an effort.
+    /// What recall targets were checked against, and the leaves that they usually take.
     pub calibration: CalibrationInfo,
     /// The input files, with their rows numbered in the order that they were read.
     pub sources: Vec<SourceFile>,
@@ -116,7 +113,7 @@ pub struct Health {
     pub retrain_due: bool,
 }
 
-/// The curve that turns a recall target into an effort.
+/// What recall targets were checked against, and the leaves that they usually take.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct CalibrationInfo {
@@ -212,12 +209,10 @@ impl Index {
         let _memory = self.reserve(0, "describe this index")?;
         let snapshot = self.snapshot();
         let (manifest, fit) = (&snapshot.manifest, Fit::of(snapshot));
-        let calibration = &manifest.calibration;
-        let point = |recall: f64| CalibrationPoint {
-            recall,
-            effort: (calibration.for_recall(DEFAULT_K, recall as f32).effort.ceil() as usize).min(snapshot.leaves()),
-        };
-        let source = match (&calibration.queries, calibration.curves.is_empty()) {
+        let calibration = self.measured_calibration()?;
+        let point =
+            |usual: &UsualEffort| CalibrationPoint { recall: usual.recall, effort: usual.effort.ceil() as usize };
+        let source = match (&calibration.queries, calibration.efforts.is_empty()) {
             (_, true) => "none",
             (Some(_), _) => "queries",
             (None, _) => "rows",
@@ -244,7 +239,7 @@ impl Index {
             calibration: CalibrationInfo {
                 source,
                 stored_queries: calibration.queries.as_ref().map_or(0, |unit| unit.rows(arrays::VECTORS)),
-                points: if calibration.curves.is_empty() { Vec::new() } else { COMMON_RECALLS.map(point).to_vec() },
+                points: calibration.efforts.iter().map(point).collect(),
             },
             sources: snapshot.stored_files(0..snapshot.tables.len())?.into_iter().map(|stored| stored.file).collect(),
         })

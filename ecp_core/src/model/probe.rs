@@ -134,19 +134,33 @@ impl Probe {
 
         let leaves = &mut self.leaves.measured[self.leaves.taken..];
         if let Some(home) = (0..leaves.len()).min_by(|a, b| leaves[*a].square.total_cmp(&leaves[*b].square)) {
-            leaves[home].rank = f32::MIN;
             leaves[..=home].rotate_right(1);
+            self.leaves.taken = 1;
         }
-    }
-
-    /// The most promising leaf, after the [glance](Self::glance).
-    pub(crate) fn first(&self) -> Option<&Probed> {
-        self.leaves.measured.first()
     }
 
     /// The leaves taken so far, most promising first.
     pub(crate) fn taken(&self) -> &[Probed] {
         &self.leaves.measured[..self.leaves.taken]
+    }
+
+    /// The leaves that are measured and not yet taken, most promising first.
+    pub(crate) fn upcoming(&self) -> &[Probed] {
+        &self.leaves.measured[self.leaves.taken..]
+    }
+
+    /// The error of the estimates from which the last leaves were chosen.
+    pub(crate) fn error(&self) -> f32 {
+        self.leaves.error
+    }
+
+    /// Exchanges queries with `other`. Each keeps the buffers that hold nothing from one call to the next.
+    pub(crate) fn swap_query(&mut self, other: &mut Self) {
+        std::mem::swap(self, other);
+        let (ours, theirs) = (&mut self.scratch, &mut other.scratch);
+        std::mem::swap(&mut ours.best, &mut theirs.best);
+        std::mem::swap(&mut ours.order, &mut theirs.order);
+        std::mem::swap(&mut ours.unsorted, &mut theirs.unsorted);
     }
 
     /// Takes more leaves, until there are `wanted` or the tree has no more.
@@ -269,6 +283,12 @@ impl Model {
     #[inline]
     pub(crate) fn leaf_of(&self, leaf: &Probed) -> u32 {
         leaf.node - self.branches() as u32
+    }
+
+    /// The root-mean-square distance of a probed leaf's rows from its centroid.
+    #[inline]
+    pub(crate) fn spread_of(&self, leaf: &Probed) -> f32 {
+        self.arrays.factors[leaf.node as usize].spread
     }
 
     /// The key that a typical row of a probed leaf has.

@@ -170,6 +170,13 @@ impl Space {
         self.origin.len()
     }
 
+    /// The mean squared distance of the training rows from their mean, after scaling.
+    #[inline]
+    pub(crate) fn variance(&self) -> f32 {
+        // The scale brings it within a factor of two of 1, which bounds what cancelling can do to the difference.
+        (self.row_length * self.row_length - self.kernels.square(&self.origin)).clamp(0.5, 2.0)
+    }
+
     fn place(&self, values: &mut [f32], factor: f32) {
         self.kernels.scale_and_shift(values, factor, &self.origin);
         self.rotation.apply(self.kernels, values);
@@ -225,7 +232,8 @@ impl Space {
         let reach = self.kernels.square(query.position.floats());
         query.blur = blur(&query.lut);
         let lengths = if self.metric == Metric::L2 { 0.0 } else { row_length * row_length };
-        (query.reach, query.slope, query.intercept) = (reach, slope, intercept + KEY_ERROR * (reach + lengths));
+        (query.reach, query.slope, query.likely_intercept) = (reach, slope, intercept);
+        query.intercept = intercept + KEY_ERROR * (reach + lengths);
     }
 
     /// Prepares a query whose squared length has underflowed, or nearly.
@@ -273,7 +281,9 @@ pub(crate) struct Query {
     /// The squared distance within which the table is too coarse to estimate anything.
     pub(crate) blur: f32,
     slope: f32,
+    /// With an allowance for rounding, and without.
     intercept: f32,
+    likely_intercept: f32,
     underflows: bool,
 }
 
@@ -292,6 +302,18 @@ impl Query {
             return Err(invalid!("a query is so short that its inner products with the rows underflow; scale it up"));
         }
         Ok(())
+    }
+
+    /// The difference between the keys of rows whose distances differ by `distance`.
+    #[inline]
+    pub(crate) fn keys_apart(&self, distance: f32) -> f32 {
+        distance * self.slope
+    }
+
+    /// The key of a row at `distance`, but for rounding.
+    #[inline]
+    pub(crate) fn likely_key_of(&self, distance: f32) -> f32 {
+        distance * self.slope + self.likely_intercept
     }
 
     /// The highest key that a row at `distance` can have. It is always finite.

@@ -60,6 +60,7 @@ impl Searcher {
     /// Offers every eligible row that is not settled yet.
     pub(super) fn compare_all(&mut self, goal: &Goal<'_>) -> Result<()> {
         self.exhausted = true;
+        self.stats.expect_missed(0.0);
         self.query.check_length()?;
         self.pool.clear();
         let (snapshot, reranked) = (goal.snapshot, self.stats.rows_reranked);

@@ -10,7 +10,7 @@ use super::scan::peek_list;
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
 use crate::kernel::prefetch;
-use crate::model::Model;
+use crate::model::{Model, Probe};
 use crate::stopping::{Goal, Step};
 
 /// A query scans its first lists alone, for a limit. With fewer leaves than this, little is left to share.
@@ -18,10 +18,10 @@ const LEAST_EFFORT: usize = 12;
 /// The queries that must scan the average leaf, for one read of it to save any.
 const LEAST_SHARING: usize = 2;
 /// Allowances for a member's memory: its pool and settled rows for each hit; its query, position and table for each
-/// dimension; and its visits and the rest.
+/// dimension; and its probe, its visits and the rest.
 const BYTES_PER_HIT: usize = 1024;
 const BYTES_PER_DIM: usize = 12;
-const FIXED_BYTES: usize = 24 << 10;
+const FIXED_BYTES: usize = 48 << 10;
 /// A scan of one list is too short to repay asking whether it is cancelled, so that is asked once in this many.
 const JOBS_PER_CHECK: usize = 1024;
 
@@ -38,9 +38,11 @@ pub(super) struct Group {
 #[derive(Default)]
 struct Member {
     searcher: Searcher,
+    /// Its own way down the tree, between steps.
+    probe: Probe,
     skip: Range<u32>,
-    /// The visits to make next. `None` if the query must be searched alone.
-    stage: Option<Range<usize>>,
+    /// The visits to make next. It is empty once the answer is complete.
+    stage: Range<usize>,
 }
 
 thread_local! {
@@ -57,9 +59,42 @@ impl Member {
     ) -> Result<T> {
         goal.resources.check_cancelled()?;
         std::mem::swap(&mut self.searcher.tools, tools);
+        self.searcher.tools.probe.swap_query(&mut self.probe);
         let result = work(&mut self.searcher, &Goal { skip: self.skip.clone(), ..goal.clone() });
+        self.searcher.tools.probe.swap_query(&mut self.probe);
         std::mem::swap(&mut self.searcher.tools, tools);
         result
+    }
+}
+
+impl Searcher {
+    /// Takes `step` and those after it, until there are lists to scan with the group. Returns their stage.
+    fn step_alone(&mut self, goal: &Goal<'_>, model: &Model, mut step: Step) -> Result<Range<usize>> {
+        while let Step::Scan(leaves) = step {
+            self.probe(goal, model, leaves);
+            // The first few lists give a limit, and are scanned while the query's table is in the cache.
+            let stage = self.scan_until(goal, |searcher| searcher.best.is_full() && leaves >= LEAST_EFFORT)?;
+            if !stage.is_empty() {
+                return Ok(stage);
+            }
+            self.rerank(goal)?;
+            step = self.next_step(goal, model);
+        }
+        if step == Step::Exact {
+            self.compare_all(goal)?;
+        }
+        Ok(0..0)
+    }
+
+    /// Ends the stage that the group has scanned, and returns the next.
+    fn after_stage(&mut self, goal: &Goal<'_>, model: &Model) -> Result<Range<usize>> {
+        let stage = self.next_stage(goal)?;
+        if !stage.is_empty() {
+            return Ok(stage);
+        }
+        self.rerank(goal)?;
+        let step = self.next_step(goal, model);
+        self.step_alone(goal, model, step)
     }
 }
 
@@ -97,16 +132,15 @@ impl Group {
         member.stage = member.with(&mut self.tools, goal, |searcher, goal| {
             searcher.start(goal.snapshot, query)?;
             searcher.best.begin(goal);
-            let Step::Scan { effort, bound_sigmas } = searcher.first_step(goal, model) else { return Ok(None) };
-            searcher.probe(goal, model, effort, bound_sigmas);
-            searcher.scan_until(goal, |searcher| searcher.best.is_full()).map(Some)
+            let step = searcher.first_step(goal, model);
+            searcher.step_alone(goal, model, step)
         })?;
         self.count += 1;
         Ok(())
     }
 
     /// Scans every member's lists, a stage at a time, in the order in which they are stored.
-    pub(super) fn scan(&mut self, goal: &Goal<'_>) -> Result<()> {
+    pub(super) fn scan(&mut self, goal: &Goal<'_>, model: &Model) -> Result<()> {
         let (snapshot, members) = (goal.snapshot, &mut self.members[..self.count]);
         let place_of = |job: &u128| (job >> 64) as u32;
         loop {
@@ -115,7 +149,7 @@ impl Group {
                 let job = |visit: usize| {
                     u128::from(member.searcher.visits[visit].place) << 64 | (number as u128) << 32 | visit as u128
                 };
-                self.jobs.extend(member.stage.clone().unwrap_or_default().map(job));
+                self.jobs.extend(member.stage.clone().map(job));
             }
             if self.jobs.is_empty() {
                 return Ok(());
@@ -143,28 +177,16 @@ impl Group {
                     }
                 }
             }
-            for member in
-                members.iter_mut().filter(|member| member.stage.as_ref().is_some_and(|stage| !stage.is_empty()))
-            {
-                member.stage = Some(member.with(&mut self.tools, goal, Searcher::next_stage)?);
+            for member in members.iter_mut().filter(|member| !member.stage.is_empty()) {
+                member.stage =
+                    member.with(&mut self.tools, goal, |searcher, goal| searcher.after_stage(goal, model))?;
             }
         }
     }
 
-    /// The answer of member `number`, once the group is scanned. If it needs more leaves, it is searched again alone.
-    pub(super) fn finish(&mut self, number: usize, goal: &Goal<'_>, model: &Model) -> Result<Answer> {
-        let member = &mut self.members[number];
-        let scanned = member.stage.is_some();
-        member.with(&mut self.tools, goal, |searcher, goal| {
-            if scanned {
-                searcher.rerank(goal)?;
-                if searcher.next_step(goal, model).is_none() {
-                    return Ok((searcher.best.sorted(), searcher.stats));
-                }
-            }
-            let query = searcher.query.values.floats()[..goal.snapshot.manifest.dim].to_vec();
-            searcher.start(goal.snapshot, &query)?;
-            Ok((searcher.run(goal)?, searcher.stats))
-        })
+    /// The answer of member `number`, once the group is scanned.
+    pub(super) fn answer(&self, number: usize) -> Answer {
+        let searcher = &self.members[number].searcher;
+        (searcher.best.sorted(), searcher.stats)
     }
 }

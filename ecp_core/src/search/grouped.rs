@@ -11,8 +11,8 @@ use crate::store::Snapshot;
 const LEAST_PASSED_ROWS: u64 = 1 << 16;
 /// or one eligible row in this many. An exact pass, which remembers no rows, then costs little more.
 const PASSED_SHARE: u64 = 64;
-/// What a row that was gone through takes as a candidate and as settled, allowing for a last step that doubles them.
-const PASSED_ROW_BYTES: usize = 48;
+/// What a row that was gone through takes as a candidate, as sighted and as settled, allowing for a last step that doubles them.
+const PASSED_ROW_BYTES: usize = 72;
 
 impl Goal<'_> {
     fn most_passed(&self) -> usize {

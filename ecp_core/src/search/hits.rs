@@ -15,6 +15,15 @@ pub struct SearchStats {
     pub rows_scanned: u64,
     /// Rows whose exact distance was computed.
     pub rows_reranked: u64,
+    /// The share of the neighbours that is forecast to be missed, as its bits, so that the type can be `Eq`.
+    #[serde(skip)]
+    missed: u32,
+}
+
+impl SearchStats {
+    pub(super) fn expect_missed(&mut self, share: f32) {
+        self.missed = share.to_bits();
+    }
 }
 
 /// The rows found for one query, nearest first. Ties are in the order of insertion.
@@ -26,7 +35,6 @@ pub struct Hits {
     pub(crate) distances: Vec<f32>,
     pub(crate) fields: Vec<Vec<Value>>,
     pub(crate) stats: SearchStats,
-    pub(crate) expected_recall: f32,
 }
 
 impl Hits {
@@ -54,7 +62,7 @@ impl Hits {
     ///
     /// One query's estimate is rough, but the mean over many is close to their recall.
     pub fn expected_recall(&self) -> f32 {
-        self.expected_recall
+        1.0 - f32::from_bits(self.stats.missed)
     }
 
     /// The number of hits.

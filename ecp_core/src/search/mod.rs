@@ -19,6 +19,7 @@ mod searcher;
 mod steps;
 mod task;
 mod top_groups;
+mod trace;
 mod warmth;
 
 pub use hits::{Hits, Row, SearchStats};
@@ -27,4 +28,5 @@ pub(crate) use request::Request;
 pub(crate) use room::Room;
 pub(crate) use searcher::Searcher;
 pub(crate) use task::Queries;
+pub use trace::{Look, Tracing};
 pub(crate) use warmth::Warmth;

@@ -30,7 +30,7 @@ pub(crate) struct Request<'a> {
 }
 
 impl Request<'_> {
-    pub(super) fn goal(&self, skip: Range<u32>) -> Goal<'_> {
+    pub(crate) fn goal(&self, skip: Range<u32>) -> Goal<'_> {
         Goal { selection: self.selection.as_deref(), skip, ..self.base }
     }
 
@@ -70,13 +70,6 @@ impl Request<'_> {
             found.iter().map(|(_, row)| snapshot.table_of(*row).value(*field, *row, &mut buffer)).collect()
         };
         let fields = self.fields.iter().map(column).collect::<Result<_>>()?;
-        let expected_recall = snapshot.manifest.calibration.recall_at(found.len().max(1), stats.leaves as usize);
-        Ok(Hits {
-            ids,
-            distances: found.iter().map(|(distance, _)| *distance).collect(),
-            fields,
-            stats,
-            expected_recall,
-        })
+        Ok(Hits { ids, distances: found.iter().map(|(distance, _)| *distance).collect(), fields, stats })
     }
 }

@@ -17,7 +17,7 @@ impl Searcher {
     /// Reranks, likeliest first, until no bound in the pool could enter the answer.
     pub(super) fn rerank(&mut self, goal: &Goal<'_>) -> Result<()> {
         let mut count = goal.k.saturating_add(goal.k);
-        while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) {
+        while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) + self.slack {
             self.rerank_best(goal, count.max(self.pool.count() / MOST_ROUNDS))?;
             count = count.saturating_add(count / 2);
         }
@@ -31,8 +31,10 @@ impl Searcher {
         due.clear();
         due.extend(taken.keys().iter().zip(taken.rows()).map(|(bound, row)| sort_key(*bound, *row)));
         due.sort_unstable();
-        due.retain(|key| !goal.skip.contains(&(*key as u32)) && self.settled.insert(*key as u32));
-        self.rerank_due(goal.snapshot)
+        due.retain(|key| self.settled.insert(*key as u32));
+        self.rerank_due(goal.snapshot)?;
+        self.slack = self.stopping.margin.slack(&self.query, self.best.keys(), self.best.limit);
+        Ok(())
     }
 
     /// Offers the rows that are due at their exact distances, until their bounds pass the limit.

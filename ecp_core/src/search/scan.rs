@@ -8,12 +8,12 @@
 
 use std::ops::Range;
 
-use super::searcher::{ListVisit, Searcher, Sighting};
+use super::searcher::{ListVisit, Searcher};
 use crate::error::Result;
 use crate::kernel::{Kernels, ScanParams};
 use crate::model::Model;
 use crate::quant::code_error;
-use crate::stopping::Goal;
+use crate::stopping::{Goal, Sighting};
 use crate::store::Snapshot;
 
 /// A rerank between stages waits for this many bounds a hit, so that the likeliest of them give a tight limit.
@@ -28,10 +28,10 @@ const SPARSE_MASKS: u64 = 24;
 
 impl Searcher {
     /// Plans to scan the `effort` most promising leaves, but for those scanned already.
-    pub(super) fn probe(&mut self, goal: &Goal<'_>, model: &Model, effort: usize, bound_sigmas: f32) {
+    pub(super) fn probe(&mut self, goal: &Goal<'_>, model: &Model, effort: usize) {
         self.tools.probe.take(model, &self.query, effort);
         self.visits.clear();
-        if self.leaves.is_empty() {
+        if self.frontier.leaves == 0 {
             let strays = goal.snapshot.places_of(model.strays()).filter(|place| goal.slots_of(*place).is_some());
             self.visits.extend(strays.map(|place| ListVisit {
                 place: place as u32,
@@ -39,13 +39,14 @@ impl Searcher {
                 square: self.query.reach,
             }));
         }
-        for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).take(effort).skip(self.leaves.len()) {
+        for (leaf, turn) in self.tools.probe.taken().iter().zip(0..).skip(self.frontier.leaves) {
             let places = goal.snapshot.places_of(model.leaf_of(leaf)).filter(|place| goal.slots_of(*place).is_some());
             self.visits.extend(places.map(|place| ListVisit { place: place as u32, turn, square: leaf.square }));
-            self.leaves.push(*leaf);
             self.stats.leaves += 1;
         }
-        (self.staged, self.bound_sigmas) = (0, bound_sigmas);
+        self.frontier.advance(model, &self.tools.probe);
+        self.stopping.margin.follow(&self.frontier, &self.query);
+        self.staged = 0;
     }
 
     /// Makes all the visits that the probe planned.
@@ -104,19 +105,23 @@ impl Searcher {
     pub(super) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], ahead: &[u8]) {
         let (ListVisit { place, turn, square }, before) = (self.visits[visit], self.pool.count());
         let (error, masks) = (code_error(square, &self.query.lut), goal.slots_of(place as usize).unwrap_or_default());
-        let params =
-            ScanParams { base: square, margin: self.bound_sigmas * error, limit: self.pool_limit(), masks, ahead };
+        let params = ScanParams {
+            base: square,
+            margin: self.stopping.margin.bound_sigmas * error,
+            limit: self.pool_limit(),
+            masks,
+            ahead,
+        };
         Kernels::best().scan(&self.query.lut, blocks, &params, &mut self.pool);
         self.stats.rows_scanned += u64::from(goal.snapshot.lists()[place as usize].list.codes);
         if masks.is_empty() && goal.has_gaps() {
-            let met = self.pool.count() - before;
             self.pool.retain_from(before, |row| goal.admits(row));
-            self.stopping.count_eligible(turn, met, self.pool.count() - before);
         }
-        if let Some(sightings) = &mut self.sightings {
-            let passed = self.pool.keys().iter().zip(self.pool.rows()).skip(before);
-            sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, place, turn, bound: *bound, error }));
+        if !goal.skip.is_empty() {
+            self.pool.retain_from(before, |row| !goal.skip.contains(&row));
         }
+        let passed = self.pool.keys()[before..].iter().zip(&self.pool.rows()[before..]);
+        self.sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, turn, bound: *bound }));
     }
 }
 

@@ -7,26 +7,13 @@ use super::best::Best;
 use super::hits::SearchStats;
 use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, Found, Kernels};
-use crate::model::{Probe, Probed};
+use crate::model::Probe;
 use crate::quant::Query;
-use crate::stopping::Stopping;
+use crate::stopping::{Evidence, Frontier, Sighting, Stopping};
 use crate::store::Snapshot;
 
 /// The most room for settled rows that a new query inherits. One large search must not slow the clearing of every later one.
 const SETTLED_ROOM: usize = 2048;
-
-/// A code that a scan let through.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Sighting {
-    pub(crate) row: u32,
-    /// Its list's place in the snapshot.
-    pub(crate) place: u32,
-    /// Its leaf's place in the probe.
-    pub(crate) turn: u32,
-    pub(crate) bound: f32,
-    /// The standard error of the bound, for each unit of the code's scale.
-    pub(crate) error: f32,
-}
 
 /// A list that a query is to scan.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
@@ -46,6 +33,7 @@ pub(crate) struct Tools {
     /// Bounds and rows to rerank, as sort keys.
     pub(super) due: Vec<u64>,
     pub(super) buffer: AlignedBytes,
+    pub(super) evidence: Evidence,
 }
 
 /// The state of a search, in buffers that serve one query after another.
@@ -53,19 +41,20 @@ pub(crate) struct Tools {
 pub(crate) struct Searcher {
     pub(crate) query: Query,
     pub(crate) tools: Box<Tools>,
-    /// If set, it receives every code that passes.
-    pub(crate) sightings: Option<Vec<Sighting>>,
     /// Whether to ask for all the bytes of a step from the device before reading any.
     pub(crate) cold: bool,
     pub(crate) stats: SearchStats,
     /// The leaves probed so far.
-    pub(super) leaves: Vec<Probed>,
-    /// The lists of those probed last, how many of them are in stages that have begun, and their bound sigmas.
+    pub(super) frontier: Frontier,
+    /// The lists of those probed last, and how many of them are in stages that have begun.
     pub(super) visits: Vec<ListVisit>,
     pub(super) staged: usize,
-    pub(super) bound_sigmas: f32,
     /// Bounds of rows not yet reranked.
     pub(super) pool: Found,
+    /// The codes that entered the pool, and may still be those of hits.
+    pub(super) sightings: Vec<Sighting>,
+    /// How far above the limit a bound may be, and its row still be reranked.
+    pub(super) slack: f32,
     /// No bound in the pool is below this.
     pub(super) floor: f32,
     /// Rows that are reranked or ruled out. A row may have two codes.
@@ -73,12 +62,12 @@ pub(crate) struct Searcher {
     pub(super) best: Best,
     /// Whether every eligible row has been compared.
     pub(super) exhausted: bool,
-    pub(super) stopping: Stopping,
+    pub(crate) stopping: Stopping,
 }
 
 impl Searcher {
     /// Begins a new query.
-    pub(super) fn start(&mut self, snapshot: &Snapshot, query: &[f32]) -> Result<()> {
+    pub(crate) fn start(&mut self, snapshot: &Snapshot, query: &[f32]) -> Result<()> {
         self.start_weighted(snapshot, query, snapshot.manifest.calibration.spread_weight)
     }
 
@@ -101,14 +90,14 @@ impl Searcher {
         self.settled.clear();
         self.settled.shrink_to(SETTLED_ROOM);
         self.pool.clear();
-        self.leaves.clear();
-        (self.stats, self.exhausted, self.stopping) = Default::default();
+        self.sightings.clear();
+        (self.stats, self.exhausted, self.stopping, self.frontier, self.slack) = Default::default();
         Ok(())
     }
 
     /// The highest bound worth keeping.
     #[inline]
     pub(super) fn pool_limit(&self) -> f32 {
-        self.query.key_of(self.best.horizon())
+        (self.query.key_of(self.best.horizon()) + self.slack).min(f32::MAX)
     }
 }

@@ -3,7 +3,7 @@
 use super::searcher::Searcher;
 use crate::error::Result;
 use crate::model::Model;
-use crate::stopping::{Goal, SoFar, Step};
+use crate::stopping::{Evidence, Goal, SoFar, Step, Stopping, leaf_gap};
 
 impl Searcher {
     /// Searches for the query that was started. Returns (distance, row) pairs, nearest first.
@@ -18,45 +18,46 @@ impl Searcher {
         let Some(model) = goal.snapshot.model.as_deref().filter(|_| goal.k > 0 && !self.exhausted) else {
             return Ok(());
         };
-        let mut next = Some(self.first_step(goal, model));
-        while let Some(step) = next {
-            let Step::Scan { effort, bound_sigmas } = step else { return self.compare_all(goal) };
-            if effort > self.leaves.len() {
-                self.probe(goal, model, effort, bound_sigmas);
-                self.scan(goal)?;
-            }
-            self.rerank(goal)?;
-            next = self.next_step(goal, model);
+        let mut step = self.first_step(goal, model);
+        while let Step::Scan(leaves) = step {
+            self.reach(goal, model, leaves)?;
+            step = self.next_step(goal, model);
         }
-        Ok(())
+        if step == Step::Exact { self.compare_all(goal) } else { Ok(()) }
     }
 
-    /// For calibration: the `k` nearest, with the effort left to the caller, who may call it again with more.
-    pub(crate) fn deepen(
-        &mut self,
-        goal: &Goal<'_>,
-        model: &Model,
-        effort: usize,
-        sigmas: f32,
-    ) -> Result<Vec<(f32, u32)>> {
-        if self.leaves.is_empty() {
-            self.best.begin(goal);
+    /// Makes the answer that of the first `leaves` leaves.
+    pub(super) fn reach(&mut self, goal: &Goal<'_>, model: &Model, leaves: usize) -> Result<()> {
+        if leaves > self.frontier.leaves {
+            self.probe(goal, model, leaves);
+            self.scan(goal)?;
         }
-        self.probe(goal, model, effort, sigmas);
-        self.scan(goal)?;
-        self.rerank(goal)?;
-        Ok(self.best.sorted())
+        self.rerank(goal)
     }
 
     pub(super) fn first_step(&mut self, goal: &Goal<'_>, model: &Model) -> Step {
-        self.stopping.first_step(goal, model, &self.query, &mut self.tools.probe, self.leaves.len())
+        let gap = || leaf_gap(&mut self.tools.probe, model, &self.query);
+        let step = self.stopping.first_step(goal, model, &self.query, gap, self.frontier.leaves);
+        self.stopping.margin.follow(&self.frontier, &self.query);
+        step
     }
 
-    pub(super) fn next_step(&mut self, goal: &Goal<'_>, model: &Model) -> Option<Step> {
+    pub(super) fn next_step(&mut self, goal: &Goal<'_>, model: &Model) -> Step {
         if goal.is_crowded(self.settled.len()) && !self.best.is_full() {
-            return Some(Step::Exact);
+            return Step::Exact;
         }
-        let so_far = SoFar { query: &self.query, leaves: &self.leaves, hits: self.best.keys(), limit: self.best.limit };
-        self.stopping.next_step(goal, model, &so_far)
+        let step = self.look(|stopping, so_far, evidence| stopping.next_step(goal, model, so_far, evidence));
+        self.stats.expect_missed(self.stopping.missed);
+        step
+    }
+
+    /// Shows `judge` what the leaves so far gave.
+    #[inline]
+    pub(super) fn look<T>(&mut self, judge: impl FnOnce(&mut Stopping, &SoFar<'_>, &mut Evidence) -> T) -> T {
+        let limit = self.pool_limit();
+        self.sightings.retain(|sighting| sighting.bound <= limit);
+        let (query, frontier, sightings) = (&self.query, &self.frontier, &self.sightings[..]);
+        let so_far = SoFar { query, frontier, hits: self.best.keys(), limit: self.best.limit, sightings };
+        judge(&mut self.stopping, &so_far, &mut self.tools.evidence)
     }
 }

@@ -13,7 +13,7 @@ use crate::error::Result;
 use crate::kernel::Found;
 use crate::model::Model;
 use crate::quant::{Query, check_query};
-use crate::stopping::{Depth, Goal};
+use crate::stopping::Depth;
 
 /// About what one hit takes in memory.
 pub(super) const HIT_BYTES: usize = 96;
@@ -76,8 +76,8 @@ impl Request<'_> {
         if 2 * queries * effort < model.leaves() {
             return (Method::Singly, SINGLY_AT_ONCE);
         }
-        // A query that may have to widen its search would be run twice in a group.
-        let plain = k <= Goal::CHARTED_RANK && goal.selection.is_none() && goal.radius == f32::INFINITY;
+        // Only a full answer gives a limit, and with none the pool of each member could grow without bound.
+        let plain = goal.selection.is_none() && goal.radius == f32::INFINITY;
         let plain = plain && (goal.grouping.is_none() || self.room.pool().is_none());
         let group = Group::MOST.min(room / Group::member_bytes(dim, k));
         let pays = plain && group >= Group::LEAST && Group::pays(queries, effort, model.leaves());
@@ -159,10 +159,10 @@ impl Request<'_> {
             asked.push(number);
             group.push(&self.goal(skip), model, query)
         })?;
-        group.scan(&goal)?;
+        group.scan(&goal, model)?;
         let (mut answers, mut work) = (Vec::with_capacity(asked.len()), SearchStats::default());
         for (member, number) in asked.iter().enumerate() {
-            let (found, stats) = group.finish(member, &goal, model)?;
+            let (found, stats) = group.answer(member);
             (work.leaves, work.rows_scanned) = (work.leaves + stats.leaves, work.rows_scanned + stats.rows_scanned);
             work.rows_reranked += stats.rows_reranked;
             answers.push(self.filled_hits(queries, *number, (found, stats))?);

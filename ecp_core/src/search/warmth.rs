@@ -35,7 +35,7 @@ impl Warmth {
 
     /// Takes note of the work done since `start`.
     pub(super) fn learn(&self, snapshot: &Snapshot, start: Instant, work: SearchStats) {
-        let SearchStats { leaves, rows_scanned, rows_reranked } = work;
+        let SearchStats { leaves, rows_scanned, rows_reranked, .. } = work;
         let bytes = rows_scanned * snapshot.layout.code_bytes() as u64
             + rows_reranked * snapshot.manifest.row_format().bytes() as u64;
         let fetches = if leaves == 0 { rows_reranked.min(Selection::ALWAYS_EXACT) } else { leaves + rows_reranked };

@@ -12,27 +12,19 @@ const ROW_OVERHEAD: usize = 128;
 const LEAF_OVERHEAD: usize = 1024;
 /// A probe has this many leaves' worth of work to do on the way down, however few it takes.
 const PROBE_OVERHEAD_LEAVES: usize = 40;
-/// Blocks with an eligible row are spread over all leaves, and cost this much more for being apart.
-const SCATTERED_BLOCK_COST: f64 = 3.0;
-/// Without masks, each code that looks near is checked against the filter, which makes it cost this much more.
-const CHECKED_CODE_COST: f64 = 2.0;
+/// Under a filter a code costs less if masks skip it, and more if it must be checked. The choice must not depend on
+/// whether there are masks, so this lies between.
+const FILTERED_CODE_COST: f64 = 0.7;
 /// Bounds are loose, so a search reranks a few rows for each that it returns, and some before it has a limit.
 const RERANKS_PER_HIT: f64 = 4.0;
 const RERANKS_BEFORE_LIMIT: f64 = 20.0;
 
-/// For an answer that reaches `rank`. The eligible rows are `bunched` if they lie together, away from the query.
-pub(super) fn scan_pays(goal: &Goal<'_>, effort: usize, rank: usize, bunched: bool) -> bool {
+/// For `effort` leaves, and an answer that reaches `rank`.
+pub(super) fn scan_pays(goal: &Goal<'_>, effort: usize, rank: usize) -> bool {
     let (snapshot, dim) = (goal.snapshot, goal.snapshot.manifest.dim);
     let share = effort as f64 / snapshot.leaves() as f64;
     let all_codes = snapshot.segments.iter().map(|codes| codes.len()).sum::<u64>() as f64;
-    let codes = match goal.selection.map(|selection| &selection.masks) {
-        None => share * all_codes,
-        Some(Some(masks)) => {
-            let reached = if bunched { 1.0 } else { (SCATTERED_BLOCK_COST * share).min(1.0) };
-            (share * all_codes).min(reached * (masks.blocks * snapshot.layout.bytes()) as f64)
-        }
-        Some(None) => CHECKED_CODE_COST * share * all_codes,
-    };
+    let codes = share * all_codes * if goal.selection.is_some() { FILTERED_CODE_COST } else { 1.0 };
     let probe = (effort + PROBE_OVERHEAD_LEAVES).min(snapshot.leaves()) as f64 * (2 * dim + LEAF_OVERHEAD) as f64;
     let row = (snapshot.manifest.row_format().bytes().max(dim * 2) + ROW_OVERHEAD) as f64;
     let reranks = RERANKS_PER_HIT * rank as f64 + RERANKS_BEFORE_LIMIT;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::filter::{Masks, Selection};
 use crate::progress::Resources;
-use crate::store::Snapshot;
+use crate::store::{Calibration, Snapshot};
 
 /// How hard to look.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -24,11 +24,10 @@ pub(crate) struct Grouping {
 #[derive(Clone)]
 pub(crate) struct Goal<'a> {
     pub(crate) snapshot: &'a Snapshot,
+    pub(crate) calibration: &'a Calibration,
     /// `usize::MAX` for a radius with no limit.
     pub(crate) k: usize,
     pub(crate) radius: f32,
-    /// The rows of earlier pages, which this answer comes after.
-    pub(crate) earlier: usize,
     pub(crate) depth: Depth,
     pub(crate) selection: Option<&'a Selection>,
     pub(crate) grouping: Option<Grouping>,
@@ -44,7 +43,7 @@ impl<'a> Goal<'a> {
             snapshot,
             k,
             radius: f32::INFINITY,
-            earlier: 0,
+            calibration: &snapshot.manifest.calibration,
             depth,
             selection: None,
             grouping: None,

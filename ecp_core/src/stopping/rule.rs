@@ -1,116 +1,202 @@
 //! The stopping rule, as a search sees it: what to do first, and what to do next.
 
-use super::goal::Goal;
-use super::leaf_gap::leaf_gap;
-use super::plan::{Evidence, Step};
-use super::settling::Settling;
+use super::cost::scan_pays;
+use super::evidence::{Evidence, SoFar};
+use super::forecast::{Forecast, log_odds};
+use super::goal::{Depth, Goal};
+use super::margin::{Margin, RERANK_SHARE};
+use crate::filter::Selection;
 use crate::metric::Metric;
-use crate::model::{Model, Probe, Probed};
+use crate::model::Model;
 use crate::quant::Query;
 
-/// The leaves whose rows show how a filter treats the neighbourhood of the query. Later ones are less its own.
-const CENSUS_LEAVES: usize = 2;
-/// A filter shuns a query if it passes under this share of the rows expected there, so that the shortfall matters,
-const SHUNNED_SHARE: f64 = 0.6;
-/// and if it falls short by this many standard deviations, so that it is not chance.
-const SHUNNED_SIGMAS: f64 = 3.0;
-/// A step adds at least one part in this many to the leaves. Each reads all the probe's estimates, so they are kept few.
-const LEAST_GROWTH: usize = 4;
+/// A query stops once it is forecast to miss this multiple of what the target allows. Most stop well under that, since
+/// they look only now and then, and their mean is then a little better than the target.
+const TOLERANCE: f32 = 1.05;
+/// At a low target the mean needs no such help, so the tolerance exceeds what it allows by this much at most.
+const MOST_EXCESS: f32 = 0.003;
+/// A step aims this much lower in log odds than is needed, so that the next look is usually the last.
+const OVERSHOOT: f32 = 0.1;
+/// Each look has a fixed cost, so a step multiplies the leaves by this at least.
+const LEAST_GROWTH: f32 = 1.2;
+/// The first look comes after this many leaves over the leaf gap, which is about a third of what most queries need,
+const FIRST_LEAVES: f32 = 0.9;
+/// less this many, so that a query whose first leaf stands far out looks after that one,
+const FEWER_FIRST: f32 = 0.5;
+/// but no later than this, since a small gap may also be a tie.
+const MOST_FIRST_LEAVES: f32 = 10.0;
+/// Those figures are for this many neighbours, and a search within a radius starts as one for as many does.
+const USUAL_K: usize = 10;
+/// The leaves that a search needs grow as about this power of the rank that its answer reaches among all rows.
+const RANK_POWER: f32 = 0.4;
+/// A search is likely to scan this multiple of the leaves of its first step.
+const LIKELY_GROWTH: usize = 3;
+/// The target at which an index's usual effort is taken, to guess what another effort will miss.
+const USUAL_RECALL: f64 = 0.95;
+/// The usual effort of an index that was never measured: a low one, which errs towards reranking more.
+const UNMEASURED_EFFORT: f32 = 10.0;
+/// A given effort is spent where it finds most, so it reaches that target with this share of the usual effort.
+const SHARED_EFFORT: f32 = 0.7;
+/// The guess is held between these, as it is rough.
+const GUESSED_MISSES: [f32; 2] = [0.002, 0.25];
 
-/// What the leaves so far gave.
-pub(crate) struct SoFar<'a> {
-    pub(crate) query: &'a Query,
-    /// Those that were scanned, in order.
-    pub(crate) leaves: &'a [Probed],
-    /// The answer, as sort keys of distance and row, in no order.
-    pub(crate) hits: &'a [u64],
-    /// No farther row can enter it.
-    pub(crate) limit: f32,
+/// The next thing for a search to do.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Step {
+    /// Reach this many leaves in all.
+    Scan(usize),
+    Exact,
+    Stop,
 }
 
 /// One query's rule. The default is that of a new query; the pages of a cursor share one.
 #[derive(Default)]
 pub(crate) struct Stopping {
-    share: Option<f32>,
-    seen: Evidence,
-    settling: Settling,
-    /// Of the rows of the first leaves that the scan let through: how many there were, and how many were eligible.
-    census: (usize, usize),
+    /// The query's leaf gap, once it is known.
+    pub(crate) gap: Option<f32>,
+    pub(crate) margin: Margin,
+    /// The share of the neighbours that the search sets out to miss at most.
+    may_miss: f32,
+    /// The share that the answer was last forecast to miss.
+    pub(crate) missed: f32,
+}
+
+/// The log odds of a miss at which a search for this target stops, and those that its steps aim at.
+pub(crate) fn aim_for(recall: f32) -> [f32; 2] {
+    let may_miss = 1.0 - recall;
+    let enough = log_odds((TOLERANCE * may_miss).min(may_miss + MOST_EXCESS).min(1.0 - f32::EPSILON));
+    [enough, enough - OVERSHOOT]
 }
 
 impl Stopping {
-    /// How to begin an answer, when earlier pages have `scanned` leaves. Those may be enough.
+    /// How to begin an answer. `gap` finds the query's leaf gap, and earlier pages have `scanned` leaves.
     pub(crate) fn first_step(
         &mut self,
         goal: &Goal<'_>,
         model: &Model,
         query: &Query,
-        probe: &mut Probe,
+        gap: impl FnOnce() -> f32,
         scanned: usize,
     ) -> Step {
         // Under these metrics every row is as near as any other to a query of zeros.
         let aimless = query.square == 0.0 && model.space.metric != Metric::L2;
-        if aimless || (goal.selection.is_some() && goal.is_exact()) {
+        if aimless || goal.is_exact() {
             return Step::Exact;
         }
-        let calibration = &goal.snapshot.manifest.calibration;
-        let share = self.share.get_or_insert_with(|| calibration.share_of_effort(leaf_gap(probe, model, query)));
-        self.seen = goal.at_first(*share);
-        self.seen.rank = self.seen.rank.saturating_add(goal.earlier);
-        let step = goal.step(self.seen);
-        beyond(step, scanned).unwrap_or(step)
-    }
-
-    /// What the answer still needs, if anything.
-    pub(crate) fn next_step(&mut self, goal: &Goal<'_>, model: &Model, so_far: &SoFar<'_>) -> Option<Step> {
-        let (before, scanned, found) = (self.seen, so_far.leaves.len(), so_far.hits.len());
-        if goal.radius.is_finite() {
-            self.seen.rank = before.rank.max(goal.earlier + found);
-        }
-        if goal.has_gaps() || goal.radius.is_finite() || goal.grouping.is_some() {
-            let limit = so_far.query.key_of(so_far.limit);
-            self.seen.shunned = self.is_shunned(goal, model, so_far.leaves);
-            self.seen.nearer_leaves = so_far.leaves.iter().filter(|leaf| model.typical_key(leaf) < limit).count();
-        }
-        if found < goal.k && goal.radius == f32::INFINITY {
-            self.seen.least_effort = 2 * scanned;
-            if scanned >= model.leaves() || self.seen.least_effort == before.least_effort {
-                return Some(Step::Exact);
+        let gap = *self.gap.get_or_insert_with(gap);
+        let leaves = match goal.depth {
+            Depth::Effort(effort) => {
+                self.may_miss = goal.guess_missed(effort);
+                (effort as f32 * goal.calibration.leaf_gap.share_of_effort(gap)).round() as usize
             }
-        }
-        let further = |seen: Evidence| beyond(goal.step(seen), scanned);
-        Some(self.seen).filter(|seen| *seen != before).and_then(further).or_else(|| {
-            let ((recall, guided), rank) = (goal.uncharted(self.seen)?, self.seen.rank);
-            self.seen.least_effort =
-                self.settling.next_effort(so_far.hits, so_far.limit, scanned, rank, recall, guided)?;
-            further(self.seen)
-        })
-    }
-
-    /// Notes that `passed` of the `met` rows which a scan without masks let through, in leaf `turn`, were eligible.
-    #[inline]
-    pub(crate) fn count_eligible(&mut self, turn: u32, met: usize, passed: usize) {
-        if (turn as usize) < CENSUS_LEAVES {
-            self.census = (self.census.0 + met, self.census.1 + passed);
-        }
-    }
-
-    /// Whether too few of the rows of the first leaves are eligible for it to be chance.
-    fn is_shunned(&self, goal: &Goal<'_>, model: &Model, leaves: &[Probed]) -> bool {
-        let (snapshot, (mut met, mut passed)) = (goal.snapshot, self.census);
-        if let Some(masks) = goal.masks() {
-            for place in leaves.iter().take(CENSUS_LEAVES).flat_map(|leaf| snapshot.places_of(model.leaf_of(leaf))) {
-                met += snapshot.lists()[place].list.codes as usize;
-                passed += masks.of(place).iter().map(|mask| mask.count_ones() as usize).sum::<usize>();
+            Depth::Recall(recall) => {
+                self.may_miss = 1.0 - recall;
+                // Strays are scanned with the first leaf, and may be the whole answer.
+                let has_strays = !goal.snapshot.places_of(model.strays()).is_empty();
+                goal.first_leaves(if has_strays {
+                    0.0
+                } else {
+                    (FIRST_LEAVES / gap - FEWER_FIRST).min(MOST_FIRST_LEAVES)
+                })
             }
+            Depth::Exact => return Step::Exact,
+        };
+        self.margin = Margin::new(self.may_miss);
+        goal.scan_to(leaves.max(scanned).max(1))
+    }
+
+    /// What the answer still needs.
+    pub(crate) fn next_step(
+        &mut self,
+        goal: &Goal<'_>,
+        model: &Model,
+        so_far: &SoFar<'_>,
+        evidence: &mut Evidence,
+    ) -> Step {
+        let (scanned, is_short) = (so_far.frontier.leaves, so_far.limit == f32::INFINITY);
+        self.missed = RERANK_SHARE * self.may_miss;
+        if scanned >= model.leaves() {
+            return if is_short { Step::Exact } else { Step::Stop };
         }
-        let expected = met as f64 * goal.eligible() as f64 / snapshot.manifest.stored_rows() as f64;
-        (passed as f64) < (SHUNNED_SHARE * expected).min(expected - SHUNNED_SIGMAS * expected.sqrt())
+        if is_short {
+            return goal.scan_to(2 * scanned);
+        }
+        let forecast = Forecast::new(&evidence.inputs(goal, model, so_far), goal.calibration.bias);
+        self.missed += (1.0 - self.missed) * forecast.missed(0.0);
+        let Depth::Recall(recall) = goal.depth else { return Step::Stop };
+        let [enough, aim] = aim_for(recall);
+        if forecast.0[0] <= enough {
+            return Step::Stop;
+        }
+        let growth = forecast.doublings_to(aim).exp2().max(LEAST_GROWTH);
+        goal.scan_to(((scanned as f32 * growth).round() as usize).max(scanned + 1))
     }
 }
 
-/// The step, made long enough to be worth taking, unless the `scanned` leaves already cover it.
-fn beyond(step: Step, scanned: usize) -> Option<Step> {
-    let Step::Scan { effort, bound_sigmas } = step else { return Some(step) };
-    (effort > scanned).then(|| Step::Scan { effort: effort.max(scanned + scanned / LEAST_GROWTH), bound_sigmas })
+impl Goal<'_> {
+    /// Whether the search is exact whatever the query.
+    fn is_exact(&self) -> bool {
+        match self.depth {
+            Depth::Exact => true,
+            Depth::Effort(effort) => effort >= self.snapshot.leaves(),
+            Depth::Recall(_) => {
+                self.eligible() <= Selection::ALWAYS_EXACT
+                    || self.selection.is_some() && !scan_pays(self, LIKELY_GROWTH * self.first_leaves(1.0), self.rank())
+            }
+        }
+    }
+
+    fn scan_to(&self, leaves: usize) -> Step {
+        let leaves = leaves.min(self.snapshot.leaves());
+        let is_given = matches!(self.depth, Depth::Effort(_));
+        if is_given || scan_pays(self, leaves, self.rank()) { Step::Scan(leaves) } else { Step::Exact }
+    }
+
+    /// The rank that the answer is likely to reach, among eligible rows.
+    fn rank(&self) -> usize {
+        if self.radius.is_finite() { self.k.min(USUAL_K) } else { self.k }
+    }
+
+    /// The same among all rows: the k nearest of a random share p lie as far out as the k/p nearest of all.
+    fn reach(&self) -> f32 {
+        self.rank() as f32 * self.snapshot.live_rows as f32 / self.eligible() as f32
+    }
+
+    /// The leaves that this search needs, as a multiple of those for the usual `k` with no filter.
+    fn scale(&self) -> f32 {
+        if self.k == USUAL_K && self.selection.is_none() {
+            1.0
+        } else {
+            (self.reach() / USUAL_K as f32).powf(RANK_POWER)
+        }
+    }
+
+    /// The leaves before the first look, if those are `usual` for the usual `k`. They should hold the whole answer.
+    fn first_leaves(&self, usual: f32) -> usize {
+        let rows_per_leaf = self.snapshot.live_rows as f32 / self.snapshot.leaves() as f32;
+        (usual * self.scale()).max(self.reach() / rows_per_leaf).round() as usize
+    }
+
+    /// The leaves that typical queries scan for this search, at the usual target.
+    fn effort_at_usual_recall(&self) -> f32 {
+        let measured = self.calibration.efforts.iter().find(|usual| usual.recall == USUAL_RECALL);
+        measured.map_or(UNMEASURED_EFFORT, |usual| usual.effort) * self.scale()
+    }
+
+    /// About what `effort` leaves miss, which falls as they grow.
+    fn guess_missed(&self, effort: usize) -> f32 {
+        let missed = (1.0 - USUAL_RECALL as f32) * SHARED_EFFORT * self.effort_at_usual_recall() / effort as f32;
+        missed.max(GUESSED_MISSES[0]).min(GUESSED_MISSES[1])
+    }
+
+    /// About the leaves that a typical query scans, or 0 if it is searched exactly.
+    pub(crate) fn usual_effort(&self) -> usize {
+        match self.depth {
+            _ if self.is_exact() => 0,
+            Depth::Effort(effort) => effort,
+            Depth::Recall(recall) => (self.effort_at_usual_recall() * (1.0 - USUAL_RECALL as f32) / (1.0 - recall))
+                .min(self.snapshot.leaves() as f32) as usize,
+            Depth::Exact => 0,
+        }
+    }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::array::{ArrayMeta, BLOCK_BYTES};
-use super::curve::Calibration;
+use super::calibration::Calibration;
 use super::history::{Lineage, Upkeep};
 use super::layout::{LOCK_FILE, METADATA};
 use super::rows::RowFormat;

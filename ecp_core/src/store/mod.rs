@@ -4,7 +4,7 @@
 
 mod array;
 mod array_writer;
-mod curve;
+mod calibration;
 mod finder;
 mod folder;
 mod held_unit;
@@ -24,7 +24,7 @@ mod v1;
 
 pub(crate) use array::{ArrayMeta, ZarrType};
 pub(crate) use array_writer::{ArrayWriter, WRITE_BYTES};
-pub(crate) use curve::{Calibration, Curve, CurvePoint};
+pub(crate) use calibration::{Calibration, LeafGaps, UsualEffort};
 pub(crate) use finder::Finder;
 pub(crate) use folder::{Folder, Planned};
 pub(crate) use held_unit::HeldUnit;

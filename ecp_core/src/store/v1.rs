@@ -33,19 +33,11 @@ pub(super) fn upgrade(manifest: &mut Value) {
     let calibration = &mut manifest["calibration"];
     rename(calibration, "tilt", "spread_weight");
     rename(calibration, "ease", "leaf_gap");
-    for curve in items(calibration, "curves") {
-        rename(curve, "rungs", "points");
-        items(curve, "points").for_each(|point| rename(point, "caution", "bound_sigmas"));
-    }
 }
 
-/// A missing key is left for deserializing to report, here and in [`items`].
+/// A missing key is left for deserializing to report.
 fn rename(object: &mut Value, old: &str, new: &str) {
     if let Some(value) = object.as_object_mut().and_then(|object| object.remove(old)) {
         object[new] = value;
     }
-}
-
-fn items<'a>(object: &'a mut Value, key: &str) -> impl Iterator<Item = &'a mut Value> {
-    object.get_mut(key).and_then(Value::as_array_mut).into_iter().flatten()
 }

@@ -69,8 +69,8 @@ pub(super) fn refit_due(manifest: &Manifest) -> Option<Chore> {
     let model = manifest.model.as_ref()?;
     let fitted_at = manifest.upkeep.fitted_at.max(churn_at(model.rows_read, model.trained_rows));
     let (fitted, changes) = (manifest.calibration.rows, churn(manifest).saturating_sub(fitted_at));
-    // The first rows of an empty index train a tree, and leave its fit to the commit.
-    let unfitted = fitted == 0 && manifest.live_rows() > 0;
+    // The first rows of an empty index train a tree, and leave its fit to the commit. Version 1 stored another kind.
+    let unfitted = manifest.calibration.efforts.is_empty() && manifest.live_rows() > 1;
     (unfitted || reaches(changes, FITTED_PER_CHANGE, fitted)).then_some(Chore::Refit)
 }
 

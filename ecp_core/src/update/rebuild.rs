@@ -49,7 +49,7 @@ impl IndexWriter {
         manifest.upkeep.purged_rows = manifest.dead_rows();
         let Some(mut model) = pending.model.clone().filter(|_| row_source.rows() > 0) else {
             manifest.model.take_if(|_| manifest.options.leaders != Leaders::Given);
-            manifest.calibration.rows = 0;
+            manifest.calibration.efforts.clear();
             return Ok(manifest);
         };
         if retrain && manifest.options.leaders == Leaders::Given {

@@ -223,9 +223,9 @@ impl IndexWriter {
         self.pending.manifest.tag = Some(tag.into());
     }
 
-    /// Fits recall targets to these queries, instead of to the stored rows, and keeps them to refit after retraining.
+    /// Fits recall targets to these queries, and keeps them for every later fit.
     ///
-    /// Do this when queries are unlike rows, as text is unlike images. At most 2,000 are used.
+    /// Targets hold without it, but a few hundred real queries bring the recall closer to them. At most 2,000 are used.
     pub fn calibrate(&mut self, queries: &EmbeddingsSource<'_>) -> Result<()> {
         self.change(|writer| {
             let _memory = writer.resources.pool().hold(writer.calibration_bytes(queries));

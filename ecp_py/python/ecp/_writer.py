@@ -85,7 +85,7 @@ class IndexWriter:
         self._writer.compact(self._job, retrain)
 
     def calibrate(self, queries: Vectors, *, dataset: str | None = None) -> None:
-        """Fits recall targets to these queries instead of to the stored rows. Do this when queries are unlike rows."""
+        """Fits recall targets to these queries. A few hundred real ones bring the recall closer to its target."""
         self._writer.calibrate(self._job, queries, dataset)
 
     def commit(self, *, tag: str | None = None) -> int:
