@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::names::{natural, undo_shell_order};
+use super::names::{is_hidden, natural, undo_shell_order};
 use crate::formats::InputFile;
 
 /// Whether `path` is the folder of an index, or of a build of one.
@@ -21,11 +21,12 @@ pub(crate) fn split_indexes<'p>(paths: &[&'p Path]) -> (Vec<PathBuf>, Vec<&'p Pa
     let (mut paths, mut indexes, mut others) = (paths.to_vec(), Vec::new(), Vec::new());
     undo_shell_order(&mut paths, |path| path);
     for path in paths {
-        let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
         let matches: Option<Vec<PathBuf>> = match path.to_str().filter(|_| !path.exists()) {
-            Some(pattern) => glob::glob_with(pattern, options)
-                .ok()
-                .and_then(|found| found.map(|path| path.ok().filter(|path| is_index(path))).collect()),
+            // The crate's own option for hidden names panics on a name that is not UTF-8.
+            Some(pattern) => glob::glob(pattern).ok().and_then(|found| {
+                let shown = found.filter(|path| !path.as_ref().is_ok_and(|path| is_hidden(path)));
+                shown.map(|path| path.ok().filter(|path| is_index(path))).collect()
+            }),
             None => is_index(path).then(|| vec![path.to_owned()]),
         };
         match matches.filter(|matches| !matches.is_empty()) {

@@ -1,7 +1,7 @@
 """Measures build time from the tables of other libraries, against the same rows in an npy file.
 
-Usage: python benches/tables.py VECTORS.h5 FOLDER. The HDF5 file needs a `train` dataset of f32. FOLDER gets about
-six times its size. `--rows` takes only so many rows.
+Usage: python benches/sources.py VECTORS.h5 FOLDER. The HDF5 file needs a `train` dataset of f32. FOLDER gets about
+four times its size. `--rows` takes only so many rows.
 """
 
 import argparse
@@ -10,7 +10,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import datasets
 import duckdb
 import h5py
 import numpy as np
@@ -29,14 +28,12 @@ def inputs(rows: np.ndarray, folder: Path) -> dict[str, Callable[[], object]]:
     np.save(folder / "e.npy", rows)
     for codec in ("uncompressed", "lz4", "zstd"):
         feather.write_feather(table, folder / f"{codec}.feather", compression=codec)
-    datasets.Dataset(table).save_to_disk(folder / "saved")
     frame, polars = table.to_pandas(), pl.from_arrow(table)
     return {
         "npy": lambda: folder / "e.npy",
         "Feather": lambda: folder / "uncompressed.feather",
         "Feather, lz4": lambda: folder / "lz4.feather",
         "Feather, zstd": lambda: folder / "zstd.feather",
-        "saved dataset": lambda: datasets.load_from_disk(folder / "saved"),
         "pyarrow table": lambda: table,
         "polars frame": lambda: polars,
         "pyarrow stream": lambda: table.to_reader(BATCH_ROWS),
