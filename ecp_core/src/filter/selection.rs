@@ -62,7 +62,7 @@ impl Selection {
     #[inline]
     pub(crate) fn contains(&self, snapshot: &Snapshot, row: u32) -> bool {
         let listed = self.set.listed.contains(row);
-        if self.set.inverted { !listed && !snapshot.dead.contains(row) } else { listed }
+        if self.set.inverted { !listed && !snapshot.is_dead(row) } else { listed }
     }
 
     /// Keeps those of some live rows that pass.

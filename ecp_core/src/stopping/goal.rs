@@ -76,8 +76,7 @@ impl<'a> Goal<'a> {
     /// Whether a stored row is alive and passes the filter.
     #[inline]
     pub(crate) fn admits(&self, row: u32) -> bool {
-        self.selection
-            .map_or_else(|| !self.snapshot.dead.contains(row), |selection| selection.contains(self.snapshot, row))
+        self.selection.map_or_else(|| !self.snapshot.is_dead(row), |selection| selection.contains(self.snapshot, row))
     }
 
     /// Whether some rows that have codes cannot be returned.

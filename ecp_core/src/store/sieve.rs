@@ -35,6 +35,11 @@ pub(super) fn from_sorted(rows: &[u32]) -> Option<RoaringBitmap> {
     RoaringBitmap::deserialize_from(bytemuck::cast_slice::<_, u8>(&words)).ok()
 }
 
+#[inline]
+fn is_in(bits: &[u64], at: u32) -> bool {
+    bits.get(at as usize / 64).is_some_and(|word| word >> (at % 64) & 1 == 1)
+}
+
 /// Takes one set, always the same, from others. Once that has been slow a few times, it keeps a bit for each row.
 #[derive(Default)]
 pub(super) struct Sieve {
@@ -55,14 +60,22 @@ impl Sieve {
         let (count, first) = (rows.len(), set.min().unwrap_or(0));
         let bits = (count >= LEAST_ROWS && count * TEST_COST < set.len()).then(|| self.bits(set, first)).flatten();
         let others = bits.and_then(|bits| {
-            let is_in = |at: u32| bits.get(at as usize / 64).is_some_and(|word| word >> (at % 64) & 1 == 1);
             let mut kept = Vec::with_capacity(count as usize);
-            rows.iter().filter(|row| !is_in(row.wrapping_sub(first))).for_each(|row| kept.push(row));
+            rows.iter().filter(|row| !is_in(bits, row.wrapping_sub(first))).for_each(|row| kept.push(row));
             from_sorted(&kept)
         });
         match others {
             Some(others) => *rows = others,
             None => *rows -= set,
+        }
+    }
+
+    #[inline]
+    pub(super) fn contains(&self, set: &RoaringBitmap, row: u32) -> bool {
+        let Some(first) = set.min() else { return false };
+        match self.bits.get().map(Vec::as_slice).or_else(|| self.bits(set, first)) {
+            Some(bits) => is_in(bits, row.wrapping_sub(first)),
+            None => set.contains(row),
         }
     }
 
@@ -96,6 +109,7 @@ mod tests {
             assert_eq!(rows, expected);
         }
         assert!(sieve.bits.get().is_some());
+        assert!((0..210_000).all(|row| sieve.contains(&set, row) == set.contains(row)));
         assert_eq!([[2, 1], [1, 1], [1 << 16, 1]].map(|rows| from_sorted(&rows)), [None, None, None]);
     }
 }

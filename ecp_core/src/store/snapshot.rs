@@ -279,6 +279,12 @@ impl Snapshot {
         self.tables.iter().try_for_each(|table| table.for_each_in(attribute, &wanted, &mut unless_dead))
     }
 
+    /// For a search, which asks this of hundreds of rows.
+    #[inline]
+    pub(crate) fn is_dead(&self, row: u32) -> bool {
+        self.dead_sieve.contains(&self.dead, row)
+    }
+
     pub(crate) fn remove_dead(&self, rows: &mut RoaringBitmap) {
         self.dead_sieve.subtract(&self.dead, rows);
     }
