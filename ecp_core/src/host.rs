@@ -8,7 +8,7 @@ use rustix::process::{Resource, getrlimit};
 const UNKNOWN: u64 = 4 << 30;
 
 /// The most that the program's own code takes once it is paged in.
-const CODE_MEMORY: u64 = 12 << 20;
+const CODE_MEMORY: u64 = 14 << 20;
 /// Measured memory is rounded to this, so that a cap which one run names is enough for the next.
 const MEMORY_STEP: u64 = 8 << 20;
 

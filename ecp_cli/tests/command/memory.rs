@@ -101,7 +101,9 @@ fn every_command_works_within_the_cap_that_it_names() {
     let (shell, (rows, queries)) = (Shell::new(), Rows::blobs(2, 100_200, 128, 300).hold_out(200));
     let overview = shell.run("--help").ok().out;
     let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    for command in listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help") {
+    // A summary that wraps goes on with a deeper indent.
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    for command in names.filter(|name| !["", "help"].contains(name)) {
         let is_run = EVERY_COMMAND.iter().chain(WITHOUT_DATA).any(|args| args.split(' ').next() == Some(command));
         assert!(is_run, "add `ecp {command}` to EVERY_COMMAND");
     }
@@ -179,11 +181,12 @@ fn large_answers_fit_the_cap_or_are_refused_within_it() {
 fn wide_rows_are_built_measured_and_calibrated_within_the_caps_that_are_named() {
     let shell = Shell::new();
     Rows::blobs(7, 300, 16_384, 5).save(shell.path("e.npy"));
+    shell.write("ids.txt", lines("id", 300, |row| (300 + row).to_string()));
     for args in [
         "build -i e.npy",
         "eval e.ecp --effort 1",
         "eval e.ecp --queries e.npy --effort 1 --calibrate",
-        "compact e.ecp",
+        "add e.ecp -i e.npy --ids-file ids.txt",
     ] {
         within_least(&shell, args);
     }

@@ -71,7 +71,7 @@ impl Spool {
     }
 
     /// The values so far of an attribute, or else the ids.
-    pub(crate) fn column(&mut self, attribute: Option<&str>) -> &mut SpooledColumn {
+    fn column(&mut self, attribute: Option<&str>) -> &mut SpooledColumn {
         let new = |name: String| SpooledColumn::new(self.cells.clone(), name);
         let Some(name) = attribute else { return self.ids.get_or_insert_with(|| new("the ids of the batches".into())) };
         let place = self.places.get(name).copied().unwrap_or_else(|| {

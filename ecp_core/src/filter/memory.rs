@@ -5,8 +5,8 @@ use super::id_list::IdList;
 use crate::budget::MIB;
 use crate::store::Snapshot;
 
-/// The live rows, those that pass so far, those of one test, and the masks take a bit or two a row each.
-const ROWS_PER_BYTE: u64 = 1;
+/// The live rows, those that pass so far, those of one test, and the masks take about a bit a row each.
+const ROWS_PER_BYTE: u64 = 2;
 /// What a capped index has set aside already.
 const COUNTED_BYTES: usize = MIB;
 

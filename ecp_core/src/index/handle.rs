@@ -314,11 +314,9 @@ impl Index {
         let calibration =
             if top.calibration.queries.is_some() { self.measured_calibration()? } else { top.calibration };
         let mut base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, calibration, ..top };
-        let filtering =
-            self.pool().zip(options.filter.as_ref()).map(|(pool, filter)| pool.hold(filter.working_bytes(snapshot)));
-        // A search that is sure to be refused is refused before its filter takes any memory.
-        if let Some(memory) = filtering.as_ref().filter(|memory| memory.pool().free() == 0) {
-            Room::new(Some(memory.pool()), &mut base.clone(), snapshot.live_rows, &fields)?;
+        if let Some(pool) = self.pool() {
+            let filtering = options.filter.as_ref().map_or(0, |filter| filter.working_bytes(snapshot));
+            Room::require_before_filtering(pool, &base, &fields, filtering)?;
         }
         let selection = options.filter.as_ref().map(|filter| filter.select(snapshot, queries)).transpose()?;
         let eligible = selection.as_ref().map_or(snapshot.live_rows, |selection| selection.count);

@@ -14,8 +14,8 @@ use crate::stopping::{Depth, Goal};
 
 /// Fewer approximate queries than this take less time than starting a thread, or than preparing to share their work.
 const LEAST_TASK: usize = 8;
-/// Under a cap, a thread is started only if it can have this much for its buffers.
-const LEAST_THREAD_BYTES: usize = MIB;
+/// Under a cap, a thread is started only if it can have this much for its buffers and for what the allocator keeps for it.
+const LEAST_THREAD_BYTES: usize = 2 * MIB;
 /// Even with no cap a thread gets no more: half for its task, and half for hits that wait their turn.
 const MOST_THREAD_BYTES: usize = 128 * MIB;
 

@@ -62,6 +62,17 @@ impl Room {
         Ok(Self::Capped(Box::new(Capped { memory, before, lowered })))
     }
 
+    /// Refuses, before a filter takes its `bytes`, a search that would then have none left.
+    ///
+    /// They are not held, so that the short filters of a server's threads never refuse one another.
+    pub(crate) fn require_before_filtering(pool: &Pool, goal: &Goal<'_>, fields: &[usize], bytes: usize) -> Result<()> {
+        let bytes = bytes.saturating_add(regrouping_bytes(goal));
+        pool.require(bytes, "").map(drop).map_err(|_| {
+            let _filter = pool.hold(bytes);
+            refusal(pool.balance(), goal, most_hits(goal), fields)
+        })
+    }
+
     /// Refuses unless the largest possible answer fits, for a job that must not be refused once it has begun.
     pub(crate) fn require_any_answer(pool: &Pool, goal: &Goal<'_>) -> Result<()> {
         let hits = most_hits(goal);
@@ -81,7 +92,7 @@ impl Room {
 
     /// The most that one thread's search holds for its answer.
     pub(super) fn working_bytes(goal: &Goal<'_>) -> usize {
-        most_hits(goal) * (WORKING_BYTES_PER_HIT + BYTES_PER_HIT) + goal.passed_bytes()
+        most_hits(goal) * (WORKING_BYTES_PER_HIT + BYTES_PER_HIT) + regrouping_bytes(goal) + goal.passed_bytes()
     }
 
     /// Whether a batch should fetch ids and fields only as it hands each answer on.
@@ -119,6 +130,12 @@ impl Room {
 
 fn most_hits(goal: &Goal<'_>) -> usize {
     goal.most_hits().min(goal.eligible() as usize)
+}
+
+/// A group that needs more rows gets a search of its own, under a filter.
+fn regrouping_bytes(goal: &Goal<'_>) -> usize {
+    let regroups = goal.grouping.is_some_and(|grouping| grouping.per_group > 1);
+    if regroups { 2 * MIB + goal.snapshot.manifest.stored_rows() as usize / 2 } else { 0 }
 }
 
 fn fixed_bytes(hits: usize, fields: &[usize]) -> usize {

@@ -39,11 +39,9 @@ impl From<Spill> for ColumnSpill {
 /// The values so far of one column.
 pub(crate) struct SpooledColumn {
     /// For messages.
-    pub(crate) name: String,
-    /// The `TYPE` of `NAME:TYPE`.
-    pub(crate) given: Option<ValueKind>,
+    name: String,
     /// The type that its floats were held in, unless that is f64.
-    pub(crate) precision: Option<EmbeddingDtype>,
+    precision: Option<EmbeddingDtype>,
     spill: ColumnSpill,
     /// The offset and length of each block in the spill, and the values that follow the last.
     blocks: Vec<(u64, usize)>,
@@ -61,16 +59,12 @@ impl SpooledColumn {
     pub(crate) const RESIDENT_BYTES: usize = 3 * BLOCK_BYTES;
 
     pub(crate) fn new(spill: ColumnSpill, name: String) -> Self {
-        let (given, precision, blocks, tail, len, kind, fallback) = Default::default();
+        let (precision, blocks, tail, len, kind, fallback) = Default::default();
         let exact_in = vec![EmbeddingDtype::F32, EmbeddingDtype::F16, EmbeddingDtype::Bf16];
-        Self { name, given, precision, spill, blocks, tail, len, kind, fallback, exact_in }
+        Self { name, precision, spill, blocks, tail, len, kind, fallback, exact_in }
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
-    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<()> {
+    fn push(&mut self, cell: Cell<'_>) -> Result<()> {
         let (start, kind) = (self.tail.len(), ValueKind::of(cell));
         // A list with an item of another type has no stored form.
         if let Some(kind) = kind.filter(|kind| kind.item().is_some() && kind.losslessly(cell, None).is_none()) {
@@ -143,8 +137,8 @@ impl SpooledColumn {
         }));
         let (kind, precision) =
             (self.kind.or(self.fallback), self.precision.filter(|dtype| self.exact_in.contains(dtype)));
-        let (name, len, given) = (self.name.clone(), self.len(), self.given);
-        Column(Arc::new(Inner { name, len, kind: given.or(kind), given, precision, values }))
+        let (name, len, given) = (self.name.clone(), self.len, None);
+        Column(Arc::new(Inner { name, len, kind, given, precision, values }))
     }
 }
 
