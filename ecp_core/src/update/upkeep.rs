@@ -1,4 +1,4 @@
-//! Does the upkeep that the policy asks for. None of it changes what the index holds, so its failure fails no commit.
+//! Does the upkeep that the policy asks for. None of it changes what the index holds, so a commit can do without it.
 
 use super::policy::{self, Chore};
 use super::writer::IndexWriter;

@@ -288,10 +288,10 @@ impl IndexWriter {
         policy::rewrite_due(manifest, manifest.rows_read > self.published.rows_read, self.allowed)
     }
 
-    /// Turns the failure of some upkeep into a warning, unless the caller asked to stop.
+    /// Turns the failure of some upkeep into a warning, unless the caller asked to stop or the index is damaged.
     pub(super) fn unless_it_fails<T>(&self, name: &str, result: Result<T>) -> Result<Option<T>> {
         match result {
-            Err(error) if !matches!(error, EcpError::Cancelled) => {
+            Err(error) if !matches!(error, EcpError::Cancelled | EcpError::Corrupt(_)) => {
                 log::warn!("{}: skipped {name}, which a later commit or {COMPACT} will do: {error}", self.root());
                 Ok(None)
             }
