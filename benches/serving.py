@@ -1,7 +1,6 @@
 #!/usr/bin/env python3
 """Measures an index as a service uses it, and prints JSON lines.
 
-- `targets`: the recall that each target gives, and the leaves it scans over the fewest that would meet it.
 - `threads`: a batch on two threads over one, a self-search against a batch, and exact search against FAISS.
 - `memory`: opening, and the latency of single queries when the index is warm, cold and capped.
 """
@@ -17,24 +16,6 @@ import numpy as np
 from common import Set, as_f32, best_of, evict, percentiles_ms, run_ecp, show, timed
 
 import ecp
-
-
-def targets(data: Set, path: Path) -> None:
-    index = ecp.open(path)
-    for k in (1, 10, 100):
-        last = index.search(data.queries, k, exact=True).distances[:, -1:]
-
-        def outcome(k: int = k, last: np.ndarray = last, **depth: float) -> tuple[float, float]:
-            hits = index.search(data.queries, k, **depth)
-            return float(np.mean(hits.distances <= last + 1e-6 * abs(last))), hits.stats["leaves"] / len(last)
-
-        curve = [outcome(effort=1)]
-        while curve[-1][0] < 0.99:
-            curve.append(outcome(effort=round(1.15 * curve[-1][1] + 1)))
-        recalls, leaves = np.maximum.accumulate(curve).T
-        found = {target: outcome(recall=target) for target in (0.8, 0.9, 0.95, 0.99)}
-        excess = {target: scanned / np.interp(target, recalls, leaves) for target, (_, scanned) in found.items()}
-        show(set=data.path.stem, k=k, recall={target: pair[0] for target, pair in found.items()}, effort=excess)
 
 
 def threads(data: Set, path: Path) -> None:
@@ -89,7 +70,7 @@ def memory(data: Set, path: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (targets, threads, memory)}
+    parts = {part.__name__: part for part in (threads, memory)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sets", type=Path, nargs="+")
     parser.add_argument("--only", choices=parts, nargs="+", default=list(parts))

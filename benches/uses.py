@@ -40,7 +40,7 @@ class Exam:
         self.seen = [ecp.Filter.exclude(ids[: use.seen]) for ids in truth.ids] if use.seen else []
 
     def sit(self, k: int, **depth: float) -> tuple[float, float, float]:
-        """The recall, the mean of leaves, and the recall that the search expected. An exact pass counts as every leaf."""
+        """The recall, the mean of leaves, and the expected recall. An exact pass counts as every leaf."""
         index, queries = self.use.index, self.use.queries
         answers = [
             index.search(query, k=k, where=seen, **depth)

@@ -142,8 +142,8 @@ fn a_tight_blob_is_searched_to_the_target() -> Outcome {
     let index = scratch.build(&IndexBuilder::new().leaf_size(500), &rows.source());
     let sizes = index.info()?.leaf_size;
     assert!(0 < sizes.min && sizes.min <= sizes.median && sizes.median <= sizes.max, "{sizes:?}");
-    let found = recall(&index, &queries, &rows.truth(Metric::L2, &queries, 10), &top(10));
-    assert!(found >= 0.92, "{found}");
+    let truth = rows.truth(Metric::L2, &queries, 10);
+    assert_eq!(shortfall(&index, (&queries, &truth), |_| top(10), [0.95, 0.02, 3.0]), None);
     Ok(())
 }
 
@@ -170,8 +170,7 @@ fn inner_products_use_the_original_norms() -> Outcome {
     for (query, truth) in queries.iter().zip(&truth) {
         assert_exact(&index.search(query, &top(10).effort(usize::MAX))?, truth);
     }
-    let found = recall(&index, &queries, &truth, &top(10));
-    assert!(found >= 0.92, "{found}");
+    assert_eq!(shortfall(&index, (&queries, &truth), |_| top(10), [0.95, 0.02, 3.0]), None);
     Ok(())
 }
 

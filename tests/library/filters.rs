@@ -116,8 +116,11 @@ fn recall_holds_at_every_pass_rate_for_random_and_far_filters() -> Outcome {
                 assert_exact(&hits, &nearest(queries.row(0), 100));
             }
             let truth: Vec<_> = queries.iter().map(|query| nearest(query, 10)).collect();
-            let found = recall(&index, &queries, &truth, &SearchOptions::top(10).filter(prepared));
-            misses.extend((found < 0.92).then(|| format!("{kind} filter of {count} rows: {found:.3}")));
+            let options = |_| SearchOptions::top(10).filter(prepared.clone());
+            // Few rows are compared exactly, which takes more than their share of leaves but less time.
+            let waste = if count < 25_000 { f64::INFINITY } else { 3.0 };
+            let fault = shortfall(&index, (&queries, &truth), options, [0.95, 0.01, waste]);
+            misses.extend(fault.map(|fault| format!("{kind} filter of {count} rows: {fault}")));
         }
     }
     assert!(misses.is_empty(), "{misses:#?}");

@@ -131,7 +131,7 @@ fn a_batch_that_is_reordered_answers_each_query_in_its_place() -> Outcome {
 fn a_radius_returns_the_rows_within_it() -> Outcome {
     let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(7, 20_050, 32, 80).hold_out(50));
     for metric in METRICS {
-        let (index, mut found, mut sought) = (scratch.index(metric, &rows), 0, 0);
+        let (index, mut found, mut sought, mut scanned) = (scratch.index(metric, &rows), 0, 0, 0);
         for (number, (query, truth)) in queries.iter().zip(rows.truth(metric, &queries, 160)).enumerate() {
             let within = 1 + 3 * number;
             let radius = ((truth[within - 1].0 + truth[within].0) / 2.0) as f32;
@@ -140,9 +140,10 @@ fn a_radius_returns_the_rows_within_it() -> Outcome {
             assert_eq!(index.search(query, &SearchOptions::top(4).radius(radius).exact())?.len(), within.min(4));
             let hits = index.search(query, &options)?;
             assert!(hits.distances().iter().all(|distance| *distance <= radius));
-            (found, sought) = (found + hits.len(), sought + within);
+            (found, sought, scanned) = (found + hits.len(), sought + within, scanned + hits.stats().rows_scanned);
         }
-        assert!(found as f64 >= 0.92 * sought as f64, "{metric}: {found} of {sought}");
+        assert!(found as f64 >= 0.94 * sought as f64, "{metric}: {found} of {sought}");
+        assert!(scanned as usize / queries.len() < rows.len() / 10, "{metric}: {scanned} codes");
     }
     Ok(())
 }

@@ -81,8 +81,8 @@ fn grow_from_one_row(count: usize) -> Outcome {
         writer.commit()?;
         done = end;
     }
-    let found = recall(&verified(path), &queries, &rows.truth(Metric::L2, &queries, 10), &SearchOptions::top(10));
-    assert!(found >= 0.92, "{found}");
+    let truth = rows.truth(Metric::L2, &queries, 10);
+    assert_eq!(shortfall(&verified(path), (&queries, &truth), |_| SearchOptions::top(10), [0.95, 0.01, 3.0]), None);
     Ok(())
 }
 

@@ -172,7 +172,8 @@ pub fn delivered(
         let hits = index.search(query, &options(number)).unwrap();
         let (ids, truth) = (numbers(&hits), &truth[..options(number).limit().unwrap().min(truth.len())]);
         assert_eq!(ids.len(), truth.len(), "a search returns k rows whenever k are eligible");
-        mean.recall += each * truth.iter().filter(|(_, row)| ids.contains(row)).count() as f64 / truth.len() as f64;
+        let missed = truth.iter().filter(|(_, row)| !ids.contains(row)).count();
+        mean.recall += each * (1.0 - missed as f64 / truth.len().max(1) as f64);
         mean.expected += each * f64::from(hits.expected_recall());
         let passed =
             if hits.expected_recall() == 1.0 { hits.stats().rows_reranked as f64 * leaves_per_row } else { 0.0 };
