@@ -28,7 +28,7 @@ impl FilterArgs {
     /// The filter that passes a row only if every flag does, if any was given.
     pub(crate) fn open(&self) -> Outcome<Option<Filter>> {
         let only = self.only.as_deref().map(IdList::open).transpose()?.map(Filter::from);
-        let exclude = self.exclude.as_deref().map(IdList::open).transpose()?.map(|ids| !Filter::from(ids));
+        let exclude = self.exclude.as_deref().map(IdList::open_unwanted).transpose()?.map(|ids| !Filter::from(ids));
         Ok([only, exclude, self.under.map(Filter::under), all_of(&self.conditions)?]
             .into_iter()
             .flatten()

@@ -59,6 +59,7 @@ mod calibrate;
 
 mod index;
 
+mod dedup;
 mod evaluate;
 mod verify;
 
@@ -71,12 +72,13 @@ mod export;
 pub use budget::{format_size, parse_size};
 pub use build::{BuildSummary, IndexBuilder, Input, OnDuplicate, Plan, Spool, TrainStep};
 pub use cluster::Leaders;
+pub use dedup::{DedupOptions, DedupSummary, DuplicateGroup, DuplicateRow, Duplicates};
 pub use dtype::{EmbeddingDtype, MAX_DIM};
 pub use error::{EcpError, Result};
 pub use evaluate::{EvalOptions, EvalPoint, Evaluation};
 #[cfg(feature = "arrow")]
 pub use export::ArrowStream;
-pub use export::{Export, HitsFormat, HitsTable, HitsWriter, printable, printable_json};
+pub use export::{DuplicatesWriter, Export, HitsFormat, HitsTable, HitsWriter, printable, printable_json};
 pub use filter::{Filter, IdList};
 pub use flags::name_options_as_keywords;
 pub use id::{Id, IdKind};

@@ -48,7 +48,7 @@ type Saved =
     (Vec<usize>, Vec<f32>, Option<SavedIds>, SavedIds, Py<PyArray1<f32>>, Vec<SavedField>, [u64; 3], Option<usize>);
 
 /// What `cell` holds, made now if need be. Unlike PyO3's cell, it does not give up the GIL to do so.
-fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> PyResult<T>) -> PyResult<&T> {
+pub(crate) fn cached<T>(cell: &OnceLock<T>, make: impl FnOnce() -> PyResult<T>) -> PyResult<&T> {
     cell.get().map_or_else(|| make().map(|made| cell.get_or_init(|| made)), Ok)
 }
 

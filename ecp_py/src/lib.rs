@@ -14,6 +14,7 @@ mod filter;
 mod hits;
 mod source;
 
+mod duplicates;
 mod input;
 mod query;
 mod scan;
@@ -39,6 +40,7 @@ mod native {
         array::holds_lists,
         builder::Builder,
         cursor::Cursor,
+        duplicates::Duplicates,
         error::{CorruptError, LockedError},
         filter::Filter,
         hits::Hits,

@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use ecp_core::{EvalOptions, Id, Index, OpenOptions, Row, ScanOptions, SearchOptions, Warm, WriteOptions};
+use ecp_core::{
+    DedupOptions, EvalOptions, Id, Index, OpenOptions, Row, ScanOptions, SearchOptions, Warm, WriteOptions,
+};
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
@@ -11,6 +13,7 @@ use pyo3::types::{PyDict, PyList};
 
 use crate::array::BorrowedArray;
 use crate::cursor::Cursor;
+use crate::duplicates::Duplicates;
 use crate::error::{OrRaise, value_error};
 use crate::filter::{Filter, filter_of};
 use crate::hits::{Hits, id_array};
@@ -294,6 +297,20 @@ impl Reader {
             (None, options) => index.evaluate(None, &options),
         })?;
         to_dict(job.py(), &evaluation)
+    }
+
+    fn _dedup(
+        &self,
+        job: &Bound<'_, JobOptions>,
+        radius: f32,
+        recall: Option<f64>,
+        filters: &Any<'_>,
+    ) -> PyResult<Duplicates> {
+        let (index, options) =
+            (self.index(), recall.into_iter().fold(DedupOptions::radius(radius), DedupOptions::recall));
+        let options = filter_of(filters)?.into_iter().fold(options, DedupOptions::filter);
+        let found = job.get().run(job.py(), |resources| index.dedup(&options.resources(resources)))?;
+        Ok(Duplicates::new(found, index.id_kind()))
     }
 
     fn _tree<'py>(&self, job: &Bound<'py, JobOptions>) -> PyResult<Any<'py>> {

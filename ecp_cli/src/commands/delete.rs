@@ -44,7 +44,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let conditions = all_of(&args.conditions)?;
     let mut writer = (!args.dry_run).then(|| args.upkeep.writer(&args.index, session)).transpose()?;
-    let list = args.ids_file.as_ref().map(IdList::open).transpose()?;
+    let list = args.ids_file.as_ref().map(IdList::open_unwanted).transpose()?;
     let named = list.as_ref().map_or(args.id.len(), IdList::len) as u64;
     let filter =
         conditions.or(list.map(Filter::from)).unwrap_or_else(|| Filter::only(args.id.iter().map(String::as_str)));

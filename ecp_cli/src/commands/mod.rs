@@ -7,6 +7,7 @@ mod convert;
 mod copy;
 mod count;
 mod create;
+mod dedup;
 mod delete;
 mod eval;
 mod export;
@@ -51,6 +52,7 @@ commands! {
     get => Get,
     count => Count,
     list => List,
+    dedup => Dedup,
     add => Add,
     update => Update,
     delete => Delete,

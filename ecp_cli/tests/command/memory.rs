@@ -69,6 +69,8 @@ const EVERY_COMMAND: &[&str] = &[
     "export e.ecp --what tree --output tree.parquet",
     "export e.ecp --where n>2 --output some.parquet",
     "search e.ecp --queries q.npy --group-by n --per-group 2 --output groups.csv",
+    "dedup e.ecp --radius 1 --output same.parquet --dropped same.txt",
+    "dedup e.ecp --radius 1 --where n>2 --output same.csv",
     "count e.ecp --where n>2",
     "list e.ecp --fields * --only some.txt --output rows.parquet",
     "convert -i out.parquet --all --output out.zarr",

@@ -12,10 +12,6 @@ use crate::store::Snapshot;
 const SIBLINGS: u32 = 32;
 /// A small index has one sibling for this many rows, so that hiding them hardly thins it.
 const ROWS_PER_SIBLING: u32 = 1000;
-/// A leaf with more rows than this, and than [`CROWD_LEAVES`] should have, holds rows that training could not tell apart.
-/// A query there has its neighbours there, and measuring that would rerank them all.
-const CROWD: u64 = 200_000;
-const CROWD_LEAVES: u64 = 64;
 /// Rows of more bytes than this are unlikely to be in the page cache still.
 const COLD_BYTES: u64 = 4 << 30;
 /// Trials rerank as a search with the default target does, and look about as often. They go on until what is left is a
@@ -55,7 +51,7 @@ impl Trials<'_> {
         Ok(*searcher.stopping.gap.insert(leaf_gap(&mut searcher.tools.probe, self.model, &searcher.query)))
     }
 
-    /// Traces the trial that was started, for its `k` nearest. One that lies in a crowd has no looks.
+    /// Traces the trial that was started, for its `k` nearest.
     pub(super) fn trace(&self, searcher: &mut Searcher, number: usize, k: usize) -> Result<Vec<Look>> {
         let (snapshot, manifest) = (self.snapshot, &self.snapshot.manifest);
         let siblings = SIBLINGS.min(snapshot.live_rows as u32 / ROWS_PER_SIBLING);
@@ -63,12 +59,6 @@ impl Trials<'_> {
             Queries::Given(_) => 0..0,
             Queries::Rows(rows) => rows[number].saturating_sub(siblings)..rows[number].saturating_add(siblings + 1),
         };
-        let home =
-            searcher.tools.probe.taken().first().map_or(0..0, |leaf| snapshot.places_of(self.model.leaf_of(leaf)));
-        let crowd = CROWD.max((manifest.leaf_size() as u64).saturating_mul(CROWD_LEAVES));
-        if snapshot.lists()[home].iter().map(|entry| u64::from(entry.list.rows)).sum::<u64>() > crowd {
-            return Ok(Vec::new());
-        }
         searcher.cold = snapshot.live_rows * manifest.row_format().bytes() as u64 > COLD_BYTES;
         let goal = Goal { skip, ..Goal::top(snapshot, k, Depth::Exact, self.resources) };
         searcher.trace(&goal, self.model, TRACING)

@@ -3,6 +3,7 @@
 #[cfg(feature = "arrow")]
 mod arrow;
 mod contents;
+mod duplicates;
 mod earlier;
 mod hits_table;
 mod listing;
@@ -15,6 +16,7 @@ mod types;
 #[cfg(feature = "arrow")]
 pub use arrow::ArrowStream;
 pub use contents::Export;
+pub use duplicates::DuplicatesWriter;
 pub use hits_table::HitsTable;
 pub use results::HitsWriter;
 pub use table::HitsFormat;

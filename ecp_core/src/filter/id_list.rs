@@ -8,7 +8,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::id::{Id, IdKind, whole_u64};
 use crate::source::Column;
 use crate::store::Snapshot;
-use crate::value::Cell;
+use crate::value::{Cell, ValueKind};
 
 /// A file of ids to search among, leave out or delete. As a [`Filter`](crate::Filter), it passes the rows that have one of them.
 ///
@@ -21,6 +21,24 @@ impl IdList {
     /// Opens the file as [`Column::open`] does.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         Column::open(&[path], "").map(Self)
+    }
+
+    /// Opens a list of rows to delete or leave out. It refuses the table of [`Index::dedup`](crate::Index::dedup), which
+    /// lists the rows to keep too.
+    pub fn open_unwanted(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, list) = (path.as_ref(), Self::open(&path)?);
+        let find = |name| Column::find(&[path], name, None).ok().flatten();
+        let keep = (list.0.name_in_file() == Some("id")).then(|| find("group").and_then(|_| find("keep")));
+        if let Some(keep) = keep.flatten().filter(|keep| keep.kind() == Some(ValueKind::Bool)) {
+            keep.each_as(&mut Default::default(), ValueKind::Bool, &mut |cell| match cell {
+                Cell::Bool(true) => Err(invalid!(
+                    "{}: is a table of duplicates, which lists the rows to keep too; give the file that `ecp dedup --dropped` writes",
+                    path.display()
+                )),
+                _ => Ok(()),
+            })?;
+        }
+        Ok(list)
     }
 
     /// The number of ids, counting repeats.

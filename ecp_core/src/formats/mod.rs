@@ -52,6 +52,7 @@ pub(crate) use self::{
     gguf::ALIGNMENT_KEY,
     guard::guard,
     lines::{Purpose, inner_extension},
+    npy::npy_header,
     opening::is_stdin,
     registry::{Format, WrittenFormat},
     scalar::Scalar,
@@ -66,6 +67,6 @@ pub(crate) use self::{
 };
 #[cfg(feature = "zip")]
 pub(crate) use self::{
-    npy::{NpzWriter, npy_header, pad_text},
+    npy::{NpzWriter, pad_text},
     write::batches::ByteSink,
 };

@@ -288,7 +288,7 @@ impl Model {
 
     /// The squared distance of a node, right at any scale. A probe's usual sums are right only at that of the root.
     #[inline(never)]
-    pub(super) fn exact_square(&self, node: u32, position: &[f32]) -> f32 {
+    pub(crate) fn exact_square(&self, node: u32, position: &[f32]) -> f32 {
         self.space.kernels.residual_along(position, self.centroid(node), position).0
     }
 

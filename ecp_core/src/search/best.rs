@@ -61,6 +61,11 @@ impl Best {
         self.spare.is_some()
     }
 
+    /// Whether no row beyond the `k` nearest can be of use.
+    pub(super) fn takes_only_nearest(&self) -> bool {
+        !self.is_paged() && self.groups.is_none()
+    }
+
     /// Begins a page with the nearest spare rows that are not `spent`.
     pub(super) fn turn_page(&mut self, k: usize, radius: f32, spent: &RoaringBitmap) {
         self.reset(k, radius);

@@ -4,6 +4,7 @@
 
 mod batch;
 mod best;
+mod crowds;
 mod exact;
 mod group;
 mod grouped;

@@ -47,6 +47,9 @@ impl Searcher {
         self.frontier.advance(model, &self.tools.probe);
         self.stopping.margin.follow(&self.frontier, &self.query);
         self.staged = 0;
+        if goal.snapshot.has_large_leaves() {
+            self.visit_crowds(goal);
+        }
     }
 
     /// Makes all the visits that the probe planned.

@@ -29,7 +29,7 @@ impl Warmth {
 
     /// Whether searches should ask for each step's bytes together. That makes a cold search many times faster, and a
     /// warm one slower.
-    pub(super) fn is_cold(&self) -> bool {
+    pub(crate) fn is_cold(&self) -> bool {
         self.0.load(Ordering::Relaxed) > 0
     }
 

@@ -5,6 +5,7 @@
 mod array;
 mod array_writer;
 mod calibration;
+mod crowds;
 mod finder;
 mod folder;
 mod held_unit;
@@ -25,6 +26,7 @@ mod v1;
 pub(crate) use array::{ArrayMeta, ZarrType};
 pub(crate) use array_writer::{ArrayWriter, WRITE_BYTES};
 pub(crate) use calibration::{Calibration, LeafGaps, UsualEffort};
+pub(crate) use crowds::{Crowds, LargeLeaf};
 pub(crate) use finder::Finder;
 pub(crate) use folder::{Folder, Planned};
 pub(crate) use held_unit::HeldUnit;

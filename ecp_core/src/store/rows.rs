@@ -39,8 +39,13 @@ impl RowFormat {
 
     pub(crate) fn decode(self, row: &[u8]) -> Vec<f32> {
         let mut values = vec![0.0; self.dim];
-        self.dtype.widen(row, &mut values);
+        self.decode_into(row, &mut values);
         values
+    }
+
+    #[inline]
+    pub(crate) fn decode_into(self, row: &[u8], values: &mut [f32]) {
+        self.dtype.widen(row, values);
     }
 
     /// The exact distance of a stored row from a query.

@@ -2,6 +2,7 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::crowds::LargeLeaf;
 use crate::kernel::BLOCK_ROWS;
 
 /// A run of blocks under one leaf. A leaf with more codes than a list may hold has several in a row.
@@ -45,18 +46,23 @@ pub(crate) struct ListRef {
 pub(super) struct Directory {
     starts: Vec<u32>,
     pub(super) lists: Vec<ListRef>,
+    /// In order of leaf.
+    pub(super) large: Vec<LargeLeaf>,
 }
 
 impl Directory {
     /// Every list's leaf must be below `leaves`.
-    pub(super) fn new(leaves: usize, mut lists: Vec<ListRef>) -> Self {
+    pub(super) fn new(leaves: usize, leaf_size: usize, mut lists: Vec<ListRef>) -> Self {
         lists.sort_by_key(|entry| entry.list.leaf);
         let mut starts = vec![0; leaves + 1];
         lists.iter().for_each(|entry| starts[entry.list.leaf as usize + 1] += 1);
         for leaf in 0..leaves {
             starts[leaf + 1] += starts[leaf];
         }
-        Self { starts, lists }
+        let codes = |own: &[ListRef]| own.iter().map(|entry| entry.list.codes as usize).sum();
+        let by_leaf = lists.chunk_by(|a, b| a.list.leaf == b.list.leaf);
+        let large = by_leaf.filter_map(|own| LargeLeaf::new(own[0].list.leaf, codes(own), leaf_size)).collect();
+        Self { starts, lists, large }
     }
 
     /// Where a leaf's lists are in `lists`.

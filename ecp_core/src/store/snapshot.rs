@@ -10,6 +10,7 @@ use roaring::RoaringBitmap;
 use super::array::ArrayMeta;
 use super::array_writer::WRITE_BYTES;
 use super::arrays;
+use super::crowds::LargeLeaf;
 use super::manifest::Manifest;
 use super::model::read_model;
 use super::row_set::{read_dead, read_dead_since};
@@ -145,8 +146,10 @@ impl Snapshot {
             Some(previous) => read_dead_since(root, &manifest.deleted, (&previous.manifest.deleted, &previous.dead))?,
             None => read_dead(root, &manifest.deleted)?,
         };
-        let directory =
-            same_codes.map_or_else(|| Directory::new(leaves + 1, lists).into(), |same| same.directory.clone());
+        let directory = same_codes.map_or_else(
+            || Directory::new(leaves + 1, manifest.leaf_size(), lists).into(),
+            |same| same.directory.clone(),
+        );
         let (root, accesses) = (root.clone(), accesses.clone());
         let (serial, live_rows) = (SERIAL.fetch_add(1, Ordering::Relaxed), manifest.live_rows());
         Ok(Self {
@@ -175,6 +178,7 @@ impl Snapshot {
         model
             + checks
             + updates
+            + self.directory.large.iter().map(|leaf| leaf.bytes(self.layout)).sum::<usize>()
             + 2 * size_of_val(self.lists())
             + 2 * self.dead.serialized_size()
             + Sieve::bytes_for(&self.dead)
@@ -199,6 +203,17 @@ impl Snapshot {
     #[inline]
     pub(crate) fn places_of(&self, leaf: u32) -> Range<usize> {
         self.directory.places(leaf)
+    }
+
+    #[inline]
+    pub(crate) fn has_large_leaves(&self) -> bool {
+        !self.directory.large.is_empty()
+    }
+
+    /// `None` unless the leaf is large enough to hold a crowd.
+    pub(crate) fn large_leaf(&self, leaf: u32) -> Option<&LargeLeaf> {
+        let large = &self.directory.large;
+        large.binary_search_by_key(&leaf, |large| large.leaf).ok().map(|place| &large[place])
     }
 
     /// The file, offset and length of a list's blocks.

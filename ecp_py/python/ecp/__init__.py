@@ -16,13 +16,14 @@ from . import _native
 from ._build import build, create, open
 from ._faiss import from_faiss
 from ._index import Index, Rows, verify
-from ._native import CorruptError, Cursor, Filter, Hits, LockedError, RowBatch, Scan
+from ._native import CorruptError, Cursor, Duplicates, Filter, Hits, LockedError, RowBatch, Scan
 from ._writer import IndexWriter
 
 __version__ = _native.VERSION
 __all__ = [
     "CorruptError",
     "Cursor",
+    "Duplicates",
     "Filter",
     "Hits",
     "Index",

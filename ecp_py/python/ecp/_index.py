@@ -127,6 +127,23 @@ class Index(_native.Reader):
             neighbours = (files[0], truth)
         return self._evaluate(_options.job(resources), queries, dataset, neighbours, (k, efforts, list(recalls)))
 
+    def dedup(
+        self,
+        radius: float,
+        *,
+        recall: float | None = None,
+        where: Where | None = None,
+        only: Values = None,
+        exclude: Values = None,
+        **resources: Unpack[Resources],
+    ) -> _native.Duplicates:
+        """Groups near-duplicates: in order, each row joins the earliest kept row within `radius`, or else is kept.
+
+        `recall` is the share of the close pairs to find, by default 0.99. `where`, `only` and `exclude` choose rows, as
+        in `search`. The index is not changed; `index.delete(result.dropped)` does that.
+        """
+        return self._dedup(_options.job(resources), radius, recall, _filters(where, only, exclude))
+
     def tree(self) -> list[dict[str, Any]]:
         """Each node's `node`, `parent`, `level`, live `rows`, `central_id` and, for a leaf, its `leaf` in assignments.
 
@@ -153,10 +170,14 @@ class Index(_native.Reader):
 
         An earlier export is replaced. A file that holds something else is replaced only with `force`.
         """
-        filters = [] if where is None else list(where) if isinstance(where, list | tuple) else [where]
-        filters += [] if only is None else [_native.Filter.only(only)]
-        filters += [] if exclude is None else [_native.Filter.exclude(exclude)]
+        filters = _filters(where, only, exclude)
         return self._export(_options.job(resources), output, (what, filters), store, list((meta or {}).items()), force)
+
+
+def _filters(where: Where | None, only: Values, exclude: Values) -> list[object]:
+    filters: list[object] = [] if where is None else list(where) if isinstance(where, list | tuple) else [where]
+    filters += [] if only is None else [_native.Filter.only(only)]
+    return filters + ([] if exclude is None else [_native.Filter.exclude(exclude)])
 
 
 def _reopen(path: Path, memory: Size | None) -> Index:

@@ -6,11 +6,9 @@ mod read;
 mod write;
 
 use self::read::{MAGIC, Npy};
+pub(crate) use self::write::npy_header;
 #[cfg(feature = "zip")]
-pub(crate) use self::{
-    npz::NpzWriter,
-    write::{npy_header, pad_text},
-};
+pub(crate) use self::{npz::NpzWriter, write::pad_text};
 use super::spec::{Archive, Spec, gated};
 
 pub(super) const NPY: Spec = Spec {

@@ -64,7 +64,7 @@ impl SpooledColumn {
         Self { name, precision, spill, blocks, tail, len, kind, fallback, exact_in }
     }
 
-    fn push(&mut self, cell: Cell<'_>) -> Result<()> {
+    pub(crate) fn push(&mut self, cell: Cell<'_>) -> Result<()> {
         let (start, kind) = (self.tail.len(), ValueKind::of(cell));
         // A list with an item of another type has no stored form.
         if let Some(kind) = kind.filter(|kind| kind.item().is_some() && kind.losslessly(cell, None).is_none()) {
