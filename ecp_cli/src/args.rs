@@ -5,9 +5,12 @@ use std::str::FromStr;
 
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ecp_core::{EcpError, EmbeddingDtype, EmbeddingsSource, Filter, IndexBuilder, Input, Leaders, Metric, OnDuplicate};
+use ecp_core::{
+    EcpError, EmbeddingDtype, EmbeddingsSource, Filter, HitsFormat, IndexBuilder, Input, Leaders, Metric, OnDuplicate,
+    SyncOptions,
+};
 
-use crate::failure::Outcome;
+use crate::failure::{Failure, Outcome};
 use crate::session::Session;
 
 /// A flag that takes one of the library's names, which help and completion then list.
@@ -62,6 +65,13 @@ impl InputArgs {
         Ok(session.resources().opening(Some(index), open)?)
     }
 
+    pub(crate) fn sync_options(&self) -> SyncOptions {
+        let options = SyncOptions::new().attrs(&self.attrs).ids_file(&self.ids_file);
+        let options = options.numbered(self.no_ids).skip_invalid(self.skip_invalid);
+        let options = self.ids.iter().fold(self.dataset.iter().fold(options, SyncOptions::dataset), SyncOptions::ids);
+        self.on_duplicate.into_iter().fold(options, SyncOptions::on_duplicate)
+    }
+
     /// The vectors of `source`, with the columns that the flags name.
     pub(crate) fn with_columns<'a>(&self, source: &'a EmbeddingsSource<'a>, session: &Session) -> Outcome<Input<'a>> {
         let (input, ids) =
@@ -81,9 +91,6 @@ impl InputArgs {
 #[derive(Args)]
 #[command(next_help_heading = "Index")]
 pub(crate) struct IndexArgs {
-    /// The folder to write [default: the input's name with .ecp, in the current folder]
-    #[arg(long, short, value_name = "INDEX")]
-    output: Option<PathBuf>,
     /// How rows are compared: squared Euclidean distance, inner product or cosine [default: l2]
     #[arg(long, value_parser = named::<Metric>(&["l2", "ip", "cosine"]))]
     metric: Option<Metric>,
@@ -111,6 +118,8 @@ pub(crate) struct IndexArgs {
     /// Seeds the sample and the clustering
     #[arg(long, value_name = "N", default_value_t = 0)]
     seed: u64,
+    #[command(flatten)]
+    meta: MetaArgs,
 }
 
 impl IndexArgs {
@@ -122,22 +131,52 @@ impl IndexArgs {
         let builder = self.leaves.into_iter().fold(builder, IndexBuilder::leaves);
         let builder = self.levels.into_iter().fold(builder, IndexBuilder::levels);
         let builder = self.leaders.into_iter().fold(builder, IndexBuilder::leaders);
+        let builder = self.meta.add_to(builder)?;
         Ok(match &self.centroids {
             Some(path) => builder.centroids(&EmbeddingsSource::open(path, "")?)?,
             None => builder,
         })
     }
+}
 
-    /// `emb.h5` gives `emb.ecp`, and a folder or a glob the name of the folder.
-    pub(crate) fn output(&self, input: &Path) -> PathBuf {
-        self.output.clone().unwrap_or_else(|| {
-            let path = std::path::absolute(input).unwrap_or_default();
-            let named = |path: &&Path| path.exists() && path.file_name().is_some();
-            let mut name =
-                path.ancestors().find(named).and_then(Path::file_stem).unwrap_or("index".as_ref()).to_owned();
-            name.push(".ecp");
-            name.into()
-        })
+#[derive(Args)]
+pub(crate) struct MetaArgs {
+    /// Text to store with the index; repeat for more. With model=NAME, files that name another model are refused
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub(crate) meta: Vec<String>,
+}
+
+impl MetaArgs {
+    pub(crate) fn add_to(&self, builder: IndexBuilder) -> Outcome<IndexBuilder> {
+        Ok(meta_pairs(&self.meta)?.into_iter().fold(builder, |builder, (key, value)| builder.meta(key, value)))
+    }
+}
+
+pub(crate) fn meta_pairs(pairs: &[String]) -> Outcome<Vec<(&str, &str)>> {
+    let wrong = |pair| Failure::usage(format!("--meta {pair:?} is not KEY=VALUE"));
+    pairs
+        .iter()
+        .map(|pair| pair.split_once('=').filter(|(key, _)| !key.is_empty()).ok_or_else(|| wrong(pair)))
+        .collect()
+}
+
+/// The `--format` of a command that prints a table, or with `--output` writes it.
+#[derive(Args)]
+pub(crate) struct TableArgs {
+    /// The form of the text [default: table]. With --output, json prints a summary on stdout for a program to read
+    #[arg(long, value_parser = ["table", "jsonl", "csv", "json"])]
+    format: Option<String>,
+}
+
+impl TableArgs {
+    pub(crate) fn format(&self, output: Option<&Path>) -> Outcome<Option<HitsFormat>> {
+        match (self.format.as_deref(), output) {
+            (Some("json"), Some(_)) => Ok(None),
+            (Some("json"), None) => {
+                Err(Failure::usage("--format json summarises what --output wrote; for the rows themselves, use jsonl"))
+            }
+            (format, _) => Ok(format.map(str::parse).transpose()?),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ mod write_args;
 
 use std::ffi::OsString;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Build and search on-disk indexes of embeddings.
 #[derive(Parser)]
@@ -50,17 +50,19 @@ enum Command {
 /// does nothing else.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     ecp_core::OutputFile::fill_closed_streams();
-    let cli = match Cli::try_parse_from(args) {
-        Ok(cli) => cli,
+    let command = || summary::with_format(Cli::command());
+    let parse = |matches| Ok((Cli::from_arg_matches(&matches)?, summary::asked_for(&matches)));
+    let (cli, json_for) = match command().try_get_matches_from(args).and_then(parse) {
+        Ok(parsed) => parsed,
         Err(usage) => {
             let _ = usage.print();
             return usage.exit_code() as u8;
         }
     };
-    let session = session::Session::start(cli.global);
+    let session = session::Session::start(cli.global, json_for);
     let result = match cli.command {
         Command::Work(command) => session.resources().opening(None, || command.run(&session)),
-        Command::Completions(args) => completions::run(&args, Cli::command()),
+        Command::Completions(args) => completions::run(&args, command()),
     };
     session.clear_progress();
     let code = result.map_or_else(failure::Failure::report, |()| 0);

@@ -2,9 +2,10 @@
 
 use std::io::{IsTerminal, Write};
 use std::sync::Mutex;
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use ecp_core::{Progress, Stage};
+use ecp_core::{Progress, Stage, Time};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 pub(crate) struct Reporter {
@@ -12,6 +13,8 @@ pub(crate) struct Reporter {
     plain: bool,
     /// The current stage, when it began, and when a line was last written for it.
     stage: Mutex<Option<(Stage, Instant, Instant)>>,
+    /// The stages shown so far. One that has nothing to do is not.
+    steps: AtomicUsize,
 }
 
 impl Reporter {
@@ -31,7 +34,7 @@ impl Reporter {
                 .unwrap_or_else(|_| ProgressStyle::default_bar())
                 .progress_chars("=> "),
         );
-        Self { bar, plain: !terminal && !quiet, stage: Mutex::default() }
+        Self { bar, plain: !terminal && !quiet, stage: Mutex::default(), steps: AtomicUsize::new(0) }
     }
 
     pub(crate) fn update(&self, Progress { stage, done, total, .. }: Progress) {
@@ -49,6 +52,7 @@ impl Reporter {
         if done == 0 || quick_search || (now - *last_line < every && !finished) {
             return;
         }
+        self.steps.fetch_add(usize::from(*last_line == *began), Ordering::Relaxed);
         *last_line = now;
         let unit = match stage {
             Stage::Ids => "values",
@@ -67,7 +71,11 @@ impl Reporter {
             HumanCount(rate as u64)
         );
         if self.plain {
-            let _ = writeln!(std::io::stderr(), "{stage}: {text}");
+            let seconds = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+            let time = Time::from_unix_nanos(Duration::from_secs(seconds).as_nanos() as i128);
+            let (time, step) =
+                (time.map(|time| time.to_string()).unwrap_or_default(), self.steps.load(Ordering::Relaxed));
+            let _ = writeln!(std::io::stderr(), "{time} step {step} {stage}: {text}");
         } else {
             self.bar.update(|state| {
                 state.set_len(total);

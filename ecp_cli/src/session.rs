@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use clap::{ArgAction, Args};
-use ecp_core::{Index, IndexWriter, OpenOptions, Resources, parse_size, printable};
+use ecp_core::{Index, IndexWriter, OpenOptions, Resources, parse_size, printable, printable_json};
 use log::LevelFilter;
+use serde_json::Value;
 
 use crate::failure::Outcome;
+use crate::render;
 use crate::reporter::Reporter;
 use crate::signals::Interrupt;
 
@@ -58,10 +60,12 @@ pub(crate) struct Session {
     /// All that the command does draws on their one cap.
     resources: Resources,
     started: Instant,
+    /// The command's name, if it is to print its summary as JSON.
+    json_for: Option<String>,
 }
 
 impl Session {
-    pub(crate) fn start(args: GlobalArgs) -> Self {
+    pub(crate) fn start(args: GlobalArgs, json_for: Option<String>) -> Self {
         let reporter = Arc::new(Reporter::new(args.quiet));
         let (levels, bar) = ([LevelFilter::Info, LevelFilter::Debug, LevelFilter::Trace], reporter.bar.clone());
         let level =
@@ -76,7 +80,7 @@ impl Session {
             .try_init();
         let (interrupt, committed) = (Interrupt::watch(), Cell::new(false));
         let resources = args.resources(reporter.clone(), interrupt.clone());
-        Self { args, reporter, interrupt, committed, resources, started: Instant::now() }
+        Self { args, reporter, interrupt, committed, resources, started: Instant::now(), json_for }
     }
 
     pub(crate) fn resources(&self) -> Resources {
@@ -103,6 +107,29 @@ impl Session {
 
     pub(crate) fn clear_progress(&self) {
         self.reporter.bar.finish_and_clear();
+    }
+
+    pub(crate) fn reports_json(&self) -> bool {
+        self.json_for.is_some()
+    }
+
+    /// Ends a command that wrote something, with `text` for people and under `--format json` the object `facts`.
+    pub(crate) fn report(&self, text: &str, facts: Value) -> Outcome {
+        self.summary(text);
+        self.print_json(facts)
+    }
+
+    /// Prints one line, under `--format json`. A command that has committed never fails.
+    pub(crate) fn print_json(&self, mut facts: Value) -> Outcome {
+        let Some(command) = &self.json_for else { return Ok(()) };
+        facts["command"] = command.as_str().into();
+        facts["seconds"] = (self.started.elapsed().as_millis() as f64 / 1e3).into();
+        let printed = render::print(&format!("{}\n", printable_json(&facts.to_string())));
+        if printed.is_err() && self.committed.get() {
+            log::warn!("the change is committed, but its summary could not be written to stdout");
+            return Ok(());
+        }
+        printed
     }
 
     /// Ends the progress display with a summary of what was done, and how long it took.

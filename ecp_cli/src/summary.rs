@@ -1,11 +1,43 @@
-//! The line with which a command that wrote something ends.
+//! How a command that wrote something ends: with a line for people, and under `--format json` one for programs.
 
 use std::path::Path;
 
+use clap::{Arg, ArgMatches, Command};
 use ecp_core::{BuildSummary, IndexWriter, WriteSummary, format_size};
+use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::failure::Outcome;
+use crate::render;
 use crate::session::Session;
+
+/// The commands whose only output is their summary. One that prints a table takes `TableArgs` instead.
+const WRITERS: &[&str] =
+    &["build", "create", "add", "sync", "update", "delete", "compact", "copy", "export", "convert", "stage"];
+
+/// Gives the [`WRITERS`] their `--format`.
+pub(crate) fn with_format(mut cli: Command) -> Command {
+    let format = Arg::new("format").long("format").value_name("FORMAT").value_parser(["text", "json"]).global(true);
+    let format = format.help("With json, print the summary on stdout for a program to read").help_heading("Summary");
+    for name in WRITERS {
+        cli.find_subcommand_mut(name).into_iter().for_each(|command| *command = command.clone().arg(&format));
+    }
+    cli
+}
+
+/// The command's name, if it was given `--format json`.
+pub(crate) fn asked_for(matches: &ArgMatches) -> Option<String> {
+    let (name, own) = matches.subcommand()?;
+    let is_json = own.try_get_raw("format").ok()??.any(|format| format == "json");
+    is_json.then(|| own.subcommand_name().map_or(name.to_owned(), |stage| format!("{name} {stage}")))
+}
+
+/// The members of `facts`, with those of `more`.
+pub(crate) fn joined(facts: impl Serialize, more: Value) -> Value {
+    let members = |value: Value| if let Value::Object(members) = value { members } else { Default::default() };
+    let facts = members(serde_json::to_value(facts).unwrap_or_default());
+    facts.into_iter().chain(members(more)).collect()
+}
 
 /// Lists the counts that are not zero, as in ", 2 skipped".
 pub(crate) fn extras(counts: &[(u64, &str)]) -> String {
@@ -13,24 +45,37 @@ pub(crate) fn extras(counts: &[(u64, &str)]) -> String {
 }
 
 /// Commits, and says what was `done`.
-pub(crate) fn commit(mut writer: IndexWriter, tag: Option<&str>, done: &str, session: &Session) -> Outcome {
+pub(crate) fn commit(
+    mut writer: IndexWriter,
+    tag: Option<&str>,
+    (done, facts): (&str, impl Serialize),
+    session: &Session,
+) -> Outcome {
     tag.into_iter().for_each(|tag| writer.set_tag(tag));
-    let generation = writer.commit()?;
+    let (generation, rows) = (writer.commit()?, writer.len());
     session.note_commit();
-    session.summary(&format!("{done}; committed generation {generation}, of {} rows,", writer.len()));
-    Ok(())
+    let facts = joined(facts, json!({"generation": generation, "rows": rows}));
+    session.report(&format!("{done}; committed generation {generation}, of {rows} rows,"), facts)
+}
+
+/// Prints the number of rows that a dry run would have `changed`.
+pub(crate) fn dry_run(changed: &str, count: u64, session: &Session) -> Outcome {
+    match session.reports_json() {
+        true => session.print_json(json!({changed: count, "dry_run": true})),
+        false => render::print(&format!("{count}\n")),
+    }
 }
 
 pub(crate) fn built(path: &Path, summary: &BuildSummary, session: &Session) -> Outcome {
     session.note_commit();
     let extras = extras(&[(summary.duplicates, "duplicates dropped"), (summary.resumed, "resumed")]);
+    let facts = joined(summary, json!({"index": path.to_string_lossy()}));
     // The index is committed, so the command has succeeded even if it cannot be opened from here.
     let Ok(info) = session.open(path).and_then(|index| Ok(index.info()?)) else {
-        session.summary(&format!("built {}: {} rows{extras}", path.display(), summary.rows));
-        return Ok(());
+        return session.report(&format!("built {}: {} rows{extras}", path.display(), summary.rows), facts);
     };
     let sizes = &info.leaf_size;
-    session.summary(&format!(
+    let text = format!(
         "built {}: {} rows of {} {} values{extras}, {}, {} leaves of {} to {} rows (median {}), {}",
         path.display(),
         info.rows,
@@ -42,10 +87,21 @@ pub(crate) fn built(path: &Path, summary: &BuildSummary, session: &Session) -> O
         sizes.max,
         sizes.median,
         format_size(info.bytes),
-    ));
-    Ok(())
+    );
+    let shape = json!({"dim": info.dim, "dtype": info.dtype, "metric": info.metric, "leaves": info.leaves, "bytes": info.bytes});
+    session.report(&text, joined(facts, shape))
 }
 
-pub(crate) fn wrote(output: &Path, summary: &WriteSummary, session: &Session) {
-    session.summary(&format!("wrote {}: {} rows, {}", output.display(), summary.rows, format_size(summary.bytes)));
+pub(crate) fn wrote(output: &Path, summary: &WriteSummary, session: &Session) -> Outcome {
+    let WriteSummary { format, files, arrays, rows, bytes, .. } = summary;
+    // A path that is not UTF-8 has no JSON of its own.
+    let files: Vec<_> = files.iter().map(|path| path.to_string_lossy()).collect();
+    let facts = json!({"format": format, "files": files, "arrays": arrays, "rows": rows, "bytes": bytes});
+    session.report(&format!("wrote {}: {rows} rows, {}", output.display(), format_size(*bytes)), facts)
+}
+
+/// Ends a command that wrote a table of `rows` rows to a file.
+pub(crate) fn wrote_table(output: &Path, rows: u64, more: Value, session: &Session) -> Outcome {
+    let facts = joined(json!({"files": [output.to_string_lossy()], "rows": rows}), more);
+    session.report(&format!("wrote {rows} rows to {}", output.display()), facts)
 }

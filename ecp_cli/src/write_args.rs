@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use ecp_core::{EmbeddingDtype, IndexWriter, WriteOptions};
 
-use crate::args::{STORED_TYPES, named};
-use crate::failure::{Failure, Outcome};
+use crate::args::{STORED_TYPES, meta_pairs, named};
+use crate::failure::Outcome;
 use crate::session::Session;
 
 /// Flags of the commands that change an index's rows.
@@ -14,7 +14,7 @@ use crate::session::Session;
 pub(crate) struct UpkeepArgs {
     /// Never rewrite much of the index in this commit, to compact or retrain it
     #[arg(long)]
-    no_compact: bool,
+    pub(crate) no_compact: bool,
 }
 
 impl UpkeepArgs {
@@ -46,9 +46,6 @@ impl WriteArgs {
             .store
             .into_iter()
             .fold(WriteOptions::new().force(self.force).resources(resources), WriteOptions::store);
-        self.meta.iter().try_fold(options, |options, pair| match pair.split_once('=') {
-            Some((key, value)) if !key.is_empty() => Ok(options.meta(key, value)),
-            _ => Err(Failure::usage(format!("--meta {pair:?} is not KEY=VALUE"))),
-        })
+        Ok(meta_pairs(&self.meta)?.into_iter().fold(options, |options, (key, value)| options.meta(key, value)))
     }
 }

@@ -21,6 +21,7 @@ pub(crate) const BUILD: Flag = Flag("`ecp build`", "ecp.build");
 pub(crate) const CENTROIDS: Flag = Flag("--centroids", "centroids=");
 pub(crate) const COMPACT: Flag = Flag("`ecp compact`", "Index.compact");
 pub(crate) const DATASET: Flag = Flag("--dataset", "dataset=");
+pub(crate) const DELETE: Flag = Flag("--delete", "delete=True");
 pub(crate) const FIELDS: Flag = Flag("--fields", "fields=");
 pub(crate) const FORCE: Flag = Flag("--force", "force=True");
 pub(crate) const GROUP_BY: Flag = Flag("--group-by", "group_by=");

@@ -96,7 +96,9 @@ pub use source::{
 };
 pub use storage::leave_locks_to_parent;
 pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
-pub use update::{AddSummary, CopyOptions, CopySummary, IndexWriter, Update, WriterCache, copy};
+pub use update::{
+    AddSummary, CopyOptions, CopySummary, IndexWriter, SyncOptions, SyncSummary, Update, WriterCache, copy, sync,
+};
 pub use value::{Time, Value, ValueKind};
 pub use verify::{Verified, verify};
 
@@ -142,6 +144,15 @@ pub mod internals {
     /// [`IndexWriter::open`] at a location that a test watches.
     pub fn open_writer(location: &Location) -> Result<IndexWriter> {
         IndexWriter::open_at(location.clone(), crate::Resources::new(), None)
+    }
+
+    /// [`sync`](crate::sync()) at a location that a test watches.
+    pub fn sync_index(
+        input: &std::path::Path,
+        index: &Location,
+        options: &crate::SyncOptions,
+    ) -> Result<crate::SyncSummary> {
+        crate::update::sync_at(vec![input.to_owned()], index, options)
     }
 
     /// [`copy`](crate::copy) between locations that a test watches.

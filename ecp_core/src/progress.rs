@@ -34,6 +34,8 @@ pub enum Stage {
     Copy,
     /// Reading checksums. Counts bytes.
     Verify,
+    /// Reading files that a sync cannot otherwise tell from those that are stored. Counts rows.
+    Compare,
     /// Parsing a large text file. Counts bytes.
     Parse,
 }

@@ -14,7 +14,7 @@ use crate::values::{count_of, named};
 
 /// The options of a new index.
 #[pyclass(frozen, module = "ecp._native")]
-pub(crate) struct Builder(IndexBuilder);
+pub(crate) struct Builder(pub(crate) IndexBuilder);
 
 pub(crate) fn report(summary: BuildSummary) {
     log::info!("built an index of {} rows, with {} duplicates dropped", summary.rows, summary.duplicates);
@@ -36,6 +36,14 @@ impl Builder {
                 "leaders" => builder.leaders(named("leaders", &value)?),
                 "seed" => builder.seed(count_of("seed", &value)? as u64),
                 "force" => builder.force(value.extract().map_err(|_| type_error("force must be a bool", &value))?),
+                "meta" => {
+                    let pairs = value
+                        .call_method0("items")
+                        .and_then(|items| items.try_iter()?.map(|pair| pair?.extract()).collect());
+                    let pairs: Vec<(String, String)> =
+                        pairs.map_err(|_| type_error("meta must be a dict of text to text", &value))?;
+                    pairs.into_iter().fold(builder, |builder, (key, value)| builder.meta(key, value))
+                }
                 "centroids" => {
                     let rows = GivenVectors::open(&value, None)?;
                     value.py().detach(|| rows.read(|rows| builder.centroids(rows))).or_raise()?

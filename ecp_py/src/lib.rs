@@ -23,6 +23,7 @@ mod update;
 mod builder;
 mod cursor;
 mod reader;
+mod sync;
 mod tasks;
 mod writer;
 
@@ -49,6 +50,7 @@ mod native {
         reader::{Reader, verify},
         scan::{RowBatch, Scan},
         source::paths_of,
+        sync::sync,
         tasks::{check_hits_files, fingerprint, run_task},
         writer::{Handover, HeldWriter, copy, leave_locks_to_parent},
     };

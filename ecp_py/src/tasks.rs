@@ -60,7 +60,7 @@ pub(crate) fn check_hits_files(
         let (index, options) = (Index::open(index)?, SearchOptions::default().fields(&fields));
         let mut write = WriteOptions::new().force(force);
         if let Some(queries) = queries {
-            write = queries.read(|queries| Ok(write.source(queries)))?;
+            write = queries.read(|queries| index.check_queries(queries).map(|()| write.source(queries)))?;
         }
         let check = |path| HitsWriter::to_file_with(path, None, IdKind::U64, &index, &options, &write).map(drop);
         paths.iter().try_for_each(check)

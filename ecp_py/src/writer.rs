@@ -96,6 +96,10 @@ impl HeldWriter {
         self.change(job, |writer| writer.drop_attribute(name))
     }
 
+    fn set_meta(&self, job: &Bound<'_, JobOptions>, key: &str, value: &str) -> PyResult<()> {
+        self.change(job, |writer| writer.set_meta(key, value))
+    }
+
     /// The name and the type of each attribute, counting what is uncommitted.
     fn attributes(&self) -> PyResult<Vec<(String, Option<&'static str>)>> {
         let writer = self.held()?;

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ecp_core::internals::{Location, Op, copy_index, open_writer, write_index};
+use ecp_core::internals::{Location, Op, copy_index, open_writer, sync_index, write_index};
 use ecp_core::{
     Column, CopyOptions, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources,
-    SearchOptions, Update,
+    SearchOptions, SyncOptions, Update,
 };
 
 use crate::disk::{Disk, Image, restore};
@@ -23,6 +23,8 @@ enum Job {
     Add,
     Delete,
     Update,
+    /// One that finds a changed file, a new one and a vanished one.
+    Sync,
     Compact,
     /// A delete after which the commit compacts.
     Upkeep,
@@ -53,7 +55,7 @@ impl Trial {
         let trial = Self { job, path: volume.join("index.ecp"), volume, scratch };
         let other = trial.scratch.root().join("other.ecp");
         for (path, gone, wanted) in [
-            (&trial.path, "d1", !matches!(job, Job::Build | Job::Copy)),
+            (&trial.path, "d1", !matches!(job, Job::Build | Job::Copy | Job::Sync)),
             (&other, "d2", matches!(job, Job::Copy | Job::Restore)),
         ] {
             if !wanted {
@@ -65,6 +67,15 @@ impl Trial {
             let mut writer = IndexWriter::open(path)?;
             writer.delete([gone])?;
             writer.commit()?;
+        }
+        if job == Job::Sync {
+            let shards = trial.scratch.root().join("shards");
+            let save = |number, seed| Rows::noise(seed, 10, 4).save(shards.join(format!("e_{number}.npy")));
+            std::fs::create_dir(&shards)?;
+            (0..3).for_each(|number| _ = save(number, number));
+            Self::builder().write(&EmbeddingsSource::open(&shards, "")?, &trial.path)?;
+            std::fs::remove_file(shards.join("e_0.npy"))?;
+            (2..4).for_each(|number| _ = save(number, 10 + number));
         }
         Ok(trial)
     }
@@ -82,6 +93,10 @@ impl Trial {
         if matches!(self.job, Job::Copy | Job::Restore) {
             let other = Location::watched(&self.scratch.root().join("other.ecp"), |op| panic!("a copy tried {op:?}"))?;
             return copy_index(&other, location, &CopyOptions::new().force(self.job == Job::Restore)).map(drop);
+        }
+        if self.job == Job::Sync {
+            let options = SyncOptions::new().builder(Self::builder().force(false)).delete(true).auto_compact(false);
+            return sync_index(&self.scratch.root().join("shards"), location, &options).map(drop);
         }
         let writer = open_writer(location)?.resources(Resources::new().threads(1));
         let mut writer = writer.auto_compact(self.job == Job::Upkeep);
@@ -208,6 +223,11 @@ fn a_delete_survives_any_failure_or_power_cut() -> Outcome {
 #[test]
 fn an_update_survives_any_failure_or_power_cut() -> Outcome {
     survives(Job::Update)
+}
+
+#[test]
+fn a_sync_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Sync)
 }
 
 #[test]

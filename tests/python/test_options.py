@@ -113,7 +113,7 @@ def test_each_keyword_builds_what_its_flag_does(tmp_path, monkeypatch):
         {"centroids": "centroids.npy"},
         {"leaves": 5},
     ]
-    assert {"progress", "timeout", *shared, *shapes[0], *shapes[1], *shapes[2]} == set(
+    assert {"progress", "timeout", "meta", *shared, *shapes[0], *shapes[1], *shapes[2]} == set(
         _types.BuildOptions.__annotations__
     )
     for shape in shapes:

@@ -232,7 +232,9 @@ pub fn names(folder: &Path) -> Vec<String> {
 /// What an index's folder holds that its manifest does not name.
 pub fn strays(root: &Path) -> Vec<String> {
     let manifest = std::fs::read_to_string(root.join("zarr.json")).unwrap();
-    let wanted = |name: &String| name == "zarr.json" || name == ".ecp-lock" || manifest.contains(&format!("{name:?}"));
+    let wanted = |name: &String| {
+        ["zarr.json", ".ecp-lock", ".ecp-sync.json"].contains(&&**name) || manifest.contains(&format!("{name:?}"))
+    };
     names(root).into_iter().filter(|name| !wanted(name)).collect()
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::args::InputArgs;
+use crate::args::{InputArgs, MetaArgs, meta_pairs};
 use crate::failure::Outcome;
 use crate::session::Session;
 use crate::summary::{commit, extras};
@@ -30,6 +30,8 @@ pub(crate) struct Args {
     #[arg(long)]
     no_merge: bool,
     #[command(flatten)]
+    meta: MetaArgs,
+    #[command(flatten)]
     upkeep: UpkeepArgs,
     #[command(flatten)]
     input: InputArgs,
@@ -38,10 +40,11 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut writer =
         args.upkeep.writer(&args.index, session)?.auto_retrain(!args.no_retrain).auto_merge(!args.no_merge);
+    meta_pairs(&args.meta.meta)?.into_iter().try_for_each(|(key, value)| writer.set_meta(key, value))?;
     let source = args.input.open(&args.index, Some(writer.dim()), session)?;
     let input = args.input.with_columns(&source, session)?;
     let summary = if args.replace { writer.upsert(input) } else { writer.add(input) }?;
     let ids = summary.first_id.map(|first| format!(", with ids from {first}")).unwrap_or_default();
     let extras = extras(&[(summary.replaced, "of them replacements"), (summary.duplicates, "duplicates dropped")]);
-    commit(writer, args.tag.as_deref(), &format!("added {} rows{ids}{extras}", summary.added), session)
+    commit(writer, args.tag.as_deref(), (&format!("added {} rows{ids}{extras}", summary.added), &summary), session)
 }

@@ -1,5 +1,7 @@
 //! `ecp build`.
 
+use std::path::{Path, PathBuf};
+
 use crate::args::{IndexArgs, InputArgs};
 use crate::failure::Outcome;
 use crate::session::Session;
@@ -15,12 +17,29 @@ Examples:
 pub(crate) struct Args {
     #[command(flatten)]
     pub(super) input: InputArgs,
+    /// The folder to write [default: the input's name with .ecp, in the current folder]
+    #[arg(long, short, value_name = "INDEX", help_heading = "Index")]
+    output: Option<PathBuf>,
     #[command(flatten)]
     pub(super) index: IndexArgs,
 }
 
+impl Args {
+    /// `emb.h5` gives `emb.ecp`, and a folder or a glob the name of the folder.
+    pub(super) fn output(&self) -> PathBuf {
+        self.output.clone().unwrap_or_else(|| {
+            let path = std::path::absolute(&self.input.input[0]).unwrap_or_default();
+            let named = |path: &&Path| path.exists() && path.file_name().is_some();
+            let mut name =
+                path.ancestors().find(named).and_then(Path::file_stem).unwrap_or("index".as_ref()).to_owned();
+            name.push(".ecp");
+            name.into()
+        })
+    }
+}
+
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let output = args.index.output(&args.input.input[0]);
+    let output = args.output();
     let source = args.input.open(&output, None, session)?;
     let built = args.index.builder(session)?.write(args.input.with_columns(&source, session)?, &output)?;
     summary::built(&output, &built, session)

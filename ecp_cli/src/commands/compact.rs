@@ -23,5 +23,5 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut writer = session.writer(&args.index)?;
     if args.retrain { writer.retrain() } else { writer.compact() }?;
-    summary::commit(writer, None, &format!("compacted {}", args.index.display()), session)
+    summary::commit(writer, None, (&format!("compacted {}", args.index.display()), ()), session)
 }

@@ -41,6 +41,5 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
             ecp_core::convert(&source, output, &options)?
         }
     };
-    summary::wrote(output, &written, session);
-    Ok(())
+    summary::wrote(output, &written, session)
 }

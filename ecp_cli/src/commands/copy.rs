@@ -29,13 +29,13 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let options = CopyOptions::new().force(args.force).resources(session.resources());
     let copy = ecp_core::copy(&args.index, &args.dest, &options)?;
     session.note_commit();
-    session.summary(&format!(
+    let text = format!(
         "copied {} of {} to {}, which has generation {}, of {} rows,",
         format_size(copy.copied_bytes),
         format_size(copy.bytes),
         args.dest.display(),
         copy.generation,
         copy.rows
-    ));
-    Ok(())
+    );
+    session.report(&text, serde_json::json!(copy))
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ecp_core::{EmbeddingDtype, IndexBuilder, IndexWriter, Metric};
 
-use crate::args::{STORED_TYPES, named};
+use crate::args::{MetaArgs, STORED_TYPES, named};
 use crate::failure::Outcome;
 use crate::session::Session;
 
@@ -32,14 +32,16 @@ pub(crate) struct Args {
     /// Replace an existing index. Anything that is not an index is never replaced
     #[arg(long)]
     force: bool,
+    #[command(flatten)]
+    meta: MetaArgs,
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let builder = IndexBuilder::new().force(args.force).resources(session.resources());
+    let builder = args.meta.add_to(IndexBuilder::new().force(args.force).resources(session.resources()))?;
     let builder = args.metric.into_iter().fold(builder, IndexBuilder::metric);
     let builder = args.store.into_iter().fold(builder, IndexBuilder::store);
     IndexWriter::create_with(&args.index, args.dim, &builder, &args.attrs)?;
     session.note_commit();
-    session.summary(&format!("created {}, for rows of {} values,", args.index.display(), args.dim));
-    Ok(())
+    let facts = serde_json::json!({"index": args.index.to_string_lossy(), "dim": args.dim, "rows": 0});
+    session.report(&format!("created {}, for rows of {} values,", args.index.display(), args.dim), facts)
 }

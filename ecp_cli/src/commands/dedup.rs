@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use ecp_core::{DedupOptions, DedupSummary, DuplicatesWriter, HitsFormat, WriteOptions};
 
-use crate::args::named;
+use crate::args::TableArgs;
 use crate::failure::{Failure, Outcome};
 use crate::filter_args::FilterArgs;
 use crate::session::Session;
@@ -33,15 +33,15 @@ pub(crate) struct Args {
     /// Write the ids that are not kept, for delete --ids-file and export --exclude: .txt, .npy, .parquet, .csv or .jsonl
     #[arg(long, value_name = "PATH")]
     dropped: Option<PathBuf>,
-    /// The form of the table [default: table]
-    #[arg(long, value_parser = named::<HitsFormat>(&["table", "jsonl", "csv"]))]
-    format: Option<HitsFormat>,
+    #[command(flatten)]
+    table: TableArgs,
     /// Let an output replace a file of another kind
     #[arg(long)]
     force: bool,
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let format = args.table.format(args.output.as_deref().or(args.dropped.as_deref()))?;
     let index = session.open(&args.index)?;
     let options = DedupOptions::radius(args.radius).resources(session.resources());
     let options = args.recall.into_iter().fold(options, DedupOptions::recall);
@@ -54,7 +54,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         }
         writer = writer.dropped(path, &args.output.iter().fold(write.clone(), WriteOptions::input))?;
     }
-    writer = match (&args.output, args.format) {
+    writer = match (&args.output, format) {
         (Some(path), format) => writer.file(path, format, &write)?,
         (None, None) if args.dropped.is_some() => writer,
         (None, format) => writer.stream(stdout(), stdout().is_terminal(), format.unwrap_or(HitsFormat::Table))?,
@@ -62,8 +62,7 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let duplicates = index.dedup(&options)?;
     session.clear_progress();
     writer.write(&duplicates, &session.resources())?;
-    session.summary(&in_words(duplicates.summary()));
-    Ok(())
+    session.report(&in_words(duplicates.summary()), serde_json::json!(duplicates.summary()))
 }
 
 fn in_words(summary: &DedupSummary) -> String {

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use ecp_core::{Filter, IdList};
+use serde_json::json;
 
 use crate::args::all_of;
 use crate::failure::Outcome;
-use crate::render;
 use crate::session::Session;
 use crate::summary;
 use crate::write_args::UpkeepArgs;
@@ -56,7 +56,12 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         log::warn!("{} of the {named} ids were repeated or not in the index", named - count);
     }
     match writer {
-        Some(writer) => summary::commit(writer, args.tag.as_deref(), &format!("deleted {count} rows"), session),
-        None => render::print(&format!("{count}\n")),
+        Some(writer) => summary::commit(
+            writer,
+            args.tag.as_deref(),
+            (&format!("deleted {count} rows"), json!({"deleted": count})),
+            session,
+        ),
+        None => summary::dry_run("deleted", count, session),
     }
 }

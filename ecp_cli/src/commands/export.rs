@@ -38,6 +38,5 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         Some(filter) => index.export_where(args.what, &filter, &args.write.output, &options),
         None => index.export(args.what, &args.write.output, &options),
     }?;
-    summary::wrote(&args.write.output, &written, session);
-    Ok(())
+    summary::wrote(&args.write.output, &written, session)
 }

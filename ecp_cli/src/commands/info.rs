@@ -101,6 +101,7 @@ fn index_table(info: &IndexInfo) -> String {
         ("size", format!("{} (parts {}, segments {})", format_size(info.bytes), info.parts, info.segments)),
         ("generation", info.generation.to_string()),
         ("tag", info.tag.clone().unwrap_or("none".to_owned())),
+        ("meta", list(info.meta.iter().map(|(key, value)| format!("{key}={value}")).collect())),
         ("format version", info.format_version.to_string()),
     ];
     let mut sections = vec![render::table(facts.map(|(name, value)| [name.to_owned(), value]))];

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 
 use ecp_core::{HitsFormat, ScanOptions, WriteOptions};
 
-use crate::args::named;
+use crate::args::TableArgs;
 use crate::failure::Outcome;
 use crate::filter_args::FilterArgs;
 use crate::session::Session;
+use crate::summary;
 
 /// List the ids and attributes of rows, in the order of insertion
 #[derive(clap::Args)]
@@ -27,9 +28,8 @@ pub(crate) struct Args {
     /// The most rows to list
     #[arg(long, value_name = "N")]
     limit: Option<u64>,
-    /// The form of the text [default: table]
-    #[arg(long, value_parser = named::<HitsFormat>(&["table", "jsonl", "csv"]))]
-    format: Option<HitsFormat>,
+    #[command(flatten)]
+    table: TableArgs,
     /// Write a file instead: .parquet, .csv or .jsonl
     #[arg(long, short, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -39,17 +39,18 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let format = args.table.format(args.output.as_deref())?;
     let index = session.open(&args.index)?;
     let options = args.limit.into_iter().fold(ScanOptions::new().fields(&args.fields), ScanOptions::limit);
     let scan = index.scan(&args.filter.open()?.into_iter().fold(options, ScanOptions::filter))?;
     match &args.output {
         Some(path) => {
             let write = args.filter.protect(WriteOptions::new().force(args.force).resources(session.resources()));
-            let rows = scan.write_file(path, args.format, &write)?;
-            session.summary(&format!("wrote {rows} rows to {}", path.display()));
+            let rows = scan.write_file(path, format, &write)?;
+            summary::wrote_table(path, rows, serde_json::Value::Null, session)?;
         }
         None => {
-            let format = args.format.unwrap_or(HitsFormat::Table);
+            let format = format.unwrap_or(HitsFormat::Table);
             scan.write_stream(stdout(), stdout().is_terminal(), format, &session.resources())?;
         }
     }

@@ -16,6 +16,7 @@ mod info;
 mod list;
 mod search;
 mod stage;
+mod sync;
 mod update;
 mod verify;
 mod warm;
@@ -54,6 +55,7 @@ commands! {
     list => List,
     dedup => Dedup,
     add => Add,
+    sync => Sync,
     update => Update,
     delete => Delete,
     compact => Compact,

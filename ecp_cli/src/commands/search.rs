@@ -9,10 +9,11 @@ use ecp_core::{
     WriteOptions,
 };
 
-use crate::args::{QueryArgs, named};
+use crate::args::{QueryArgs, TableArgs};
 use crate::failure::{Failure, Outcome};
 use crate::filter_args::FilterArgs;
 use crate::session::Session;
+use crate::summary;
 
 /// Find the rows nearest to queries
 #[derive(clap::Args)]
@@ -74,9 +75,8 @@ pub(crate) struct Args {
     /// Page through one query's results: each run gives the next k, and keeps its place in this file
     #[arg(long, value_name = "PATH", conflicts_with = "all")]
     cursor: Option<PathBuf>,
-    /// The form of the text [default: table]
-    #[arg(long, value_parser = named::<HitsFormat>(&["table", "jsonl", "csv"]))]
-    format: Option<HitsFormat>,
+    #[command(flatten)]
+    table: TableArgs,
     /// Write a file instead: .npz, .parquet, .csv or .jsonl
     #[arg(long, short, value_name = "PATH")]
     output: Option<PathBuf>,
@@ -86,9 +86,11 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
+    let format = args.table.format(args.output.as_deref())?;
     let index = session.open(&args.index)?;
     let options = args.options(session)?;
     let queries = args.file.open(index.dim())?;
+    queries.iter().try_for_each(|queries| index.check_queries(queries))?;
     let mut query_ids = args.query_ids(queries.as_ref(), &index)?;
     let by_id = args.all || args.id.is_some();
     let inputs = args.filter.protect(queries.iter().fold(WriteOptions::new(), WriteOptions::source));
@@ -97,16 +99,18 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         Some(path) => {
             let kind = if by_id { index.id_kind() } else { query_ids.as_ref().map_or(IdKind::U64, QueryIds::kind) };
             let write = args.cursor.iter().fold(inputs.clone().force(args.force), WriteOptions::input);
-            HitsWriter::to_file_with(path, args.format, kind, &index, &options, &write)?
+            HitsWriter::to_file_with(path, format, kind, &index, &options, &write)?
         }
         None => HitsWriter::to_stream(
             std::io::stdout(),
             std::io::stdout().is_terminal(),
-            args.format.unwrap_or(HitsFormat::Table),
+            format.unwrap_or(HitsFormat::Table),
             &options.clone().fields(index.field_names(&options)?),
         )?,
     };
+    let (mut answers, mut rows) = (0u64, 0);
     let mut write = |query: Id, hits: Hits| {
+        (answers, rows) = (answers + 1, rows + hits.len() as u64);
         log::debug!("query {query}: {:?}", hits.stats());
         writer.push(&query, &hits)
     };
@@ -132,10 +136,14 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     }
     session.clear_progress();
     // The cursor moves on only once its page has been delivered.
-    Ok(match saved {
+    match saved {
         Some(cursor) => writer.finish_then(|| cursor.commit().map(|_| session.note_commit())),
         None => writer.finish(),
-    }?)
+    }?;
+    match args.output.as_ref().filter(|_| session.reports_json()) {
+        Some(path) => summary::wrote_table(path, rows, serde_json::json!({"queries": answers}), session),
+        None => Ok(()),
+    }
 }
 
 impl Args {

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use ecp_core::{Plan, TrainStep};
+use serde_json::{Value, json};
 
 use crate::args::named;
 use crate::failure::Outcome;
@@ -65,14 +66,17 @@ struct TaskArgs {
 }
 
 impl TaskArgs {
-    fn run(&self, what: &str, session: &Session, work: impl Fn(&Plan, usize) -> ecp_core::Result<()>) -> Outcome {
+    fn run(
+        &self,
+        what: &str,
+        session: &Session,
+        work: impl Fn(&Plan, usize) -> ecp_core::Result<()>,
+    ) -> Outcome<Value> {
         let plan = Plan::open(&self.plan)?;
         self.part.map_or(0..=plan.parts() - 1, |part| part..=part).try_for_each(|part| work(&plan, part))?;
-        session.summary(&format!(
-            "{what}: finished {}",
-            self.part.map_or("every part".to_owned(), |part| format!("part {part}"))
-        ));
-        Ok(())
+        let which = self.part.map_or("every part".to_owned(), |part| format!("part {part}"));
+        session.summary(&format!("{what}: finished {which}"));
+        Ok(json!({"plan": self.plan.to_string_lossy(), "parts": plan.parts(), "part": self.part}))
     }
 }
 
@@ -80,21 +84,29 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let resources = session.resources();
     match &args.round {
         Round::Plan { parts, build } => {
-            let output = build.index.output(&build.input.input[0]);
+            let output = build.output();
             let source = build.input.open(&output, None, session)?;
             let plan =
                 build.index.builder(session)?.plan(build.input.with_columns(&source, session)?, &output, *parts)?;
-            let line = serde_json::json!({"plan": output.to_string_lossy(), "parts": plan.parts()}).to_string();
-            render::print(&format!("{}\n", ecp_core::printable_json(&line)))
+            let facts = json!({"plan": output.to_string_lossy(), "parts": plan.parts()});
+            match session.reports_json() {
+                true => session.print_json(facts),
+                false => render::print(&format!("{}\n", ecp_core::printable_json(&facts.to_string()))),
+            }
         }
         Round::Train { task, step } => {
             let steps = step.as_ref().map_or(TrainStep::ALL, std::slice::from_ref);
-            steps
-                .iter()
-                .try_for_each(|step| task.run(step.name(), session, |plan, part| plan.train(*step, part, &resources)))
+            let run =
+                |_, step: &TrainStep| task.run(step.name(), session, |plan, part| plan.train(*step, part, &resources));
+            let facts = steps.iter().try_fold(Value::Null, run)?;
+            session.print_json(summary::joined(facts, json!({"step": step.map(TrainStep::name)})))
         }
-        Round::Encode(task) => task.run("encode", session, |plan, part| plan.encode(part, &resources)),
-        Round::Merge(task) => task.run("merge", session, |plan, part| plan.merge(part, &resources)),
+        Round::Encode(task) => {
+            session.print_json(task.run("encode", session, |plan, part| plan.encode(part, &resources))?)
+        }
+        Round::Merge(task) => {
+            session.print_json(task.run("merge", session, |plan, part| plan.merge(part, &resources))?)
+        }
         Round::Commit { plan } => summary::built(plan, &Plan::open(plan)?.commit(&resources)?, session),
     }
 }

@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use ecp_core::{Filter, IdList, Update, Value};
+use serde_json::json;
 
 use crate::args::all_of;
 use crate::failure::{Failure, Outcome};
-use crate::render;
 use crate::session::Session;
 use crate::summary;
 use crate::write_args::UpkeepArgs;
@@ -71,8 +71,13 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         log::warn!("{} of the {named} ids were repeated or not in the index", named - count);
     }
     match writer {
-        Some(writer) => summary::commit(writer, args.tag.as_deref(), &format!("updated {count} rows"), session),
-        None => render::print(&format!("{count}\n")),
+        Some(writer) => summary::commit(
+            writer,
+            args.tag.as_deref(),
+            (&format!("updated {count} rows"), json!({"updated": count})),
+            session,
+        ),
+        None => summary::dry_run("updated", count, session),
     }
 }
 
@@ -80,9 +85,14 @@ fn drop_attributes(args: &Args, session: &Session) -> Outcome {
     if args.dry_run {
         let valued = args.drop.iter().map(|name| !Filter::is_null(name)).reduce(Filter::or);
         let index = session.open(&args.index)?;
-        return render::print(&format!("{}\n", valued.map_or(Ok(0), |filter| index.count(&filter))?));
+        return summary::dry_run("updated", valued.map_or(Ok(0), |filter| index.count(&filter))?, session);
     }
     let mut writer = args.upkeep.writer(&args.index, session)?;
     args.drop.iter().try_for_each(|name| writer.drop_attribute(name))?;
-    summary::commit(writer, args.tag.as_deref(), &format!("dropped {}", args.drop.join(", ")), session)
+    summary::commit(
+        writer,
+        args.tag.as_deref(),
+        (&format!("dropped {}", args.drop.join(", ")), json!({"dropped": args.drop})),
+        session,
+    )
 }

@@ -159,7 +159,7 @@ fn a_build_killed_in_any_stage_ends_the_same_when_run_again() -> Outcome {
         let mut child = shell.start("build -i e.npy");
         shell.await_file(&mut child, "e.ecp/.ecp-lock");
         let mut log = BufReader::new(child.stderr.take().unwrap()).lines();
-        assert!(ended.is_empty() || log.any(|line| line.unwrap().starts_with(ended)));
+        assert!(ended.is_empty() || log.any(|line| line.unwrap().contains(ended)));
         child.kill()?;
         child.wait()?;
         if !shell.path("e.ecp/zarr.json").exists() {

@@ -80,6 +80,8 @@ const EVERY_COMMAND: &[&str] = &[
     "add e.ecp -i e.npy --ids-file ids.csv --attrs n --replace",
     "update e.ecp --ids-file some.txt --set n=4",
     "compact e.ecp",
+    "sync synced.ecp -i q.npy",
+    "sync synced.ecp -i e.npy --delete",
     "stage plan -i e.npy -o staged.ecp --parts 1",
     "stage train staged.ecp --step sample --part 0",
     "stage train staged.ecp --step route --part 0",

@@ -159,7 +159,9 @@ impl Container for StoredTable {
     }
 
     fn metadata(&self) -> Metadata {
-        Metadata::from_iter([("metric".to_owned(), self.0.snapshot.manifest.metric.to_string().into())])
+        let manifest = &self.0.snapshot.manifest;
+        let pairs = manifest.meta.clone().into_iter().chain([("metric".to_owned(), manifest.metric.to_string())]);
+        pairs.map(|(key, value)| (key, value.into())).collect()
     }
 }
 

@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use super::picked::{Picked, PickedRows};
 use super::row_source::{RowSource, SourceRows};
 use super::spool::Spool;
 use crate::dtype::EmbeddingDtype;
@@ -58,6 +60,8 @@ pub struct Input<'a> {
     pub(super) column_paths: Vec<Vec<PathBuf>>,
     /// Set while the ids in those have yet to be found, to the attributes that are to be taken with them.
     pub(super) beside_unnamed_ids: Option<Vec<String>>,
+    /// Set if only some of the files count. The columns then hold only their values.
+    pub(super) picked: Option<Arc<Picked>>,
 }
 
 impl<'a> Input<'a> {
@@ -72,6 +76,7 @@ impl<'a> Input<'a> {
             resources: None,
             column_paths: Vec::new(),
             beside_unnamed_ids: None,
+            picked: None,
         }
     }
 
@@ -114,16 +119,21 @@ impl<'a> Input<'a> {
 
     /// The rows, converted to `store` if that is given.
     pub(crate) fn row_source(&self, store: Option<EmbeddingDtype>) -> Result<Box<dyn RowSource + 'a>> {
-        Ok(match self.vectors {
+        let rows = match self.vectors {
             Vectors::Source(source) => Box::new(SourceRows::new(source, store)?),
             Vectors::Spool(spool) => spool.row_source(store)?,
+        };
+        Ok(match &self.picked {
+            Some(picked) => Box::new(PickedRows(rows, picked.clone())),
+            None => rows,
         })
     }
 
     pub(crate) fn files(&self) -> Vec<SourceFile> {
-        match self.vectors {
-            Vectors::Source(source) => source.files(),
-            Vectors::Spool(_) => Vec::new(),
+        match (self.vectors, &self.picked) {
+            (_, Some(picked)) => picked.files.iter().map(|stored| stored.file.clone()).collect(),
+            (Vectors::Source(source), _) => source.files(),
+            (Vectors::Spool(_), _) => Vec::new(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! The options of a new index.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -8,12 +9,12 @@ use ndarray::{Array2, ArrayView1, ArrayViewMut1};
 use crate::cluster::{Leaders, TreeShape};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::flags::{CENTROIDS, LEADERS, LEAF_SIZE, LEAVES};
+use crate::flags::{CENTROIDS, LEADERS, LEAF_SIZE, LEAVES, META};
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
 use crate::quant::{LARGEST_SQUARE, SMALLEST_VALUE};
 use crate::source::EmbeddingsSource;
-use crate::store::IndexOptions;
+use crate::store::{IndexOptions, Manifest};
 
 /// Builds an index. The result depends on the rows, the index options and the seed, and never on the resources.
 ///
@@ -37,6 +38,9 @@ pub struct IndexBuilder {
     leaders: Option<Leaders>,
     pub(crate) centroids: Option<Arc<Array2<f32>>>,
     pub(crate) force: bool,
+    pub(crate) meta: BTreeMap<String, String>,
+    /// That of the first commit.
+    pub(crate) tag: Option<String>,
     pub(crate) resources: Resources,
 }
 
@@ -121,6 +125,14 @@ impl IndexBuilder {
         self
     }
 
+    /// Stores text under a key, which [`Index::info`](crate::Index::info) shows and exports carry. Rows and queries from
+    /// a file that names another `model` are then refused.
+    #[must_use]
+    pub fn meta(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
+        self.meta.insert(key.into(), value.into());
+        self
+    }
+
     /// Sets the threads, the memory, the spill folder and the callbacks together.
     #[must_use]
     pub fn resources(mut self, resources: Resources) -> Self {
@@ -156,6 +168,13 @@ impl IndexBuilder {
     #[must_use]
     pub fn cancel_when(self, stop: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         Self { resources: self.resources.cancel_when(stop), ..self }
+    }
+
+    /// The manifest of a new index with no rows.
+    pub(crate) fn manifest(&self, metric: Metric, dim: usize, dtype: EmbeddingDtype) -> Result<Manifest> {
+        let mut manifest = Manifest::empty(metric, dim, dtype, self.checked_options()?);
+        manifest.tag.clone_from(&self.tag);
+        self.meta.iter().try_for_each(|(key, value)| manifest.set_meta(key, value, META)).map(|()| manifest)
     }
 
     /// The options to store, once they are checked.

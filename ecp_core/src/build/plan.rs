@@ -94,7 +94,8 @@ impl PlannedBuild {
             Recipe::new(options, dim, rows, rows, builder.centroids.as_ref().map(|centroids| centroids.nrows()))?;
         let allowance = Allowance::new(resources, row_source, recipe.shape.leaves, Some(&recipe))?;
         let metric = if builder.metric.is_some() { builder.metric } else { input.named_metric()? };
-        let manifest = Manifest::empty(metric.unwrap_or_default(), dim, row_source.dtype(), options);
+        let mut manifest = builder.manifest(metric.unwrap_or_default(), dim, row_source.dtype())?;
+        input.pass_meta_to(&mut manifest)?;
         let staged = parts.is_some();
         let parts = parts.map_or_else(|| default_parts(row_source), |parts| cut(row_source, parts.min(rows)));
         let fingerprint = input.fingerprint().map_or(0, |input| {

@@ -9,10 +9,11 @@ use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, ON_DUPLICATE};
 use crate::id::IdKind;
 use crate::progress::{Meter, Stage};
-use crate::source::{Column, SourceFile};
+use crate::source::Column;
 use crate::storage::{Root, Spill};
 use crate::store::{
-    Attribute, Keep, Manifest, Snapshot, StoredFile, Table, TableEntry, TableWriter, UnitWriter, write_files,
+    Attribute, ColumnDigests, Keep, Manifest, Snapshot, StoredFile, Table, TableEntry, TableWriter, UnitWriter,
+    write_files,
 };
 use crate::value::{Cell, CellSink};
 
@@ -30,11 +31,12 @@ impl TableWriter<'_> {
             manifest.id_columns = name.into_iter().map(str::to_owned).collect();
         }
         let first_id = if input.ids.is_none() { Some(self.number_rows(manifest)?) } else { None };
-        let stored = |file: SourceFile| StoredFile {
-            first_id: first_id.map(|first| first.wrapping_add(file.first_row)),
-            file: SourceFile { first_row: manifest.rows_read + file.first_row, ..file },
-        };
-        let files: Vec<StoredFile> = input.files().into_iter().map(stored).collect();
+        let mut files = input.origins();
+        for StoredFile { file, first_id: own_id, stored, .. } in &mut files {
+            *own_id = first_id.map(|first| first.wrapping_add(file.first_row));
+            *stored = Some(self.rows.start + file.first_row..self.rows.start + file.first_row + file.rows);
+            file.first_row += manifest.rows_read;
+        }
         manifest.rows_read += self.count();
         let columns = (input.attributes.len() + usize::from(input.ids.is_some())) as u64;
         let mut unit = (columns > 0 || !files.is_empty()).then(|| self.create_unit()).transpose()?;
@@ -43,8 +45,10 @@ impl TableWriter<'_> {
         if let Some((ids, unit)) = input.ids.as_ref().zip(unit.as_mut()) {
             let kind = manifest.id_kind.map_or_else(|| ids.id_kind(), Ok)?;
             manifest.id_kind = Some(kind);
+            let mut digests = ColumnDigests::new(&mut files, None, kind.value_kind());
             let mut cells = |sink: CellSink<'_>| {
                 let given = |id: Cell<'_>| {
+                    digests.push(id);
                     if let Cell::Int(number) = id {
                         manifest.highest_id = manifest.highest_id.max(Some(number as u64));
                     }
@@ -117,7 +121,7 @@ impl Draft<'_> {
         manifest: &mut Manifest,
         replaced: Option<(&Snapshot, &[(u32, u32)])>,
     ) -> Result<(TableEntry, RoaringBitmap)> {
-        let Self { writer, input, mut entry, unit, files, losers, meter } = self;
+        let Self { writer, input, mut entry, unit, mut files, losers, meter } = self;
         let Some(mut unit) = unit else { return Ok((entry, losers)) };
         // The place of each attribute that the index has, until it turns out to be given.
         let mut others: HashMap<String, usize> =
@@ -138,7 +142,13 @@ impl Draft<'_> {
             let spill = || Spill::create(writer.root, writer.resources);
             let last = &mut Column::read_ahead(columns, spill, || writer.resources.check_cancelled())?;
             for (&place, &(column, kind)) in places.iter().zip(columns) {
-                let mut cells = |sink: CellSink<'_>| column.each_as(last, kind, sink);
+                let mut digests = ColumnDigests::new(&mut files, Some(&manifest.attributes[place].name), kind);
+                let mut cells = |sink: CellSink<'_>| {
+                    column.each_as(last, kind, &mut |cell| {
+                        digests.push(cell);
+                        sink(cell)
+                    })
+                };
                 writer.write_attribute(&mut unit, (place, kind), &mut cells, meter.as_ref())?;
             }
         }

@@ -31,6 +31,8 @@ pub struct BuildSummary {
     pub duplicates: u64,
     /// Rows that an earlier, interrupted run had already stored.
     pub resumed: u64,
+    /// The number of the commit.
+    pub generation: u64,
 }
 
 impl PlannedBuild {
@@ -102,6 +104,6 @@ impl PlannedBuild {
         let _ = folder.remove_plan();
         folder.sweep(|_| false);
         warn_of_skipped(skipped.len());
-        Ok(BuildSummary { rows: live, skipped: skipped.len(), duplicates, resumed: 0 })
+        Ok(BuildSummary { rows: live, skipped: skipped.len(), duplicates, resumed: 0, generation: manifest.generation })
     }
 }

@@ -102,7 +102,8 @@ impl Index {
         };
         let filtering = filter.map_or(0, |filter| filter.working_bytes(snapshot));
         let _memory = options.resources.pool().hold(snapshot.resident_bytes() + working + filtering);
-        let metadata = vec![("metric".to_owned(), manifest.metric.to_string())];
+        let metadata =
+            [("metric".to_owned(), manifest.metric.to_string())].into_iter().chain(manifest.meta.clone()).collect();
         if what == Export::Tree {
             let nodes = tree_of(snapshot, &options.resources)?;
             return write_table(tree::columns(&nodes, self.id_kind()), metadata, output, options);

@@ -18,6 +18,11 @@ const READ_SHARE: usize = 16;
 const LEAST_READ_BYTES: usize = MIB / 8;
 
 impl Index {
+    /// Refuses queries of another length than the rows, or from a file that names another `model` than the index does.
+    pub fn check_queries(&self, queries: &EmbeddingsSource<'_>) -> Result<()> {
+        self.snapshot().require_comparable(queries)
+    }
+
     /// Searches for each row of `queries`, which holds them end to end, on the options' threads.
     pub fn search_batch(&self, queries: &[f32], options: &SearchOptions) -> Result<Vec<Hits>> {
         let mut all = Vec::with_capacity(queries.len() / self.dim());
@@ -55,7 +60,7 @@ impl Index {
         mut sink: impl FnMut(u64, Hits) -> Result<()> + Send,
     ) -> Result<()> {
         let (count, dim) = (queries.rows(), self.dim());
-        self.snapshot().require_dim(queries.name(), queries.shape()?.1)?;
+        self.check_queries(queries)?;
         let _reader = self.pool().map(|pool| pool.hold(queries.reading_bytes()));
         let (request, meter) = (self.request(options, count)?, options.resources.begin(Stage::Search, count as u64));
         let bytes =

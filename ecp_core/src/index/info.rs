@@ -1,5 +1,7 @@
 //! Describes an index.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
 use super::handle::Index;
@@ -61,6 +63,8 @@ pub struct IndexInfo {
     pub generation: u64,
     /// The tag that a writer last stored.
     pub tag: Option<String>,
+    /// The keys and values that it was given, and the `model` that its files named.
+    pub meta: BTreeMap<String, String>,
     /// How well the tree still fits the rows.
     pub health: Health,
     /// What recall targets were checked against, and the leaves that they usually take.
@@ -235,6 +239,7 @@ impl Index {
             format_version: manifest.format_version,
             generation: manifest.generation,
             tag: manifest.tag.clone(),
+            meta: manifest.meta.clone(),
             health: fit.health(),
             calibration: CalibrationInfo {
                 source,

@@ -19,7 +19,7 @@ use crate::formats::{
 };
 use crate::progress::Stage;
 use crate::source::Stamp;
-use crate::source::{EmbeddingsSource, one_file};
+use crate::source::{EmbeddingsSource, MODEL_KEY, one_file};
 use crate::value::CellSink;
 
 /// What an array with no name is called in formats that need one.
@@ -54,7 +54,10 @@ pub fn convert(
     };
     let (shape, batch_end) = ([source.rows(), source.dim()], |start, rows| source.batch_end(start, rows));
     let matrix = Item::matrix(&named(source.dataset()), shape, source.dtype().into(), source.access(), read, batch_end);
-    let metadata = Vec::from_iter(source.metric_hint().map(|metric| ("metric".into(), metric.to_string())));
+    let mut metadata = Vec::from_iter(source.metric_hint().map(|metric| ("metric".into(), metric.to_string())));
+    if options.metadata.iter().all(|(key, _)| key != MODEL_KEY) {
+        metadata.extend(source.named_model()?.map(|(model, _)| (MODEL_KEY.into(), model.into())));
+    }
     write_table(vec![matrix], metadata, output.as_ref(), &options.clone().source(source))
 }
 

@@ -177,6 +177,16 @@ impl<'a> EmbeddingsSource<'a> {
         self.shards().named_metric()
     }
 
+    /// The embedding model that the files name, with the first that does. It is an error if they disagree.
+    pub(crate) fn named_model(&self) -> Result<Option<(&str, String)>> {
+        self.shards().named_model()
+    }
+
+    /// For each of the [`files`](Self::files), a hash of its state when it was opened.
+    pub(crate) fn states(&self) -> impl Iterator<Item = u64> {
+        self.shards().states()
+    }
+
     /// Reads rows `start..end` as f32, decoding on every core. A range outside the matrix is an error, as is a Parquet
     /// row that is null or of another length.
     pub fn read_vecs(&self, start: usize, end: usize) -> Result<Array2<f32>> {

@@ -38,6 +38,11 @@ impl Stamp {
         self
     }
 
+    /// One hash of the files' states when it was taken, if it has any.
+    pub(super) fn state(&self) -> Option<u64> {
+        self.0.iter().map(|(_, state)| *state).reduce(u64::wrapping_add)
+    }
+
     /// Whether a check takes one system call.
     pub(super) fn is_one_file(&self) -> bool {
         matches!(&self.0[..], [(path, _)] if !path.is_dir())
@@ -62,7 +67,7 @@ impl Stamp {
 }
 
 /// Unlike the time of modification, that of the last change of status cannot be set back by a copying tool.
-fn state_of(path: &Path) -> u64 {
+pub(crate) fn state_of(path: &Path) -> u64 {
     let mut sum = 0u64;
     let mut add = |_: &Path, file: &Metadata| {
         let words =

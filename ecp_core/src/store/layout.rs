@@ -8,6 +8,8 @@ pub(crate) const METADATA: &str = "zarr.json";
 pub(super) const LOCK_FILE: &str = ".ecp-lock";
 /// Describes a build that has begun and not yet committed.
 pub(crate) const PLAN_FILE: &str = ".ecp-plan.json";
+/// What the last sync saw of its files. It is no part of a commit.
+pub(crate) const SYNC_FILE: &str = ".ecp-sync.json";
 
 /// The data files of arrays of one and of two axes.
 pub(super) const SHARD_FILES: [&str; 2] = ["c.0", "c.0.0"];

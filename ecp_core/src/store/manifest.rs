@@ -1,6 +1,6 @@
 //! The root `zarr.json`: everything that one commit consists of.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -139,6 +139,9 @@ pub(crate) struct Manifest {
     pub(crate) writer_features: Vec<String>,
     pub(crate) generation: u64,
     pub(crate) tag: Option<String>,
+    /// The caller's own keys and values.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) meta: BTreeMap<String, String>,
     /// Whether the index was built in stages, whose commit a scheduler may run again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) staged: bool,
@@ -156,6 +159,9 @@ pub(crate) struct Manifest {
     pub(crate) highest_id: Option<u64>,
     /// Input rows ever read, which is where the next file's rows are numbered from.
     pub(crate) rows_read: u64,
+    /// In order, the `first_row` of each file in a table's list that a sync has replaced or removed.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) retired_files: Vec<u64>,
     pub(crate) attributes: Vec<Attribute>,
     pub(crate) model: Option<ModelEntry>,
     pub(crate) parts: Vec<Span>,
@@ -180,6 +186,7 @@ impl Manifest {
             writer_features: Vec::new(),
             generation: 0,
             tag: None,
+            meta: BTreeMap::new(),
             staged: false,
             metric,
             dim,
@@ -190,6 +197,7 @@ impl Manifest {
             id_columns: Vec::new(),
             highest_id: None,
             rows_read: 0,
+            retired_files: Vec::new(),
             attributes: Vec::new(),
             model: None,
             parts: Vec::new(),

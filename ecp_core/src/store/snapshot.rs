@@ -17,7 +17,6 @@ use super::row_set::{read_dead, read_dead_since};
 use super::segment::{Directory, List, ListRef};
 use super::sieve::Sieve;
 use super::table::Table;
-use super::table::origins::StoredFile;
 use super::unit::Unit;
 use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, BlockLayout};
@@ -321,10 +320,16 @@ impl Snapshot {
         ))
     }
 
+    /// Refuses queries of another length than the rows, or from a file that names another model.
+    pub(crate) fn require_comparable(&self, queries: &EmbeddingsSource<'_>) -> Result<()> {
+        self.require_dim(queries.name(), queries.shape()?.1)?;
+        queries.named_model()?.map_or(Ok(()), |(model, file)| self.manifest.require_model(model, file))
+    }
+
     /// At most `most` rows of a source, from all over it, as queries end to end.
     pub(crate) fn read_queries(&self, source: &EmbeddingsSource<'_>, most: usize) -> Result<Vec<f32>> {
         let ((rows, dim), name) = (source.shape()?, source.name());
-        self.require_dim(name, dim)?;
+        self.require_comparable(source)?;
         let (mut queries, mut start, count) = (Vec::new(), 0, rows.min(most));
         let mut picks = (0..count).map(|pick| pick * rows / count).peekable();
         while start < rows {
@@ -357,15 +362,5 @@ impl Snapshot {
             }
         }
         self.model.iter().try_for_each(|model| model.check())
-    }
-
-    /// The files that the rows of `tables` were read from.
-    pub(crate) fn stored_files(&self, tables: Range<usize>) -> Result<Vec<StoredFile>> {
-        let (mut files, mut buffer) = (Vec::new(), AlignedBytes::default());
-        for file in self.tables[tables].iter().filter_map(|table| table.files.as_ref()) {
-            let listed = serde_json::from_slice::<Vec<StoredFile>>(file.read(0, file.len() as usize, &mut buffer)?);
-            files.extend(listed.map_err(|cause| file.corrupt(cause))?);
-        }
-        Ok(files)
     }
 }

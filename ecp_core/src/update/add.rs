@@ -13,7 +13,10 @@ use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, REPLACE};
 use crate::kernel::AlignedBytes;
 use crate::model::Filer;
-use crate::store::{MAX_ROWS, Manifest, Table};
+use crate::store::{MAX_ROWS, Manifest, Snapshot, Table};
+
+/// Says whether a row of the input replaces the stored row that has its id, or is left out.
+pub(super) type Referee<'a> = &'a dyn Fn(&Snapshot, u64, u32) -> Result<bool>;
 
 /// What [`IndexWriter::add`] or [`IndexWriter::upsert`] did.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
@@ -62,14 +65,25 @@ impl IndexWriter {
                 row_source.name()
             ));
         }
+        let _columns = input.hold_columns(&self.resources);
+        self.store(&input, &*row_source, replace, None)
+    }
+
+    /// Appends rows whose columns are complete. A sync, which knows its files, passes a `referee`.
+    pub(super) fn store(
+        &mut self,
+        input: &Input<'_>,
+        row_source: &dyn RowSource,
+        replace: bool,
+        referee: Option<Referee<'_>>,
+    ) -> Result<AddSummary> {
         if self.pending.manifest.stored_rows().saturating_add(row_source.rows() as u64) > MAX_ROWS {
             return Err(invalid!(
                 "{}: the index would pass its limit of {MAX_ROWS} stored rows; compact it, or start another",
                 row_source.name()
             ));
         }
-        let _columns = input.hold_columns(&self.resources);
-        self.change(|writer| writer.appended(&input, &*row_source, replace))
+        self.change(|writer| writer.appended(input, row_source, replace, referee))
     }
 
     fn appended(
@@ -77,8 +91,10 @@ impl IndexWriter {
         input: &Input<'_>,
         row_source: &dyn RowSource,
         replace: bool,
+        referee: Option<Referee<'_>>,
     ) -> Result<(Manifest, AddSummary)> {
         let (mut manifest, count) = (self.pending.manifest.clone(), row_source.rows());
+        input.pass_meta_to(&mut manifest)?;
         let rows = manifest.stored_rows()..manifest.stored_rows() + count as u64;
         let recipe = manifest
             .model
@@ -87,7 +103,7 @@ impl IndexWriter {
             .transpose()?;
         let leaves = recipe.map_or(self.pending.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, row_source, leaves, recipe.as_ref())?;
-        if input.ids.is_none() {
+        if input.ids.is_none() && referee.is_none() {
             refuse_held_files(&self.pending, &input.files(), row_source, &self.resources)?;
         }
         let steps = self.steps();
@@ -97,6 +113,11 @@ impl IndexWriter {
         let draft = table.begin(input, &mut manifest)?;
         let mut clashes = self.clashes(&draft.open(self.root(), &manifest)?, replace, input)?;
         let (table, mut dead) = draft.finish(&mut manifest, Some((&self.pending, &clashes)))?;
+        for (referee, (new, old)) in referee.into_iter().cycle().zip(&clashes) {
+            if !referee(&self.pending, u64::from(*new) - rows.start, *old)? {
+                dead.insert(*new);
+            }
+        }
         let mut summary = AddSummary { duplicates: dead.len(), first_id: table.first_id, ..AddSummary::default() };
         manifest.tables.push(table);
 

@@ -86,7 +86,7 @@ pub(super) fn refuse_held_files(
     let mut comparison = Comparison { snapshot, finder: snapshot.finder(), offered, resources };
     // By the place and then the hash of their anchors, so that the work grows with the files and not with their pairs.
     let mut held = BTreeMap::<u64, HashMap<u64, Vec<Held>>>::new();
-    for StoredFile { file, first_id } in snapshot.stored_files(0..snapshot.tables.len())? {
+    for StoredFile { file, first_id, .. } in snapshot.stored_files(0..snapshot.tables.len())? {
         let first_id = first_id.unwrap_or(file.first_row);
         if let Some(anchor) = comparison.anchor(first_id, if file.rows <= longest { file.rows } else { 0 })? {
             let hash = xxh3_64(&comparison.held_row(anchor.1)?);

@@ -9,6 +9,7 @@ mod evaluation;
 mod held_files;
 mod policy;
 mod rebuild;
+mod sync;
 mod tiers;
 mod upkeep;
 mod writer;
@@ -18,4 +19,7 @@ pub use assignment::Update;
 #[cfg(feature = "internals")]
 pub(crate) use copy::copy_at;
 pub use copy::{CopyOptions, CopySummary, copy};
+#[cfg(feature = "internals")]
+pub(crate) use sync::sync_at;
+pub use sync::{SyncOptions, SyncSummary, sync};
 pub use writer::{IndexWriter, WriterCache};

@@ -11,7 +11,7 @@ use crate::cluster::Leaders;
 use crate::dtype::{EmbeddingDtype, MAX_DIM};
 use crate::error::{EcpError, Result, invalid};
 use crate::filter::Filter;
-use crate::flags::COMPACT;
+use crate::flags::{COMPACT, META};
 use crate::id::Id;
 use crate::index::{Index, OpenOptions};
 use crate::model::Filer;
@@ -120,14 +120,10 @@ impl IndexWriter {
             return Err(invalid!("an empty index cannot have centroids; build it from its first rows instead"));
         }
         let location = Location::new(path)?;
+        let dtype = builder.store.unwrap_or(EmbeddingDtype::F32);
+        let mut manifest = builder.manifest(builder.metric.unwrap_or_default(), dim, dtype)?;
         let mut folder = Folder::claim_at(&location, builder.force, &builder.resources)?;
         refuse_if_staged(folder.root(), builder.force)?;
-        let mut manifest = Manifest::empty(
-            builder.metric.unwrap_or_default(),
-            dim,
-            builder.store.unwrap_or(EmbeddingDtype::F32),
-            options,
-        );
         manifest.attributes = attributes;
         manifest.generation = folder.next_generation();
         folder.publish(&manifest)?;
@@ -221,6 +217,11 @@ impl IndexWriter {
     /// Stores a tag with the next commit, such as a queue offset. It stays until another replaces it.
     pub fn set_tag(&mut self, tag: impl Into<String>) {
         self.pending.manifest.tag = Some(tag.into());
+    }
+
+    /// Stores text under a key with the next commit, as [`IndexBuilder::meta`] does. A `model` cannot be changed.
+    pub fn set_meta(&mut self, key: &str, value: &str) -> Result<()> {
+        self.pending.manifest.set_meta(key, value, META)
     }
 
     /// Fits recall targets to these queries, and keeps them for every later fit.

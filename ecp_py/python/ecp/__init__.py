@@ -17,6 +17,7 @@ from ._build import build, create, open
 from ._faiss import from_faiss
 from ._index import Index, Rows, verify
 from ._native import CorruptError, Cursor, Duplicates, Filter, Hits, LockedError, RowBatch, Scan
+from ._sync import sync
 from ._writer import IndexWriter
 
 __version__ = _native.VERSION
@@ -36,6 +37,7 @@ __all__ = [
     "create",
     "from_faiss",
     "open",
+    "sync",
     "verify",
 ]
 

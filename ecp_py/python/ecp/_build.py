@@ -33,6 +33,7 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
         metric: "l2" (the default), "ip" or "cosine".
         store: "f32", "f16" or "bf16". The default is the rows' own type.
         leaf_size, leaves, levels, leaders, centroids, seed: the shape of the tree, as for `ecp build`.
+        meta: a dict of text to store. With a "model", files that name another are refused as rows and as queries.
         force: replace an index that is already at `path`.
 
     Resources, none of which changes the result:

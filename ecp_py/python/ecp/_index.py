@@ -30,6 +30,9 @@ class Index(_native.Reader):
     It answers from one commit, until `refresh` or a change made through it. It pickles as its path and memory cap.
     """
 
+    #: What `ecp.sync` did, if that returned this index.
+    sync_summary: dict[str, Any] | None = None
+
     def __init__(self, path: Path, *, memory: Size | None = None) -> None:
         self._memory = memory
 

@@ -1,7 +1,7 @@
 """The types of arguments, and the keyword options that several calls share. A keyword is known once it is here."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias, TypedDict
 
 Path: TypeAlias = str | os.PathLike[str]
@@ -46,6 +46,7 @@ class IndexOptions(TypedDict, total=False):
     leaders: Literal["kmeans", "random"] | None
     centroids: Vectors
     seed: int
+    meta: Mapping[str, str] | None
     force: bool
 
 
@@ -60,3 +61,8 @@ class FaissOptions(IndexOptions, Resources, total=False):
 
 class BuildOptions(InputOptions, IndexOptions, Resources, total=False):
     pass
+
+
+class SyncOptions(InputOptions, IndexOptions, ChangeOptions, total=False):
+    delete: bool
+    tag: str | None

@@ -80,6 +80,10 @@ class IndexWriter:
         """Removes an attribute, as `Index.drop_attribute` does."""
         self._writer.drop_attribute(self._job, name)
 
+    def set_meta(self, key: str, value: str) -> None:
+        """Stores text under a key, as `meta=` of `ecp.build` does. A "model" cannot be changed."""
+        self._writer.set_meta(self._job, key, value)
+
     def compact(self, *, retrain: bool = False) -> None:
         """Reclaims space, as `Index.compact` does."""
         self._writer.compact(self._job, retrain)

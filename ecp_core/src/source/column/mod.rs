@@ -7,12 +7,14 @@ mod last_file;
 mod memory;
 mod named;
 mod part;
+mod picked;
 mod place;
 mod spooled;
 mod together;
 mod truth;
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(crate) use footprint::opened_bytes;
@@ -57,6 +59,8 @@ struct Inner {
 enum Values {
     Memory(Arc<Stream>),
     Files(Vec<Part>),
+    /// Some runs of another column, in order.
+    Picked(Column, Vec<Range<usize>>),
     /// In open tables. It has no `name` if it holds the numbers that an index gave its rows.
     Table {
         name: Option<String>,
@@ -94,6 +98,7 @@ impl Column {
     pub(crate) fn name_in_file(&self) -> Option<&str> {
         match &self.0.values {
             Values::Table { name, .. } => name.as_deref(),
+            Values::Picked(whole, _) => whole.name_in_file(),
             _ => self.parts().first().map(|part| part.name.as_str()),
         }
     }
@@ -178,6 +183,12 @@ impl Column {
         match &self.0.values {
             Values::Memory(stream) | Values::Table { stream, .. } => stream(sink),
             Values::Files(parts) => parts.iter().try_for_each(|part| part.cells(last, wanted, ticks, sink)),
+            Values::Picked(whole, runs) => {
+                let (mut picked, mut rows) = (runs.iter().cloned().flatten().peekable(), 0..);
+                let mut if_picked =
+                    |cell: Cell<'_>| rows.next().and_then(|row| picked.next_if_eq(&row)).map_or(Ok(()), |_| sink(cell));
+                whole.stream_from(last, wanted, &mut if_picked)
+            }
         }
     }
 

@@ -3,9 +3,11 @@
 mod copies;
 mod matrix;
 mod named_metric;
+mod named_model;
 mod one_row;
 mod shard;
 mod stack;
 
 pub(super) use matrix::Matrix;
+pub(crate) use named_model::MODEL_KEY;
 pub(super) use stack::{Absent, Shards};

@@ -7,9 +7,10 @@ use std::sync::Arc;
 
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
+use super::named_model::named_model;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::{Chunking, Entry, ReadCost};
+use crate::formats::{Chunking, Container, Entry, ReadCost};
 use crate::source::stamp::Stamp;
 
 /// What is remembered of a file while it is closed.
@@ -23,6 +24,7 @@ pub(super) struct Shard {
     pub(super) data_paths: Vec<PathBuf>,
     pub(super) stamp: Stamp,
     pub(super) metric: Option<NamedMetric>,
+    pub(super) model: Option<Box<str>>,
     /// Whether the file has a 1-D array, which is read as one row.
     pub(super) is_one_row: bool,
     /// That of an open table, which is never closed.
@@ -30,7 +32,7 @@ pub(super) struct Shard {
 }
 
 impl Shard {
-    pub(super) fn of(path: &Path, matrix: &Matrix<'_>, metric: Option<NamedMetric>) -> Self {
+    pub(super) fn of(path: &Path, matrix: &Matrix<'_>, container: Option<&dyn Container>) -> Self {
         Self {
             path: path.to_owned(),
             entry: matrix.entry.clone(),
@@ -40,7 +42,8 @@ impl Shard {
             conversion_scratch: matrix.conversion_scratch(),
             data_paths: Vec::new(),
             stamp: Stamp::default(),
-            metric,
+            metric: container.and_then(|container| NamedMetric::of(container, &matrix.entry)),
+            model: container.and_then(|container| named_model(container, &matrix.entry)),
             is_one_row: false,
             kept: None,
         }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::copies::refuse_copies;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
+use super::named_model::agreed_model;
 use super::one_row::one_row;
 use super::shard::{Shard, refuse_repeats, stack};
 use crate::budget::MIB;
@@ -20,7 +21,7 @@ use crate::formats::{self, BadRow, Choice, Chunking, Container, Format, ReadCost
 use crate::metric::Metric;
 use crate::source::choose::{Role, choose, label};
 use crate::source::files::{FileFind, STATISTIC_WORDS, SourceFile, is_named, select};
-use crate::source::stamp::{Stamp, fingerprint};
+use crate::source::stamp::{Stamp, fingerprint, state_of};
 use crate::source::tables::{OpenTable, Tables};
 
 /// Files kept open between reads. Each read in progress may hold one more.
@@ -58,9 +59,8 @@ pub(in crate::source) struct Shards<'a> {
 impl<'a> Shards<'a> {
     /// A matrix that is in no file, but may be of a `container` that names its metric.
     pub(in crate::source) fn of_matrix(matrix: Matrix<'a>, container: Option<&dyn Container>) -> Self {
-        let metric = container.and_then(|container| NamedMetric::of(container, &matrix.entry));
         Self {
-            shards: vec![Shard::of(Path::new(""), &matrix, metric)],
+            shards: vec![Shard::of(Path::new(""), &matrix, container)],
             recent: Mutex::default(),
             name: label(&matrix.file, &matrix.entry.name, 1),
             dataset: matrix.entry.name.clone(),
@@ -86,7 +86,7 @@ impl<'a> Shards<'a> {
                 Err(error) if !is_empty => return Err(error),
                 _ => return Err(invalid!("{}: has no rows", container.name())),
             };
-            let shard = Shard::of(path, &matrix, NamedMetric::of(container, &matrix.entry));
+            let shard = Shard::of(path, &matrix, Some(container));
             Ok(Shard { kept: Some(Arc::new(matrix)), ..shard })
         };
         let mut shards = tables.all.iter().map(shard).collect::<Result<Vec<_>>>()?;
@@ -145,7 +145,7 @@ impl<'a> Shards<'a> {
                 };
                 *has_matrix |= !is_one_row;
                 let data_paths = container.data_paths(&matrix.entry);
-                let shard = Shard::of(path, &matrix, NamedMetric::of(container.as_ref(), &matrix.entry));
+                let shard = Shard::of(path, &matrix, Some(container.as_ref()));
                 let value = Shard { stamp: stamp.with(&data_paths), data_paths, is_one_row, ..shard };
                 let find = FileFind { format, name: matrix.entry.name.clone(), value };
                 if first.is_none() {
@@ -339,6 +339,16 @@ impl<'a> Shards<'a> {
 
     pub(in crate::source) fn named_metric(&self) -> Result<Option<Metric>> {
         NamedMetric::agreed(self.shards.iter().filter_map(|shard| Some((shard.path.as_path(), shard.metric?))))
+    }
+
+    pub(in crate::source) fn named_model(&self) -> Result<Option<(&str, String)>> {
+        let name = |shard: &Shard| if self.in_files() { shard.path.display().to_string() } else { self.name.clone() };
+        agreed_model(self.shards.iter().filter_map(|shard| Some((shard.model.as_deref()?, name(shard)))))
+    }
+
+    pub(in crate::source) fn states(&self) -> impl Iterator<Item = u64> {
+        let shards = self.shards.iter().filter(|_| self.in_files());
+        shards.map(|shard| shard.stamp.state().unwrap_or_else(|| state_of(&shard.path)))
     }
 
     pub(in crate::source) fn fingerprint(&self) -> Option<u64> {

@@ -39,7 +39,8 @@ impl TableWriter<'_> {
             let Some(kind) = attribute.kind.filter(|_| stored) else { continue };
             self.write_attribute(&mut unit, (place, kind), &mut |sink| stream(Some(place), sink), None)?;
         }
-        write_files(&mut unit, &snapshot.stored_files(tables.clone())?)?;
+        let files = if live { snapshot.live_files(self.resources) } else { snapshot.stored_files(tables.clone()) };
+        write_files(&mut unit, &files?)?;
         Ok(TableEntry { unit: Some(unit.finish()?), ..entry })
     }
 

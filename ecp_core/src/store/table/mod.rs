@@ -5,13 +5,13 @@ mod column;
 mod copy;
 mod layer;
 pub(super) mod lookup;
-pub(super) mod origins;
+mod origins;
 mod postings;
 mod read;
 mod sort;
 mod updates;
 mod write;
 
-pub(crate) use origins::{StoredFile, write_files};
+pub(crate) use origins::{ColumnDigests, StoredFile, column_key, write_files};
 pub(crate) use read::Table;
 pub(crate) use write::{Keep, TableWriter};
