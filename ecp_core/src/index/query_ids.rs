@@ -25,9 +25,11 @@ pub struct QueryIds {
     paths: Vec<String>,
     chunk: std::vec::IntoIter<Id>,
     /// A column pushes its values, so a thread reads it, and waits until each chunk is wanted.
-    reader: Option<(Receiver<Result<Vec<Id>>>, JoinHandle<()>)>,
+    reader: Option<(Chunks, JoinHandle<()>)>,
     _memory: Option<Reservation>,
 }
+
+type Chunks = Receiver<Result<Vec<Id>>>;
 
 impl QueryIds {
     /// The values of `column`, which must have one for each row of `queries`. Text stays text, whatever it spells.

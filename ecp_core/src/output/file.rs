@@ -37,6 +37,7 @@ pub struct OutputFile {
     /// `None` for a device or a pipe, which is written directly rather than replaced.
     temporary: Option<TempPath>,
     /// For the buffers of the writer that fills it.
+    #[cfg_attr(not(feature = "parquet"), allow(dead_code))]
     memory: Option<Reservation>,
 }
 
@@ -78,6 +79,7 @@ impl OutputFile {
     }
 
     /// Keeps `memory` for as long as the file is open.
+    #[cfg(feature = "parquet")]
     pub(super) fn holding(mut self, memory: Reservation) -> Self {
         self.memory = Some(memory);
         self

@@ -186,7 +186,7 @@ impl Goal<'_> {
     /// About what `effort` leaves miss, which falls as they grow.
     fn guess_missed(&self, effort: usize) -> f32 {
         let missed = (1.0 - USUAL_RECALL as f32) * SHARED_EFFORT * self.effort_at_usual_recall() / effort as f32;
-        missed.max(GUESSED_MISSES[0]).min(GUESSED_MISSES[1])
+        missed.clamp(GUESSED_MISSES[0], GUESSED_MISSES[1])
     }
 
     /// About the leaves that a typical query scans, or 0 if it is searched exactly.

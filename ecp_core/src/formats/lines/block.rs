@@ -26,8 +26,10 @@ pub(super) struct Layout {
     pub(super) promised: Option<u64>,
     /// The column that labels the rows, if the file gives it no name.
     pub(super) labels: Option<Labels>,
-    pub(super) parse: Box<dyn Fn(&Chunk, &mut Block) + Send + Sync>,
+    pub(super) parse: Box<Parse>,
 }
+
+type Parse = dyn Fn(&Chunk, &mut Block) + Send + Sync;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Labels {

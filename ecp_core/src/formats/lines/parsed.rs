@@ -42,8 +42,9 @@ struct Scratch {
 
 impl Scratch {
     fn shared(folder: PathBuf) -> Result<Arc<Self>> {
-        /// A forked process must not append to its parent's.
-        static LAST: Mutex<Option<((u32, PathBuf), Weak<Scratch>)>> = Mutex::new(None);
+        /// The process and the folder. A forked process must not append to its parent's.
+        type Owner = (u32, PathBuf);
+        static LAST: Mutex<Option<(Owner, Weak<Scratch>)>> = Mutex::new(None);
         let (mut last, owner) = (LAST.lock(), (std::process::id(), folder));
         let kept = last.as_ref().filter(|(own, _)| *own == owner).and_then(|(_, scratch)| scratch.upgrade());
         if let Some(kept) = kept.filter(|kept| kept.len.load(Ordering::Relaxed) < SHARED_SCRATCH_BYTES) {

@@ -39,7 +39,7 @@ pub(super) fn word2vec(head: &[u8]) -> Option<Layout> {
         |line: &[u8]| line.split(|byte| *byte == b' ').skip(1).filter(|token| is_number(token)).count() > 2;
     let is_binary = |line: &[u8]| line.iter().any(|byte| *byte < b'\t') || std::str::from_utf8(line).is_err();
     // Two columns of integers are a table.
-    let is_table = lines().next().is_some() && lines().all(|line| header_like(line));
+    let is_table = lines().next().is_some() && lines().all(header_like);
     let layout = if is_table {
         return None;
     } else if most(lines(), |line| is_whole(line) || has_numbers(line)) || !lines().any(is_binary) {

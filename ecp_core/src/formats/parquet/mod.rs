@@ -4,6 +4,7 @@
 mod claims;
 #[cfg(feature = "parquet")]
 mod file;
+#[cfg(feature = "parquet")]
 mod footprint;
 #[cfg(feature = "parquet")]
 mod list_cells;
