@@ -72,10 +72,10 @@ impl Trial {
             let shards = trial.scratch.root().join("shards");
             let save = |number, seed| Rows::noise(seed, 10, 4).save(shards.join(format!("e_{number}.npy")));
             std::fs::create_dir(&shards)?;
-            (0..3).for_each(|number| _ = save(number, number));
+            (0..3).for_each(|number| save(number, number));
             Self::builder().write(&EmbeddingsSource::open(&shards, "")?, &trial.path)?;
             std::fs::remove_file(shards.join("e_0.npy"))?;
-            (2..4).for_each(|number| _ = save(number, 10 + number));
+            (2..4).for_each(|number| save(number, 10 + number));
         }
         Ok(trial)
     }
