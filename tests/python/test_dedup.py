@@ -134,6 +134,8 @@ def test_every_list_of_dropped_ids_deletes_them_and_the_table_is_refused(tmp_pat
         command("dedup", "i.ecp", "--radius", "0", "--output", f"all.{kind}", cwd=tmp_path)
         assert "--dropped" in command("delete", "i.ecp", "--ids-file", f"all.{kind}", cwd=tmp_path, code=2).stderr
     assert pq.read_table(tmp_path / "all.parquet").to_pydict() == expected.to_pydict()
+    facts = command("dedup", "i.ecp", "--radius", "0", "--dropped", "d.txt", "--format", "json", cwd=tmp_path).stdout
+    assert json.loads(facts).items() >= index.dedup(0).summary.items()
     printed = command("dedup", "i.ecp", "--radius", "0", "--format", "csv", cwd=tmp_path).stdout
     assert [row["keep"] == "true" for row in csv.DictReader(io.StringIO(printed))] == expected["keep"].to_pylist()
     command("delete", "i.ecp", "--ids-file", "d.txt", cwd=tmp_path)

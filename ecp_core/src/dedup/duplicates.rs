@@ -88,15 +88,16 @@ impl Index {
         let thread = THREAD_BYTES + list;
         let working = Greedy::bytes(snapshot).max(snapshot.model.as_deref().map_or(0, Sample::bytes)) + stored / 8;
         let filtering = options.filter.as_ref().map_or(0, |filter| filter.working_bytes(snapshot));
-        let (kept, _working) = (pool.hold(size_of::<u32>() * stored), pool.hold(working + filtering));
+        let (kept, mut memory) = (pool.hold(size_of::<u32>() * stored), pool.hold(working + filtering));
         pool.require(thread, "find duplicates in this index")?;
 
         let search = options.filter.iter().cloned().fold(SearchOptions::top(1), SearchOptions::filter);
         let search = search.resources(resources.clone());
-        drop(_working);
+        // A request counts its filter itself, for as long as it takes to evaluate.
+        memory.resize(working);
         let mut request = self.request(&search, stored)?;
         request.room = Room::RowsOnly;
-        let _working = pool.hold(working + filtering);
+        memory.resize(working + filtering);
         let most = thread.saturating_mul(resources.thread_count());
         let buffers = pool.reserve_up_to(thread, most, "find duplicates in this index")?;
         let threads = buffers.bytes() / thread;

@@ -1,7 +1,8 @@
 //! Measures how many leaves a row must probe for, besides its own, to find the wanted share of close pairs.
 //!
 //! Careful searches with a sample of the rows give the pairs. Where close pairs are rare, more are made up: a row is
-//! moved towards its nearest neighbour, as far as the radius. Those are at least as hard to find as real ones.
+//! moved towards its nearest neighbour, as far as the real pairs are apart. That is the direction in which it soonest
+//! leaves its leaf, so those are at least as hard to find.
 
 use foldhash::{HashMap, HashSet};
 use roaring::RoaringBitmap;
@@ -25,6 +26,8 @@ use crate::store::Snapshot;
 const MISSES_MEASURED: f64 = 10.0;
 /// within these bounds. If the sample has under half of them, the rest of that half are made up.
 const PAIRS: [usize; 2] = [500, 10_000];
+/// Fewer real pairs say too little of their distances, so the made-up ones then lie at the radius.
+const LEAST_REAL_PAIRS: usize = 16;
 /// The searches cost several times as much a row as the job does, so they take one row in this many,
 const SAMPLED_SHARE: u64 = 48;
 /// within these bounds.
@@ -41,9 +44,11 @@ const SAMPLE_MISSES: f64 = 0.6;
 #[derive(Clone, Copy)]
 struct Pair {
     earlier: u32,
-    /// The row that must find `earlier`. In a made-up pair, it is only the direction.
+    /// The row that must find `earlier`.
     later: u32,
     distance: f32,
+    /// For a made-up pair: the distance to which `later` is first drawn in.
+    drawn_to: Option<f32>,
 }
 
 impl Pair {
@@ -81,8 +86,8 @@ impl Sample<'_> {
             for pair in pairs {
                 self.options.resources.check_cancelled()?;
                 let (mut values, mut own) = (self.snapshot.vector(pair.later)?, Vec::new());
-                if pair.distance > self.options.radius && self.snapshot.manifest.metric != Metric::Ip {
-                    self.draw_in(&mut values, pair)?;
+                if let Some(distance) = pair.drawn_to {
+                    self.draw_in(&mut values, pair, distance)?;
                     let bytes = bytemuck::cast_slice(&values);
                     encoder.encode(EmbeddingDtype::F32, bytes, 0, &mut Vec::new(), |leaf, _, _| own.push(leaf));
                 } else {
@@ -101,14 +106,14 @@ impl Sample<'_> {
         Ok(effort)
     }
 
-    /// Moves the `values` of a pair's later row towards the earlier, until they are at the radius from it.
-    fn draw_in(&self, values: &mut [f32], pair: Pair) -> Result<()> {
+    /// Moves the `values` of a pair's later row towards the earlier, until they are at `distance` from it.
+    fn draw_in(&self, values: &mut [f32], pair: Pair, distance: f32) -> Result<()> {
         let factor = |row: &[f32]| match self.snapshot.manifest.metric {
             Metric::Cosine => Kernels::best().square(row).max(f32::MIN_POSITIVE).sqrt().recip(),
             _ => 1.0,
         };
         // Both metrics are squares of a length.
-        let (centre, share) = (self.snapshot.vector(pair.earlier)?, (self.options.radius / pair.distance).sqrt());
+        let (centre, share) = (self.snapshot.vector(pair.earlier)?, (distance / pair.distance).sqrt());
         let weights = [share * factor(values), (1.0 - share) * factor(&centre)];
         values.iter_mut().zip(centre).for_each(|(value, centre)| *value = weights[0] * *value + weights[1] * centre);
         Ok(())
@@ -135,7 +140,7 @@ impl Sample<'_> {
             for (row, found) in drawn.iter().zip(self.partners(request, &drawn)?) {
                 match found {
                     Some((other, distance)) => {
-                        let pair = Pair { earlier: other.min(*row), later: other.max(*row), distance };
+                        let pair = Pair { earlier: other.min(*row), later: other.max(*row), distance, drawn_to: None };
                         (if pair.is_equal() { &mut equal } else { &mut pairs }).push(pair);
                     }
                     None => lonely.push(*row),
@@ -148,8 +153,13 @@ impl Sample<'_> {
         lonely.truncate((wanted / 2).saturating_sub(pairs.len()));
         // Any near row gives a likely direction.
         (request.base.k, request.base.radius, request.base.depth) = (1, f32::INFINITY, Depth::Recall(0.5));
-        for (earlier, found) in lonely.iter().copied().zip(self.partners(request, &lonely)?) {
-            pairs.extend(found.map(|(later, distance)| Pair { earlier, later, distance }));
+        let real: Vec<f32> = pairs.iter().map(|pair| pair.distance).collect();
+        let targets = if real.len() < LEAST_REAL_PAIRS { vec![radius] } else { real }.into_iter().cycle();
+        for ((earlier, found), target) in lonely.iter().copied().zip(self.partners(request, &lonely)?).zip(targets) {
+            let Some((later, distance)) = found else { continue };
+            // An inner product is no length to shorten.
+            let drawn_to = (distance > radius && self.snapshot.manifest.metric != Metric::Ip).then_some(target);
+            pairs.push(Pair { earlier, later, distance, drawn_to });
         }
         pairs.extend(equal.into_iter().take(PAIRS[1]));
         Ok(pairs)

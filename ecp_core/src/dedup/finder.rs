@@ -12,7 +12,7 @@ use crate::store::Snapshot;
 /// Bounds this wide lose a few in 100,000 of the pairs at the very edge of the radius, and let few far rows through.
 const BOUND_SIGMAS: f32 = 4.0;
 
-/// One thread's buffers.
+/// One thread's buffers. It must not outlive the dropping of a row that it has returned.
 pub(super) struct Finder<'a> {
     snapshot: &'a Snapshot,
     model: &'a Model,
@@ -26,13 +26,15 @@ pub(super) struct Finder<'a> {
     found: Found,
     candidates: Vec<u32>,
     buffer: AlignedBytes,
+    /// The slots and the match of the last row that was scanned for, if it had a match and `query` still holds it.
+    last: Option<(RowSlots, u32)>,
 }
 
 impl<'a> Finder<'a> {
     pub(super) fn new(snapshot: &'a Snapshot, model: &'a Model, radius: f32, effort: Option<usize>) -> Self {
         let (query, probe, leaves, found, candidates, buffer) = Default::default();
         let values = vec![0.0; snapshot.manifest.dim];
-        Self { snapshot, model, radius, effort, values, query, probe, leaves, found, candidates, buffer }
+        Self { snapshot, model, radius, effort, values, query, probe, leaves, found, candidates, buffer, last: None }
     }
 
     /// The leaves that a row with these `values`, which is filed under `own`, would scan.
@@ -44,6 +46,7 @@ impl<'a> Finder<'a> {
     }
 
     fn aim(&mut self) {
+        self.last = None;
         self.query.set(Kernels::best(), &self.values);
         self.model.space.aim(&mut self.query);
     }
@@ -76,6 +79,14 @@ impl<'a> Finder<'a> {
         let (snapshot, model) = (self.snapshot, self.model);
         let (file, offset, len) = snapshot.locate_row(row);
         snapshot.manifest.row_format().decode_into(file.read(offset, len, &mut self.buffer)?, &mut self.values);
+        // The rows of a crowd come one after another, and have one answer.
+        if let Some((last, earlier)) = self.last
+            && earlier < row
+            && self.query.values.starts_with(bytemuck::cast_slice(&self.values))
+            && last.leaves(snapshot).eq(slots.leaves(snapshot))
+        {
+            return Ok(Some(earlier));
+        }
         self.aim();
         // A row of zeros has no direction. Under cosine it is at distance 1 from every row, and under ip at 0.
         let aimless = self.query.square == 0.0 && model.space.metric != Metric::L2;
@@ -110,6 +121,7 @@ impl<'a> Finder<'a> {
                 self.candidates = candidates;
             }
         }
+        self.last = (before < row).then_some((slots, before));
         model.require_sound().map(|()| (before < row).then_some(before))
     }
 
