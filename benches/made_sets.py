@@ -118,6 +118,17 @@ def bags(seed: int) -> Rows:
     return split(unit(rows), str(rng.choice(["cosine", "cosine", "l2", "ip"])), others={"keywords": single})
 
 
+def classifiers(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """The weights of ridge classifiers, each of which tells some of a neighbourhood's rows from the others."""
+    wanted, weights = rng.choice(rows, count), []
+    around = unit(wanted) + rng.uniform(0, 1.5, (count, 1)).astype("f4") * unit(rng.choice(rows, count))
+    for target, scores in zip(wanted, around @ rows[:40_000].T, strict=True):
+        shown = rows[np.argpartition(-scores, 200)[:200][: rng.integers(20, 200)]]
+        labels = np.sign(shown @ target - np.quantile(shown @ target, rng.uniform(0.4, 0.7)))
+        weights.append(np.linalg.solve(shown @ shown.T + np.eye(len(shown)), labels) @ shown)
+    return unit(np.array(weights))
+
+
 def real(folder: Path, name: str, count: int, metric: str, dim: int = 0, times: int = 1, leaf_size: int = 0) -> Rows:
     """Rows of a set of datasets.py, perhaps as their `dim` leading components. Its own queries are not used."""
     rng, rows = np.random.default_rng(count), Set(folder / f"{name}.h5").rows
@@ -130,6 +141,8 @@ def real(folder: Path, name: str, count: int, metric: str, dim: int = 0, times: 
         rows = rng.permutation(rows)[: count + HELD_OUT]
     if name == "gloss":
         others["tokens"] = rng.choice(Set(folder / "tokens.h5").rows, 400)
+        others["classifiers"] = classifiers(rows[:-HELD_OUT], 600, rng)
+        others["profiles"] = np.array([rng.choice(rows[:-HELD_OUT], rng.integers(3, 7)).mean(0) for _ in range(600)])
     if name in ("gloss", "tokens"):
         others["keywords"] = rng.permutation(np.load(folder / "keywords.npy"))[: 1500 if name == "gloss" else 400]
     if dim:

@@ -105,20 +105,21 @@ impl Shell {
         self.program("bash").args(["-e", "-o", "pipefail", "-c", script]).env("PATH", path).output().unwrap().into()
     }
 
-    /// Runs a command that prints little, and returns its peak resident memory in MiB too.
+    /// Runs a command, and returns its peak resident memory in MiB too.
     ///
     /// `ru_maxrss` would include this process's own memory, so this watches the child's high-water mark instead.
     #[cfg(target_os = "linux")]
     pub fn measure(&self, args: &str) -> (Ran, f64) {
-        let (mut child, mut peak) = (self.start(args), 0.0);
-        while child.try_wait().unwrap().is_none() {
-            let status = std::fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let (child, mut peak) = (self.start(args), 0.0);
+        let (id, waiting) = (child.id(), std::thread::spawn(|| Ran::wait(child)));
+        while !waiting.is_finished() {
+            let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
             let kib =
                 status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
             peak = kib.map_or(peak, |kib: f64| kib / 1024.0);
             std::thread::sleep(Duration::from_millis(1));
         }
-        (Ran::wait(child), peak)
+        (waiting.join().unwrap(), peak)
     }
 
     /// Waits until the child has made a file, or has ended.

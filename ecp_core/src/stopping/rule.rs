@@ -57,6 +57,8 @@ pub(crate) struct Stopping {
     pub(crate) margin: Margin,
     /// The share of the neighbours that the search sets out to miss at most.
     may_miss: f32,
+    /// The leaves that the last step was to reach.
+    asked: usize,
     /// The share that the answer was last forecast to miss.
     pub(crate) missed: f32,
 }
@@ -102,7 +104,7 @@ impl Stopping {
             Depth::Exact => return Step::Exact,
         };
         self.margin = Margin::new(self.may_miss);
-        goal.scan_to(leaves.max(scanned).max(1))
+        self.scan_to(goal, leaves.max(scanned).max(1))
     }
 
     /// What the answer still needs.
@@ -115,11 +117,15 @@ impl Stopping {
     ) -> Step {
         let (scanned, is_short) = (so_far.frontier.leaves, so_far.limit == f32::INFINITY);
         self.missed = RERANK_SHARE * self.may_miss;
+        // The probe cannot rank leaves for a query so far away that its estimates overflow.
+        if scanned < self.asked || is_short && scanned >= model.leaves() {
+            return Step::Exact;
+        }
         if scanned >= model.leaves() {
-            return if is_short { Step::Exact } else { Step::Stop };
+            return Step::Stop;
         }
         if is_short {
-            return goal.scan_to(2 * scanned);
+            return self.scan_to(goal, 2 * scanned);
         }
         let forecast = Forecast::new(&evidence.inputs(goal, model, so_far), goal.calibration.bias);
         self.missed += (1.0 - self.missed) * forecast.missed(0.0);
@@ -129,7 +135,13 @@ impl Stopping {
             return Step::Stop;
         }
         let growth = forecast.doublings_to(aim).exp2().max(LEAST_GROWTH);
-        goal.scan_to(((scanned as f32 * growth).round() as usize).max(scanned + 1))
+        self.scan_to(goal, ((scanned as f32 * growth).round() as usize).max(scanned + 1))
+    }
+
+    fn scan_to(&mut self, goal: &Goal<'_>, leaves: usize) -> Step {
+        self.asked = leaves.min(goal.snapshot.leaves());
+        let is_given = matches!(goal.depth, Depth::Effort(_));
+        if is_given || scan_pays(goal, self.asked, goal.rank()) { Step::Scan(self.asked) } else { Step::Exact }
     }
 }
 
@@ -144,12 +156,6 @@ impl Goal<'_> {
                     || self.selection.is_some() && !scan_pays(self, LIKELY_GROWTH * self.first_leaves(1.0), self.rank())
             }
         }
-    }
-
-    fn scan_to(&self, leaves: usize) -> Step {
-        let leaves = leaves.min(self.snapshot.leaves());
-        let is_given = matches!(self.depth, Depth::Effort(_));
-        if is_given || scan_pays(self, leaves, self.rank()) { Step::Scan(leaves) } else { Step::Exact }
     }
 
     /// The rank that the answer is likely to reach, among eligible rows.
