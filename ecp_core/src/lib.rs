@@ -141,6 +141,11 @@ pub mod internals {
         Index::open_at(location.clone(), &location.open()?, &OpenOptions::new())
     }
 
+    /// [`IndexWriter::create`] at a location that a test watches.
+    pub fn create_index(location: &Location, dim: usize, builder: &IndexBuilder) -> Result<IndexWriter> {
+        IndexWriter::create_empty(location.clone(), dim, builder, Vec::new())
+    }
+
     /// [`IndexWriter::open`] at a location that a test watches.
     pub fn open_writer(location: &Location) -> Result<IndexWriter> {
         IndexWriter::open_at(location.clone(), crate::Resources::new(), None)

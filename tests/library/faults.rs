@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
-use ecp_core::internals::{Location, Op, copy_index, open_writer, sync_index, write_index};
+use ecp_core::internals::{Location, Op, copy_index, create_index, open_writer, sync_index, write_index};
 use ecp_core::{
     Column, CopyOptions, EcpError, EmbeddingsSource, Hits, Index, IndexBuilder, IndexWriter, Input, Resources,
     SearchOptions, SyncOptions, Update,
@@ -20,6 +20,7 @@ use crate::scratch::Scratch;
 enum Job {
     Build,
     Force,
+    Create,
     Add,
     Delete,
     Update,
@@ -55,7 +56,7 @@ impl Trial {
         let trial = Self { job, path: volume.join("index.ecp"), volume, scratch };
         let other = trial.scratch.root().join("other.ecp");
         for (path, gone, wanted) in [
-            (&trial.path, "d1", !matches!(job, Job::Build | Job::Copy | Job::Sync)),
+            (&trial.path, "d1", !matches!(job, Job::Build | Job::Create | Job::Copy | Job::Sync)),
             (&other, "d2", matches!(job, Job::Copy | Job::Restore)),
         ] {
             if !wanted {
@@ -89,6 +90,9 @@ impl Trial {
         let input = Input::from(&source).ids(Column::open(&[self.scratch.root().join("ids.txt")], "")?);
         if matches!(self.job, Job::Build | Job::Force) {
             return write_index(&Self::builder(), &input, location).map(drop);
+        }
+        if self.job == Job::Create {
+            return create_index(location, 4, &Self::builder()).map(drop);
         }
         if matches!(self.job, Job::Copy | Job::Restore) {
             let other = Location::watched(&self.scratch.root().join("other.ecp"), |op| panic!("a copy tried {op:?}"))?;
@@ -174,7 +178,7 @@ fn survives(job: Job) -> Outcome {
     let new = trial.state();
     assert!(succeeded && new.is_some() && new != old);
     let compacted = || verified(&trial.path).info().unwrap().health.deleted_rows == 0;
-    assert_eq!(compacted(), matches!(job, Job::Build | Job::Force | Job::Compact | Job::Upkeep));
+    assert_eq!(compacted(), matches!(job, Job::Build | Job::Force | Job::Create | Job::Compact | Job::Upkeep));
     let mut skipped = 0;
     for image in &images {
         restore(image, &trial.volume)?;
@@ -208,6 +212,11 @@ fn a_build_survives_any_failure_or_power_cut() -> Outcome {
 #[test]
 fn a_forced_build_survives_any_failure_or_power_cut() -> Outcome {
     survives(Job::Force)
+}
+
+#[test]
+fn creating_an_empty_index_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Create)
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! Random sequences of changes, against a list of rows.
 
-use ecp_core::{Filter, Id, Index, IndexBuilder, IndexWriter, Input, Metric, SearchOptions, Update, Value};
+use ecp_core::{
+    CopyOptions, Filter, Id, Index, IndexBuilder, IndexWriter, Input, Metric, SearchOptions, Update, Value, copy,
+};
 use fastrand::Rng;
 
 use crate::rows::*;
@@ -162,10 +164,14 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
         let (path, metric) = (scratch.fresh(), if seed % 4 < 2 { Metric::L2 } else { Metric::Ip });
         let mut sequence =
             Sequence { rng: Rng::with_seed(seed), text: seed % 2 == 1, metric, pending: Model::default() };
-        let mut writer = IndexWriter::create(&path, DIM, &IndexBuilder::new().metric(metric).leaf_size(16).threads(1))?;
+        let builder = IndexBuilder::new().metric(metric).leaf_size(16).threads(1);
+        let schema: &[&str] = if seed % 3 == 0 { &["group:int", "note:text"] } else { &[] };
+        let mut writer = IndexWriter::create_with(&path, DIM, &builder, schema)?;
+        let (backup, mut saved, forced) = (scratch.fresh(), Model::default(), CopyOptions::new().force(true));
+        copy(&path, &backup, &CopyOptions::new())?;
         let (mut reader, mut committed) = (Index::open(&path)?, Model::default());
         for _ in 0..STEPS {
-            match sequence.rng.u8(..27) {
+            match sequence.rng.u8(..30) {
                 step @ 0..8 => sequence.write(&mut writer, step > 2),
                 8..11 => {
                     let ids: Vec<Id> = (0..sequence.rng.usize(..60)).map(|_| sequence.id()).collect();
@@ -190,6 +196,21 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
                 }
                 15..21 => sequence.update(&mut writer)?,
                 21 => sequence.drop_attribute(&mut writer)?,
+                // A backup has the last commit, whatever the writer has done since.
+                22 | 23 => {
+                    copy(&path, &backup, &forced)?;
+                    saved = committed.clone();
+                    let pending = std::mem::replace(&mut sequence.pending, saved.clone());
+                    sequence.check(&verified(&backup))?;
+                    sequence.pending = pending;
+                }
+                24 => {
+                    drop(writer);
+                    copy(&backup, &path, &forced)?;
+                    writer = IndexWriter::open(&path)?.auto_compact(sequence.rng.bool());
+                    (reader, committed, sequence.pending) = (reader.refresh()?, saved.clone(), saved.clone());
+                    sequence.check(&reader)?;
+                }
                 _ => {
                     writer.commit()?;
                     (reader, committed) = (reader.refresh()?, sequence.pending.clone());

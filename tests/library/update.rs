@@ -179,7 +179,11 @@ fn one_writer_holds_the_lock_and_its_uncommitted_changes_are_its_own() -> Outcom
 fn a_writer_waits_until_the_lock_is_free_or_it_is_cancelled() -> Outcome {
     let scratch = Scratch::new();
     let index = scratch.index(Metric::L2, &Rows::noise(8, 100, 4));
-    let (first, patient) = (IndexWriter::open(index.path())?, Resources::new().timeout(Duration::MAX));
+    let patient = Resources::new().timeout(Duration::MAX);
+    let own = IndexWriter::open(index.path())?;
+    assert_mentions(IndexWriter::open_with(index.path(), patient.clone()).unwrap_err(), &["this thread"]);
+    drop(own);
+    let first = std::thread::scope(|scope| scope.spawn(|| IndexWriter::open(index.path())).join().unwrap())?;
     assert!(matches!(
         IndexWriter::open_with(index.path(), patient.clone().cancel_when(|| true)),
         Err(EcpError::Cancelled)

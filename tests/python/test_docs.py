@@ -40,6 +40,11 @@ def test_the_python_page_runs_from_top_to_bottom(tmp_path):
     assert (tmp_path / "docs.parquet").exists()
 
 
+def test_the_service_guide_runs_from_top_to_bottom(tmp_path):
+    python("\n".join(code_blocks("service.md", "python")), cwd=tmp_path)
+    assert [ecp.verify(tmp_path / name)["rows"] for name in ("service.ecp", "backup.ecp")] == [5, 5]
+
+
 def test_the_code_of_the_other_pages_runs(tmp_path):
     (tmp_path / "samples").symlink_to(Path(__file__).parents[2] / "samples")
     ecp.build(tmp_path / "samples/glosses.parquet", tmp_path / "glosses.ecp")

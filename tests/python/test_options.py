@@ -54,6 +54,8 @@ DIFFERENCES = [
     ("input", "cli python", "dataset", "in Rust, an argument of EmbeddingsSource::open"),
     ("input", "cli python", "attrs", "Rust has a method for values, and one for names"),
     ("input", "rust", "attribute columns", "the two halves of attrs"),
+    ("input", "rust", "own_columns", "ids and attrs with no ids_file"),
+    ("input", "rust", "within", "the front ends apply their memory cap to the columns themselves"),
     ("input", "rust", "numbered", "--no-ids, and ids=False"),
     ("input", "cli", "no_ids", "Input::numbered, and ids=False"),
     ("search", "cli", "k queries dataset vector id self cursor", "arguments and methods elsewhere"),
@@ -71,7 +73,8 @@ DIFFERENCES = [
     ("resources", "cli", "wait", "timeout elsewhere"),
     ("resources", "python rust", "timeout", "--wait"),
     ("resources", "rust", "cancel_when", "the front ends stop at Ctrl-C"),
-    ("resources", "rust", "reserve", "the command reserves its own memory, and Python caps only what a call adds"),
+    ("resources", "rust", "reserve reserve_process", "the command counts its process, and Python what a call adds"),
+    ("resources", "rust", "shared", "a command has one cap already, and Python gives each call its own"),
 ]
 
 

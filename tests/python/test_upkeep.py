@@ -82,3 +82,14 @@ def test_upkeep_that_lacks_memory_is_left_to_a_later_commit(build, caplog):
     assert "memory=" in caplog.text
     index.delete(400)
     assert index.info()["health"]["deleted_rows"] == 0
+
+
+def test_many_far_longer_rows_get_a_new_tree_before_half_of_the_rows_are_new(build):
+    rows = clustered(9300, 4)
+    index = build(rows[:5000], metric="ip")
+    tree = manifest(index)["model"]["unit"]
+    index.add(rows[5000:8000] * 1000)
+    assert manifest(index)["model"]["unit"] == tree
+    index.add(rows[8000:] * 1000)
+    assert manifest(index)["model"]["unit"] != tree
+    assert not index.info()["health"]["retrain_due"]

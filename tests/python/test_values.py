@@ -16,6 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 from package_support import python
 
+import ecp
 from ecp import Filter
 
 LISTS = {
@@ -219,3 +220,27 @@ def test_a_pickled_filter_passes_the_same_rows(build):
     cursor = index.cursor([0, 0], 1, where=long)
     cursor.next_page()
     assert index.resume(cursor.save(), 1, where=copy.copy(long)).next_page().ids.tolist() == [5]
+
+
+@pytest.mark.parametrize(("items", "others"), [([7], ["x"]), (["x"], [7])])
+@pytest.mark.parametrize("by_update", [False, True])
+def test_the_first_items_decide_the_type_of_lists_that_were_empty(tmp_path, items, others, by_update):
+    rows = np.eye(4, dtype="f4")
+    index = ecp.build(rows[:2], tmp_path / "i.ecp", attrs={"tags": [[], [None]]})
+    index.add(rows[2:3], attrs={"tags": [[]]})
+    index.add(rows[3:], attrs={"tags": [[] if by_update else items]})
+    if by_update:
+        index.update(3, attrs={"tags": items})
+    with pytest.raises(ValueError, match="cannot hold"):
+        index.add(rows[:1], attrs={"tags": [others]})
+    for _ in range(2):
+        assert index.get(range(4)).attrs["tags"] == [[], [None], [], items]
+        assert index.count(Filter.contains("tags", items[0])) == 1
+        index.compact(retrain=True)
+
+
+def test_a_declared_list_keeps_its_type_while_it_is_empty(tmp_path):
+    index = ecp.create(tmp_path / "i.ecp", 2, attrs={"tags": "text[]"})
+    index.add(np.eye(2), attrs={"tags": [[], []]})
+    with pytest.raises(ValueError, match="cannot hold"):
+        index.update(0, attrs={"tags": [7]})

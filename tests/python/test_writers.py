@@ -4,6 +4,7 @@ import fcntl
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from package_support import clustered, python
 
@@ -34,6 +35,20 @@ def test_an_open_writer_refuses_its_own_thread_and_whoever_does_not_wait(build):
                     pool.submit(index.delete, 0, timeout=timeout).result()
             writer.delete(0)
         assert waiting.result() == 1
+
+
+def test_a_build_a_copy_and_a_sync_refuse_the_thread_that_holds_the_lock(build, tmp_path):
+    np.save(tmp_path / "rows.npy", ROWS)
+    index, other = ecp.sync(tmp_path / "rows.npy", tmp_path / "synced.ecp"), build(ROWS[:10])
+    with index.writer():
+        for job in (
+            lambda: ecp.build(ROWS, index.path, force=True, timeout=600),
+            lambda: other.copy(index.path, force=True, timeout=600),
+            lambda: ecp.sync(tmp_path / "rows.npy", index.path, timeout=600),
+        ):
+            with pytest.raises(ecp.LockedError, match="this thread"):
+                job()
+        assert index.copy(tmp_path / "backup.ecp")["rows"] == 200
 
 
 def test_a_timeout_bounds_the_wait_in_the_queue_too(build):

@@ -134,7 +134,9 @@ impl Draft<'_> {
             // A column of nulls is not stored.
             if let Some(own) = column.kind() {
                 places.push(place);
-                columns.push((column, *attribute.kind.get_or_insert(own)));
+                let kind = attribute.kind_for(Some(own)).unwrap_or(own);
+                attribute.set_kind(kind, column.given_kind().is_some());
+                columns.push((column, kind));
             }
         }
         let together = Column::most_read_ahead(writer.memory / READ_AHEAD_SHARE);
@@ -143,13 +145,16 @@ impl Draft<'_> {
             let last = &mut Column::read_ahead(columns, spill, || writer.resources.check_cancelled())?;
             for (&place, &(column, kind)) in places.iter().zip(columns) {
                 let mut digests = ColumnDigests::new(&mut files, Some(&manifest.attributes[place].name), kind);
+                let mut no_items = manifest.attributes[place].no_items;
                 let mut cells = |sink: CellSink<'_>| {
                     column.each_as(last, kind, &mut |cell| {
+                        no_items = no_items && !cell.shows_type();
                         digests.push(cell);
                         sink(cell)
                     })
                 };
                 writer.write_attribute(&mut unit, (place, kind), &mut cells, meter.as_ref())?;
+                manifest.attributes[place].no_items = no_items;
             }
         }
         if let Some(replaced @ (snapshot, [_, ..])) = replaced {

@@ -166,6 +166,10 @@ impl<'a> Fit<'a> {
         if sum > 0.0 { squares * self.sizes.len() as f64 / (sum * sum) } else { 1.0 }
     }
 
+    pub(crate) fn has_many_strays(&self) -> bool {
+        self.strays > MOST_STRAYS
+    }
+
     pub(crate) fn health(&self) -> Health {
         let manifest = &self.snapshot.manifest;
         let (live, dead, skew) = (manifest.live_rows(), manifest.dead_rows(), self.skew());
@@ -175,7 +179,7 @@ impl<'a> Fit<'a> {
             let unseen = (manifest.rows_read - model.rows_read.min(manifest.rows_read)) as f64;
             unseen > MOST_UNSEEN * model.trained_rows as f64
                 || growth < LEAST_GROWTH
-                || (unseen > 0.0 && (skew > MOST_SKEW_GROWTH * model.skew || self.strays > MOST_STRAYS))
+                || (unseen > 0.0 && (skew > MOST_SKEW_GROWTH * model.skew || self.has_many_strays()))
         });
         Health {
             growth,

@@ -41,6 +41,9 @@ pub(crate) trait Storage: Send + Sync {
     /// Takes the right to write, or returns `None` if another holds it. A holder's death must free it.
     fn lock(&self, key: &str) -> io::Result<Option<Box<dyn Lock>>>;
 
+    /// Whether the lock is held by the calling thread, which would wait for it in vain.
+    fn is_locked_by_this_thread(&self, key: &str) -> bool;
+
     /// A local file for scratch bytes, which has the name `key` for a moment at most.
     fn spill(&self, key: &str) -> io::Result<File>;
 
@@ -87,4 +90,7 @@ pub(crate) trait StagedFile: Send + Sync {
 pub(crate) trait Lock: Debug + Send + Sync {
     /// Whether this is the process that took the lock, and not a forked child of it.
     fn is_ours(&self) -> bool;
+
+    /// Makes the calling thread its holder, in place of the one that took it.
+    fn adopt(&mut self);
 }

@@ -87,6 +87,10 @@ impl Storage for Watched {
         self.inner.lock(key)
     }
 
+    fn is_locked_by_this_thread(&self, key: &str) -> bool {
+        self.inner.is_locked_by_this_thread(key)
+    }
+
     fn spill(&self, key: &str) -> io::Result<File> {
         self.inner.spill(key)
     }

@@ -144,6 +144,11 @@ impl Root {
                     "{self}: the index is locked by another writer; try again when it has finished, or allow it the time with {WAIT}"
                 )));
             }
+            if self.0.is_locked_by_this_thread(key) {
+                return Err(EcpError::Locked(format!(
+                    "{self}: the index is locked by a writer that this thread has open; use that writer, or drop it"
+                )));
+            }
             // Pauses differ, so that no waiter keeps step with a busy writer and misses every gap.
             std::thread::sleep(left.min(LOCK_PAUSE.mul_f32(2.0 * fastrand::f32())));
             resources.check_cancelled()?;

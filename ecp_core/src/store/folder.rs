@@ -142,6 +142,11 @@ impl Folder {
         }
     }
 
+    /// Notes that the calling thread now holds the lock.
+    pub(crate) fn adopt(&mut self) {
+        self.lock.adopt();
+    }
+
     pub(crate) fn root(&self) -> &Root {
         &self.root
     }
@@ -241,5 +246,5 @@ fn names_of(manifest: &Manifest) -> HashSet<String> {
 }
 
 fn never_replaced(name: impl std::fmt::Display) -> EcpError {
-    invalid!("{name}: this exists and is not an ecp index, so it is never replaced; choose another {OUTPUT}")
+    invalid!("{name}: this exists and is not an ecp index, so it is never replaced; choose another path")
 }

@@ -143,7 +143,8 @@ impl Update {
                 Given::Written(_) if !known.contains_key(spec) => ValueKind::split_from(spec)?,
                 _ => (spec.as_str(), None),
             };
-            let own = known.get(name).and_then(|place| manifest.attributes[*place].kind);
+            let own =
+                known.get(name).and_then(|place| manifest.attributes[*place].kind_for(asked.or_else(|| given.kind())));
             if let Some((own, asked)) = own.zip(asked).filter(|(own, asked)| own != asked) {
                 return Err(invalid!(
                     "the attribute {name:?} is of type {own}, not {asked}; drop it to change its type"
@@ -168,7 +169,11 @@ impl Update {
                     self.gather(name, (column, last), stored_as, memory)?
                 }
             };
-            manifest.attributes[place].kind = kind;
+            if let Some(kind) = kind {
+                let attribute = &mut manifest.attributes[place];
+                attribute.set_kind(kind, asked.is_some());
+                attribute.no_items &= !values.iter().any(|value| value.cell().shows_type());
+            }
             assignments.extend(kind.map(|kind| Assignment { place, kind, values }));
         }
         let (rows, places) = self.rows(snapshot, memory)?;

@@ -10,6 +10,7 @@ use super::tiers::{RATIO, first_to_merge};
 use super::writer::IndexWriter;
 use crate::build::IndexBuilder;
 use crate::error::{Result, invalid};
+use crate::storage::Location;
 use crate::store::{Attribute, Manifest, TableEntry, Unit};
 use crate::value::ValueKind;
 
@@ -35,7 +36,7 @@ impl IndexWriter {
             (name, _) if !seen.insert(name) => Err(invalid!("the attribute {name:?} is given twice")),
             (name, kind) => Ok(Attribute { kind, read_as: kind, ..Attribute::named(name) }),
         });
-        Self::create_empty(path.as_ref(), dim, builder, attributes.collect::<Result<_>>()?)
+        Self::create_empty(Location::new(path)?, dim, builder, attributes.collect::<Result<_>>()?)
     }
 
     /// The columns stored beside the rows, counting what is uncommitted.

@@ -4,6 +4,7 @@
 //! constant for each row changed.
 
 use crate::cluster::Leaders;
+use crate::metric::Metric;
 use crate::store::Manifest;
 
 /// A commit compacts at one dead row for this many live ones. While it runs, the disk holds the live rows twice and the
@@ -13,6 +14,8 @@ const LIVE_PER_DEAD_ROW: u64 = 4;
 const LIVE_PER_DEAD_CODE: u64 = 24;
 /// A commit retrains once the tree has not seen one in this many rows, as when they have doubled or half are replaced.
 const LIVE_PER_UNSEEN_ROW: u64 = 2;
+/// Every query scans the strays, so many of them retrain sooner. They are counted at one new row for this many trained.
+const TRAINED_PER_STRAY_COUNT: u64 = 32;
 /// A commit refits the recall targets at one change for this many rows that were fitted.
 const FITTED_PER_CHANGE: u64 = 4;
 /// Upkeep that failed part of the way waits for one change for this many rows, so that small commits do not each repeat it.
@@ -50,12 +53,22 @@ fn reaches(count: u64, each: u64, rows: u64) -> bool {
     count > 0 && count.saturating_mul(each) >= rows
 }
 
+/// Whether the commit from `published` to `manifest` should count the strays, which takes a pass over the lists.
+pub(super) fn stray_count_due(published: &Manifest, manifest: &Manifest, allowed: Allowed) -> bool {
+    let model = manifest.model.as_ref().filter(|_| manifest.metric == Metric::Ip && allowed.compact && allowed.retrain);
+    model.is_some_and(|model| {
+        let step = (model.trained_rows / TRAINED_PER_STRAY_COUNT).max(1);
+        let counts = |at: &Manifest| at.rows_read.saturating_sub(model.rows_read) / step;
+        counts(manifest) > counts(published)
+    })
+}
+
 /// The rewrite that is due, if any, in a commit that `adds` rows or does not.
-pub(super) fn rewrite_due(manifest: &Manifest, adds: bool, allowed: Allowed) -> Option<Chore> {
+pub(super) fn rewrite_due(manifest: &Manifest, adds: bool, many_strays: bool, allowed: Allowed) -> Option<Chore> {
     let model = manifest.model.as_ref().filter(|_| allowed.compact && churn(manifest) >= manifest.upkeep.retry_at)?;
     let (live, dead) = (manifest.live_rows(), manifest.dead_rows());
     let retrain = (adds && allowed.retrain && live > 0 && manifest.options.leaders != Leaders::Given)
-        && reaches(manifest.rows_read.saturating_sub(model.rows_read), LIVE_PER_UNSEEN_ROW, live);
+        && (many_strays || reaches(manifest.rows_read.saturating_sub(model.rows_read), LIVE_PER_UNSEEN_ROW, live));
     // A compaction that is half due joins the retraining, rather than make the same codes again soon after.
     let drop_dead = reaches(dead, LIVE_PER_DEAD_ROW * if retrain { 2 } else { 1 }, live);
     if retrain || drop_dead {

@@ -3,11 +3,16 @@
 use super::policy::{self, Chore};
 use super::writer::IndexWriter;
 use crate::error::Result;
+use crate::index::Fit;
 use crate::store::{Manifest, Unit};
 
 impl IndexWriter {
     pub(super) fn keep_up(&mut self) -> Result<()> {
-        if let Some(chore) = self.rewrite_due(&self.pending.manifest) {
+        let due = match self.has_many_strays()? {
+            true => policy::rewrite_due(&self.pending.manifest, true, true, self.allowed),
+            false => self.rewrite_due(&self.pending.manifest),
+        };
+        if let Some(chore) = due {
             let units = self.units_begun();
             // What was refused before it began costs nothing to try again.
             if !self.attempt(chore)? && self.units_begun() > units {
@@ -15,6 +20,15 @@ impl IndexWriter {
             }
         }
         policy::refit_due(&self.pending.manifest).map_or(Ok(()), |chore| self.attempt(chore).map(drop))
+    }
+
+    /// Only a commit that is due to count them says so.
+    fn has_many_strays(&self) -> Result<bool> {
+        if !policy::stray_count_due(&self.published, &self.pending.manifest, self.allowed) {
+            return Ok(false);
+        }
+        let many = self.pending.with_lists(|whole| Ok(Fit::of(whole).has_many_strays()));
+        Ok(self.unless_it_fails("counting the far longer rows", many)? == Some(true))
     }
 
     /// Returns whether the chore was done.

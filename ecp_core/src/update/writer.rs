@@ -75,7 +75,8 @@ impl IndexWriter {
     }
 
     /// Opens an index for writing with these [`resources`](Self::resources), and waits for another writer for as long as
-    /// their [`timeout`](Resources::timeout) allows.
+    /// their [`timeout`](Resources::timeout) allows. The thread that opened that writer, or that last made a change
+    /// through it, is refused at once.
     pub fn open_with(path: impl AsRef<Path>, resources: Resources) -> Result<Self> {
         Self::open_at(Location::new(path)?, resources, None)
     }
@@ -103,11 +104,11 @@ impl IndexWriter {
     /// Commits an empty index for rows of `dim` values, with the options and resources of `builder`, and opens it.
     /// Rows are stored as f32 unless the builder says otherwise.
     pub fn create(path: impl AsRef<Path>, dim: usize, builder: &IndexBuilder) -> Result<Self> {
-        Self::create_empty(path.as_ref(), dim, builder, Vec::new())
+        Self::create_empty(Location::new(path)?, dim, builder, Vec::new())
     }
 
-    pub(super) fn create_empty(
-        path: &Path,
+    pub(crate) fn create_empty(
+        location: Location,
         dim: usize,
         builder: &IndexBuilder,
         attributes: Vec<Attribute>,
@@ -119,7 +120,6 @@ impl IndexWriter {
         if options.leaders == Leaders::Given {
             return Err(invalid!("an empty index cannot have centroids; build it from its first rows instead"));
         }
-        let location = Location::new(path)?;
         let dtype = builder.store.unwrap_or(EmbeddingDtype::F32);
         let mut manifest = builder.manifest(builder.metric.unwrap_or_default(), dim, dtype)?;
         let mut folder = Folder::claim_at(&location, builder.force, &builder.resources)?;
@@ -286,7 +286,7 @@ impl IndexWriter {
     }
 
     pub(super) fn rewrite_due(&self, manifest: &Manifest) -> Option<Chore> {
-        policy::rewrite_due(manifest, manifest.rows_read > self.published.rows_read, self.allowed)
+        policy::rewrite_due(manifest, manifest.rows_read > self.published.rows_read, false, self.allowed)
     }
 
     /// Turns the failure of some upkeep into a warning, unless the caller asked to stop or the index is damaged.
@@ -308,6 +308,7 @@ impl IndexWriter {
     /// Moves to the manifest that `make` returns. Either way, files that are no longer needed are removed.
     pub(super) fn change<T>(&mut self, make: impl FnOnce(&mut Self) -> Result<(Manifest, T)>) -> Result<T> {
         self.check_usable()?;
+        self.folder.adopt();
         let result = make(self).and_then(|(manifest, value)| {
             self.pending = self.open_snapshot(manifest)?;
             self.memory.resize(held_bytes(&self.pending));

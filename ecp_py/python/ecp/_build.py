@@ -10,6 +10,7 @@ from ._attributes import declared
 from ._index import Index
 from ._input import gather
 from ._types import BuildOptions, IndexOptions, InputOptions, Path, Resources, Size, Vectors
+from ._writer import refuse_own_lock
 
 
 def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Index:
@@ -47,6 +48,7 @@ def build(vectors: Vectors, path: Path, **options: Unpack[BuildOptions]) -> Inde
     columns, shape, resources = _options.split(options, InputOptions, IndexOptions, Resources)
     builder, job = _native.Builder(**shape), _options.job(resources)
     builder.check(path)  # Batches may take hours to make.
+    refuse_own_lock(path)
     builder.write(job, gather(vectors, path, resources, columns), path)
     return Index(path)
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _native, _options
 from ._types import AddOptions, ChangeOptions, Dtype, InputOptions, Path, Resources, Size, Values, Vectors
-from ._writer import IndexWriter, one_commit, open_writer
+from ._writer import IndexWriter, one_commit, open_writer, refuse_own_lock
 
 if TYPE_CHECKING:
     import numpy as np
@@ -102,6 +102,7 @@ class Index(_native.Reader):
         An index that is there already must be an earlier copy of this one, unless `force` is set. The result has the
         copy's `generation`, `rows` and `bytes`, and the `copied_bytes`.
         """
+        refuse_own_lock(dest)
         return _native.copy(_options.job(resources), self.path, dest, force)
 
     def evaluate(

@@ -7,6 +7,7 @@ from typing import Any, Literal, Unpack, overload
 from . import _native, _options
 from ._index import Index
 from ._types import ChangeOptions, IndexOptions, InputOptions, Path, Paths, SyncOptions
+from ._writer import refuse_own_lock
 
 
 @overload
@@ -44,6 +45,8 @@ def sync(files: Paths, path: Path, *, dry_run: bool = False, **options: Unpack[S
         "on_duplicate": columns.get("on_duplicate"),
         "auto_compact": resources.pop("auto_compact", True),
     }
+    if not dry_run:
+        refuse_own_lock(path)
     summary = _native.sync(_options.job(resources), _native.Builder(**shape), _paths(files), path, given)
     if dry_run:
         return summary

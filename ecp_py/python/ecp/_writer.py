@@ -14,7 +14,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from . import _native, _options
 from ._attributes import assignments
 from ._input import gather
-from ._types import ChangeOptions, InputOptions, Resources, Values, Vectors
+from ._types import ChangeOptions, InputOptions, Path, Resources, Values, Vectors
 
 if TYPE_CHECKING:
     from ._native import _Where as Where
@@ -70,11 +70,28 @@ class IndexWriter:
 
     def delete(self, ids: Values = None, *, where: Where | None = None) -> int:
         """Deletes rows, as `Index.delete` does."""
-        return self._writer.delete(self._job, ids, where)
+        return self._writer.delete(self._job, ids, where) or self._no_rows(ids)
 
     def update(self, ids: Values = None, where: Where | None = None, *, attrs: Values) -> int:
         """Sets attributes of stored rows, as `Index.update` does."""
-        return self._writer.update(self._job, ids, where, assignments(attrs, dict(self._writer.attributes()), ids))
+        changes = assignments(attrs, dict(self._writer.attributes()), ids)
+        return self._writer.update(self._job, ids, where, changes) or self._no_rows(ids)
+
+    def _no_rows(self, ids: Values) -> int:
+        """The count of a change that met no row, unless that is because other text stood in the place of the ids."""
+        if not isinstance(ids, str):
+            return 0
+        try:
+            passing = self._index.count(ids)
+        except ValueError:
+            passing = 0
+        if passing:
+            raise ValueError(f"no row has the id {ids!r}; give a condition as where={ids!r}, or an id as [{ids!r}]")
+        if not ids.isdecimal() and any(batch.ids.dtype.kind == "u" for batch in self._index.scan(limit=1)):
+            raise ValueError(
+                f"the index's ids are integers, and {ids!r} is not one; give ids, or a condition as where="
+            )
+        return 0
 
     def drop_attribute(self, name: str) -> None:
         """Removes an attribute, as `Index.drop_attribute` does."""
@@ -136,9 +153,7 @@ def _turn(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrai
         try:
             held = _native.HeldWriter(index.path, merge, retrain, compact, _handovers.get(index))
         except _native.LockedError:
-            if any(own._open and _same_folder(own._index, index) for own in _writers_of_this_thread()):
-                message = "the index is locked by a writer that this thread has open; use that writer, or close it"
-                raise _native.LockedError(f"{index.path}: {message}") from None
+            refuse_own_lock(index.path)
             if not left():
                 raise
         else:
@@ -150,8 +165,12 @@ def _turn(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrai
     raise _native.LockedError(f"{index.path}: the index is still locked by other threads; give a longer timeout=")
 
 
-def _same_folder(a: _native.Reader, b: _native.Reader) -> bool:
-    return os.path.realpath(a.path) == os.path.realpath(b.path)
+def refuse_own_lock(path: Path) -> None:
+    """Raises if this thread has a writer open on the index, since it would wait for that in vain."""
+    for own in _writers_of_this_thread():
+        if own._open and os.path.realpath(own._index.path) == os.path.realpath(os.fsdecode(path)):
+            message = "the index is locked by a writer that this thread has open; use that writer, or close it"
+            raise _native.LockedError(f"{own._index.path}: {message}") from None
 
 
 def open_writer(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrain: bool) -> IndexWriter:

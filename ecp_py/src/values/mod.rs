@@ -9,7 +9,7 @@ use ecp_core::{Column, EcpError, EmbeddingDtype, Id, Value, parse_size};
 use numpy::{PyArray1, PyArrayDescrMethods, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBool, PyBytes, PyFloat, PyFrozenSet, PyInt, PyList, PySet, PyString, PyTuple, PyType};
+use pyo3::types::{PyBool, PyBytes, PyFloat, PyFrozenSet, PyInt, PyList, PyMapping, PySet, PyString, PyTuple, PyType};
 use pyo3::{IntoPyObjectExt, intern};
 
 use self::time::{datetime64_values, is_datetime64, time_of, time_to_python};
@@ -125,6 +125,11 @@ pub(crate) fn each<T>(
     convert: fn(&Bound<'_, PyAny>) -> PyResult<T>,
 ) -> PyResult<(Vec<T>, bool)> {
     let values = scalar(values)?;
+    // Iterating over either gives the names of its columns.
+    let is_plain = is_builtin_scalar(&values) || values.is_instance_of::<PyList>();
+    if !is_plain && (values.cast::<PyMapping>().is_ok() || values.get_type().hasattr("columns")?) {
+        return Err(type_error("ids or values must be a list, an array or one column of a table", &values));
+    }
     match values.try_iter() {
         Ok(items) if !is_builtin_scalar(&values) => {
             Ok((items.map(|item| convert(&item?)).collect::<PyResult<_>>()?, false))

@@ -4,10 +4,11 @@
 //! [`leave_locks_to_parent`] finds it. A POSIX record lock is not inherited, but it is lost as soon as anything in the
 //! process closes the file, as copying the folder does, and it does not exclude the first release's writers.
 
+use std::cell::RefCell;
 use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, Weak};
 
 use rustix::io::Errno;
 
@@ -33,19 +34,56 @@ pub fn leave_locks_to_parent() {
     }
 }
 
+/// A file, and the process that has or wants its lock.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct Claim {
+    device: u64,
+    inode: u64,
+    process: u32,
+}
+
+thread_local! {
+    /// The locks that this thread holds. Each lapses when its lock is dropped, or adopted by another thread.
+    static CLAIMS: RefCell<Vec<Weak<Claim>>> = const { RefCell::new(Vec::new()) };
+}
+
+impl Claim {
+    fn on(file: &File) -> io::Result<Self> {
+        file.metadata().map(|file| Self { device: file.dev(), inode: file.ino(), process: std::process::id() })
+    }
+
+    fn for_this_thread(self) -> Arc<Self> {
+        let claim = Arc::new(self);
+        // A thread that is ending has no list, and will not wait either.
+        let _ = CLAIMS.try_with(|claims| {
+            let mut claims = claims.borrow_mut();
+            claims.retain(|claim| claim.strong_count() > 0);
+            claims.push(Arc::downgrade(&claim));
+        });
+        claim
+    }
+}
+
+pub(super) fn is_held_by_this_thread(file: &File) -> bool {
+    Claim::on(file).is_ok_and(|wanted| {
+        CLAIMS.try_with(|claims| claims.borrow().iter().filter_map(Weak::upgrade).any(|claim| *claim == wanted))
+            == Ok(true)
+    })
+}
+
 #[derive(Debug)]
 struct FileLock {
     slot: &'static Slot,
-    owner: u32,
+    claim: Arc<Claim>,
 }
 
 impl FileLock {
-    fn keep(file: File) -> Self {
-        let (mut slot, owner) = (&SLOTS, std::process::id());
+    fn keep(file: File, claim: Claim) -> Self {
+        let mut slot = &SLOTS;
         loop {
             if let Some(mut free) = slot.held.try_lock().ok().filter(|held| held.is_none()) {
-                *free = Some((file, owner));
-                return Self { slot, owner };
+                *free = Some((file, claim.process));
+                return Self { slot, claim: claim.for_this_thread() };
             }
             slot = slot.next.get_or_init(Box::default);
         }
@@ -72,12 +110,17 @@ fn try_lock(file: &File) -> io::Result<bool> {
 
 /// Locks `file`, or returns `None` if another holds it.
 pub(super) fn take(file: File) -> io::Result<Option<Box<dyn Lock>>> {
-    Ok(try_lock(&file)?.then(|| Box::new(FileLock::keep(file)) as _))
+    let claim = Claim::on(&file)?;
+    Ok(try_lock(&file)?.then(|| Box::new(FileLock::keep(file, claim)) as _))
 }
 
 impl Lock for FileLock {
     fn is_ours(&self) -> bool {
-        self.owner == std::process::id()
+        self.claim.process == std::process::id()
+    }
+
+    fn adopt(&mut self) {
+        self.claim = self.claim.for_this_thread();
     }
 }
 

@@ -145,6 +145,10 @@ impl Storage for Local {
         lock::take(self.file(key, OFlags::WRONLY | OFlags::CREATE)?)
     }
 
+    fn is_locked_by_this_thread(&self, key: &str) -> bool {
+        self.file(key, OFlags::WRONLY).is_ok_and(|file| lock::is_held_by_this_thread(&file))
+    }
+
     fn spill(&self, key: &str) -> io::Result<File> {
         let file = self.file(key, OFlags::RDWR | OFlags::CREATE | OFlags::EXCL)?;
         remove_at(&self.folder, key.as_ref(), |_| true).map(|()| file)
