@@ -24,10 +24,20 @@ HIDDEN = 64
 # The outputs are for these doublings of the leaves. The first decides when to stop, so it counts most in the loss.
 DOUBLINGS, OUTPUT_SHARES = [0, 1, 2], np.array([2, 0.6, 0.4], "f4")
 # There are few real sets beside the many made ones, so each of their looks counts as this many.
-REAL_WEIGHT = 8
+REAL_WEIGHT = 5
 # These kinds of query are what users mostly ask. The looks of the others, which fill the gaps, count for this share.
 OTHER_WEIGHT = 0.4
-USUAL_KINDS = {"held-out", "keywords", "sentences", "classifiers", "profiles", "hidden100", "mean4"}
+USUAL_KINDS = {
+    "deep",
+    "deep-hidden",
+    "held-out",
+    "keywords",
+    "sentences",
+    "classifiers",
+    "profiles",
+    "hidden100",
+    "mean4",
+}
 # The range of an input leaves out this share of the looks at each end.
 OUTSIDE = 1e-4
 STEPS, BATCH, RATE, DECAY = 50_000, 1024, 0.01, 0.02

@@ -21,6 +21,8 @@ class Rows:
     metric: str
     others: dict[str, np.ndarray] = field(default_factory=dict)
     leaf_size: int | None = None
+    # Whether to ask for many deep answers too.
+    deep: bool = False
 
 
 @dataclass
@@ -95,6 +97,15 @@ def plain(seed: int) -> Rows:
     return split(rows, ["l2", "cosine", "ip"][seed % 3])
 
 
+def islands(seed: int) -> Rows:
+    """Clusters that lie well apart, so that a deep answer has its own cluster whole, and a few rows of many others."""
+    rng = np.random.default_rng(seed)
+    count, dim = int(log_uniform(rng, 15_000, 60_000)) + HELD_OUT, int(rng.choice([24, 32, 48, 64, 128]))
+    centres = normal(rng, int(count / log_uniform(rng, 8, 400)), dim)
+    rows = rng.choice(centres, count) + log_uniform(rng, 0.25, 0.9) * normal(rng, count, dim)
+    return split(rows, ["l2", "cosine", "ip"][seed % 3], deep=True)
+
+
 def copied(rows: np.ndarray, times: int, noise: float, rng: np.random.Generator) -> np.ndarray:
     """Each row several times, in random order, with noise of this share of the rows' spread."""
     copies = rng.permutation(np.repeat(rows, times, axis=0))
@@ -115,7 +126,7 @@ def bags(seed: int) -> Rows:
         drawn = np.where(rng.random(count) < faithful, topic, rng.integers(topics, size=count))
         rows += words[drawn, (each * rng.random(count) ** 2).astype(int)] * (place < length)[:, None]
     single = unit(rng.choice(words.reshape(-1, dim), 500))
-    return split(unit(rows), str(rng.choice(["cosine", "cosine", "l2", "ip"])), others={"keywords": single})
+    return split(unit(rows), str(rng.choice(["cosine", "cosine", "l2", "ip"])), others={"keywords": single}, deep=True)
 
 
 def classifiers(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -176,6 +187,7 @@ def recipes(folder: Path) -> dict[str, Callable[[], Rows]]:
         | {f"large{seed}": partial(mixture, seed, 700_000) for seed in range(200, 203)}
         | {f"plain{seed}": partial(plain, seed) for seed in range(12)}
         | {f"lengthened{seed}": partial(lengthened, seed) for seed in range(300, 320)}
+        | {f"islands{seed}": partial(islands, seed) for seed in range(30)}
         | {f"bags{seed}": partial(bags, seed) for seed in range(14)}
     )
 
@@ -228,3 +240,8 @@ def asked(rows: Rows, count: int) -> Iterator[Asked]:
         near = sample[np.argsort((sample**2).sum(1) - 2 * queries @ sample.T)[:, :5]].mean(1)
         yield Asked("residual", as_long_as(queries - mean - between(0.5, 1) * (near - mean), queries))
         yield Asked("masked", np.where(rng.random((count, dim)) < between(0.3, 0.8), mean, fresh()))
+    yield Asked("central", mean + np.exp(between(-5, -0.7)) * (fresh() - mean + noise()))
+    yield Asked("far", mean + np.exp(between(0.5, 4)) * (fresh() - mean + between(0, 2) * noise()))
+    if rows.deep:
+        yield Asked("deep", fresh(8 * count), "30,100,300,1000")
+        yield Asked("deep-hidden", fresh(8 * count), "1,10,100,300", hidden=100)

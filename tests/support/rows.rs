@@ -157,6 +157,8 @@ pub struct Delivered {
     pub expected: f64,
     /// An exact pass counts as the leaves that would hold its rows.
     pub leaves: f64,
+    /// Codes, and the rows of an exact pass.
+    pub scanned: f64,
 }
 
 /// Searches with `options(number of the query)`, and compares the hits with the first `k` of the truth.
@@ -177,13 +179,14 @@ pub fn delivered(
         mean.expected += each * f64::from(hits.expected_recall());
         let passed =
             if hits.expected_recall() == 1.0 { hits.stats().rows_reranked as f64 * leaves_per_row } else { 0.0 };
+        mean.scanned += each * hits.stats().rows_scanned as f64;
         mean.leaves += each * passed.max(hits.stats().leaves as f64);
     }
     mean
 }
 
 /// What is wrong with searches for `target`, if anything. Their recall may be short by `slack`, and must be what they
-/// expected. Their leaves may be `waste` times those of the least effort that reaches the target.
+/// expected. They may scan `waste` times as much as the least effort that reaches the target.
 pub fn shortfall(
     index: &Index,
     (queries, truth): (&Rows, &[Vec<(f64, u64)>]),
@@ -194,7 +197,7 @@ pub fn shortfall(
     // An effort is a whole number, so the least one that could show waste is rounded down.
     let effort = (got.leaves / waste) as usize;
     let cheaper = (effort > 0).then(|| delivered(index, queries, truth, |number| options(number).effort(effort)));
-    let wasteful = cheaper.filter(|cheaper| cheaper.recall >= target && cheaper.leaves * waste < got.leaves);
+    let wasteful = cheaper.filter(|cheaper| cheaper.recall >= target && cheaper.scanned * waste < got.scanned);
     (got.recall < target - slack || (got.expected - got.recall).abs() > 0.03 || wasteful.is_some())
         .then(|| format!("k={:?} at {target}: {got:.3?}, beside {cheaper:.3?}", options(0).limit()))
 }

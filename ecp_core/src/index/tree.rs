@@ -45,7 +45,7 @@ impl Index {
     /// let nodes = index.tree()?;
     /// let largest = nodes.iter().filter(|node| node.parent == Some(0)).max_by_key(|node| node.rows).unwrap();
     /// assert_eq!((largest.rows, largest.central_id.clone()), (3, Some(1.into())));
-    /// assert_eq!(index.count(Some(&Filter::under(largest.node)))?, 3);
+    /// assert_eq!(index.count(&Filter::under(largest.node))?, 3);
     /// # Ok::<(), ecp_core::EcpError>(())
     /// ```
     pub fn tree(&self) -> Result<Vec<TreeNode>> {

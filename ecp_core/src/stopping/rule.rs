@@ -35,10 +35,12 @@ const LIKELY_GROWTH: usize = 3;
 const USUAL_RECALL: f64 = 0.95;
 /// The usual effort of an index that was never measured: a low one, which errs towards reranking more.
 const UNMEASURED_EFFORT: f32 = 10.0;
+/// Trials tell of searches that scan up to this multiple of the usual effort.
+const TRUSTED_EFFORTS: f32 = 2.0;
 /// A given effort is spent where it finds most, so it reaches that target with this share of the usual effort.
 const SHARED_EFFORT: f32 = 0.7;
 /// The guess is held between these, as it is rough.
-const GUESSED_MISSES: [f32; 2] = [0.002, 0.25];
+const GUESSED_MISSES: [f32; 2] = [0.0005, 0.25];
 
 /// The next thing for a search to do.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -88,8 +90,9 @@ impl Stopping {
         let gap = *self.gap.get_or_insert_with(gap);
         let leaves = match goal.depth {
             Depth::Effort(effort) => {
-                self.may_miss = goal.guess_missed(effort);
-                (effort as f32 * goal.calibration.leaf_gap.share_of_effort(gap)).round() as usize
+                let leaves = (effort as f32 * goal.calibration.leaf_gap.share_of_effort(gap)).round();
+                self.may_miss = goal.guess_missed(effort, leaves);
+                leaves as usize
             }
             Depth::Recall(recall) => {
                 self.may_miss = 1.0 - recall;
@@ -127,7 +130,7 @@ impl Stopping {
         if is_short {
             return self.scan_to(goal, 2 * scanned);
         }
-        let forecast = Forecast::new(&evidence.inputs(goal, model, so_far), goal.calibration.bias);
+        let forecast = Forecast::new(&evidence.inputs(goal, model, so_far), goal.bias(scanned));
         self.missed += (1.0 - self.missed) * forecast.missed(0.0);
         let Depth::Recall(recall) = goal.depth else { return Step::Stop };
         let [enough, aim] = aim_for(recall);
@@ -183,16 +186,26 @@ impl Goal<'_> {
         (usual * self.scale()).max(self.reach() / rows_per_leaf).round() as usize
     }
 
+    /// The index's correction of the forecast. One that lowers it holds only for searches like those that measured it.
+    fn bias(&self, scanned: usize) -> f32 {
+        let bias = self.calibration.bias;
+        if bias >= 0.0 {
+            return bias;
+        }
+        let scale = self.scale();
+        bias * (TRUSTED_EFFORTS * self.effort_at_usual_recall() / scale / scanned as f32).min(1.0) / scale.max(1.0)
+    }
+
     /// The leaves that typical queries scan for this search, at the usual target.
     fn effort_at_usual_recall(&self) -> f32 {
         let measured = self.calibration.efforts.iter().find(|usual| usual.recall == USUAL_RECALL);
         measured.map_or(UNMEASURED_EFFORT, |usual| usual.effort) * self.scale()
     }
 
-    /// About what `effort` leaves miss, which falls as they grow.
-    fn guess_missed(&self, effort: usize) -> f32 {
+    /// About what an `effort` misses, which falls as it grows, and to nothing as this query's `leaves` near all there are.
+    fn guess_missed(&self, effort: usize, leaves: f32) -> f32 {
         let missed = (1.0 - USUAL_RECALL as f32) * SHARED_EFFORT * self.effort_at_usual_recall() / effort as f32;
-        missed.clamp(GUESSED_MISSES[0], GUESSED_MISSES[1])
+        (missed * (1.0 - leaves / self.snapshot.leaves() as f32)).clamp(GUESSED_MISSES[0], GUESSED_MISSES[1])
     }
 
     /// About the leaves that a typical query scans, or 0 if it is searched exactly.
