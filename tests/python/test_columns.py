@@ -93,7 +93,7 @@ def test_later_rows_take_the_type_of_the_attribute(first, later, expected, build
 
 def test_a_star_takes_every_other_column(build, tmp_path):
     path = parquet(tmp_path / "a.parquet", {"id": [7, 8, 9], "zip": [1, 2, 3], "dc:text": [4, 5, 6], "t": [["a"]] * 3})
-    assert build(path, ids="id", attrs=["zip:text", "*"]).get(7).attrs == {"zip": "1", "dc:text": 4}
+    assert build(path, ids="id", attrs=["zip:text", "*"]).get(7).attrs == {"zip": "1", "dc:text": 4, "t": ["a"]}
     assert build(path, attrs=["dc:text"]).get(0).attrs == {"dc:text": 4}
     (tmp_path / "a.csv").write_text("Report,,\n\n,year,lang\n0,1990,en\n1,1991,de\n2,1992,fr\n")
     assert build(ROWS, ids_file=tmp_path / "a.csv", attrs="*").get(1).attrs == {"year": 1991, "lang": "de"}

@@ -389,3 +389,43 @@ def test_a_scratch_file_that_cannot_be_made_leaves_no_index() -> None:
     assert done.returncode in (1, 2)
     assert b"file/x" in done.stderr
     assert not Path("a.ecp").exists()
+
+
+@pytest.mark.parametrize("source", ["a.jsonl", "a.csv", "a.feather", "shards", "hive", "a.ecp"])
+def test_a_conversion_keeps_the_other_columns(source):
+    ids = [f"{number:02}" + "x" * 3000 for number in range(len(ROWS))]
+    frame = pd.DataFrame({"id": ids, "embedding": ROWS.tolist(), "year": [2020] * 6 + [2021] * 6})
+    frame["lang"] = ["en", None] * 6
+    put("a.jsonl", frame.to_json(orient="records", lines=True))
+    put("shards/0.csv", frame[:5].to_csv(index=False))
+    put("shards/1.csv", frame[5:].to_csv(index=False))
+    frame.to_csv("a.csv", index=False)
+    frame.to_feather("a.feather")
+    frame.to_parquet("hive", partition_cols=["year"])
+    if source == "a.ecp":
+        ecp.build("a.feather", source, ids="id", attrs="*")
+    for output in ["out.parquet", "out.npz"]:
+        run("convert", "--input", source, "--output", output)
+    written = pl.read_parquet("out.parquet")
+    for name in ["id", "year"]:
+        assert written[name].to_list() == np.load("out.npz")[name].tolist() == frame[name].tolist()
+    assert written["lang"].to_list() == ["en", None] * 6
+    assert "holds only the vectors; to keep id" in run("convert", "--input", source, "--output", "out.npy").stderr
+
+
+def test_a_conversion_keeps_words_and_unsigned_ids():
+    text = "".join(f"{word} {' '.join(map(str, row))}\n" for word, row in zip(WORDS, ROWS, strict=True))
+    run("convert", "--input", put("glove.txt", text), "--output", "words.parquet")
+    assert pl.read_parquet("words.parquet")["word"].to_list() == WORDS
+    run("convert", "--input", put("a.jsonl", f'{{"id": {2**64 - 1}, "v": [0.5, 1.5]}}\n'), "--output", "ids.parquet")
+    assert pl.read_parquet("ids.parquet")["id"].to_list() == [2**64 - 1]
+    run("convert", "--input", put("bare.csv", "x,y\n0.5,1.5\n2.5,3.5\n"), "--output", "bare.npz")
+    assert len(np.load("bare.npz").files) == 1
+
+
+def test_a_total_is_refused_but_not_a_word_that_looks_like_one():
+    frame = pd.DataFrame(ROWS, index=pd.Index(IDS, name="id")).add_prefix("e")
+    frame.loc["Total"] = ROWS[0]
+    assert len(read(put("word.csv", frame.to_csv()))) == len(ROWS) + 1
+    frame.loc["Total"] = ROWS.sum(axis=0)
+    assert "line 14 is a total" in refusal(put("sheet.csv", frame.to_csv()))

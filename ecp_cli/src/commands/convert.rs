@@ -20,7 +20,7 @@ pub(crate) struct Args {
     /// Files, folders or globs, stacked in order
     #[arg(long, short, required = true, num_args = 1.., value_name = "PATH")]
     input: Vec<PathBuf>,
-    /// The array, tensor or column to write [default: the only 2-D numeric one]
+    /// The array, tensor or column of vectors [default: the only 2-D numeric one]
     #[arg(long, short, value_name = "NAME")]
     dataset: Option<String>,
     /// Write every array and all metadata of one file

@@ -53,7 +53,7 @@ pub(crate) use self::{
     guard::guard,
     lines::{Purpose, inner_extension},
     npy::npy_header,
-    opening::is_stdin,
+    opening::{is_stdin, opening_resources, scratch_folder},
     registry::{Format, WrittenFormat},
     scalar::Scalar,
     strided::Grid,

@@ -47,7 +47,7 @@ pub(crate) fn opening_resources() -> Resources {
     CURRENT.with_borrow(Resources::clone)
 }
 
-pub(super) fn scratch_folder(resources: &Resources) -> PathBuf {
+pub(crate) fn scratch_folder(resources: &Resources) -> PathBuf {
     resources.spill_dir().map_or_else(std::env::temp_dir, Path::to_owned)
 }
 

@@ -29,7 +29,9 @@ const COPIED: usize = MIB;
 
 /// Writes the rows of `source` in the format that the extension of `output` names: `.npy`, `.npz`, `.safetensors`,
 /// `.gguf`, `.zarr`, `.h5` or `.parquet`. The output appears whole or not at all. Unless it is
-/// [forced](WriteOptions::force), it replaces only a file that holds the same array and no other.
+/// [forced](WriteOptions::force), it replaces only a file that holds the same arrays and no other.
+///
+/// The ids and other columns of text, Arrow, a Hive folder or an index are written too, in any format but npy.
 ///
 /// ```
 /// use ecp_core::{EmbeddingsSource, WriteOptions, convert};
@@ -58,7 +60,19 @@ pub fn convert(
     if options.metadata.iter().all(|(key, _)| key != MODEL_KEY) {
         metadata.extend(source.named_model()?.map(|(model, _)| (MODEL_KEY.into(), model.into())));
     }
-    write_table(vec![matrix], metadata, output.as_ref(), &options.clone().source(source))
+    let (output, mut options) = (output.as_ref(), options.clone().source(source));
+    if WrittenFormat::of(output)?.spec.holds == Holds::OneArray {
+        let left = source.carried_names()?;
+        if !left.is_empty() {
+            let (output, left) = (output.display(), formats::listing(&left));
+            log::warn!("{output}: holds only the vectors; to keep {left} too, write .parquet or .npz");
+        }
+        return write_table(vec![matrix], metadata, output, &options);
+    }
+    options.resources = options.resources.shared();
+    let spilling = options.resources.opening(Some(output), formats::opening_resources);
+    let (columns, _memory) = source.carried(&spilling)?;
+    write_table([matrix].into_iter().chain(columns).collect(), metadata, output, &options)
 }
 
 fn named(name: &str) -> String {

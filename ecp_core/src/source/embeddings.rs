@@ -250,6 +250,10 @@ impl<'a> EmbeddingsSource<'a> {
         self.shards().tables.as_ref()
     }
 
+    pub(super) fn is_table(&self) -> bool {
+        self.shards().is_table
+    }
+
     pub(super) fn given_paths(&self) -> &[PathBuf] {
         &self.shards().given
     }

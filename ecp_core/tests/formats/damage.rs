@@ -111,12 +111,19 @@ fn a_deflated_array_that_fails_its_checksum_is_refused() {
     assert!(refusal(read(Folder::new().put("e.npz", bytes), "")).contains("checksum"));
 }
 
+fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    std::io::Write::write_all(&mut encoder, bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
 #[test]
 fn other_kinds_of_file_are_named() {
     let folder = Folder::new();
     let one = npy("<f4", "1, 1", &[0; 4]);
     for (bytes, words) in [
-        (b"\x1f\x8b\x08\x00 and then some more".to_vec(), "gzip"),
+        (b"\x1f\x8b\x08\x00 and then some more".to_vec(), "damaged"),
+        (gzipped(&one), "gzip"),
         (b"\x80\x04\x95\x10\0\0\0\0\0\0\0}\x94.".to_vec(), "pickle"),
         (b"id,lang\n1,en\n2,de\n".to_vec(), "text"),
         (b"{\"error\": \"not found\"}".to_vec(), "JSON"),

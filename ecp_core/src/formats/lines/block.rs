@@ -8,6 +8,7 @@ use foldhash::HashMap;
 use super::candidates::Candidate;
 use super::chunks::{Chunk, Framing};
 use super::fields::{Shown, Tag};
+use super::sums::Sums;
 use super::vector::Fault;
 
 /// How a file is to be read, as its first records show.
@@ -64,6 +65,7 @@ pub(super) struct Block {
     /// For each length, the number of vectors and the line of the first.
     pub(super) lengths: BTreeMap<usize, (u64, u64)>,
     pub(super) first_fault: Option<(u64, Fault)>,
+    pub(super) sums: Sums,
 }
 
 pub(super) struct BlockColumn {

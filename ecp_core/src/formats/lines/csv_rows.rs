@@ -65,6 +65,9 @@ impl CsvRows {
             } else if self.is_comment(record) {
                 return true;
             } else if let Some(row) = block.push(line, self.vector(record, &mut values).map(|()| &values[..])) {
+                if matches!(self.place, Place::Columns(_)) && !self.columns.is_empty() {
+                    block.sums.add(line, &values, self.columns.iter().map(|(at, ..)| &record[*at]));
+                }
                 for (at, name, tag) in &self.columns {
                     let (cell, bare) = (&record[*at], record[*at].trim_ascii());
                     let is_number = || std::str::from_utf8(bare).ok().and_then(whole_u64).is_some();

@@ -14,6 +14,7 @@ mod fields;
 mod json_layout;
 mod json_rows;
 mod parsed;
+mod sums;
 mod table;
 mod vector;
 mod words;

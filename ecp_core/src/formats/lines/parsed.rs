@@ -12,6 +12,7 @@ use super::block::{Block, Labels, Layout};
 use super::candidates::{Candidate, Purpose};
 use super::chunks::{CHUNK_BYTES, Chunks, Framing};
 use super::fields::Shown;
+use super::sums::Sums;
 use super::vector::Fault;
 use crate::budget::MIB;
 use crate::error::{Result, invalid};
@@ -88,6 +89,7 @@ struct Totals {
     columns: HashMap<String, ((usize, usize), Shown)>,
     lengths: BTreeMap<usize, (u64, u64)>,
     first_fault: Option<(u64, Fault)>,
+    sums: Sums,
 }
 
 impl Totals {
@@ -97,6 +99,7 @@ impl Totals {
         self.last_filled =
             self.last_filled.max((block.rows > block.blank).then_some((number, block.rows - block.blank)));
         self.first_fault = self.first_fault.take().into_iter().chain(block.first_fault).min();
+        self.sums.merge(block.sums);
         for (len, (count, line)) in block.lengths {
             let total = self.lengths.entry(len).or_insert((0, line));
             *total = (total.0 + count, total.1.min(line));
@@ -140,6 +143,7 @@ impl Parsed {
             true => resources.thread_count().min(resources.pool().free() / THREAD_BYTES),
             false => 1,
         };
+        let _memory = resources.pool().hold(threads * THREAD_BYTES);
         let chunks = Mutex::new(Some((0, Chunks::new(input, layout.framing)?.after(layout.header)?)));
         let meter = (input.len() > QUIET_BYTES).then(|| resources.begin(Stage::Parse, input.len()));
         let totals = Mutex::new(Totals::default());
@@ -160,7 +164,7 @@ impl Parsed {
         };
         parallel::on_threads(threads, work)?.into_iter().collect::<Result<()>>()?;
 
-        let Totals { mut blocks, last_filled, columns, lengths, first_fault } = totals.into_inner();
+        let Totals { mut blocks, last_filled, columns, lengths, first_fault, sums } = totals.into_inner();
         blocks.truncate(last_filled.map_or(0, |(number, _)| number + 1));
         blocks.last_mut().into_iter().zip(last_filled).for_each(|(block, (_, rows))| block.rows = rows);
         blocks.shrink_to_fit();
@@ -171,6 +175,9 @@ impl Parsed {
         let unit = if let Framing::Binary(_) = layout.framing { "record" } else { "line" };
         if let Some((line, fault)) = first_fault.filter(|_| lengths.is_empty() || layout.vectors.is_none()) {
             return Err(invalid!("{file}: {unit} {line} {fault}; correct the file, or save it again"));
+        }
+        if let Some(line) = sums.total_line() {
+            return Err(invalid!("{file}: {unit} {line} is a total of the rows above it, not a vector; delete it"));
         }
         match layout.promised {
             Some(promised) if promised > rows as u64 => {

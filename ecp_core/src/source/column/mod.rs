@@ -1,5 +1,6 @@
 //! Columns of ids and attributes, in memory or in files.
 
+mod carried;
 mod footprint;
 mod ids;
 mod in_tables;

@@ -132,10 +132,8 @@ impl<'p> ColumnFiles<'p> {
         let mut all = Vec::new();
         let is_other =
             |name: &String| name != vectors && taken.iter().all(|column| column.name_in_file() != Some(name));
-        let names = match self.tables {
-            Some(tables) => tables.names()?.into_iter().filter(is_other).collect(),
-            None => other_names(&self.paths, taken, vectors)?,
-        };
+        let mut names = self.names_but(taken, vectors)?;
+        names.retain(is_other);
         let mut left = self.not_attributes()?;
         left.retain(|entry| is_other(&entry.name) && !names.contains(&entry.name));
         let mut left: Vec<String> = left.iter().map(Entry::to_string).collect();
@@ -157,6 +155,14 @@ impl<'p> ColumnFiles<'p> {
             );
         }
         Ok(all)
+    }
+
+    /// The names of the columns, less that of the `vectors`. Files are not searched for those that are `taken`.
+    pub(super) fn names_but(&self, taken: &[&Column], vectors: &str) -> Result<Vec<String>> {
+        match self.tables {
+            Some(tables) => Ok(tables.names()?.into_iter().filter(|name| name != vectors).collect()),
+            None => other_names(&self.paths, taken, vectors),
+        }
     }
 
     /// The first array of each name that is not among "all the columns".

@@ -1,5 +1,6 @@
 //! Columns that arrive once, a value at a time, and wait on disk.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -43,8 +44,8 @@ pub(crate) struct SpooledColumn {
     /// The type that its floats were held in, unless that is f64.
     precision: Option<EmbeddingDtype>,
     spill: ColumnSpill,
-    /// The offset and length of each block in the spill, and the values that follow the last.
-    blocks: Vec<(u64, usize)>,
+    /// The offset and length of each block in the spill with the row after it, and the values that follow the last.
+    blocks: Vec<(u64, usize, usize)>,
     tail: Vec<u8>,
     len: usize,
     kind: Option<ValueKind>,
@@ -90,7 +91,7 @@ impl SpooledColumn {
             let (file, end) = &*self.spill.0;
             let offset = end.fetch_add(self.tail.len() as u64, Ordering::Relaxed);
             file.write_at(offset, &self.tail)?;
-            self.blocks.push((offset, std::mem::take(&mut self.tail).len()));
+            self.blocks.push((offset, std::mem::take(&mut self.tail).len(), self.len));
         }
         Ok(())
     }
@@ -123,12 +124,31 @@ impl SpooledColumn {
         more.stream(more.kind().unwrap_or(ValueKind::Text), &mut |cell| self.push(cell))
     }
 
+    /// Streams the values of `rows`, and reads only the blocks that hold them.
+    pub(super) fn read(&self, rows: Range<usize>, sink: CellSink<'_>) -> Result<()> {
+        let (before, rest) = self.blocks.split_at(self.blocks.partition_point(|(.., end)| *end <= rows.start));
+        let (mut row, mut block) = (before.last().map_or(0, |(.., end)| *end), Vec::new());
+        let mut if_wanted = |cell: Cell<'_>| {
+            row += 1;
+            if rows.contains(&(row - 1)) { sink(cell) } else { Ok(()) }
+        };
+        for (offset, len, end) in rest {
+            block.resize(*len, 0);
+            self.spill.0.0.read_at(*offset, &mut block)?;
+            each_cell(&block, &mut if_wanted)?;
+            if *end >= rows.end {
+                return Ok(());
+            }
+        }
+        each_cell(&self.tail, &mut if_wanted)
+    }
+
     /// The values so far.
     pub(crate) fn column(&self) -> Column {
         let (spill, blocks, tail) = (self.spill.clone(), self.blocks.clone(), self.tail.clone());
         let values = Values::Memory(Arc::new(move |sink| {
             let mut block = Vec::new();
-            for (offset, len) in &blocks {
+            for (offset, len, _) in &blocks {
                 block.resize(*len, 0);
                 spill.0.0.read_at(*offset, &mut block)?;
                 each_cell(&block, sink)?;

@@ -20,7 +20,7 @@ use crate::error::{Result, invalid};
 use crate::formats::{self, BadRow, Choice, Chunking, Container, Format, ReadCost, guard};
 use crate::metric::Metric;
 use crate::source::choose::{Role, choose, label};
-use crate::source::files::{FileFind, STATISTIC_WORDS, SourceFile, is_named, select};
+use crate::source::files::{FileFind, STATISTIC_WORDS, SourceFile, is_named, partitions, select};
 use crate::source::stamp::{Stamp, fingerprint, state_of};
 use crate::source::tables::{OpenTable, Tables};
 
@@ -54,6 +54,8 @@ pub(in crate::source) struct Shards<'a> {
     pub(in crate::source) given: Vec<PathBuf>,
     pub(in crate::source) tables: Option<Tables>,
     pub(in crate::source) own_ids: Option<String>,
+    /// Whether its rows are records, whose other fields belong with the vectors: text, Arrow, Hive or an index.
+    pub(in crate::source) is_table: bool,
 }
 
 impl<'a> Shards<'a> {
@@ -70,6 +72,7 @@ impl<'a> Shards<'a> {
             given: Vec::new(),
             tables: None,
             own_ids: None,
+            is_table: false,
         }
     }
 
@@ -94,7 +97,19 @@ impl<'a> Shards<'a> {
         let (model, dtype) = stack(&mut shards)?;
         let (dataset, dim, own_ids) = (shards[model].entry.name.clone(), shards[model].entry.width(), first.own_ids());
         let (name, given, tables) = (label(first.name(), &dataset, shards.len()), tables.given.clone(), Some(tables));
-        Ok(Self { shards, single: None, recent: Mutex::default(), name, dataset, dim, dtype, given, tables, own_ids })
+        Ok(Self {
+            shards,
+            single: None,
+            recent: Mutex::default(),
+            name,
+            dataset,
+            dim,
+            dtype,
+            given,
+            tables,
+            own_ids,
+            is_table: true,
+        })
     }
 
     /// Reads the header of every file. Returns the format too, if there is just one file.
@@ -163,6 +178,10 @@ impl<'a> Shards<'a> {
         let Shard { path, entry, .. } = &shards[model];
         let name = label(&path.to_string_lossy(), &entry.name, shards.len());
         let (dataset, dim) = (entry.name.clone(), entry.width());
+        let is_table = first.as_ref().is_some_and(|(path, format, _)| match format {
+            Format::Lines(_) | Format::Arrow => true,
+            _ => *format == Format::Parquet && partitions(path).next().is_some(),
+        });
         let (format, single) = match first {
             Some((path, format, matrix)) if shards.len() == 1 && path == shards[0].path => (Some(format), Some(matrix)),
             _ => (None, None),
@@ -178,6 +197,7 @@ impl<'a> Shards<'a> {
             given: Vec::new(),
             tables: None,
             own_ids,
+            is_table,
         };
         let filled = stacked.shards.iter().filter(|shard| shard.entry.rows() > 0);
         let spans: Vec<_> = filled.map(|shard| (shard.path.as_path(), shard.first_row..shard.end())).collect();
