@@ -19,6 +19,8 @@ use crate::scratch::Scratch;
 #[derive(Debug, Clone, Copy, PartialEq)]
 enum Job {
     Build,
+    /// A build that finds a leaf too large, and cuts it.
+    Cut,
     Force,
     Create,
     Add,
@@ -51,12 +53,13 @@ impl Trial {
         let volume = scratch.root().join("volume");
         std::fs::create_dir(&volume)?;
         // Only an input in files can be resumed, which gives a crash more to leave behind.
-        Rows::noise(1, 40, 4).save(scratch.root().join("rows.npy"));
+        let scale = |row| if job == Job::Cut && row >= 20 { 1e-6 } else { 1.0 };
+        Rows::noise(1, 40, 4).map(|row, _, value| value * scale(row)).save(scratch.root().join("rows.npy"));
         std::fs::write(scratch.root().join("ids.txt"), (20..60).map(|id| format!("d{id}\n")).collect::<String>())?;
         let trial = Self { job, path: volume.join("index.ecp"), volume, scratch };
         let other = trial.scratch.root().join("other.ecp");
         for (path, gone, wanted) in [
-            (&trial.path, "d1", !matches!(job, Job::Build | Job::Create | Job::Copy | Job::Sync)),
+            (&trial.path, "d1", !matches!(job, Job::Build | Job::Cut | Job::Create | Job::Copy | Job::Sync)),
             (&other, "d2", matches!(job, Job::Copy | Job::Restore)),
         ] {
             if !wanted {
@@ -90,6 +93,9 @@ impl Trial {
         let input = Input::from(&source).ids(Column::open(&[self.scratch.root().join("ids.txt")], "")?);
         if matches!(self.job, Job::Build | Job::Force) {
             return write_index(&Self::builder(), &input, location).map(drop);
+        }
+        if self.job == Job::Cut {
+            return write_index(&Self::builder().leaf_size(3).levels(1), &input, location).map(drop);
         }
         if self.job == Job::Create {
             return create_index(location, 4, &Self::builder()).map(drop);
@@ -178,7 +184,11 @@ fn survives(job: Job) -> Outcome {
     let new = trial.state();
     assert!(succeeded && new.is_some() && new != old);
     let compacted = || verified(&trial.path).info().unwrap().health.deleted_rows == 0;
-    assert_eq!(compacted(), matches!(job, Job::Build | Job::Force | Job::Create | Job::Compact | Job::Upkeep));
+    assert_eq!(
+        compacted(),
+        matches!(job, Job::Build | Job::Cut | Job::Force | Job::Create | Job::Compact | Job::Upkeep)
+    );
+    assert!(job != Job::Cut || trial.path.join("segment-1-b2").exists(), "no leaf was cut");
     let mut skipped = 0;
     for image in &images {
         restore(image, &trial.volume)?;
@@ -207,6 +217,11 @@ fn survives(job: Job) -> Outcome {
 #[test]
 fn a_build_survives_any_failure_or_power_cut() -> Outcome {
     survives(Job::Build)
+}
+
+#[test]
+fn a_build_that_cuts_a_leaf_survives_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Cut)
 }
 
 #[test]

@@ -105,6 +105,15 @@ def test_the_summary_and_the_table(build, tmp_path):
     assert len(ecp.create(tmp_path / "empty.ecp", dim=3).dedup(1)) == 0
 
 
+def test_a_whole_table_is_not_taken_for_its_ids(build):
+    index = build(np.float32([[0], [0], [5]]), ids=["id", "group", "keep"])
+    table = pa.table(index.dedup(0))
+    for whole in [table, table.to_pandas()]:
+        with pytest.raises(TypeError, match="one column"):
+            index.delete(whole)
+    assert index.delete(table.to_pandas().query("not keep")["id"]) == 1
+
+
 @pytest.mark.parametrize(
     ("metric", "options", "words"),
     [

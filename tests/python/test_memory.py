@@ -86,6 +86,16 @@ ecp.build(batches(), "e.ecp")
     assert list(hits.fields["text"]) == [f"x{int(id[1:]):06} " * 1000 for id in hits.ids] and len(hits.ids) == 10_000
 
 
+def test_the_ids_that_a_cursor_has_returned_count_against_the_cap(tmp_path):
+    ids = [f"{row:03}" + "x" * 900 for row in range(300)]
+    ecp.build(np.random.default_rng(0).random((300, 4), "f4"), tmp_path / "e.ecp", ids=ids)
+    cursor = ecp.open(tmp_path / "e.ecp").cursor(np.zeros(4), k=10)
+    cursor.exclude([f"{row:05}" + "y" * 900 for row in range(25_000)] + ids[10:])
+    (tmp_path / "page.json").write_bytes(cursor.save())
+    assert run_under_named_cap(tmp_path, "search e.ecp --cursor page.json -o page.parquet", 36) == (0, "")
+    assert sorted(pq.read_table(tmp_path / "page.parquet")["id"].to_pylist()) == ids[:10]
+
+
 def test_a_staged_build_finds_its_input_where_each_machine_has_it(tmp_path):
     def stage(folder, line):
         return subprocess.run([ECP, "stage", *line.split()], cwd=folder, capture_output=True, text=True)

@@ -115,6 +115,26 @@ def test_files_beside_an_npy_output_are_replaced_only_with_it() -> None:
     assert not list(Path().glob(".ecp-*"))
 
 
+@pytest.mark.parametrize(("what", "main"), [("assignments", "leaf"), ("tree", "parent")])
+def test_a_table_as_npy_files_has_every_column(what: str, main: str) -> None:
+    for name in ["out.npz", "out.npy", "out.npy"]:
+        ecp("export", "i.ecp", "--what", what, "--output", name)
+    for name, column in np.load("out.npz").items():
+        np.testing.assert_array_equal(np.load("out.npy" if name == main else f"out.{name}.npy"), column, strict=True)
+
+
+@pytest.mark.parametrize("extension", ["npy", "npz", "parquet"])
+def test_assignments_replace_those_that_have_no_distances(extension: str) -> None:
+    columns = {"ids": np.arange(40, dtype="u8"), "leaf": np.zeros(40, "i8")}
+    np.save("out.npy", columns["leaf"])
+    np.save("out.ids.npy", columns["ids"])
+    np.savez("out.npz", ids=columns["ids"], leaf=columns["leaf"])
+    pq.write_table(pa.table(columns), "out.parquet")
+    ecp("export", "i.ecp", "--what", "assignments", "--output", f"out.{extension}")
+    distances = np.load("out.distance.npy") if extension == "npy" else load(Path(f"out.{extension}"))[0]["distance"]
+    assert len(distances) == 40
+
+
 def test_centroids_do_not_replace_the_rows_that_they_came_from() -> None:
     ecp("build", "--input", "q.npy")
     refused("export", "q.ecp", "--what", "centroids", "--output", "q.npy", saying="built from")

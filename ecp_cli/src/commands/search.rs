@@ -203,19 +203,20 @@ fn open_cursor(
     options: &SearchOptions,
 ) -> Outcome<ecp_core::Cursor> {
     let shown = path.display();
-    let saved = match std::fs::read(path) {
-        Ok(bytes) => bytes,
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
+    let is_new = match std::fs::metadata(path) {
+        Ok(file) => file.len() == 0,
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => true,
         Err(error) => return Err(Failure::io("read", path, &error)),
     };
-    match (saved.is_empty(), vector, id) {
+    match (is_new, vector, id) {
         (true, Some(vector), _) => Ok(index.cursor(&vector, options)?),
         (true, _, Some(id)) => Ok(index.cursor_by_id(id, options)?),
         (true, ..) => {
             Err(Failure::usage(format!("{shown}: no such cursor; start one with --vector, --id or --queries")))
         }
         (false, vector, id) => {
-            let cursor = index.resume(&saved, options).map_err(|error| Failure::from(error).about(path))?;
+            let file = std::fs::File::open(path).map_err(|error| Failure::io("read", path, &error))?;
+            let cursor = index.resume_from(file, options).map_err(|error| Failure::from(error).about(path))?;
             let stored = id.map(|id| index.get(id)).transpose()?.flatten().map(|row| row.vector);
             if vector.or(stored).is_some_and(|query| query != cursor.query()) {
                 return Err(Failure::usage(format!(

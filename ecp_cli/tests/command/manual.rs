@@ -37,8 +37,9 @@ fn every_command_has_examples_in_its_help_and_every_flag_is_in_the_manual() -> O
     let (shell, manual) = (Shell::new(), page("cli.md")?);
     let overview = shell.run("--help").ok().out;
     let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    let commands: Vec<&str> =
-        listed.filter_map(|line| line.split_whitespace().next()).filter(|name| *name != "help").collect();
+    // A summary that wraps goes on with a deeper indent.
+    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
+    let commands: Vec<&str> = names.filter(|name| !["", "help"].contains(name)).collect();
     assert!(commands.len() >= 14, "{overview}");
     for command in commands {
         let help = shell.run(&format!("{command} --help")).ok().out;

@@ -80,6 +80,7 @@ const EVERY_COMMAND: &[&str] = &[
     "add e.ecp -i e.npy --ids-file ids.csv --attrs n --replace",
     "update e.ecp --ids-file some.txt --set n=4",
     "compact e.ecp",
+    "build -i e.npy -o clusters.ecp --leaves 20",
     "sync synced.ecp -i q.npy",
     "sync synced.ecp -i e.npy --delete",
     "stage plan -i e.npy -o staged.ecp --parts 1",

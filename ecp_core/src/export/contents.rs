@@ -12,7 +12,7 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
 use crate::flags::FORCE;
-use crate::formats::{Item, ReadCost, Scalar};
+use crate::formats::{Item, ReadCost, Scalar, WRITER_BYTES};
 use crate::index::{Assignments, Index, tree_bytes, tree_of};
 use crate::names::named_enum;
 use crate::output::{WriteOptions, WriteSummary, same_file, write_table};
@@ -105,6 +105,7 @@ impl Index {
         let metadata =
             [("metric".to_owned(), manifest.metric.to_string())].into_iter().chain(manifest.meta.clone()).collect();
         if what == Export::Tree {
+            options.resources.pool().require(WRITER_BYTES, "export this tree")?;
             let nodes = tree_of(snapshot, &options.resources)?;
             return write_table(tree::columns(&nodes, self.id_kind()), metadata, output, options);
         }

@@ -1,13 +1,15 @@
 //! Pages through the results of one query.
 
 use std::fmt;
+use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::handle::Index;
 use super::options::SearchOptions;
-use crate::error::{Result, invalid};
+use crate::budget::{MIB, Reservation};
+use crate::error::{EcpError, Result, invalid};
 use crate::filter::{Binding, Selection};
 use crate::flags::GROUP_BY;
 use crate::id::Id;
@@ -25,6 +27,26 @@ pub struct Cursor {
     pager: Pager,
     saved: Saved,
     done: bool,
+    /// Under a cap, the memory of the ids in `saved`, and the number of them that it covers.
+    memory: Option<(Reservation, usize)>,
+}
+
+/// What a spent id takes besides its text: its place in lists that grow by doubling, and its lookup.
+const BYTES_PER_ID: usize = 128;
+/// The text of saved ids is read, parsed, looked up, and saved again in a buffer that grows by doubling.
+const SAVED_COPIES: usize = 5;
+/// Any cap leaves this much for spent ids, so that a server's short cursors never refuse one another.
+const SHORT_CURSOR_BYTES: usize = MIB;
+
+/// The memory that resuming from `saved`, and saving again, takes from a cap. A comma follows each id.
+fn bytes_to_resume(mut saved: impl BufRead) -> io::Result<usize> {
+    let mut bytes = 0;
+    while let piece @ [_, ..] = saved.fill_buf()? {
+        let len = piece.len();
+        bytes += SAVED_COPIES * len + BYTES_PER_ID * piece.iter().filter(|byte| **byte == b',').count();
+        saved.consume(len);
+    }
+    Ok(bytes.saturating_sub(SHORT_CURSOR_BYTES))
 }
 
 /// The version of [`Saved`]. Version 1 has no `filter`, and takes that of the call which resumes it.
@@ -60,6 +82,7 @@ impl Index {
             pager,
             saved: Saved { ecp_cursor: VERSION, query: query.to_vec(), spent: Vec::new(), filter },
             done: false,
+            memory: self.pool().map(|pool| (pool.hold(0), 0)),
         })
     }
 
@@ -78,14 +101,31 @@ impl Index {
     /// that lacks earlier ids are refused. A [`predicate`](crate::Filter::predicate) must be there again, but cannot be
     /// compared.
     pub fn resume(&self, saved: &[u8], options: &SearchOptions) -> Result<Cursor> {
+        self.resume_from(io::Cursor::new(saved), options)
+    }
+
+    /// As [`resume`](Self::resume), from a whole file. One that is too long for the memory cap is refused unloaded.
+    pub fn resume_from(&self, mut file: impl Read + Seek, options: &SearchOptions) -> Result<Cursor> {
+        let failed =
+            |error: io::Error| EcpError::Store { context: "cannot read the cursor".into(), source: error.into() };
+        let bytes = bytes_to_resume(BufReader::new(&mut file)).map_err(failed)?;
+        let memory = self.pool().map(|pool| pool.hold(bytes));
+        if self.pool().is_some_and(|pool| pool.free() == 0) {
+            // A search's refusal names a cap that covers the page too.
+            self.request(options, 1)?;
+        }
+        let mut text = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut text)).map_err(failed)?;
         let known = |saved: &Saved| matches!((saved.ecp_cursor, &saved.filter), (1, None) | (VERSION, Some(_)));
-        let saved = serde_json::from_slice::<Saved>(saved).ok().filter(known);
+        let saved = serde_json::from_slice::<Saved>(&text).ok().filter(known);
+        drop(text);
         let saved = saved.ok_or_else(|| invalid!("this is not a saved cursor, or it is damaged; start a new one"))?;
         let mut cursor = self.cursor(&saved.query, options)?;
         if let (Some(earlier), Some(now)) = (&saved.filter, &cursor.saved.filter) {
             earlier.require(now)?;
         }
         cursor.exclude(saved.spent)?;
+        cursor.memory = memory.map(|memory| (memory, cursor.saved.spent.len()));
         Ok(cursor)
     }
 }
@@ -93,6 +133,7 @@ impl Index {
 impl Cursor {
     /// The next `size` rows. A shorter page is the last.
     pub fn next_page(&mut self, size: usize) -> Result<Hits> {
+        self.count_spent()?;
         let mut request = self.index.request(&self.options, 1)?;
         request.selection.clone_from(&self.selection);
         request.base.k = size;
@@ -100,6 +141,17 @@ impl Cursor {
         self.saved.spent.extend_from_slice(page.ids());
         self.done |= page.len() < size;
         Ok(page)
+    }
+
+    /// Takes the memory of earlier pages' ids from the cap. It comes before a page, so that a refusal loses no row.
+    fn count_spent(&mut self) -> Result<()> {
+        let (Some((memory, counted)), spent) = (&mut self.memory, &self.saved.spent) else { return Ok(()) };
+        let bytes = spent[*counted..].iter().map(|id| BYTES_PER_ID + id.as_str().map_or(0, str::len)).sum();
+        if bytes > SHORT_CURSOR_BYTES {
+            memory.grow(bytes, format_args!("keep the {} ids that this cursor has returned", spent.len()))?;
+            *counted = spent.len();
+        }
+        Ok(())
     }
 
     /// Keeps these ids out of all later pages.

@@ -19,7 +19,7 @@ use crate::progress::Stage;
 
 /// Writes an optional matrix and then columns of the same length, in the format that the extension of `output` names.
 ///
-/// An npy file holds the matrix, or with none the last column; the other columns go in files beside it.
+/// An npy file holds the matrix, or with none the second column; the other columns go in files beside it.
 pub(crate) fn write_table(
     items: Vec<Item<'_>>,
     metadata: Vec<(String, String)>,

@@ -15,12 +15,13 @@ use crate::source::describe_file;
 pub(super) struct FilesBeside(Vec<(String, Claim)>);
 
 impl FilesBeside {
-    /// Claims `output` for the matrix, or else the last column, and the files beside it for the rest.
+    /// Claims `output` for the matrix, or else the last essential column, and the files beside it for the rest.
     ///
     /// The caller did not name those, so one is replaced only as part of an earlier output, whose rows it has.
     pub(super) fn claim(layout: &OutputLayout, output: &Path, options: &WriteOptions) -> Result<(Claim, Self)> {
         let (arrays, beside) = (&layout.arrays, |column: &str| beside(output, column, layout.format.extension));
-        let main = arrays.iter().position(|array| array.shape.len() == 2).unwrap_or(arrays.len() - 1);
+        let last = layout.essential.checked_sub(1).unwrap_or(usize::MAX).min(arrays.len() - 1);
+        let main = arrays.iter().position(|array| array.shape.len() == 2).unwrap_or(last);
         let alone = |array: &Entry, essential: bool| OutputLayout {
             format: layout.format,
             arrays: vec![Entry { name: String::new(), ..array.clone() }],
@@ -41,7 +42,7 @@ impl FilesBeside {
         })?;
         let (earlier_rows, mut files) = (claim.target().is_file().then(|| rows(claim.target())).flatten(), Vec::new());
         let own = columns().map(|(place, column)| (column.clone(), place < layout.essential));
-        let companions = columns().filter(|(place, _)| *place >= layout.essential).map(|(_, column)| {
+        let companions = arrays.iter().filter(|array| array.shape.len() == 1).map(|column| {
             (Entry { name: column.name.clone() + VALID_SUFFIX, scalar: Scalar::Bool, ..column.clone() }, true)
         });
         for (column, essential) in own.chain(companions) {

@@ -139,6 +139,10 @@ pub(crate) fn each<T>(
 }
 
 pub(crate) fn ids_of(values: &Bound<'_, PyAny>) -> PyResult<Vec<Id>> {
+    // Iterating over a pandas frame would give the names of its columns.
+    if values.get_type().hasattr(intern!(values.py(), "columns"))? {
+        return Err(type_error("ids must be one column of a table, such as table[\"id\"]", values));
+    }
     Ok(each(values, id_of)?.0)
 }
 
