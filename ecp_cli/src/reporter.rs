@@ -59,7 +59,7 @@ impl Reporter {
             Stage::Train => "leaves",
             Stage::Merge => "codes",
             Stage::Calibrate | Stage::Search => "queries",
-            Stage::Verify | Stage::Parse => "bytes",
+            Stage::Verify | Stage::Parse | Stage::Transfer => "bytes",
             _ => "rows",
         };
         let rate = done as f64 / elapsed.as_secs_f64().max(1e-6);

@@ -30,7 +30,7 @@ pub enum Stage {
     Calibrate,
     /// Answering queries. Counts queries.
     Search,
-    /// Copying rows to another file, or an index to another folder. Counts rows, or the index's bytes.
+    /// Copying rows to another file. Counts rows.
     Copy,
     /// Reading checksums. Counts bytes.
     Verify,
@@ -38,6 +38,8 @@ pub enum Stage {
     Compare,
     /// Parsing a large text file. Counts bytes.
     Parse,
+    /// Copying an index's files to another folder. Counts bytes.
+    Transfer,
 }
 
 named_enum!(Stage, "stage");

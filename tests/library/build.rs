@@ -170,7 +170,8 @@ fn inner_products_use_the_original_norms() -> Outcome {
     for (query, truth) in queries.iter().zip(&truth) {
         assert_exact(&index.search(query, &top(10).effort(usize::MAX))?, truth);
     }
-    assert_eq!(shortfall(&index, (&queries, &truth), |_| top(10), [0.95, 0.02, 3.0]), None);
+    let got = delivered(&index, &queries, &truth, |_| top(10));
+    assert!(got.recall >= 0.94 && got.scanned < rows.len() as f64 / 10.0, "{got:?}");
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use crate::store::UsualEffort;
 /// Searches stop where about this much is missed, so only such looks are compared.
 const DECISIVE: Range<f32> = 0.015..0.15;
 /// Added to what was missed and to what was forecast, so that a few looks move the bias little.
-const PRIOR_MISSES: f32 = 1.0;
+const PRIOR_MISSES: f32 = 0.3;
 /// Which looks are decisive depends on the bias, so it is found this many times, each from the last.
 const ROUNDS: usize = 3;
 /// Other queries may be harder than the trials, so a forecast is never made more hopeful than by this.

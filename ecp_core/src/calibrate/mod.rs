@@ -1,7 +1,7 @@
 //! Fits the stopping rule to one index, by following a few hundred searches far past where they would stop.
 //!
-//! The forecast of what a search has missed is built in, and holds for most sets as it is. What is measured here is one
-//! number that corrects it, with the few that rank leaves and share out a given effort.
+//! The forecast of what a search has missed is built in, and holds for most sets as it is. What is measured here are two
+//! numbers that correct it, with the few that rank leaves and share out a given effort.
 
 mod bias;
 mod spread_weight;
@@ -13,17 +13,20 @@ use crate::error::Result;
 use crate::parallel;
 use crate::progress::{Meter, Resources, Stage};
 use crate::search::Searcher;
+use crate::stopping::{DEEP_K, USUAL_K};
 use crate::store::{Calibration, LeafGaps, Manifest, Snapshot, arrays};
 use bias::{Outcome, measure_bias, usual_efforts};
 use spread_weight::choose_spread_weight;
 use trials::{Queries, Trials};
 
-/// The neighbours that a trial seeks, which is the default of a search.
-const USUAL_K: usize = 10;
-/// The caller's queries are few, so each is also tried for this many, which shows more misses.
-const DEEP_K: usize = 100;
+/// The caller's queries are few, so each is also tried for this many neighbours, which shows more misses.
+const WIDER_K: usize = 100;
 /// The stored rows that are tried, if the budget allows. They give the bias to about 0.1, or the recall to about 0.004.
-const ROW_TRIALS: u64 = 512;
+const ROW_TRIALS: u64 = 384;
+/// A deep trial costs as much as several others, and shows as many misses as dozens. One is made for this many.
+const TRIALS_PER_DEEP: usize = 16;
+/// The deep correction also serves hard queries, which stored rows say little about, so it is never more hopeful than this.
+const LEAST_DEEP_BIAS: f32 = -0.1;
 /// Trials that run first, to show how many the budget allows.
 const PILOT: usize = 32;
 /// With fewer trials the bias would be mostly noise, so these run whatever the budget.
@@ -77,7 +80,9 @@ impl Calibrator<'_> {
         let (rows, given) =
             (trials_of(Queries::Rows(self.pick_rows())), values.as_deref().map(Queries::Given).map(trials_of));
         let given_count = given.as_ref().map_or(0, Trials::count);
-        let meter = self.resources.begin(Stage::Calibrate, (rows.count() + 2 * given_count) as u64);
+        let meter = self
+            .resources
+            .begin(Stage::Calibrate, (rows.count() + rows.count().div_ceil(TRIALS_PER_DEEP) + 2 * given_count) as u64);
 
         let typical = given.as_ref().unwrap_or(&rows);
         fit.spread_weight =
@@ -93,7 +98,10 @@ impl Calibrator<'_> {
         let affordable = budget.clamp(BUDGETS[0], BUDGETS[1]) * pilot as u64 / work.max(1);
         let count = rows.count().min(affordable.max(LEAST_TRIALS) as usize);
         outcomes.extend(self.try_all(&rows, pilot..count, USUAL_K, fit.spread_weight, &meter)?.0);
-        meter.advance((rows.count() - count) as u64)?;
+        let deep = count.div_ceil(TRIALS_PER_DEEP);
+        let (deep_bias, _) = measure_bias(&self.try_all(&rows, 0..deep, DEEP_K, fit.spread_weight, &meter)?.0);
+        fit.deep_bias = deep_bias.max(LEAST_DEEP_BIAS);
+        meter.advance((rows.count() - count + rows.count().div_ceil(TRIALS_PER_DEEP) - deep) as u64)?;
         // The rows only play the queries, so they move the forecast only by what chance does not explain.
         let (bias, error) = measure_bias(&outcomes);
         fit.bias = (bias.abs() - error).max(0.0).copysign(bias);
@@ -101,11 +109,12 @@ impl Calibrator<'_> {
 
         if let Some(given) = &given {
             outcomes.clear();
-            for k in [USUAL_K, DEEP_K] {
+            for k in [USUAL_K, WIDER_K] {
                 outcomes.extend(self.try_all(given, 0..given_count, k, fit.spread_weight, &meter)?.0);
             }
             let (bias, error) = measure_bias(&outcomes);
-            fit.bias = (bias + error).max(fit.bias - MOST_RELIEF);
+            [fit.bias, fit.deep_bias] =
+                [fit.bias, fit.deep_bias].map(|of_rows| (bias + error).max(of_rows - MOST_RELIEF));
         }
         let usual: Vec<_> = outcomes.iter().filter(|outcome| outcome.k == USUAL_K).collect();
         Ok(Calibration { efforts: usual_efforts(&usual, fit.bias, model.leaves()), ..fit })

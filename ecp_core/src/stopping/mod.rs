@@ -22,4 +22,4 @@ pub(crate) use forecast::Forecast;
 pub(crate) use goal::{Depth, Goal, Grouping};
 pub(crate) use leaf_gap::leaf_gap;
 pub(crate) use margin::Margin;
-pub(crate) use rule::{Step, Stopping, aim_for};
+pub(crate) use rule::{DEEP_K, Step, Stopping, USUAL_K, aim_for};

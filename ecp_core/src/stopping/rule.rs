@@ -1,7 +1,7 @@
 //! The stopping rule, as a search sees it: what to do first, and what to do next.
 
 use super::cost::scan_pays;
-use super::evidence::{Evidence, SoFar};
+use super::evidence::{Evidence, SoFar, log2};
 use super::forecast::{Forecast, log_odds};
 use super::goal::{Depth, Goal};
 use super::margin::{Margin, RERANK_SHARE};
@@ -9,6 +9,7 @@ use crate::filter::Selection;
 use crate::metric::Metric;
 use crate::model::Model;
 use crate::quant::Query;
+use crate::store::Calibration;
 
 /// A query stops once it is forecast to miss this multiple of what the target allows. Most stop well under that, since
 /// they look only now and then, and their mean is then a little better than the target.
@@ -26,7 +27,7 @@ const FEWER_FIRST: f32 = 0.5;
 /// but no later than this, since a small gap may also be a tie.
 const MOST_FIRST_LEAVES: f32 = 10.0;
 /// Those figures are for this many neighbours, and a search within a radius starts as one for as many does.
-const USUAL_K: usize = 10;
+pub(crate) const USUAL_K: usize = 10;
 /// The leaves that a search needs grow as about this power of the rank that its answer reaches among all rows.
 const RANK_POWER: f32 = 0.4;
 /// A search is likely to scan this multiple of the leaves of its first step.
@@ -35,8 +36,9 @@ const LIKELY_GROWTH: usize = 3;
 const USUAL_RECALL: f64 = 0.95;
 /// The usual effort of an index that was never measured: a low one, which errs towards reranking more.
 const UNMEASURED_EFFORT: f32 = 10.0;
-/// Trials tell of searches that scan up to this multiple of the usual effort.
-const TRUSTED_EFFORTS: f32 = 2.0;
+/// A search counts as deep once it seeks this many neighbours, or has scanned this multiple of the usual effort.
+pub(crate) const DEEP_K: usize = 300;
+const DEEP_EFFORTS: f32 = 8.0;
 /// A given effort is spent where it finds most, so it reaches that target with this share of the usual effort.
 const SHARED_EFFORT: f32 = 0.7;
 /// The guess is held between these, as it is rough.
@@ -130,7 +132,7 @@ impl Stopping {
         if is_short {
             return self.scan_to(goal, 2 * scanned);
         }
-        let forecast = Forecast::new(&evidence.inputs(goal, model, so_far), goal.bias(scanned));
+        let forecast = Forecast::new(&evidence.inputs(goal, model, so_far), goal.bias(so_far.hits.len(), scanned));
         self.missed += (1.0 - self.missed) * forecast.missed(0.0);
         let Depth::Recall(recall) = goal.depth else { return Step::Stop };
         let [enough, aim] = aim_for(recall);
@@ -186,25 +188,24 @@ impl Goal<'_> {
         (usual * self.scale()).max(self.reach() / rows_per_leaf).round() as usize
     }
 
-    /// The index's correction of the forecast. One that lowers it holds only for searches like those that measured it.
-    fn bias(&self, scanned: usize) -> f32 {
-        let bias = self.calibration.bias;
-        if bias >= 0.0 {
-            return bias;
-        }
-        let scale = self.scale();
-        bias * (TRUSTED_EFFORTS * self.effort_at_usual_recall() / scale / scanned as f32).min(1.0) / scale.max(1.0)
+    /// The index's correction of the forecast: the deep one, as far as `hits` or the `scanned` leaves exceed the usual.
+    fn bias(&self, hits: usize, scanned: usize) -> f32 {
+        let Calibration { bias, deep_bias, .. } = *self.calibration;
+        let by_hits = log2(hits.max(1) as f32 / USUAL_K as f32) / log2((DEEP_K / USUAL_K) as f32);
+        let by_leaves = log2(scanned as f32 / self.measured_effort()) / log2(DEEP_EFFORTS);
+        bias + (deep_bias - bias) * by_hits.max(by_leaves).clamp(0.0, 1.0)
     }
 
-    /// The leaves that typical queries scan for this search, at the usual target.
-    fn effort_at_usual_recall(&self) -> f32 {
+    /// The leaves that typical queries scan for the usual `k`, at the usual target.
+    fn measured_effort(&self) -> f32 {
         let measured = self.calibration.efforts.iter().find(|usual| usual.recall == USUAL_RECALL);
-        measured.map_or(UNMEASURED_EFFORT, |usual| usual.effort) * self.scale()
+        measured.map_or(UNMEASURED_EFFORT, |usual| usual.effort)
     }
 
     /// About what an `effort` misses, which falls as it grows, and to nothing as this query's `leaves` near all there are.
     fn guess_missed(&self, effort: usize, leaves: f32) -> f32 {
-        let missed = (1.0 - USUAL_RECALL as f32) * SHARED_EFFORT * self.effort_at_usual_recall() / effort as f32;
+        let missed =
+            (1.0 - USUAL_RECALL as f32) * SHARED_EFFORT * self.measured_effort() * self.scale() / effort as f32;
         (missed * (1.0 - leaves / self.snapshot.leaves() as f32)).clamp(GUESSED_MISSES[0], GUESSED_MISSES[1])
     }
 
@@ -213,7 +214,8 @@ impl Goal<'_> {
         match self.depth {
             _ if self.is_exact() => 0,
             Depth::Effort(effort) => effort,
-            Depth::Recall(recall) => (self.effort_at_usual_recall() * (1.0 - USUAL_RECALL as f32) / (1.0 - recall))
+            Depth::Recall(recall) => (self.measured_effort() * self.scale() * (1.0 - USUAL_RECALL as f32)
+                / (1.0 - recall))
                 .min(self.snapshot.leaves() as f32) as usize,
             Depth::Exact => 0,
         }

@@ -28,9 +28,12 @@ pub(crate) struct Calibration {
     /// How much more than usual a leaf's squared spread counts against it.
     pub(crate) spread_weight: f32,
     pub(crate) leaf_gap: LeafGaps,
-    /// Added to the log odds that a neighbour is missed, as the built-in forecast gives them.
+    /// Added to the log odds that a neighbour is missed, as the built-in forecast gives them, in a usual search,
     #[serde(default)]
     pub(crate) bias: f32,
+    /// and in one that goes far deeper.
+    #[serde(default)]
+    pub(crate) deep_bias: f32,
     /// In order of recall. It is empty if the bias was never measured.
     #[serde(default)]
     pub(crate) efforts: Vec<UsualEffort>,

@@ -147,7 +147,7 @@ impl Transfer<'_> {
         }
 
         root.require_space(summary.copied_bytes)?;
-        let (meter, mut taken) = (resources.begin(Stage::Copy, summary.copied_bytes), root.list()?);
+        let (meter, mut taken) = (resources.begin(Stage::Transfer, summary.copied_bytes), root.list()?);
         for held in &missing {
             let name = self.free_name(&held.unit.name, generation, &taken);
             taken.push(name.clone());
