@@ -31,6 +31,8 @@ const STEPS_PER_SIGMA: f32 = 32.0;
 const LEAST_SHARE: f32 = 0.01;
 /// Leaves of identical rows have no spread, so its square counts as at least this share of their squared distance.
 const LEAST_SPREAD: f32 = 1e-6;
+/// Up to this many hits are each compared with every sighting, in vector registers, which is quicker than hashing them.
+const FEW_HITS: usize = 12;
 /// The most room for hits that a new query inherits. One large search must not slow the clearing of every later one.
 const HIT_ROOM: usize = 256;
 
@@ -41,6 +43,20 @@ pub(crate) struct Sighting {
     /// Its leaf's place in the probe.
     pub(crate) turn: u32,
     pub(crate) bound: f32,
+}
+
+impl Sighting {
+    /// Drops those whose bound is above `highest`, with no branch to mispredict.
+    #[inline]
+    pub(crate) fn keep_up_to(all: &mut Vec<Self>, highest: f32) {
+        let mut kept = 0;
+        for place in 0..all.len() {
+            let sighting = all[place];
+            all[kept] = sighting;
+            kept += usize::from(sighting.bound <= highest);
+        }
+        all.truncate(kept);
+    }
 }
 
 /// What the leaves so far gave.
@@ -72,6 +88,8 @@ pub(crate) struct Frontier {
     ranks: [f32; 5],
     /// The error of the estimates by which the probe chose them.
     error: f32,
+    /// That of all rows.
+    variance: f32,
 }
 
 impl Frontier {
@@ -79,6 +97,9 @@ impl Frontier {
     pub(crate) fn advance(&mut self, model: &Model, probe: &Probe) {
         let (taken, upcoming) = (probe.taken(), probe.upcoming());
         let Some(first) = taken.first() else { return };
+        if self.leaves == 0 {
+            self.variance = model.space.variance();
+        }
         let spread_of = |leaf: &Probed| model.spread_of(leaf).powi(2);
         for leaf in &taken[self.leaves..] {
             self.spreads += spread_of(leaf);
@@ -105,14 +126,14 @@ pub(crate) struct Evidence {
     /// The place of each hit's row in `found`.
     places: HashMap<u32, u32>,
     /// For each hit: the first turn in which it was sighted, and its sightings.
-    found: Vec<(u32, u32)>,
+    found: Vec<(f32, u32)>,
 }
 
 impl Evidence {
     pub(crate) fn inputs(&mut self, goal: &Goal<'_>, model: &Model, so_far: &SoFar<'_>) -> [f32; INPUTS] {
         let Frontier { spread, square, first, ranks, .. } = *so_far.frontier;
         let (scanned, leaves) = (so_far.frontier.leaves as f32, model.leaves() as f32);
-        let (limit, variance) = (so_far.query.likely_key_of(so_far.limit), model.space.variance());
+        let (limit, variance) = (so_far.query.likely_key_of(so_far.limit), so_far.frontier.variance);
         let per_key = STEPS_PER_SIGMA / (2.0 * spread.sqrt() * square.sqrt());
         let steps = |keys: f32| log2(1.0 + (keys * per_key).abs()).copysign(keys);
         let telling = so_far.hits.len() >= TELLING_HITS.min(goal.k);
@@ -150,26 +171,45 @@ impl Evidence {
         inputs
     }
 
+    /// Fills `found` from the sightings whose bound is at most `highest`.
+    fn find(&mut self, hits: &[u64], sightings: &[Sighting], highest: f32) {
+        self.found.clear();
+        if hits.len() <= FEW_HITS {
+            let (mut rows, mut turns, mut times) = ([u32::MAX; FEW_HITS], [f32::MAX; FEW_HITS], [0; FEW_HITS]);
+            rows.iter_mut().zip(hits).for_each(|(row, hit)| *row = split_key(*hit).1);
+            for sighting in sightings {
+                let (turn, counts) = if sighting.bound <= highest { (sighting.turn as f32, 1) } else { (f32::MAX, 0) };
+                for lane in 0..FEW_HITS {
+                    let is_it = rows[lane] == sighting.row;
+                    let seen = if is_it { turn } else { f32::MAX };
+                    turns[lane] = if seen < turns[lane] { seen } else { turns[lane] };
+                    times[lane] += if is_it { counts } else { 0 };
+                }
+            }
+            return self.found.extend(turns.into_iter().zip(times).take(hits.len()));
+        }
+        self.places.clear();
+        self.places.shrink_to(HIT_ROOM.max(hits.len()));
+        self.places.extend(hits.iter().map(|hit| split_key(*hit).1).zip(0..));
+        self.found.resize(hits.len(), (f32::MAX, 0));
+        for sighting in sightings.iter().filter(|sighting| sighting.bound <= highest) {
+            if let Some(place) = self.places.get(&sighting.row) {
+                let (turn, times) = &mut self.found[*place as usize];
+                (*turn, *times) = (turn.min(sighting.turn as f32), *times + 1);
+            }
+        }
+    }
+
     /// How far inside the limit the hits lie, and how late in the scan they were found.
     fn of_hits(&mut self, so_far: &SoFar<'_>, steps: impl Fn(f32) -> f32) -> [f32; HIT_INPUTS] {
         let (limit, count) = (so_far.query.likely_key_of(so_far.limit), so_far.hits.len() as f32);
-        self.places.clear();
-        self.places.shrink_to(HIT_ROOM.max(so_far.hits.len()));
-        self.places.extend(so_far.hits.iter().map(|hit| split_key(*hit).1).zip(0..));
-        self.found.clear();
-        self.found.resize(so_far.hits.len(), (u32::MAX, 0));
-        let (mut candidates, highest) = (0, so_far.query.key_of(so_far.limit));
-        for sighting in so_far.sightings.iter().filter(|sighting| sighting.bound <= highest) {
-            candidates += 1;
-            if let Some(place) = self.places.get(&sighting.row) {
-                let (turn, times) = &mut self.found[*place as usize];
-                (*turn, *times) = (sighting.turn.min(*turn), *times + 1);
-            }
-        }
+        let highest = so_far.query.key_of(so_far.limit);
+        let candidates = so_far.sightings.iter().filter(|sighting| sighting.bound <= highest).count();
+        self.find(so_far.hits, so_far.sightings, highest);
         let (mut sighted, mut twice, mut latest, [mut squares, mut roots, mut logs]) = (0.0f32, 0.0, 0.0f32, [0.0; 3]);
         let per_turn = 1.0 / so_far.frontier.leaves as f32;
         for (turn, times) in self.found.iter().filter(|(_, times)| *times > 0) {
-            let lateness = (*turn as f32 + 0.5) * per_turn;
+            let lateness = (turn + 0.5) * per_turn;
             (sighted, twice, latest) = (sighted + 1.0, twice + f32::from(*times > 1), latest.max(lateness));
             [squares, roots, logs] = [squares + lateness * lateness, roots + lateness.sqrt(), logs + log2(lateness)];
         }
@@ -213,10 +253,24 @@ pub(super) fn log2(value: f32) -> f32 {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn the_quick_logarithm_is_close_to_the_true_one() {
         for value in (-3000..3000).map(|power| 1.01f32.powi(power)) {
-            assert!((super::log2(value) - value.log2()).abs() < 0.01, "{value}");
+            assert!((log2(value) - value.log2()).abs() < 0.01, "{value}");
         }
+    }
+
+    #[test]
+    fn few_hits_are_found_among_the_sightings_as_many_are() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let sightings: Vec<_> =
+            (0..200).map(|_| Sighting { row: rng.u32(..50), turn: rng.u32(..30), bound: rng.f32() }).collect();
+        let (hits, mut few, mut many): (Vec<u64>, _, _) = ((0..40).collect(), Evidence::default(), Evidence::default());
+        few.find(&hits[..FEW_HITS], &sightings, 0.5);
+        many.find(&hits, &sightings, 0.5);
+        assert_eq!(few.found, many.found[..FEW_HITS]);
+        assert!(few.found.iter().any(|(_, times)| *times > 1));
     }
 }

@@ -39,8 +39,6 @@ const UNMEASURED_EFFORT: f32 = 10.0;
 /// A search counts as deep once it seeks this many neighbours, or has scanned this multiple of the usual effort.
 pub(crate) const DEEP_K: usize = 300;
 const DEEP_EFFORTS: f32 = 8.0;
-/// A given effort is spent where it finds most, so it reaches that target with this share of the usual effort.
-const SHARED_EFFORT: f32 = 0.7;
 /// The guess is held between these, as it is rough.
 const GUESSED_MISSES: [f32; 2] = [0.0005, 0.25];
 
@@ -204,8 +202,7 @@ impl Goal<'_> {
 
     /// About what an `effort` misses, which falls as it grows, and to nothing as this query's `leaves` near all there are.
     fn guess_missed(&self, effort: usize, leaves: f32) -> f32 {
-        let missed =
-            (1.0 - USUAL_RECALL as f32) * SHARED_EFFORT * self.measured_effort() * self.scale() / effort as f32;
+        let missed = (1.0 - USUAL_RECALL as f32) * self.measured_effort() * self.scale() / effort as f32;
         (missed * (1.0 - leaves / self.snapshot.leaves() as f32)).clamp(GUESSED_MISSES[0], GUESSED_MISSES[1])
     }
 
