@@ -53,7 +53,7 @@ impl Trial {
         let volume = scratch.root().join("volume");
         std::fs::create_dir(&volume)?;
         // Only an input in files can be resumed, which gives a crash more to leave behind.
-        let scale = |row| if job == Job::Cut && row >= 20 { 1e-6 } else { 1.0 };
+        let scale = |row: usize| if job == Job::Cut { 1.6f32.powi(-(row as i32)) } else { 1.0 };
         Rows::noise(1, 40, 4).map(|row, _, value| value * scale(row)).save(scratch.root().join("rows.npy"));
         std::fs::write(scratch.root().join("ids.txt"), (20..60).map(|id| format!("d{id}\n")).collect::<String>())?;
         let trial = Self { job, path: volume.join("index.ecp"), volume, scratch };

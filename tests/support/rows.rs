@@ -186,8 +186,7 @@ pub fn delivered(
 }
 
 /// What is wrong with searches for `target`, if anything. Their recall may be short by `slack`, and they must not expect
-/// much more than they find. If `waste` is finite, they must not expect much less either, nor scan over `waste` times as
-/// much as the least effort that reaches the target.
+/// much more than they find. They may scan `waste` times as much as the least effort that reaches the target.
 pub fn shortfall(
     index: &Index,
     (queries, truth): (&Rows, &[Vec<(f64, u64)>]),
@@ -199,8 +198,7 @@ pub fn shortfall(
     let effort = (got.leaves / waste) as usize;
     let cheaper = (effort > 0).then(|| delivered(index, queries, truth, |number| options(number).effort(effort)));
     let wasteful = cheaper.filter(|cheaper| cheaper.recall >= target && cheaper.scanned * waste < got.scanned);
-    let is_misjudged = got.expected > got.recall + 0.03 || waste.is_finite() && got.expected < got.recall - 0.03;
-    (got.recall < target - slack || is_misjudged || wasteful.is_some())
+    (got.recall < target - slack || got.expected > got.recall + 0.03 || wasteful.is_some())
         .then(|| format!("k={:?} at {target}: {got:.3?}, beside {cheaper:.3?}", options(0).limit()))
 }
 

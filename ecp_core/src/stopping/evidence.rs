@@ -93,6 +93,11 @@ pub(crate) struct Frontier {
 }
 
 impl Frontier {
+    /// How many times as far as the mean of all rows the first leaf lies from `query`, in squared distance.
+    pub(super) fn centrality(&self, query: &Query) -> f32 {
+        self.first[0] / query.reach.max(f32::MIN_POSITIVE)
+    }
+
     /// Catches up with `probe`, which has taken at least one leaf.
     pub(crate) fn advance(&mut self, model: &Model, probe: &Probe) {
         let (taken, upcoming) = (probe.taken(), probe.upcoming());

@@ -39,6 +39,12 @@ const UNMEASURED_EFFORT: f32 = 10.0;
 /// A search counts as deep once it seeks this many neighbours, or has scanned this multiple of the usual effort.
 pub(crate) const DEEP_K: usize = 300;
 const DEEP_EFFORTS: f32 = 8.0;
+/// A query is central if the mean of all rows is this many times nearer than its first leaf, as the mean of many rows is.
+/// All such queries have the same neighbours, so the forecast's errors for them do not average out, and it is doubted:
+const CENTRAL: f32 = 3.0;
+/// by this much in log odds for each further doubling, up to this multiple.
+const CENTRAL_DOUBT: f32 = 0.8;
+const MOST_CENTRAL: f32 = 12.0;
 /// The guess is held between these, as it is rough.
 const GUESSED_MISSES: [f32; 2] = [0.0005, 0.25];
 
@@ -130,7 +136,10 @@ impl Stopping {
         if is_short {
             return self.scan_to(goal, 2 * scanned);
         }
-        let forecast = Forecast::new(&evidence.inputs(goal, model, so_far), goal.bias(so_far.hits.len(), scanned));
+        let central =
+            CENTRAL_DOUBT * log2((so_far.frontier.centrality(so_far.query) / CENTRAL).clamp(1.0, MOST_CENTRAL));
+        let forecast =
+            Forecast::new(&evidence.inputs(goal, model, so_far), goal.bias(so_far.hits.len(), scanned) + central);
         self.missed += (1.0 - self.missed) * forecast.missed(0.0);
         let Depth::Recall(recall) = goal.depth else { return Step::Stop };
         let [enough, aim] = aim_for(recall);
