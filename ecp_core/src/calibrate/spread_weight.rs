@@ -21,7 +21,10 @@ const NEIGHBOURS: usize = 10;
 const FOLLOWED: usize = 3;
 const FOLLOWED_BEYOND: usize = 32;
 
-/// For each of [`WEIGHTS`]: the leaves that came before those of a query's neighbours, each count to the power 1.5,
+/// A leaf costs its codes, and about as much as this many more to rank and to reach.
+const CODES_PER_LEAF: f64 = 40.0;
+
+/// For each of [`WEIGHTS`]: the work up to the leaves of a query's neighbours, each amount to the power 1.5,
 /// since it is the latest neighbours that set the effort for a high recall.
 type Delays = [f64; WEIGHTS.len()];
 
@@ -49,8 +52,14 @@ fn delays_of(searcher: &mut Searcher, trials: &Trials<'_>, number: usize) -> Res
         probe.glance(model, query);
         probe.take(model, query, depth);
         let place = |(_, leaf): &(u32, u32)| probe.taken().iter().position(|taken| model.leaf_of(taken) == *leaf);
+        let mut work = vec![0.0];
+        for leaf in probe.taken() {
+            let lists = &trials.snapshot.lists()[trials.snapshot.places_of(model.leaf_of(leaf))];
+            let codes: f64 = lists.iter().map(|entry| f64::from(entry.list.codes)).sum();
+            work.push(work[work.len() - 1] + CODES_PER_LEAF + codes);
+        }
         let neighbours = filed.chunk_by(|a, b| a.0 == b.0);
-        let delays = neighbours.map(|leaves| leaves.iter().filter_map(place).min().unwrap_or(depth) as f64);
+        let delays = neighbours.map(|leaves| work[leaves.iter().filter_map(place).min().unwrap_or(work.len() - 1)]);
         delays.map(|delay| delay * delay.sqrt()).sum()
     }))
 }

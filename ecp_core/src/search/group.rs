@@ -11,7 +11,7 @@ use super::searcher::{Searcher, Tools};
 use crate::error::Result;
 use crate::kernel::prefetch;
 use crate::model::{Model, Probe};
-use crate::stopping::{Goal, Step};
+use crate::stopping::{Depth, Goal, Step};
 
 /// A query scans its first lists alone, for a limit. With fewer leaves than this, little is left to share.
 const LEAST_EFFORT: usize = 12;
@@ -38,8 +38,9 @@ pub(super) struct Group {
 #[derive(Default)]
 struct Member {
     searcher: Searcher,
-    /// Its own way down the tree, between steps.
+    /// Its own way down the tree, if it `may_probe` again.
     probe: Probe,
+    may_probe: bool,
     skip: Range<u32>,
     /// The visits to make next. It is empty once the answer is complete.
     stage: Range<usize>,
@@ -59,9 +60,15 @@ impl Member {
     ) -> Result<T> {
         goal.resources.check_cancelled()?;
         std::mem::swap(&mut self.searcher.tools, tools);
-        self.searcher.tools.probe.swap_query(&mut self.probe);
+        if self.may_probe {
+            self.searcher.tools.probe.swap_query(&mut self.probe);
+        }
         let result = work(&mut self.searcher, &Goal { skip: self.skip.clone(), ..goal.clone() });
-        self.searcher.tools.probe.swap_query(&mut self.probe);
+        // Under an effort, only an answer that is short takes another step.
+        self.may_probe = !(matches!(goal.depth, Depth::Effort(_)) && self.searcher.best.is_full());
+        if self.may_probe {
+            self.searcher.tools.probe.swap_query(&mut self.probe);
+        }
         std::mem::swap(&mut self.searcher.tools, tools);
         result
     }
@@ -128,7 +135,7 @@ impl Group {
             self.members.push(Member::default());
         }
         let member = &mut self.members[self.count];
-        member.skip = goal.skip.clone();
+        (member.skip, member.may_probe) = (goal.skip.clone(), false);
         member.stage = member.with(&mut self.tools, goal, |searcher, goal| {
             searcher.start(goal.snapshot, query)?;
             searcher.best.begin(goal);

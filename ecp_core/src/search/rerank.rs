@@ -3,7 +3,7 @@
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
 use crate::kernel::{Kernels, prefetch, sort_key, split_key};
-use crate::stopping::Goal;
+use crate::stopping::{Goal, Sighting};
 use crate::store::Snapshot;
 
 /// Each round reads the whole pool, so it takes at least one bound in this many.
@@ -34,6 +34,8 @@ impl Searcher {
         due.retain(|key| self.settled.insert(*key as u32));
         self.rerank_due(goal.snapshot)?;
         self.slack = self.stopping.margin.slack(&self.query, self.best.keys(), self.best.limit);
+        let limit = self.pool_limit();
+        Sighting::keep_up_to(&mut self.sightings, limit);
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use super::searcher::Searcher;
 use crate::error::Result;
 use crate::model::Model;
-use crate::stopping::{Evidence, Goal, Sighting, SoFar, Step, Stopping, leaf_gap};
+use crate::stopping::{Evidence, Goal, SoFar, Step, Stopping, leaf_gap};
 
 impl Searcher {
     /// Searches for the query that was started. Returns (distance, row) pairs, nearest first.
@@ -55,8 +55,6 @@ impl Searcher {
     /// Shows `judge` what the leaves so far gave.
     #[inline]
     pub(super) fn look<T>(&mut self, judge: impl FnOnce(&mut Stopping, &SoFar<'_>, &mut Evidence) -> T) -> T {
-        let limit = self.pool_limit();
-        Sighting::keep_up_to(&mut self.sightings, limit);
         let (query, frontier, sightings) = (&self.query, &self.frontier, &self.sightings[..]);
         let so_far = SoFar { query, frontier, hits: self.best.keys(), limit: self.best.limit, sightings };
         judge(&mut self.stopping, &so_far, &mut self.tools.evidence)

@@ -35,7 +35,7 @@ const LIKELY_GROWTH: usize = 3;
 /// The target at which an index's usual effort is taken, to guess what another effort will miss.
 const USUAL_RECALL: f64 = 0.95;
 /// The usual effort of an index that was never measured: a low one, which errs towards reranking more.
-const UNMEASURED_EFFORT: f32 = 10.0;
+const UNMEASURED_EFFORT: f32 = 15.0;
 /// A search counts as deep once it seeks this many neighbours, or has scanned this multiple of the usual effort.
 pub(crate) const DEEP_K: usize = 300;
 const DEEP_EFFORTS: f32 = 8.0;
@@ -45,6 +45,8 @@ const CENTRAL: f32 = 3.0;
 /// by this much in log odds for each further doubling, up to this multiple.
 const CENTRAL_DOUBT: f32 = 0.8;
 const MOST_CENTRAL: f32 = 12.0;
+/// What the usual effort is guessed to miss. It is high, since under an effort a shorter rerank saves more than it loses.
+const GUESS_PER_EFFORT: f32 = 0.075;
 /// The guess is held between these, as it is rough.
 const GUESSED_MISSES: [f32; 2] = [0.0005, 0.25];
 
@@ -211,7 +213,7 @@ impl Goal<'_> {
 
     /// About what an `effort` misses, which falls as it grows, and to nothing as this query's `leaves` near all there are.
     fn guess_missed(&self, effort: usize, leaves: f32) -> f32 {
-        let missed = (1.0 - USUAL_RECALL as f32) * self.measured_effort() * self.scale() / effort as f32;
+        let missed = GUESS_PER_EFFORT * self.measured_effort() * self.scale() / effort as f32;
         (missed * (1.0 - leaves / self.snapshot.leaves() as f32)).clamp(GUESSED_MISSES[0], GUESSED_MISSES[1])
     }
 
