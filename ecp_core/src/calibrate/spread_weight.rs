@@ -13,6 +13,8 @@ use crate::search::Searcher;
 const WEIGHTS: [f32; 5] = [0.0, -0.35, -0.2, 0.3, 0.55];
 /// Any other slows each probe a little, so it must save this share of the delays.
 const LEAST_GAIN: f64 = 0.12;
+/// The best of several weights often gains one standard error by chance, so it must gain this many.
+const LEAST_ERRORS: f64 = 2.0;
 /// Only a large gain matters, which a few queries show, each searched for the default `k`.
 const TRIALS: usize = 96;
 const NEIGHBOURS: usize = 10;
@@ -34,10 +36,9 @@ pub(super) fn choose_spread_weight(trials: &Trials<'_>, threads: usize) -> Resul
     let delays = parallel::map_with(threads, TRIALS.min(trials.count()), Searcher::default, measure)?;
     let total = |place: usize| delays.iter().map(|delays| delays[place]).sum::<f64>();
     let best = (0..WEIGHTS.len()).min_by(|a, b| total(*a).total_cmp(&total(*b))).unwrap_or(0);
-    // The gain must exceed its standard error, which that of one hard query cannot.
     let gains = delays.iter().map(|delays| delays[0] - delays[best]);
     let (sum, squares) = gains.fold((0.0, 0.0), |(sum, squares), gain| (sum + gain, squares + gain * gain));
-    Ok(if sum > squares.sqrt().max(LEAST_GAIN * total(0)) { WEIGHTS[best] } else { 0.0 })
+    Ok(if sum > (LEAST_ERRORS * squares.sqrt()).max(LEAST_GAIN * total(0)) { WEIGHTS[best] } else { 0.0 })
 }
 
 fn delays_of(searcher: &mut Searcher, trials: &Trials<'_>, number: usize) -> Result<Delays> {
