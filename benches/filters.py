@@ -60,16 +60,13 @@ def tenants(index: ecp.Index, queries: np.ndarray, state: str, change: Callable[
     for name, value in {"tenant": int, "name": "tenant-{}".format}.items():
         filters = [ecp.Filter.eq(name, value(tenant)) for tenant in range(TENANTS)]
         asked = list(zip(itertools.cycle(queries), filters, strict=False))
-        seconds, prepared = [], []
-        for first in range(0, len(asked), 100):
-            if change:
+        prepared = [partial(index.search, query, where=index.prepare(where)) for query, where in asked]
+        reference = min(np.mean([timed(search) for search in prepared]) for _ in range(3))
+        seconds = []
+        for number, (query, where) in enumerate(asked):
+            if change and number % 100 == 0:
                 change()
-            # Both kinds search the same commit. The unprepared go first, so they are the ones that find it cold.
-            some = asked[first : first + 100]
-            seconds += [timed(partial(index.search, query, where=where)) for query, where in some]
-            searches = [partial(index.search, query, where=index.prepare(where)) for query, where in some]
-            prepared += [timed(search) for search in searches]
-        reference = np.mean(prepared)
+            seconds.append(timed(partial(index.search, query, where=where)))
         ratio = float(np.mean(seconds) / reference)
         show(unprepared=name, state=state, **percentiles_ms(seconds), prepared_ms=1e3 * reference, over_prepared=ratio)
 

@@ -188,6 +188,9 @@ impl Found {
 
 #[inline(always)]
 fn build_lut<S: Simd>(s: S, query: &[f32], bits: usize, lut: &mut Lut) {
+    /// Tables are rounded with these offsets and their negatives in turn. Otherwise, for a query whose values are of
+    /// nearly one size, all would err in the same direction, by many times the error that a bound allows for.
+    const DITHERS: [f32; 4] = [0.0625, 0.3125, 0.1875, 0.4375];
     let mut lowest = s.splat(0.0);
     for values in query.as_chunks::<LANES>().0 {
         let magnitudes = s.abs(s.load(values));
@@ -204,13 +207,14 @@ fn build_lut<S: Simd>(s: S, query: &[f32], bits: usize, lut: &mut Lut) {
     // The signs negate the values whose bit is set, and a set bit means plus, so the scales are negative.
     // Tables are left for the second scale only if the codes have second bits.
     for scale in [-63.0 / largest, -31.5 / largest] {
-        for (values, (low, high)) in query.as_chunks::<8>().0.iter().zip(&mut tables) {
-            for (values, table) in values.as_chunks::<4>().0.iter().zip([low, high]) {
+        for (place, (values, (low, high))) in query.as_chunks::<8>().0.iter().zip(&mut tables).enumerate() {
+            let dither = DITHERS[place % DITHERS.len()];
+            for (values, (table, dither)) in values.as_chunks::<4>().0.iter().zip([(low, dither), (high, -dither)]) {
                 let mut sum = s.xor(s.splat(values[0]), s.load(&signs[0]));
                 for i in 1..4 {
                     sum = s.add(sum, s.xor(s.splat(values[i]), s.load(&signs[i])));
                 }
-                *table = s.low_bytes(s.mul_add(sum, s.splat(scale), round));
+                *table = s.low_bytes(s.add(s.mul_add(sum, s.splat(scale), s.splat(dither)), round));
             }
         }
     }

@@ -39,6 +39,8 @@ const UNMEASURED_EFFORT: f32 = 15.0;
 /// A search counts as deep once it seeks this many neighbours, or has scanned this multiple of the usual effort.
 pub(crate) const DEEP_K: usize = 300;
 const DEEP_EFFORTS: f32 = 8.0;
+/// Fewer hits than the usual show less of how a query differs from the rows, so each halving adds this to the log odds.
+const FEW_HITS_DOUBT: f32 = 0.12;
 /// A query is central if the mean of all rows is this many times nearer than its first leaf, as the mean of many rows is.
 /// All such queries have the same neighbours, so the forecast's errors for them do not average out, and it is doubted:
 const CENTRAL: f32 = 3.0;
@@ -202,7 +204,8 @@ impl Goal<'_> {
         let Calibration { bias, deep_bias, .. } = *self.calibration;
         let by_hits = log2(hits.max(1) as f32 / USUAL_K as f32) / log2((DEEP_K / USUAL_K) as f32);
         let by_leaves = log2(scanned as f32 / self.measured_effort()) / log2(DEEP_EFFORTS);
-        bias + (deep_bias - bias) * by_hits.max(by_leaves).clamp(0.0, 1.0)
+        let few = FEW_HITS_DOUBT * (-log2(hits.max(1) as f32 / USUAL_K as f32)).max(0.0);
+        bias + (deep_bias - bias) * by_hits.max(by_leaves).clamp(0.0, 1.0) + few
     }
 
     /// The leaves that typical queries scan for the usual `k`, at the usual target.
