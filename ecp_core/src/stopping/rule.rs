@@ -39,6 +39,8 @@ const UNMEASURED_EFFORT: f32 = 15.0;
 /// A search counts as deep once it seeks this many neighbours, or has scanned this multiple of the usual effort.
 pub(crate) const DEEP_K: usize = 300;
 const DEEP_EFFORTS: f32 = 8.0;
+/// A query whose effort covers this share of the leaves is exact, or else the bounds would lose more than the leaves do.
+const NEARLY_ALL: f32 = 0.8;
 /// Fewer hits than the usual show less of how a query differs from the rows, so each halving adds this to the log odds.
 const FEW_HITS_DOUBT: f32 = 0.12;
 /// A query is central if the mean of all rows is this many times nearer than its first leaf, as the mean of many rows is.
@@ -101,6 +103,9 @@ impl Stopping {
         let leaves = match goal.depth {
             Depth::Effort(effort) => {
                 let leaves = (effort as f32 * goal.calibration.leaf_gap.share_of_effort(gap)).round();
+                if leaves >= NEARLY_ALL * model.leaves() as f32 {
+                    return Step::Exact;
+                }
                 self.may_miss = goal.guess_missed(effort, leaves);
                 leaves as usize
             }

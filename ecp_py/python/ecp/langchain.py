@@ -18,9 +18,8 @@ try:
     from langchain_core.embeddings import Embeddings
     from langchain_core.vectorstores import VectorStore
     from langchain_core.vectorstores.utils import maximal_marginal_relevance
-except ModuleNotFoundError as error:
-    error.add_note("ecp.langchain needs LangChain; run pip install 'ecp-index[langchain]'")
-    raise
+except ModuleNotFoundError:
+    raise ModuleNotFoundError("ecp.langchain needs LangChain; run pip install 'ecp-index[langchain]'") from None
 
 from ._build import create
 from ._index import Index, Rows
