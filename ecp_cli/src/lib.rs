@@ -4,13 +4,12 @@ mod args;
 mod commands;
 mod completions;
 mod failure;
-mod filter_args;
+mod overview;
 mod render;
 mod reporter;
 mod session;
 mod signals;
 mod summary;
-mod write_args;
 
 use std::ffi::OsString;
 
@@ -50,7 +49,7 @@ enum Command {
 /// does nothing else.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     ecp_core::OutputFile::fill_closed_streams();
-    let command = || summary::with_format(Cli::command());
+    let command = || overview::with_overview(summary::with_format(Cli::command()));
     let parse = |matches| Ok((Cli::from_arg_matches(&matches)?, summary::asked_for(&matches)));
     let (cli, json_for) = match command().try_get_matches_from(args).and_then(parse) {
         Ok(parsed) => parsed,

@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use ecp_core::{Progress, Stage, Time};
+use ecp_core::{Progress, Stage, Time, counted};
 use indicatif::{HumanCount, HumanDuration, ProgressBar, ProgressStyle};
 
 pub(crate) struct Reporter {
@@ -55,19 +55,19 @@ impl Reporter {
         self.steps.fetch_add(usize::from(*last_line == *began), Ordering::Relaxed);
         *last_line = now;
         let unit = match stage {
-            Stage::Ids => "values",
-            Stage::Train => "leaves",
-            Stage::Merge => "codes",
-            Stage::Calibrate | Stage::Search => "queries",
-            Stage::Verify | Stage::Parse | Stage::Transfer => "bytes",
-            _ => "rows",
+            Stage::Ids => "value",
+            Stage::Train => "leaf",
+            Stage::Merge => "code",
+            Stage::Calibrate | Stage::Search => "query",
+            Stage::Verify | Stage::Parse | Stage::Transfer => "byte",
+            _ => "row",
         };
         let rate = done as f64 / elapsed.as_secs_f64().max(1e-6);
         let left = HumanDuration(Duration::from_secs_f64(((total - done) as f64 / rate).min(1e9)));
         let text = format!(
-            "{} of {} {unit}, {} a second, {left:#} left",
+            "{} of {}, {} a second, {left:#} left",
             HumanCount(done),
-            HumanCount(total),
+            counted(HumanCount(total), unit),
             HumanCount(rate as u64)
         );
         if self.plain {

@@ -31,6 +31,15 @@ pub(crate) struct GlobalArgs {
     /// How long a command that writes an index waits for another writer to finish [default: fail at once]
     #[arg(long, global = true, value_name = "SECONDS", value_parser = parse_seconds)]
     wait: Option<Duration>,
+    /// How to reach s3:// and https:// URLs, such as region=eu-west-1. Repeat it for each [default: the AWS variables and profile]
+    #[arg(long, global = true, value_name = "KEY=VALUE")]
+    storage_option: Vec<String>,
+    /// A folder in which to keep what is read from an index at a URL. Processes may share it [default: none]
+    #[arg(long, global = true, value_name = "DIR")]
+    cache: Option<PathBuf>,
+    /// The most that the cache holds, such as 50GiB [default: 10GiB]
+    #[arg(long, global = true, value_name = "SIZE", value_parser = parse_size)]
+    cache_size: Option<u64>,
     /// Print no progress or summary; only warnings and errors
     #[arg(long, short, global = true)]
     quiet: bool,
@@ -45,9 +54,12 @@ impl GlobalArgs {
             .threads(self.threads.map_or(0, usize::from))
             .reserve_process()
             .timeout(self.wait.unwrap_or_default())
+            .storage_options(self.storage_option.iter().map(|pair| pair.split_once('=').unwrap_or((pair, "true"))))
             .on_progress(move |progress| reporter.update(progress))
             .cancel_when(move || interrupt.has_come());
         let resources = self.memory.into_iter().fold(resources, Resources::memory);
+        let resources = self.cache.iter().fold(resources, Resources::cache);
+        let resources = self.cache_size.into_iter().fold(resources, Resources::cache_size);
         self.temp_dir.iter().fold(resources, Resources::temp_dir).shared()
     }
 }
@@ -89,6 +101,10 @@ impl Session {
 
     pub(crate) fn open(&self, path: &Path) -> Outcome<Index> {
         Ok(Index::open_with(path, &OpenOptions::new().within(&self.resources))?)
+    }
+
+    pub(crate) fn has_cache(&self) -> bool {
+        self.args.cache.is_some()
     }
 
     pub(crate) fn writer(&self, path: &Path) -> Outcome<IndexWriter> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::{Arg, ArgMatches, Command};
-use ecp_core::{BuildSummary, IndexWriter, WriteSummary, format_size};
+use ecp_core::{BuildSummary, IndexInfo, IndexWriter, Metric, WriteSummary, counted, format_size};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -12,8 +12,10 @@ use crate::render;
 use crate::session::Session;
 
 /// The commands whose only output is their summary. One that prints a table takes `TableArgs` instead.
-const WRITERS: &[&str] =
-    &["build", "create", "add", "sync", "update", "delete", "compact", "copy", "export", "convert", "stage"];
+const WRITERS: &[&str] = &[
+    "build", "create", "add", "sync", "update", "delete", "compact", "optimize", "copy", "relink", "export", "convert",
+    "stage",
+];
 
 /// Gives the [`WRITERS`] their `--format`.
 pub(crate) fn with_format(mut cli: Command) -> Command {
@@ -44,52 +46,64 @@ pub(crate) fn extras(counts: &[(u64, &str)]) -> String {
     counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}")).collect()
 }
 
+/// As in ", 2 duplicates dropped", or nothing if there were none.
+pub(crate) fn duplicates(count: u64) -> String {
+    if count > 0 { format!(", {} dropped", counted(count, "duplicate")) } else { String::new() }
+}
+
 /// Commits, and says what was `done`.
-pub(crate) fn commit(
-    mut writer: IndexWriter,
-    tag: Option<&str>,
-    (done, facts): (&str, impl Serialize),
-    session: &Session,
-) -> Outcome {
-    tag.into_iter().for_each(|tag| writer.set_tag(tag));
+pub(crate) fn commit(mut writer: IndexWriter, done: &str, facts: impl Serialize, session: &Session) -> Outcome {
     let (generation, rows) = (writer.commit()?, writer.len());
     session.note_commit();
     let facts = joined(facts, json!({"generation": generation, "rows": rows}));
-    session.report(&format!("{done}; committed generation {generation}, of {rows} rows,"), facts)
+    session.report(&format!("{done}; committed generation {generation}, of {},", counted(rows, "row")), facts)
 }
 
-/// Prints the number of rows that a dry run would have `changed`.
-pub(crate) fn dry_run(changed: &str, count: u64, session: &Session) -> Outcome {
-    match session.reports_json() {
-        true => session.print_json(json!({changed: count, "dry_run": true})),
-        false => render::print(&format!("{count}\n")),
+/// Commits a change that has `changed` so many rows. A dry run has no `writer`, and only prints their number.
+pub(crate) fn changed(writer: Option<IndexWriter>, changed: &str, count: u64, session: &Session) -> Outcome {
+    match writer {
+        Some(writer) => {
+            commit(writer, &format!("{changed} {}", counted(count, "row")), json!({changed: count}), session)
+        }
+        None if session.reports_json() => session.print_json(json!({changed: count, "dry_run": true})),
+        None => render::print(&format!("{count}\n")),
     }
 }
 
 pub(crate) fn built(path: &Path, summary: &BuildSummary, session: &Session) -> Outcome {
     session.note_commit();
-    let extras = extras(&[(summary.duplicates, "duplicates dropped"), (summary.resumed, "resumed")]);
+    let extras = duplicates(summary.duplicates) + &extras(&[(summary.resumed, "resumed")]);
     let facts = joined(summary, json!({"index": path.to_string_lossy()}));
     // The index is committed, so the command has succeeded even if it cannot be opened from here.
     let Ok(info) = session.open(path).and_then(|index| Ok(index.info()?)) else {
-        return session.report(&format!("built {}: {} rows{extras}", path.display(), summary.rows), facts);
+        return session.report(&format!("built {}: {}{extras}", path.display(), counted(summary.rows, "row")), facts);
     };
     let sizes = &info.leaf_size;
+    let values = match info.metric {
+        Metric::Hamming => counted(info.dim, "bit"),
+        _ => counted(info.dim, &format!("{} value", info.store)) + &ceiling(&info),
+    };
     let text = format!(
-        "built {}: {} rows of {} {} values{extras}, {}, {} leaves of {} to {} rows (median {}), {}",
+        "built {}: {} of {values}{extras}, {}, {} of {} to {} (median {}), {}",
         path.display(),
-        info.rows,
-        info.dim,
-        info.dtype,
+        counted(info.rows, "row"),
         info.metric,
-        info.leaves,
+        counted(info.leaves, "leaf"),
         sizes.min,
-        sizes.max,
+        counted(sizes.max, "row"),
         sizes.median,
         format_size(info.bytes),
     );
     let shape = json!({"dim": info.dim, "dtype": info.dtype, "metric": info.metric, "leaves": info.leaves, "bytes": info.bytes});
-    session.report(&text, joined(facts, shape))
+    let recall =
+        json!({"store": info.store, "recall_ceiling": info.recall_ceiling, "default_recall": info.default_recall});
+    session.report(&text, joined(joined(facts, shape), recall))
+}
+
+/// What follows the name of a store that rounds.
+pub(crate) fn ceiling(info: &IndexInfo) -> String {
+    let shown = |ceiling: f64| format!(" (recall ceiling {ceiling}, default target {})", info.default_recall);
+    info.recall_ceiling.map(shown).unwrap_or_default()
 }
 
 pub(crate) fn wrote(output: &Path, summary: &WriteSummary, session: &Session) -> Outcome {
@@ -97,11 +111,11 @@ pub(crate) fn wrote(output: &Path, summary: &WriteSummary, session: &Session) ->
     // A path that is not UTF-8 has no JSON of its own.
     let files: Vec<_> = files.iter().map(|path| path.to_string_lossy()).collect();
     let facts = json!({"format": format, "files": files, "arrays": arrays, "rows": rows, "bytes": bytes});
-    session.report(&format!("wrote {}: {rows} rows, {}", output.display(), format_size(*bytes)), facts)
+    session.report(&format!("wrote {}: {}, {}", output.display(), counted(rows, "row"), format_size(*bytes)), facts)
 }
 
 /// Ends a command that wrote a table of `rows` rows to a file.
 pub(crate) fn wrote_table(output: &Path, rows: u64, more: Value, session: &Session) -> Outcome {
     let facts = joined(json!({"files": [output.to_string_lossy()], "rows": rows}), more);
-    session.report(&format!("wrote {rows} rows to {}", output.display()), facts)
+    session.report(&format!("wrote {} to {}", counted(rows, "row"), output.display()), facts)
 }

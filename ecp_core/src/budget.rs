@@ -2,8 +2,8 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use bytesize::ByteSize;
 
@@ -53,7 +53,14 @@ struct Ledger {
     widened: AtomicUsize,
     /// What was held before the first of those.
     before_widening: AtomicUsize,
+    /// Whether the job fetches from a remote index, and so needs more under a larger cap.
+    fetches: AtomicBool,
 }
+
+/// Under a cap above this, fetching takes a sixteenth of the excess, which a job may count up to three times.
+const FETCHING_GROWS_FROM: usize = 128 * MIB;
+/// One part in this many more leaves room for that.
+const FETCHING_HEADROOM: usize = 4;
 
 /// More than any machine has. Larger sizes count as this, so that sums of them cannot overflow.
 const BOUNDLESS: usize = usize::MAX >> 12;
@@ -64,6 +71,11 @@ impl Pool {
         let clamp = |bytes: u64| bytes.min(BOUNDLESS as u64) as usize;
         let cap = clamp(cap.unwrap_or_else(|| available_memory() / 2));
         Self(Arc::new(Ledger { cap, held: clamp(reserved).into(), ..Ledger::default() }))
+    }
+
+    /// Makes each refusal allow for what fetching will take of the cap that it names.
+    pub(crate) fn allow_for_fetching(&self) {
+        self.0.fetches.store(true, Relaxed);
     }
 
     pub(crate) fn free(&self) -> usize {
@@ -100,10 +112,11 @@ impl Pool {
     }
 
     pub(crate) fn balance(&self) -> Balance {
-        let Ledger { cap, held, optional, widened, before_widening } = &*self.0;
+        let Ledger { cap, held, optional, widened, before_widening, fetches } = &*self.0;
         let needed = held.load(Relaxed).saturating_sub(optional.load(Relaxed));
         let factor = 2usize.saturating_pow(widened.load(Relaxed) as u32);
-        Balance { cap: *cap, needed, first: before_widening.load(Relaxed).min(needed), factor }
+        let first = before_widening.load(Relaxed).min(needed);
+        Balance { cap: *cap, needed, first, factor, fetches: fetches.load(Relaxed) }
     }
 }
 
@@ -116,13 +129,16 @@ pub(crate) struct Balance {
     /// cost `factor` times their size.
     first: usize,
     factor: usize,
+    fetches: bool,
 }
 
 impl Balance {
     /// The error for a job that needs `bytes` more.
     pub(crate) fn refusal(self, bytes: usize, job: impl Display) -> EcpError {
-        let Self { cap, needed, first, factor } = self;
+        let Self { cap, needed, first, factor, fetches } = self;
         let enough = (needed - first).saturating_add(bytes).saturating_mul(factor).saturating_add(first).max(cap + 1);
+        let growth = if fetches { enough.saturating_sub(FETCHING_GROWS_FROM) / FETCHING_HEADROOM } else { 0 };
+        let enough = enough.saturating_add(growth);
         invalid!(
             "a memory cap of {} is too small to {job}; use {} or more",
             format_size(cap as u64),
@@ -168,7 +184,7 @@ impl Reservation {
 
     /// Grows towards `most` bytes, by at most half of what is free, so that some is left for whatever comes next.
     pub(crate) fn widen(mut self, most: usize) -> Self {
-        let Ledger { cap, held, optional, widened, before_widening } = &*self.pool.0;
+        let Ledger { cap, held, optional, widened, before_widening, .. } = &*self.pool.0;
         if most > self.needed && self.optional.is_none() {
             let share = |held: usize| (cap.saturating_sub(held) / 2).min(most - self.needed);
             let (Ok(before) | Err(before)) = held.fetch_update(Relaxed, Relaxed, |held| Some(held + share(held)));

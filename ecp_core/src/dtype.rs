@@ -32,6 +32,65 @@ pub enum EmbeddingDtype {
 
 named_enum!(EmbeddingDtype, "dtype");
 
+/// How an index stores its rows: in a type, or rounded to a few bits a value.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display, strum::IntoStaticStr, strum::VariantArray)]
+#[non_exhaustive]
+#[strum(serialize_all = "lowercase")]
+pub enum Store {
+    /// As [`EmbeddingDtype::F32`].
+    F32,
+    /// As [`EmbeddingDtype::F16`].
+    F16,
+    /// As [`EmbeddingDtype::Bf16`].
+    Bf16,
+    /// As [`EmbeddingDtype::UInt8`].
+    #[strum(serialize = "u8")]
+    UInt8,
+    /// As [`EmbeddingDtype::Int8`].
+    #[strum(serialize = "i8")]
+    Int8,
+    /// Rounded to 8 bits a value. Rounded rows and their distances are approximate, which
+    /// [limits the recall](crate::Index::recall_ceiling).
+    Q8,
+    /// Rounded to 6 bits a value.
+    Q6,
+    /// Rounded to 4 bits a value.
+    Q4,
+}
+
+named_enum!(Store, "store");
+
+impl From<EmbeddingDtype> for Store {
+    fn from(dtype: EmbeddingDtype) -> Self {
+        match dtype {
+            EmbeddingDtype::F32 => Self::F32,
+            EmbeddingDtype::F16 => Self::F16,
+            EmbeddingDtype::Bf16 => Self::Bf16,
+            EmbeddingDtype::UInt8 => Self::UInt8,
+            EmbeddingDtype::Int8 => Self::Int8,
+        }
+    }
+}
+
+impl Store {
+    /// Those that round, the widest first, with their bits.
+    const ROUNDING: [(Self, usize); 3] = [(Self::Q8, 8), (Self::Q6, 6), (Self::Q4, 4)];
+
+    /// `None` if it rounds.
+    pub(crate) fn dtype(self) -> Option<EmbeddingDtype> {
+        <EmbeddingDtype as strum::VariantArray>::VARIANTS.iter().copied().find(|dtype| Self::from(*dtype) == self)
+    }
+
+    /// The bits that it rounds a value to, if it does.
+    pub(crate) fn bits(self) -> Option<usize> {
+        Self::ROUNDING.into_iter().find(|(store, _)| *store == self).map(|(_, bits)| bits)
+    }
+
+    pub(crate) fn of_bits(bits: usize) -> Option<Self> {
+        Self::ROUNDING.into_iter().find(|(_, own)| *own == bits).map(|(store, _)| store)
+    }
+}
+
 impl EmbeddingDtype {
     /// Bytes in one value.
     pub fn size(self) -> usize {

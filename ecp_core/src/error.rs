@@ -43,7 +43,11 @@ pub enum EcpError {
 impl EcpError {
     /// A failure of `action` ("read", "create") on `path`.
     pub(crate) fn io(action: &str, path: &Path, source: io::Error) -> Self {
-        Self::Store { context: format!("{}: cannot {action}", path.display()), source: Box::new(source) }
+        // A back end may have found the error already.
+        source.downcast().unwrap_or_else(|source: io::Error| Self::Store {
+            context: format!("{}: cannot {action}", path.display()),
+            source: Box::new(source),
+        })
     }
 
     /// Damage to the index file at `path`.

@@ -6,7 +6,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 static AS_KEYWORDS: AtomicBool = AtomicBool::new(false);
 
 /// Makes the messages of this process name options as Python's keywords, or else as the command's flags.
-#[doc(hidden)]
 pub fn name_options_as_keywords(keywords: bool) {
     AS_KEYWORDS.store(keywords, Ordering::Relaxed);
 }
@@ -18,6 +17,8 @@ pub(crate) struct Flag(&'static str, &'static str);
 pub(crate) const ALL: Flag = Flag("--all", "--all");
 pub(crate) const ATTRS: Flag = Flag("--attrs", "attrs=");
 pub(crate) const BUILD: Flag = Flag("`ecp build`", "ecp.build");
+pub(crate) const CACHE: Flag = Flag("--cache", "cache=");
+pub(crate) const CACHE_SIZE: Flag = Flag("--cache-size", "cache_size=");
 pub(crate) const CENTROIDS: Flag = Flag("--centroids", "centroids=");
 pub(crate) const COMPACT: Flag = Flag("`ecp compact`", "Index.compact");
 pub(crate) const DATASET: Flag = Flag("--dataset", "dataset=");
@@ -27,6 +28,7 @@ pub(crate) const FORCE: Flag = Flag("--force", "force=True");
 pub(crate) const GROUP_BY: Flag = Flag("--group-by", "group_by=");
 pub(crate) const IDS: Flag = Flag("--ids", "ids=");
 pub(crate) const IDS_FILE: Flag = Flag("--ids-file", "ids_file=");
+pub(crate) const IN_PLACE: Flag = Flag("--in-place", "in_place=True");
 pub(crate) const LEADERS: Flag = Flag("--leaders", "leaders=");
 pub(crate) const LEAF_SIZE: Flag = Flag("--leaf-size", "leaf_size=");
 pub(crate) const LEAVES: Flag = Flag("--leaves", "leaves=");
@@ -38,8 +40,11 @@ pub(crate) const ON_DUPLICATE: Flag = Flag("--on-duplicate", "on_duplicate=");
 pub(crate) const OUTPUT: Flag = Flag("--output", "path");
 pub(crate) const PER_GROUP: Flag = Flag("--per-group", "per_group=");
 pub(crate) const QUERIES: Flag = Flag("--queries", "queries=");
+pub(crate) const RELINK: Flag = Flag("`ecp relink`", "Index.relink");
 pub(crate) const REPLACE: Flag = Flag("--replace", "replace=True");
 pub(crate) const SKIP_INVALID: Flag = Flag("--skip-invalid", "skip_invalid=True");
+#[cfg(feature = "remote")]
+pub(crate) const STORAGE_OPTIONS: Flag = Flag("--storage-option", "storage_options=");
 pub(crate) const STORE: Flag = Flag("--store", "store=");
 pub(crate) const TEMP_DIR: Flag = Flag("--temp-dir", "temp_dir=");
 pub(crate) const TRUTH: Flag = Flag("--truth", "truth=");

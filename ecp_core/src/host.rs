@@ -7,8 +7,8 @@ use rustix::process::{Resource, getrlimit};
 /// What is assumed of a system that does not say.
 const UNKNOWN: u64 = 4 << 30;
 
-/// The most that the program's own code takes once it is paged in.
-const CODE_MEMORY: u64 = 14 << 20;
+/// About the most that the program's own code takes once it is paged in, which Linux may do in pieces of many pages.
+const CODE_MEMORY: u64 = 17 << 20;
 /// Measured memory is rounded to this, so that a cap which one run names is enough for the next.
 const MEMORY_STEP: u64 = 8 << 20;
 

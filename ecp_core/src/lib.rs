@@ -18,7 +18,9 @@
 //! ```
 //!
 //! The default features `arrow`, `hdf5`, `zarr`, `parquet` and `zip` (torch and npz) add those file formats. A program that
-//! only searches needs none of them.
+//! only searches needs none of them. With the feature `remote`, a path may be an `s3://` or an `https://` URL.
+//!
+//! These pages show the whole interface. Items that they hide serve the command and the Python package, and may change.
 
 mod budget;
 mod dtype;
@@ -29,6 +31,7 @@ mod id;
 mod metric;
 mod names;
 mod parallel;
+mod plural;
 mod progress;
 mod value;
 
@@ -73,21 +76,20 @@ pub use budget::{format_size, parse_size};
 pub use build::{BuildSummary, IndexBuilder, Input, OnDuplicate, Plan, Spool, TrainStep};
 pub use cluster::Leaders;
 pub use dedup::{DedupOptions, DedupSummary, DuplicateGroup, DuplicateRow, Duplicates};
-pub use dtype::{EmbeddingDtype, MAX_DIM};
+pub use dtype::{EmbeddingDtype, MAX_DIM, Store};
 pub use error::{EcpError, Result};
 pub use evaluate::{EvalOptions, EvalPoint, Evaluation};
 #[cfg(feature = "arrow")]
 pub use export::ArrowStream;
 pub use export::{DuplicatesWriter, Export, HitsFormat, HitsTable, HitsWriter, printable, printable_json};
 pub use filter::{Filter, IdList};
-pub use flags::name_options_as_keywords;
 pub use id::{Id, IdKind};
 pub use index::{
     CalibrationInfo, CalibrationPoint, Cursor, Health, Index, IndexInfo, LeafSizes, OpenOptions, QueryIds, RowBatch,
     Scan, ScanOptions, SearchOptions, SizeBucket, TreeNode, Warm,
 };
 pub use metric::Metric;
-pub use output::{OutputFile, WriteOptions, WriteSummary, convert, convert_all};
+pub use output::{WriteOptions, WriteSummary, convert, convert_all};
 pub use progress::{Progress, Resources, Stage};
 pub use search::{Hits, Row, SearchStats};
 pub use source::{
@@ -96,9 +98,7 @@ pub use source::{
 };
 pub use storage::leave_locks_to_parent;
 pub use store::{Attribute, FORMAT_VERSION, MAX_ROWS};
-pub use update::{
-    AddSummary, CopyOptions, CopySummary, IndexWriter, SyncOptions, SyncSummary, Update, WriterCache, copy, sync,
-};
+pub use update::{AddSummary, CopyOptions, CopySummary, IndexWriter, SyncOptions, SyncSummary, Update, copy, sync};
 pub use value::{Time, Value, ValueKind};
 pub use verify::{Verified, verify};
 
@@ -108,6 +108,16 @@ pub use zarrs;
 #[cfg(feature = "arrow")]
 pub use {arrow_array, arrow_schema};
 pub use {half, ndarray, serde_json};
+
+// Not a stable interface: what only the command and the Python package use.
+#[doc(hidden)]
+pub use {
+    flags::name_options_as_keywords,
+    output::{OutputFile, RemoteFolder},
+    plural::counted,
+    storage::redacted,
+    update::WriterCache,
+};
 
 /// Not a stable interface: what the benchmarks, fuzz targets and crash tests of this repository reach for.
 #[cfg(feature = "internals")]
@@ -119,7 +129,7 @@ pub mod internals {
     use crate::search::Searcher;
     pub use crate::search::{Look, Tracing};
     pub use crate::source::fuzz_file;
-    pub use crate::stopping::INPUTS;
+    pub use crate::stopping::{INPUTS, LINKED_INPUTS, MOST_LINKED_K};
     pub use crate::storage::{Location, Op};
     use crate::{BuildSummary, Index, IndexBuilder, IndexWriter, Input, OpenOptions, Result, SearchOptions};
 

@@ -9,15 +9,17 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use crate::error::{EcpError, Result};
+use crate::progress::Resources;
 
 /// Runs `work` once on each of `threads` threads, and returns the results in no fixed order.
 pub(crate) fn on_threads<T: Send>(threads: usize, work: impl Fn() -> T + Sync) -> Result<Vec<T>> {
     if threads <= 1 {
         return Ok(vec![work()]);
     }
+    let job = Resources::of_this_thread();
     rayon::ThreadPoolBuilder::new()
         .num_threads(threads)
-        .build_scoped(rayon::ThreadBuilder::run, |pool| pool.broadcast(|_| work()))
+        .build_scoped(rayon::ThreadBuilder::run, |pool| pool.broadcast(|_| job.cancelling(&work)))
         .map_err(|source| EcpError::Store { context: format!("cannot start {threads} threads"), source: source.into() })
 }
 

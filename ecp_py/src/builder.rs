@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{BuildSummary, IndexBuilder, IndexWriter};
+use ecp_core::{BuildSummary, IndexBuilder, IndexWriter, counted};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -17,25 +17,30 @@ use crate::values::{count_of, named};
 pub(crate) struct Builder(pub(crate) IndexBuilder);
 
 pub(crate) fn report(summary: BuildSummary) {
-    log::info!("built an index of {} rows, with {} duplicates dropped", summary.rows, summary.duplicates);
+    let (rows, duplicates) = (counted(summary.rows, "row"), counted(summary.duplicates, "duplicate"));
+    log::info!("built an index of {rows}, with {duplicates} dropped");
 }
 
 #[pymethods]
 impl Builder {
+    /// `job` opens any file of centroids.
     #[new]
-    #[pyo3(signature = (**options))]
-    fn new(options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
+    #[pyo3(signature = (job, **options))]
+    fn new(job: &JobOptions, options: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         let mut builder = IndexBuilder::new();
         for (name, value) in options.into_iter().flatten().filter(|(_, value)| !value.is_none()) {
             builder = match name.extract()? {
                 "metric" => builder.metric(named("metric", &value)?),
-                "store" => builder.store(named("store", &value)?),
+                "store" => builder.store(named::<ecp_core::Store>("store", &value)?),
                 "leaf_size" => builder.leaf_size(count_of("leaf_size", &value)?),
                 "leaves" => builder.leaves(count_of("leaves", &value)?),
                 "levels" => builder.levels(count_of("levels", &value)?),
                 "leaders" => builder.leaders(named("leaders", &value)?),
                 "seed" => builder.seed(count_of("seed", &value)? as u64),
                 "force" => builder.force(value.extract().map_err(|_| type_error("force must be a bool", &value))?),
+                "in_place" => {
+                    builder.in_place(value.extract().map_err(|_| type_error("in_place must be a bool", &value))?)
+                }
                 "meta" => {
                     let pairs = value
                         .call_method0("items")
@@ -45,7 +50,7 @@ impl Builder {
                     pairs.into_iter().fold(builder, |builder, (key, value)| builder.meta(key, value))
                 }
                 "centroids" => {
-                    let rows = GivenVectors::open(&value, None)?;
+                    let rows = GivenVectors::open(&value, None, None, job, None)?;
                     value.py().detach(|| rows.read(|rows| builder.centroids(rows))).or_raise()?
                 }
                 name => return Err(unknown_option(name)),
@@ -55,8 +60,8 @@ impl Builder {
     }
 
     /// Fails as a build at `path` would, for a wrong option or for what is there.
-    fn check(&self, path: PathBuf) -> PyResult<()> {
-        self.0.check(path).or_raise()
+    fn check(&self, py: Python<'_>, job: &JobOptions, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.clone().resources(job.lasting()).check(path)).or_raise()
     }
 
     /// Builds an index of `input`.
@@ -65,9 +70,11 @@ impl Builder {
     }
 
     /// Commits an index with no rows.
-    fn create(&self, path: PathBuf, dim: &Bound<'_, PyAny>, attrs: Vec<String>) -> PyResult<()> {
+    fn create(&self, job: &JobOptions, path: PathBuf, dim: &Bound<'_, PyAny>, attrs: Vec<String>) -> PyResult<()> {
         let (py, dim) = (dim.py(), count_of("dim", dim)?);
-        py.detach(|| IndexWriter::create_with(path, dim, &self.0, &attrs).map(drop)).or_raise()
+        job.run(py, |resources| {
+            IndexWriter::create_with(path, dim, &self.0.clone().resources(resources), &attrs).map(drop)
+        })
     }
 
     /// Plans a build in stages, and returns the number of tasks in each and the plan's id.

@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use ecp_core::{DuplicateRow, Id, IdKind};
+use ecp_core::{DuplicateRow, Id, IdKind, counted};
 use numpy::PyArray1;
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -73,7 +73,8 @@ impl Duplicates {
 
     fn __repr__(&self) -> String {
         let summary = self.found.summary();
-        format!("<ecp.Duplicates: {} rows in {} groups, {} to drop>", summary.rows, summary.groups, summary.dropped)
+        let (rows, groups) = (counted(summary.rows, "row"), counted(summary.groups, "group"));
+        format!("<ecp.Duplicates: {rows} in {groups}, {} to drop>", summary.dropped)
     }
 
     #[pyo3(signature = (requested_schema=None))]

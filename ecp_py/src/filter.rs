@@ -111,8 +111,7 @@ impl Filter {
     /// The row is filed below this node of `Index.tree()`.
     #[staticmethod]
     fn under(node: &Bound<'_, PyAny>) -> PyResult<Self> {
-        let number = count_of("node", node)?.try_into().map_err(|_| value_error!("no tree has a node {node}"))?;
-        Ok(Self(ecp_core::Filter::under(number)))
+        Ok(Self(ecp_core::Filter::under(count_of("node", node)? as u64)))
     }
 
     fn __and__(&self, other: &Self) -> Self {

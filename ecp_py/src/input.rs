@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{Column, OnDuplicate, Spool};
+use ecp_core::{Column, OnDuplicate, Spool, counted};
 use pyo3::prelude::*;
 
 use crate::error::{OrRaise, value_error};
+use crate::job::JobOptions;
 use crate::source::GivenVectors;
 use crate::values::{ValueList, id_column, ids_of, value_column};
 
@@ -99,22 +100,22 @@ impl OwnedInput {
 
 #[pymethods]
 impl OwnedInput {
-    /// An array, or the array `dataset` of files. `dim` is that of the index, if it exists.
+    /// An array that is in memory.
     #[staticmethod]
-    fn whole(vectors: &Bound<'_, PyAny>, dataset: Option<&str>, dim: Option<usize>) -> PyResult<Self> {
-        Ok(Self::of(InputRows::Whole(GivenVectors::open_for(vectors, dataset, dim)?)))
+    fn whole(vectors: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
+        Ok(Self::of(InputRows::Whole(GivenVectors::of_object(vectors, dataset)?)))
     }
 
-    /// As `whole`, for files, which `job` opens. Those of text are parsed into a nameless file in `folder`.
+    /// The array `dataset` of files, as [`GivenVectors::open`] opens it.
     #[staticmethod]
     fn files(
         paths: &Bound<'_, PyAny>,
         dataset: Option<&str>,
         dim: Option<usize>,
-        job: &crate::job::JobOptions,
+        job: &JobOptions,
         folder: PathBuf,
     ) -> PyResult<Self> {
-        Ok(Self::of(InputRows::Whole(GivenVectors::open_in(paths, dataset, dim, job, Some(&folder))?)))
+        Ok(Self::of(InputRows::Whole(GivenVectors::open(paths, dataset, dim, job, Some(&folder))?)))
     }
 
     /// The column `dataset` of objects that export Arrow data. With a `folder`, they wait in a nameless file there.
@@ -144,20 +145,24 @@ impl OwnedInput {
             batches.attributes = attrs.iter().map(|(name, _)| name.clone()).collect();
         }
         let unlike = || value_error!("the batch from row {first} lacks or adds ids or attributes; give each the same");
-        let check = |what: &str, count: usize| match count == rows {
+        let check = |count: usize, one: &str, of: &str| match count == rows {
             true => Ok(()),
-            false => Err(value_error!("the batch from row {first} has {rows} rows, but {count} {what}")),
+            false => Err(value_error!(
+                "the batch from row {first} has {}, but {}{of}",
+                counted(rows, "row"),
+                counted(count, one)
+            )),
         };
         if ids.is_some() != batches.has_ids || attrs.len() != batches.attributes.len() {
             return Err(unlike());
         }
         if let Some(more) = ids.map(ids_of).transpose()? {
-            check("ids", more.len())?;
+            check(more.len(), "id", "")?;
             batches.spool.push_ids(more).or_raise()?;
         }
         for name in &batches.attributes {
             let more = ValueList::of(&attrs.iter().find(|(given, _)| given == name).ok_or_else(unlike)?.1)?;
-            check(&format!("values of {name:?}"), more.values.len())?;
+            check(more.values.len(), "value", &format!(" of {name:?}"))?;
             batches.spool.push_attribute(name, more).or_raise()?;
         }
         vectors.py().detach(|| array.read(|array| batches.spool.push(array))).or_raise()?;
@@ -182,12 +187,19 @@ impl OwnedInput {
     }
 
     /// Takes an attribute from the column `name` of files, or with no `paths` of the table of the vectors.
-    fn set_column(&mut self, py: Python<'_>, attribute: String, paths: Vec<PathBuf>, name: &str) -> PyResult<()> {
-        let column = py.detach(|| match &self.vectors {
+    fn set_column(
+        &mut self,
+        py: Python<'_>,
+        job: &JobOptions,
+        attribute: String,
+        paths: Vec<PathBuf>,
+        name: &str,
+    ) -> PyResult<()> {
+        let column = job.run(py, |_| match &self.vectors {
             InputRows::Whole(table) if paths.is_empty() => table.read(|table| table.column(name)),
             _ => Column::open(&paths, name),
-        });
-        self.set(Some(attribute), column.or_raise()?);
+        })?;
+        self.set(Some(attribute), column);
         Ok(())
     }
 
@@ -195,6 +207,7 @@ impl OwnedInput {
     fn set_names(
         &mut self,
         py: Python<'_>,
+        job: &JobOptions,
         paths: Vec<PathBuf>,
         ids: Option<String>,
         attrs: Vec<String>,
@@ -202,8 +215,7 @@ impl OwnedInput {
     ) -> PyResult<()> {
         // Batches may take hours to make, so a wrong name is reported before the first.
         if let InputRows::Batches(batches) = &self.vectors {
-            py.detach(|| ecp_core::Input::from(&batches.spool).columns(&paths, ids.as_deref(), &attrs).map(drop))
-                .or_raise()?;
+            job.run(py, |_| ecp_core::Input::from(&batches.spool).columns(&paths, ids.as_deref(), &attrs).map(drop))?;
         }
         self.names = Some(Names { paths, ids, attrs, for_ids });
         Ok(())

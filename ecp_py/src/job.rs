@@ -44,11 +44,20 @@ fn timeout_of(value: &Bound<'_, PyAny>) -> PyResult<Duration> {
     }
 }
 
+/// No value is shown in an error, since it may be a secret.
+fn storage_options_of(value: &Bound<'_, PyAny>) -> PyResult<Vec<(String, String)>> {
+    let wrong = |_| crate::error::type_error("storage_options must be a dict whose keys are text", value);
+    let pairs = value.call_method0("items").and_then(|items| items.try_iter()?.map(|pair| pair?.extract()).collect());
+    let pairs: Vec<(String, Bound<'_, PyAny>)> = pairs.map_err(wrong)?;
+    let given = pairs.into_iter().filter(|(_, value)| !value.is_none());
+    given.map(|(name, value)| Ok((name, value.str()?.extract()?))).collect()
+}
+
 #[pymethods]
 impl JobOptions {
     #[new]
     #[pyo3(signature = (**resources))]
-    fn new(resources: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
+    pub(crate) fn new(resources: Option<&Bound<'_, PyDict>>) -> PyResult<Self> {
         crate::logging::forward();
         let mut given = resources.into_iter().flatten().filter(|(_, value)| !value.is_none());
         given.try_fold(Self::default(), |job, (name, value)| job.with(name.extract()?, &value))
@@ -134,13 +143,30 @@ impl JobOptions {
             }
             "memory" => self.resources = self.resources.memory(size_of(value)?),
             "temp_dir" => self.resources = self.resources.temp_dir(value.extract::<PathBuf>()?),
+            "cache" => {
+                // A URL stays one, so that it is refused.
+                let folder = value.extract::<PathBuf>()?;
+                let is_url = folder.to_string_lossy().contains("://");
+                self.resources = self.resources.cache(if is_url { folder } else { std::path::absolute(folder)? });
+            }
+            "cache_size" => self.resources = self.resources.cache_size(size_of(value)?),
             "timeout" => self.resources = self.resources.timeout(timeout_of(value)?),
+            "storage_options" => self.resources = self.resources.storage_options(storage_options_of(value)?),
             "progress" => {
                 self.report = value.py().import("ecp._progress")?.call_method1("reporter", (value,))?.extract()?;
             }
             _ => return Err(unknown_option(name)),
         }
         Ok(self)
+    }
+
+    /// For what outlives the call. Ctrl-C ends its waits for the network, if they are on the main thread.
+    pub(crate) fn lasting(&self) -> Resources {
+        // A worker must not ask for the GIL, which the thread that waits for it may hold.
+        thread_local!(static IS_PYTHONS: Cell<bool> = const { Cell::new(false) });
+        IS_PYTHONS.set(true);
+        let interrupted = || IS_PYTHONS.get() && Python::try_attach(|py| py.check_signals().is_err()) == Some(true);
+        self.resources.clone().cancel_when(interrupted)
     }
 
     /// Runs `work`, which may start threads of its own.
@@ -150,7 +176,8 @@ impl JobOptions {
         work: impl FnOnce(Resources) -> ecp_core::Result<T> + Send,
     ) -> PyResult<T> {
         ecp_core::OutputFile::fill_closed_streams();
-        self.watch(py, true, |watch, resources| watch.supervise(|| work(resources)))
+        let work = |resources: Resources| resources.clone().opening(None, || work(resources));
+        self.watch(py, true, |watch, resources| watch.supervise(|| resources.clone().cancelling(|| work(resources))))
     }
 
     /// Runs a search of `queries` queries. One that needs no other thread is spared the cost of starting any.
@@ -161,7 +188,9 @@ impl JobOptions {
         work: impl FnOnce(Resources) -> ecp_core::Result<T> + Send,
     ) -> PyResult<T> {
         if queries > 1 && !self.one_thread {
-            return self.watch(py, false, |watch, resources| watch.supervise(|| work(resources)));
+            return self.watch(py, false, |watch, resources| {
+                watch.supervise(|| resources.clone().cancelling(|| work(resources)))
+            });
         }
         if queries == 1 && self.report.is_none() {
             return Self::search_one(py, work);

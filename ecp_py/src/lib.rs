@@ -51,7 +51,7 @@ mod native {
         scan::{RowBatch, Scan},
         source::paths_of,
         sync::sync,
-        tasks::{check_hits_files, fingerprint, run_task},
+        tasks::{check_hits_files, clear_remote, fingerprint, publish_remote, remote_names, run_task},
         writer::{Handover, HeldWriter, copy, leave_locks_to_parent},
     };
 

@@ -1,9 +1,9 @@
 //! The keyword options that every kind of search takes, and the searches that they drive.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ecp_core::{Column, EmbeddingsSource, Filter, HitsTable, HitsWriter, Id, IdKind, Index, QueryIds, SearchOptions};
+use ecp_core::{EmbeddingsSource, Filter, HitsTable, HitsWriter, Id, IdKind, Index, QueryIds, SearchOptions, counted};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
@@ -91,7 +91,8 @@ impl SearchCall {
         let Some(given) = &self.query_ids else { return Ok(table) };
         let ids = ids_of(given.bind(py))?;
         if ids.len() != count {
-            return Err(value_error!("query_ids holds {} ids for {count} queries; give one for each query", ids.len()));
+            let (ids, queries) = (counted(ids.len(), "id"), counted(count, "query"));
+            return Err(value_error!("query_ids holds {ids} for {queries}; give one for each query"));
         }
         let texts = ids.iter().filter(|id| id.as_str().is_some()).count();
         if texts != 0 && texts != count {
@@ -138,11 +139,11 @@ impl SearchCall {
         }
         let (rows, packed) = match queries {
             GivenVectors::Array(array) if array.is_vector() => {
-                let query = array.row()?;
+                let query = array.row(index)?;
                 return self.one(py, index, None, |options| index.search(&query, options));
             }
             GivenVectors::Array(array) => {
-                (array.shape()[0], array.packed().filter(|_| array.shape()[1] == index.dim()))
+                (array.shape()[0], array.packed().filter(|_| array.shape()[1] == index.row_len()))
             }
             GivenVectors::Opened(source, _) => (source.shape().or_raise()?.0, None),
         };
@@ -182,12 +183,11 @@ impl SearchCall {
         py: Python<'_>,
         index: &Index,
         queries: Option<&GivenVectors>,
-        paths: &[PathBuf],
         (part, parts): (usize, usize),
         output: &Path,
     ) -> PyResult<()> {
         let shape = queries.map(|queries| queries.read(|queries| queries.shape())).transpose().or_raise()?;
-        if let Some((_, dim)) = shape.filter(|(_, dim)| *dim != index.dim()) {
+        if let Some((_, dim)) = shape.filter(|(_, dim)| ![index.dim(), index.row_len()].contains(dim)) {
             return Err(value_error!("the queries have {dim} dimensions, but the index has {}", index.dim()));
         }
         let edge = |part: usize| (shape.map_or(0, |(rows, _)| rows) * part).checked_div(parts).unwrap_or(0);
@@ -196,7 +196,7 @@ impl SearchCall {
         let name = name.map(|name| name.ok_or_else(wrong)).transpose()?;
         self.run(py, usize::MAX, |options| {
             let open = |(queries, name): (&GivenVectors, String)| {
-                queries.read(|queries| QueryIds::new(Column::open(paths, &name)?, queries, index))
+                queries.read(|queries| QueryIds::new(queries.column(&name)?, queries, index))
             };
             let ids = queries.zip(name).map(open).transpose()?;
             let kind =
@@ -223,7 +223,7 @@ fn write_range(
     ids.iter_mut().try_for_each(|ids| (0..rows.start).try_for_each(|_| ids.next_id().map(drop)))?;
     let step = queries.chunk_aligned_batch_vecs(QUERIES_AT_ONCE, 1);
     for start in rows.clone().step_by(step) {
-        let values = queries.read_vecs(start, rows.end.min(start + step))?.into_raw_vec_and_offset().0;
+        let values = index.read_queries(queries, start..rows.end.min(start + step))?;
         for (number, hits) in (start as u64..).zip(index.search_batch(&values, options)?) {
             writer.push(&ids.as_mut().map_or(Ok(Id::U64(number)), QueryIds::next_id)?, &hits)?;
         }

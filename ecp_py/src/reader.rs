@@ -7,6 +7,7 @@ use ecp_core::{
     DedupOptions, EvalOptions, Id, Index, OpenOptions, Row, ScanOptions, SearchOptions, Warm, WriteOptions,
 };
 use numpy::{PyArray1, PyArrayMethods, PyUntypedArrayMethods};
+use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyKeyError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
@@ -19,8 +20,8 @@ use crate::filter::{Filter, filter_of};
 use crate::hits::{Hits, id_array};
 use crate::job::{JobOptions, lock};
 use crate::query::{SearchCall, names_of};
-use crate::scan::Scan;
-use crate::source::{GivenVectors, paths_of};
+use crate::scan::{RowForm, Scan};
+use crate::source::GivenVectors;
 use crate::values::{count_of, each, id_of, id_to_python, size_of, to_dict, value_to_python};
 
 type Any<'py> = Bound<'py, PyAny>;
@@ -55,7 +56,7 @@ const ROWS_BETWEEN_POLLS: usize = 1024;
 fn rows_of(py: Python<'_>, index: &Index, ids: &[Id]) -> PyResult<Vec<Row>> {
     let mut rows = Vec::with_capacity(ids.len());
     for ids in ids.chunks(ROWS_BETWEEN_POLLS) {
-        let found = py.detach(|| ids.iter().map(|id| index.get(id)).collect::<Result<Vec<_>, _>>()).or_raise()?;
+        let found = py.detach(|| index.get_many(ids)).or_raise()?;
         for (id, row) in ids.iter().zip(found) {
             let Some(row) = row else { return Err(PyKeyError::new_err(id_to_python(py, id)?)) };
             rows.push(row);
@@ -68,10 +69,10 @@ fn rows_of(py: Python<'_>, index: &Index, ids: &[Id]) -> PyResult<Vec<Row>> {
 #[pymethods]
 impl Reader {
     #[new]
-    #[pyo3(signature = (path, *, memory=None))]
-    fn new(py: Python<'_>, path: PathBuf, memory: Option<&Any<'_>>) -> PyResult<Self> {
-        crate::logging::forward();
-        let options = memory.map(size_of).transpose()?.into_iter().fold(OpenOptions::new(), OpenOptions::memory);
+    #[pyo3(signature = (path, *, memory=None, **remote))]
+    fn new(py: Python<'_>, path: PathBuf, memory: Option<&Any<'_>>, remote: Option<&Keywords<'_>>) -> PyResult<Self> {
+        let options = OpenOptions::new().resources(JobOptions::new(remote)?.lasting());
+        let options = memory.map(size_of).transpose()?.into_iter().fold(options, OpenOptions::memory);
         Ok(Self(Mutex::new(py.detach(|| Index::open_with(path, &options)).or_raise()?)))
     }
 
@@ -133,7 +134,7 @@ impl Reader {
     /// A cursor over the rows nearest to one query, in pages of `k`. It takes the options of `search`.
     #[pyo3(signature = (query, k=None, **options))]
     fn cursor(&self, query: &Any<'_>, k: Option<&Any<'_>>, options: Option<&Keywords<'_>>) -> PyResult<Cursor> {
-        let values = BorrowedArray::borrow(query)?.row()?.into_owned();
+        let values = BorrowedArray::borrow(query)?.row(&self.index())?.into_owned();
         self.start_cursor(query.py(), SearchCall::parse(k, options)?, |index, options| index.cursor(&values, options))
     }
 
@@ -199,6 +200,8 @@ impl Reader {
     }
 
     /// Loads the codes into the page cache, or with `all` the vectors too, so that the first searches are fast.
+    ///
+    /// Those of an index at a URL are copied into its `cache` folder, or with none into memory.
     #[pyo3(signature = (*, all=false))]
     fn warm(&self, py: Python<'_>, all: bool) -> PyResult<()> {
         let index = self.index();
@@ -211,28 +214,45 @@ impl Reader {
         to_dict(py, &py.detach(|| index.info()).or_raise()?)
     }
 
-    /// The index's folder, as an absolute path.
+    /// The index's folder, as an absolute path, or else its `url`.
     #[getter]
-    fn path(&self) -> PathBuf {
-        self.index().path().to_owned()
+    fn path<'py>(&self, py: Python<'py>) -> PyResult<Any<'py>> {
+        self.url().map_or_else(|| self.index().path().into_bound_py_any(py), |url| url.into_bound_py_any(py))
     }
 
-    /// Values in a row.
+    /// The URL of an index in a bucket or on a web server, which `path` gives too. For a local index it is None.
+    #[getter]
+    fn url(&self) -> Option<String> {
+        self.index().url().map(str::to_owned)
+    }
+
+    /// Values in a row, or bits under `"hamming"`.
     #[getter]
     fn dim(&self) -> usize {
         self.index().dim()
     }
 
-    /// `"l2"`, `"ip"` or `"cosine"`.
+    #[getter(_row_len)]
+    fn row_len(&self) -> usize {
+        self.index().row_len()
+    }
+
+    /// `"l2"`, `"ip"`, `"cosine"` or `"hamming"`.
     #[getter]
     fn metric(&self) -> &'static str {
         self.index().metric().name()
     }
 
-    /// The type in which rows are stored: `"f32"`, `"f16"`, `"bf16"`, `"u8"` or `"i8"`.
+    /// The type in which rows are stored: `"f32"`, `"f16"`, `"bf16"`, `"u8"` or `"i8"`. Rounded rows are decoded to `"f32"`.
     #[getter]
     fn dtype(&self) -> &'static str {
         self.index().dtype().name()
+    }
+
+    /// How rows are stored: their `dtype`, or `"q8"`, `"q6"` or `"q4"` if they are rounded.
+    #[getter]
+    fn store(&self) -> &'static str {
+        self.index().store().name()
     }
 
     /// The number of the commit that this object answers from.
@@ -274,8 +294,8 @@ impl Reader {
             let values = rows.iter().map(|row| value_to_python(py, &row.attributes[place].1));
             attributes.set_item(&attribute.name, PyList::new(py, values.collect::<PyResult<Vec<_>>>()?)?)?;
         }
-        let vectors = PyArray1::from_iter(py, rows.iter().flat_map(|row| row.vector.iter().copied()));
-        let vectors = vectors.reshape([rows.len(), index.dim()])?.into_any();
+        let vectors =
+            RowForm::of(&index).matrix(py, rows.iter().flat_map(|row| row.vector.iter().copied()).collect())?;
         let ids: Vec<Id> = rows.into_iter().map(|row| row.id).collect();
         Ok((id_array(py, &ids, index.id_kind())?, vectors, attributes, lone))
     }
@@ -289,7 +309,8 @@ impl Reader {
         settings: (usize, Vec<usize>, Vec<f64>),
     ) -> PyResult<Any<'py>> {
         let index = self.index();
-        let queries = queries.map(|queries| GivenVectors::open_for(queries, dataset, Some(index.dim()))).transpose()?;
+        let open = |queries| GivenVectors::open(queries, dataset, Some(index.row_len()), job.get(), None);
+        let queries = queries.map(open).transpose()?;
         let options = EvalOptions::top(settings.0).efforts(settings.1).recalls(settings.2);
         let options = truth.into_iter().fold(options, |options, (path, name)| options.truth(path, name));
         let evaluation = job.get().run(job.py(), |resources| match (&queries, options.resources(resources)) {
@@ -346,18 +367,13 @@ impl Reader {
         dataset: Option<&str>,
         share: (usize, usize),
         k: Option<&Any<'_>>,
-        options: &Bound<'_, PyDict>,
+        options: (Keywords<'_>, Keywords<'_>),
     ) -> PyResult<()> {
-        let paths = queries.map(paths_of).transpose()?.flatten().unwrap_or_default();
-        let queries = queries.map(|queries| GivenVectors::open(queries, dataset)).transpose()?;
-        SearchCall::parse(k, Some(options))?.search_part(
-            options.py(),
-            &self.index(),
-            queries.as_ref(),
-            &paths,
-            share,
-            &output,
-        )
+        let (mut call, remote) = (SearchCall::parse(k, Some(&options.0))?, options.1);
+        call.job = remote.iter().try_fold(call.job, |job, (name, value)| job.with(name.extract()?, &value))?;
+        let job = JobOptions::new(Some(&remote))?;
+        let queries = queries.map(|queries| GivenVectors::open(queries, dataset, None, &job, None)).transpose()?;
+        call.search_part(remote.py(), &self.index(), queries.as_ref(), share, &output)
     }
 }
 

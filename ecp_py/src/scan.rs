@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, MutexGuard};
 
-use ecp_core::{IdKind, Index};
+use ecp_core::{EmbeddingDtype, IdKind, Index, Metric};
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -13,6 +13,30 @@ use crate::hits::id_array;
 use crate::stream::capsule;
 use crate::values::value_to_python;
 
+/// The shape and the type in which an index hands its rows to numpy.
+#[derive(Clone, Copy)]
+pub(crate) struct RowForm {
+    len: usize,
+    /// The type of packed bits.
+    bytes: Option<EmbeddingDtype>,
+}
+
+impl RowForm {
+    pub(crate) fn of(index: &Index) -> Self {
+        Self { len: index.row_len(), bytes: (index.metric() == Metric::Hamming).then(|| index.dtype()) }
+    }
+
+    pub(crate) fn matrix(self, py: Python<'_>, values: Vec<f32>) -> PyResult<Bound<'_, PyAny>> {
+        let shape = [values.len() / self.len, self.len];
+        let matrix = PyArray1::from_vec(py, values).reshape(shape)?.into_any();
+        match self.bytes {
+            Some(EmbeddingDtype::Int8) => matrix.call_method1("astype", ("int8",)),
+            Some(_) => matrix.call_method1("astype", ("uint8",)),
+            None => Ok(matrix),
+        }
+    }
+}
+
 /// Yields rows in the order of insertion, as `RowBatch`es. It keeps the commit that it was made on.
 ///
 /// pyarrow, polars and DuckDB take it as a table of `id` and the fields, which leaves the scan where it was.
@@ -20,12 +44,12 @@ use crate::values::value_to_python;
 pub(crate) struct Scan {
     scan: Mutex<ecp_core::Scan>,
     kind: IdKind,
-    dim: usize,
+    form: RowForm,
 }
 
 impl Scan {
     pub(crate) fn new(scan: ecp_core::Scan, index: &Index) -> Self {
-        Self { scan: Mutex::new(scan), kind: index.id_kind(), dim: index.dim() }
+        Self { scan: Mutex::new(scan), kind: index.id_kind(), form: RowForm::of(index) }
     }
 
     fn held(&self) -> PyResult<MutexGuard<'_, ecp_core::Scan>> {
@@ -48,7 +72,7 @@ impl Scan {
             let values = values.iter().map(|value| value_to_python(py, value)).collect::<PyResult<Vec<_>>>()?;
             attrs.set_item(&attribute.name, PyList::new(py, values)?)?;
         }
-        Ok(Some(RowBatch { ids: id_array(py, batch.ids(), self.kind)?, attrs: attrs.unbind(), batch, dim: self.dim }))
+        Ok(Some(RowBatch { ids: id_array(py, batch.ids(), self.kind)?, attrs: attrs.unbind(), batch, form: self.form }))
     }
 
     #[pyo3(signature = (requested_schema=None))]
@@ -72,16 +96,16 @@ pub(crate) struct RowBatch {
     #[pyo3(get)]
     attrs: Py<PyDict>,
     batch: ecp_core::RowBatch,
-    dim: usize,
+    form: RowForm,
 }
 
 #[pymethods]
 impl RowBatch {
-    /// The vectors as a float32 matrix. They are read each time that they are asked for.
+    /// The vectors as a matrix of float32, or of packed bits. They are read each time that they are asked for.
     #[getter]
     fn vectors<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
         let values = py.detach(|| self.batch.vectors()).or_raise()?;
-        Ok(PyArray1::from_vec(py, values).reshape([self.__len__(), self.dim])?.into_any())
+        self.form.matrix(py, values)
     }
 
     fn __len__(&self) -> usize {
@@ -89,7 +113,7 @@ impl RowBatch {
     }
 
     fn __repr__(&self, py: Python<'_>) -> PyResult<String> {
-        Ok(format!("RowBatch(ids={}, fields={})", self.ids.bind(py).repr()?, self.attrs.bind(py).keys().repr()?))
+        Ok(format!("RowBatch(ids={}, attrs={})", self.ids.bind(py).repr()?, self.attrs.bind(py).keys().repr()?))
     }
 
     #[pyo3(signature = (requested_schema=None))]

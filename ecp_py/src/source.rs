@@ -1,13 +1,13 @@
 //! Vectors as callers give them: as an array, as a table, or by the paths of files.
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use ecp_core::EmbeddingsSource;
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyList, PyString, PyTuple};
+use pyo3::types::{IntoPyDict, PyList, PyTuple};
 
-use crate::array::{BorrowedArray, read_table};
+use crate::array::{BorrowedArray, is_path, read_table};
 use crate::error::value_error;
 use crate::job::JobOptions;
 
@@ -17,12 +17,13 @@ pub(crate) enum GivenVectors {
     Opened(Box<EmbeddingsSource<'static>>, Vec<PathBuf>),
 }
 
-/// The paths, if `object` is a path or a list of them.
+/// The paths, if `object` is a path or a list of them. They are text, since `pathlib` would drop a slash of a URL.
 #[pyfunction]
-pub(crate) fn paths_of(object: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf>>> {
-    let is_path = |object: &Bound<'_, PyAny>| {
-        object.is_instance_of::<PyString>() || object.hasattr(intern!(object.py(), "__fspath__")).unwrap_or(false)
-    };
+pub(crate) fn paths_of(object: &Bound<'_, PyAny>) -> PyResult<Option<Vec<OsString>>> {
+    Ok(given_paths(object)?.map(|paths| paths.into_iter().map(PathBuf::into_os_string).collect()))
+}
+
+fn given_paths(object: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf>>> {
     let is_list = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
     if is_list && object.get_item(0).is_ok_and(|first| is_path(&first)) {
         return object.extract().map(Some);
@@ -31,24 +32,16 @@ pub(crate) fn paths_of(object: &Bound<'_, PyAny>) -> PyResult<Option<Vec<PathBuf
 }
 
 impl GivenVectors {
-    pub(crate) fn open(object: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Self> {
-        Self::open_for(object, dataset, None)
-    }
-
+    /// Files are reached with the resources of `job`, and those of text are parsed into a scratch file in `folder`.
     /// `dim` is that of the index that the vectors are for, if it exists.
-    pub(crate) fn open_for(object: &Bound<'_, PyAny>, dataset: Option<&str>, dim: Option<usize>) -> PyResult<Self> {
-        Self::open_in(object, dataset, dim, &JobOptions::default(), None)
-    }
-
-    /// Text files are parsed with the resources of `job`, into a scratch file in `folder`.
-    pub(crate) fn open_in(
+    pub(crate) fn open(
         object: &Bound<'_, PyAny>,
         dataset: Option<&str>,
         dim: Option<usize>,
         job: &JobOptions,
         folder: Option<&Path>,
     ) -> PyResult<Self> {
-        let Some(paths) = paths_of(object)? else { return Self::of_object(object, dataset) };
+        let Some(paths) = given_paths(object)? else { return Self::of_object(object, dataset) };
         crate::logging::forward();
         let open = || EmbeddingsSource::open_for(&paths, dataset.unwrap_or_default(), dim);
         Ok(Self::Opened(Box::new(job.run(object.py(), |resources| resources.opening(folder, open))?), paths))
@@ -65,7 +58,11 @@ impl GivenVectors {
             tables.call_method1("table_of", (object, dataset))?,
         );
         match dataset {
-            _ if !files.is(object) => Self::open(&files, dataset),
+            _ if !files.is(object) => {
+                let job =
+                    tables.call_method1("job_to_open", (object, [("progress", false)].into_py_dict(object.py())?))?;
+                Self::open(&files, dataset, None, job.cast::<JobOptions>()?.get(), None)
+            }
             _ if !table.is_none() => Self::of_table(&table.getattr("pieces")?, dataset, None),
             None => BorrowedArray::converted(object).map(Self::Array),
             Some(_) => {

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{EcpError, HitsWriter, IdKind, Index, Plan, SearchOptions, WriteOptions};
+use ecp_core::{EcpError, HitsWriter, IdKind, Index, OpenOptions, Plan, RemoteFolder, SearchOptions, WriteOptions};
 use pyo3::prelude::*;
 
 use crate::builder::report;
@@ -39,15 +39,44 @@ pub(crate) fn run_task(
 
 /// A hash that changes when the files of `vectors` do.
 #[pyfunction]
-pub(crate) fn fingerprint(py: Python<'_>, vectors: &Bound<'_, PyAny>, dataset: Option<&str>) -> PyResult<Option<u64>> {
-    let vectors = GivenVectors::open(vectors, dataset)?;
+pub(crate) fn fingerprint(
+    job: &JobOptions,
+    vectors: &Bound<'_, PyAny>,
+    dataset: Option<&str>,
+) -> PyResult<Option<u64>> {
+    let (py, vectors) = (vectors.py(), GivenVectors::open(vectors, dataset, None, job, None)?);
     py.detach(|| vectors.read(|vectors| Ok(vectors.fingerprint()))).or_raise()
+}
+
+/// The names in a folder of a bucket.
+#[pyfunction]
+pub(crate) fn remote_names(py: Python<'_>, job: &JobOptions, folder: PathBuf) -> PyResult<Vec<String>> {
+    job.run(py, |resources| RemoteFolder(&folder, &resources).names())
+}
+
+/// Replaces the files `earlier` of a folder in a bucket by the files `names` of its subfolder `draft`.
+#[pyfunction]
+pub(crate) fn publish_remote(
+    py: Python<'_>,
+    job: &JobOptions,
+    folder: PathBuf,
+    draft: &str,
+    names: Vec<String>,
+    earlier: Vec<String>,
+) -> PyResult<()> {
+    job.run(py, |resources| RemoteFolder(&folder, &resources).publish(draft, &names, &earlier))
+}
+
+/// Removes the files in a folder of a bucket.
+#[pyfunction]
+pub(crate) fn clear_remote(py: Python<'_>, job: &JobOptions, folder: PathBuf) -> PyResult<()> {
+    job.run(py, |resources| RemoteFolder(&folder, &resources).clear())
 }
 
 /// Fails unless hits with `fields` may replace each of `paths`. Nothing is changed.
 #[pyfunction]
 pub(crate) fn check_hits_files(
-    py: Python<'_>,
+    job: &Bound<'_, JobOptions>,
     paths: Vec<PathBuf>,
     index: PathBuf,
     queries: Option<&Bound<'_, PyAny>>,
@@ -55,9 +84,10 @@ pub(crate) fn check_hits_files(
     fields: Vec<String>,
     force: bool,
 ) -> PyResult<()> {
-    let queries = queries.map(|queries| GivenVectors::open(queries, dataset)).transpose()?;
-    py.detach(|| {
-        let (index, options) = (Index::open(index)?, SearchOptions::default().fields(&fields));
+    let queries = queries.map(|queries| GivenVectors::open(queries, dataset, None, job.get(), None)).transpose()?;
+    job.get().run(job.py(), |resources| {
+        let index = Index::open_with(index, &OpenOptions::new().resources(resources.clone()))?;
+        let options = SearchOptions::default().fields(&fields).resources(resources);
         let mut write = WriteOptions::new().force(force);
         if let Some(queries) = queries {
             write = queries.read(|queries| index.check_queries(queries).map(|()| write.source(queries)))?;
@@ -65,5 +95,4 @@ pub(crate) fn check_hits_files(
         let check = |path| HitsWriter::to_file_with(path, None, IdKind::U64, &index, &options, &write).map(drop);
         paths.iter().try_for_each(check)
     })
-    .or_raise()
 }

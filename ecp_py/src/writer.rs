@@ -1,7 +1,7 @@
 //! Holds the lock on an index, and changes it.
 
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard, TryLockError};
 
 use ecp_core::{CopyOptions, Filter, IndexWriter, WriterCache};
 use pyo3::exceptions::PyRuntimeError;
@@ -31,7 +31,15 @@ impl HeldWriter {
         if self.process != std::process::id() {
             return Err(PyRuntimeError::new_err("the writer belongs to the process that this one was forked from"));
         }
-        self.writer.try_lock().map_err(|_| PyRuntimeError::new_err("the writer is in use; call it from one thread"))
+        self.writer.try_lock().or_else(|error| match error {
+            TryLockError::WouldBlock => Err(PyRuntimeError::new_err("the writer is in use; call it from one thread")),
+            // A panic may have left a change half made, so the writer is closed, which releases its lock.
+            TryLockError::Poisoned(poisoned) => {
+                let mut slot = poisoned.into_inner();
+                *slot = None;
+                Ok(slot)
+            }
+        })
     }
 
     fn change<T: Send>(
@@ -50,13 +58,17 @@ impl HeldWriter {
     #[new]
     fn new(
         py: Python<'_>,
+        job: &JobOptions,
         path: PathBuf,
         auto_merge: bool,
         auto_retrain: bool,
         auto_compact: bool,
         handover: Option<&Handover>,
     ) -> PyResult<Self> {
-        let open = || IndexWriter::open_cached(path, handover.map(|handover| lock(&handover.0)).as_deref_mut());
+        // The caller waits for the lock, so that it can leave its place in the queue meanwhile.
+        let resources = job.lasting().timeout(Default::default());
+        let open =
+            || IndexWriter::open_cached(path, resources, handover.map(|handover| lock(&handover.0)).as_deref_mut());
         let writer = py.detach(open).or_raise()?;
         let writer = writer.auto_merge(auto_merge).auto_retrain(auto_retrain).auto_compact(auto_compact);
         Ok(Self { writer: Mutex::new(Some(writer)), process: std::process::id() })
@@ -111,13 +123,21 @@ impl HeldWriter {
         self.change(job, if retrain { IndexWriter::retrain } else { IndexWriter::compact })
     }
 
+    fn optimize(&self, job: &Bound<'_, JobOptions>) -> PyResult<()> {
+        self.change(job, IndexWriter::optimize)
+    }
+
+    fn relink(&self, job: &Bound<'_, JobOptions>, files: Vec<PathBuf>, dataset: &str) -> PyResult<()> {
+        self.change(job, |writer| writer.relink(&files, dataset))
+    }
+
     fn calibrate(
         &self,
         job: &Bound<'_, JobOptions>,
         queries: &Bound<'_, PyAny>,
         dataset: Option<&str>,
     ) -> PyResult<()> {
-        let queries = GivenVectors::open(queries, dataset)?;
+        let queries = GivenVectors::open(queries, dataset, None, job.get(), None)?;
         self.change(job, |writer| queries.read(|queries| writer.calibrate(queries)))
     }
 

@@ -29,11 +29,23 @@ enum Job {
     /// One that finds a changed file, a new one and a vanished one.
     Sync,
     Compact,
+    Optimize,
+    /// A compaction of an optimized index, which links its rows again.
+    CompactLinked,
     /// A delete after which the commit compacts.
     Upkeep,
     Copy,
     /// A forced copy of an index that has diverged, and so has other units of the same names.
     Restore,
+    InPlace(InPlaceJob),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum InPlaceJob {
+    Build,
+    /// A relink, and a compaction of the rows that it finds.
+    Relink,
+    Copy,
 }
 
 /// All that a reader can see, whether or not upkeep was done. It is `None` if there is no index.
@@ -59,7 +71,11 @@ impl Trial {
         let trial = Self { job, path: volume.join("index.ecp"), volume, scratch };
         let other = trial.scratch.root().join("other.ecp");
         for (path, gone, wanted) in [
-            (&trial.path, "d1", !matches!(job, Job::Build | Job::Cut | Job::Create | Job::Copy | Job::Sync)),
+            (
+                &trial.path,
+                "d1",
+                !matches!(job, Job::Build | Job::Cut | Job::Create | Job::Copy | Job::Sync | Job::InPlace(_)),
+            ),
             (&other, "d2", matches!(job, Job::Copy | Job::Restore)),
         ] {
             if !wanted {
@@ -70,6 +86,9 @@ impl Trial {
             Self::builder().write(Input::from(&source).ids(ids).attribute("n", vec![1i64; 30]), path)?;
             let mut writer = IndexWriter::open(path)?;
             writer.delete([gone])?;
+            if job == Job::CompactLinked {
+                writer.optimize()?;
+            }
             writer.commit()?;
         }
         if job == Job::Sync {
@@ -80,6 +99,12 @@ impl Trial {
             Self::builder().write(&EmbeddingsSource::open(&shards, "")?, &trial.path)?;
             std::fs::remove_file(shards.join("e_0.npy"))?;
             (2..4).for_each(|number| save(number, 10 + number));
+        }
+        if let Job::InPlace(job @ (InPlaceJob::Relink | InPlaceJob::Copy)) = job {
+            let first = trial.scratch.root().join("first.npy");
+            std::fs::copy(trial.scratch.root().join("rows.npy"), &first)?;
+            let path = if job == InPlaceJob::Copy { &other } else { &trial.path };
+            Self::builder().in_place(true).write(&EmbeddingsSource::open(first, "")?, path)?;
         }
         Ok(trial)
     }
@@ -94,13 +119,16 @@ impl Trial {
         if matches!(self.job, Job::Build | Job::Force) {
             return write_index(&Self::builder(), &input, location).map(drop);
         }
+        if self.job == Job::InPlace(InPlaceJob::Build) {
+            return write_index(&Self::builder().in_place(true), &input, location).map(drop);
+        }
         if self.job == Job::Cut {
             return write_index(&Self::builder().leaf_size(3).levels(1), &input, location).map(drop);
         }
         if self.job == Job::Create {
             return create_index(location, 4, &Self::builder()).map(drop);
         }
-        if matches!(self.job, Job::Copy | Job::Restore) {
+        if matches!(self.job, Job::Copy | Job::Restore | Job::InPlace(InPlaceJob::Copy)) {
             let other = Location::watched(&self.scratch.root().join("other.ecp"), |op| panic!("a copy tried {op:?}"))?;
             return copy_index(&other, location, &CopyOptions::new().force(self.job == Job::Restore)).map(drop);
         }
@@ -122,6 +150,12 @@ impl Trial {
                 writer.drop_attribute("n")?;
                 writer.update(&update(4..30).set("note", "long ".repeat(9))).map(drop)
             }
+            Job::InPlace(_) => {
+                writer.relink(&[self.scratch.root().join("rows.npy")], "")?;
+                writer.delete([3u64])?;
+                writer.compact()
+            }
+            Job::Optimize => writer.optimize(),
             _ => writer.retrain(),
         }?;
         writer.set_tag("new");
@@ -184,10 +218,9 @@ fn survives(job: Job) -> Outcome {
     let new = trial.state();
     assert!(succeeded && new.is_some() && new != old);
     let compacted = || verified(&trial.path).info().unwrap().health.deleted_rows == 0;
-    assert_eq!(
-        compacted(),
-        matches!(job, Job::Build | Job::Cut | Job::Force | Job::Create | Job::Compact | Job::Upkeep)
-    );
+    let is_fresh = matches!(job, Job::Build | Job::Cut | Job::Force | Job::Create | Job::InPlace(_));
+    assert_eq!(compacted(), is_fresh || matches!(job, Job::Compact | Job::CompactLinked | Job::Upkeep));
+    assert_eq!(verified(&trial.path).info()?.linked_rows > 0, matches!(job, Job::Optimize | Job::CompactLinked));
     assert!(job != Job::Cut || trial.path.join("segment-1-b2").exists(), "no leaf was cut");
     let mut skipped = 0;
     for image in &images {
@@ -260,6 +293,11 @@ fn a_compaction_survives_any_failure_or_power_cut() -> Outcome {
 }
 
 #[test]
+fn optimizing_and_linking_again_survive_any_failure_or_power_cut() -> Outcome {
+    survives(Job::Optimize).and_then(|()| survives(Job::CompactLinked))
+}
+
+#[test]
 fn a_commit_survives_any_failure_or_power_cut_in_its_upkeep() -> Outcome {
     survives(Job::Upkeep)
 }
@@ -272,6 +310,13 @@ fn a_copy_survives_any_failure_or_power_cut() -> Outcome {
 #[test]
 fn a_restore_survives_any_failure_or_power_cut() -> Outcome {
     survives(Job::Restore)
+}
+
+#[test]
+fn an_in_place_index_survives_any_failure_or_power_cut() -> Outcome {
+    [InPlaceJob::Build, InPlaceJob::Relink, InPlaceJob::Copy]
+        .into_iter()
+        .try_for_each(|job| survives(Job::InPlace(job)))
 }
 
 #[test]

@@ -15,4 +15,5 @@ mod rows;
 mod scratch;
 mod search;
 mod service;
+mod stores;
 mod update;

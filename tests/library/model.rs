@@ -171,7 +171,7 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
         copy(&path, &backup, &CopyOptions::new())?;
         let (mut reader, mut committed) = (Index::open(&path)?, Model::default());
         for _ in 0..STEPS {
-            match sequence.rng.u8(..30) {
+            match sequence.rng.u8(..31) {
                 step @ 0..8 => sequence.write(&mut writer, step > 2),
                 8..11 => {
                     let ids: Vec<Id> = (0..sequence.rng.usize(..60)).map(|_| sequence.id()).collect();
@@ -211,6 +211,7 @@ fn random_sequences_of_changes_agree_with_a_model() -> Outcome {
                     (reader, committed, sequence.pending) = (reader.refresh()?, saved.clone(), saved.clone());
                     sequence.check(&reader)?;
                 }
+                25 => writer.optimize()?,
                 _ => {
                     writer.commit()?;
                     (reader, committed) = (reader.refresh()?, sequence.pending.clone());

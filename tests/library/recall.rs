@@ -61,6 +61,87 @@ fn queries_like_the_rows_meet_every_target_cheaply() {
     assert!(faults.is_empty(), "{faults:#?}");
 }
 
+fn optimized(index: Index) -> Outcome<Index> {
+    let mut writer = IndexWriter::open(index.path())?;
+    writer.optimize()?;
+    writer.commit()?;
+    Ok(verified(index.path()))
+}
+
+#[test]
+fn an_optimized_index_meets_every_target_for_every_kind_of_query() -> Outcome {
+    let (scratch, (rows, words)) = (Scratch::new(), passages(31_000));
+    let (rows, queries) = rows.hold_out(1000);
+    let means = Rows::from_fn(1000, 64, |row, column| (0..4).map(|part| rows.row(4 * row + part)[column]).sum());
+    let mut found = Vec::new();
+    for metric in METRICS {
+        let index = optimized(scratch.index(metric, &rows))?;
+        found.extend(faults(&index, &rows, &queries, 0, LIKE_THE_ROWS));
+        if metric == Metric::Cosine {
+            let uses = [(&words, 0, UNLIKE), (&means, 0, MEANS), (&queries, 100, [UNLIKE[0], MEANS[1]])];
+            found.extend(uses.map(|(queries, seen, bounds)| faults(&index, &rows, queries, seen, bounds)).concat());
+        }
+    }
+    assert!(found.is_empty(), "{found:#?}");
+    Ok(())
+}
+
+#[test]
+fn rows_that_were_added_after_optimizing_get_their_target() -> Outcome {
+    let (scratch, (rows, queries)) = (Scratch::new(), passages(31_000).0.hold_out(1000));
+    let (early, late) = rows.clone().hold_out(9000);
+    let index = optimized(scratch.index(Metric::L2, &early))?;
+    let mut writer = IndexWriter::open(index.path())?;
+    writer.add(&late.source())?;
+    writer.commit()?;
+    let index = index.refresh()?;
+    assert_eq!(index.info()?.linked_rows, 21_000);
+    assert_eq!(faults(&index, &rows, &queries, 0, UNLIKE), [""; 0]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "slow: optimizes 600,000 rows"]
+fn rows_added_to_a_large_index_do_not_make_searches_hopeful() -> Outcome {
+    let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(4, 741_000, 32, 200).hold_out(1000));
+    let ((early, late), truth) = (rows.clone().hold_out(140_000), rows.truth(Metric::L2, &queries, 10));
+    for index in [scratch.index(Metric::L2, &early), optimized(scratch.index(Metric::L2, &early))?] {
+        let mut writer = IndexWriter::open(index.path())?;
+        writer.add(&late.source())?;
+        writer.commit()?;
+        for target in [0.9, 0.95] {
+            let bounds = [target, LIKE_THE_ROWS[0], UNLIKE[1]];
+            assert_eq!(shortfall(&index.refresh()?, (&queries, &truth), |_| SearchOptions::top(10), bounds), None);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn rows_on_subjects_that_the_tree_has_never_seen_get_their_target() -> Outcome {
+    let scratch = Scratch::new();
+    for (metric, dim, count, subjects) in
+        [(Metric::L2, 48, 6000, 30), (Metric::Cosine, 128, 1000, 5), (Metric::Ip, 64, 2000, 10)]
+    {
+        let (mut rows, (new, queries)) =
+            (Rows::blobs(1, 20_000, dim, 30), Rows::blobs(2, count + 500, dim, subjects).hold_out(500));
+        let index = scratch.index(metric, &rows);
+        let mut writer = IndexWriter::open(index.path())?;
+        writer.add(&new.source())?;
+        writer.commit()?;
+        rows.values.extend(&new.values);
+        assert_eq!(faults(&index.refresh()?, &rows, &queries, 0, UNLIKE), [""; 0]);
+        // Thousands of them get a new tree. Fewer stay as easy to find when a commit makes their codes again.
+        assert_eq!(index.refresh()?.info()?.health.growth == 1.0, count > 5000);
+        writer.delete(0..6000u64)?;
+        writer.commit()?;
+        let (index, truth) = (index.refresh()?, rows.truth(metric, &queries, 10));
+        assert_eq!(index.info()?.health.deleted_rows, 0);
+        assert!(recall(&index, &queries, &truth, &SearchOptions::top(10)) > 0.93, "{metric}");
+    }
+    Ok(())
+}
+
 #[test]
 fn low_targets_and_deep_answers_are_met_too() {
     let (scratch, mut misses) = (Scratch::new(), Vec::new());
@@ -108,6 +189,18 @@ fn known_fault_means_expect_what_they_find() {
     let (index, truth) = (scratch.index(Metric::Cosine, &rows), rows.truth(Metric::Cosine, &means, 10));
     let got = delivered(&index, &means, &truth, |_| SearchOptions::top(10));
     assert!((got.expected - got.recall).abs() <= 0.03, "{got:?}");
+}
+
+#[test]
+fn rows_that_differ_in_one_value_are_told_apart() {
+    let (scratch, shared) = (Scratch::new(), Rows::noise(21, 1, 531));
+    let value = |row: usize, column| if column == 530 { 0.5 + row as f32 / 16.0 } else { shared.row(0)[column] };
+    for count in [525, 600, 3000] {
+        let rows = Rows::from_fn(count, 531, value);
+        let (index, queries) = (scratch.index(Metric::Ip, &rows), rows.pick((0..count).step_by(count / 40)));
+        let found = recall(&index, &queries, &rows.truth(Metric::Ip, &queries, 10), &SearchOptions::top(10));
+        assert!(found >= 0.95, "{found} with {count} rows");
+    }
 }
 
 #[test]
@@ -176,6 +269,18 @@ fn neighbours_in_wide_leaves_are_reached_before_a_crowd_of_tight_ones() {
     let found = recall(&index, &queries, &rows.truth(Metric::L2, &queries, 10), &options);
     let leaves: u64 = queries.iter().map(|query| index.search(query, &options).unwrap().stats().leaves).sum();
     assert!(found > 0.89 && leaves / 300 < 100, "{found} from {} leaves", leaves / 300);
+}
+
+#[test]
+fn a_dense_region_on_the_way_does_not_end_the_search() {
+    let widths = |row: usize, _, value: f32| if row.is_multiple_of(5) { 10.0 * value } else { 0.01 * value };
+    let (scratch, rows) = (Scratch::new(), Rows::noise(22, 50_000, 32).map(widths));
+    let (index, queries) = (scratch.index(Metric::L2, &rows), Rows::noise(23, 500, 32).map(|_, _, value| 10.0 * value));
+    let truth = rows.truth(Metric::L2, &queries, 10);
+    for (k, target, least) in [(1, 0.95, 0.93), (1, 0.99, 0.975), (10, 0.95, 0.93), (10, 0.99, 0.975)] {
+        let found = recall(&index, &queries, &truth, &SearchOptions::top(k).recall(target));
+        assert!(found >= least, "{found} for {target} at k={k}");
+    }
 }
 
 #[test]

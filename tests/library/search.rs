@@ -114,11 +114,16 @@ fn threads_batches_and_a_memory_cap_give_the_same_answers() -> Outcome {
 
 #[test]
 fn a_batch_that_is_reordered_answers_each_query_in_its_place() -> Outcome {
-    let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(7, 31_500, 24, 60).hold_out(1500));
-    let (index, top) = (scratch.index(Metric::L2, &rows), SearchOptions::top(5).threads(1));
+    // Queries are grouped only where the codes are too many for the CPU's cache.
+    let (scratch, (rows, queries)) = (Scratch::new(), Rows::blobs(7, 281_500, 192, 60).hold_out(1500));
+    let index = scratch.index(Metric::L2, &rows);
+    let mut writer = IndexWriter::open(index.path())?;
+    writer.delete((0..280_000u64).step_by(50))?;
+    writer.commit()?;
+    let (index, top) = (index.refresh()?, SearchOptions::top(5).threads(1));
     let even = index.prepare(&ecp_core::Filter::only((0..30_000).step_by(2)))?;
     // Few leaves are scanned a query at a time, and many by more than one group.
-    for options in [top.clone().effort(2), top.clone().effort(30), top.filter(even)] {
+    for options in [top.clone().effort(2), top.clone().effort(30), top.clone(), top.filter(even)] {
         let singly = queries.iter().map(|query| index.search(query, &options)).collect::<Result<Vec<_>, _>>()?;
         assert!(index.search_batch(&queries.values, &options)? == singly);
     }

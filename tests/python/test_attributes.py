@@ -39,7 +39,7 @@ def passing(index, where):
 
 
 def test_the_page_runs(tmp_path):
-    python("\n".join(code_blocks("attributes.md", "python")), cwd=tmp_path)
+    python("\n".join(code_blocks("updating.md", "python")), cwd=tmp_path)
     assert len(ecp.open(tmp_path / "docs.ecp")) == 4
 
 

@@ -56,7 +56,7 @@ def test_batches_may_reuse_their_buffers_and_carry_ids_and_attributes(build, tmp
     [
         ([], "no batches"),
         ([ROWS, ROWS[:, :5]], "from row 600 has 5 dimensions"),
-        ([(ROWS[:2], ["a"]), (ROWS[:2], ["b", "c", "d"])], "2 rows, but 1 ids"),
+        ([(ROWS[:2], ["a"]), (ROWS[:2], ["b", "c", "d"])], "2 rows, but 1 id$"),
         ([(ROWS[:1], ["a"]), ROWS[:1]], "from row 1 lacks or adds"),
         ([(ROWS[:1], None, {"a": [1]}), (ROWS[:1], None, {"b": [1]})], "from row 1 lacks or adds"),
     ],

@@ -34,6 +34,12 @@ def test_a_backup_is_brought_up_to_date_with_only_what_it_lacks(build, tmp_path)
     assert_same_index(ecp.open(backup), index, ROWS[:20])
 
 
+def test_metadata_that_looks_like_a_unit_is_copied_as_it_is(build, tmp_path):
+    meta = {"name": "part-1-b0", "arrays": "2"}
+    build(ROWS, meta=meta).copy(tmp_path / "copy")
+    assert ecp.open(tmp_path / "copy").info()["meta"] == meta
+
+
 def test_a_restore_is_one_commit_even_where_units_of_one_name_differ(build, tmp_path):
     index = build(ROWS[:280])
     index.copy(tmp_path / "other")

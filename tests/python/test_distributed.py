@@ -111,7 +111,7 @@ def test_a_batch_search_is_spread_over_files(cluster, local, tmp_path):
 def test_the_dask_example_in_the_docs_runs(cluster):
     (cluster.folder / "shards").mkdir()
     np.save(cluster.folder / "shards/e_0.npy", ROWS[[*range(1000), 7]])
-    (script,) = code_blocks("cluster.md", "python")
+    (script,) = code_blocks("distributed.md", "python")
     python(script.replace("/shared", str(cluster.folder)))
     pairs = pq.read_table(cluster.folder / "duplicates", columns=["query", "id"])
     assert pairs.to_pydict() == {"query": [7, 1000], "id": [1000, 7]}

@@ -413,6 +413,20 @@ def test_a_conversion_keeps_the_other_columns(source):
     assert "holds only the vectors; to keep id" in run("convert", "--input", source, "--output", "out.npy").stderr
 
 
+def test_parquet_to_parquet_keeps_the_other_columns():
+    frame = pl.DataFrame({"id": [f"doc-{row}" for row in range(len(ROWS))], "v": ROWS.astype("f4").tolist()})
+    frame = frame.with_columns(year=pl.Series([2020, None] * 6))
+    put("shards/notes.txt", "made on a Monday\n")
+    frame[:5].write_parquet("shards/0.parquet")
+    frame[5:].write_parquet("shards/1.parquet")
+    run("convert", "--input", "shards", "--output", "out.parquet")
+    assert pl.read_parquet("out.parquet").drop("v").to_dict(as_series=False) == frame.drop("v").to_dict(as_series=False)
+    for output in ["out.npy", "out.npz"]:
+        message = run("convert", "--input", "shards", "--output", output).stderr
+        assert "holds only the vectors; to keep id, year too, write .parquet" in message
+    assert np.load("out.npz").files == ["v"]
+
+
 def test_a_conversion_keeps_words_and_unsigned_ids():
     text = "".join(f"{word} {' '.join(map(str, row))}\n" for word, row in zip(WORDS, ROWS, strict=True))
     run("convert", "--input", put("glove.txt", text), "--output", "words.parquet")

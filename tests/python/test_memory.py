@@ -116,3 +116,11 @@ def test_a_staged_build_finds_its_input_where_each_machine_has_it(tmp_path):
         assert (done := stage(there, line)).returncode == 0, done.stderr
     assert stage(there, "commit e.ecp").returncode == 0
     assert ecp.open(there / "e.ecp").search(rows[7], k=1).ids[0] == 7
+
+
+@pytest.mark.parametrize("flags", ["--store q4", "--metric hamming"])
+def test_rounding_and_packing_stay_within_the_cap(flags, tmp_path):
+    np.save(tmp_path / "e.npy", np.random.default_rng(0).integers(256, size=(20_000, 256), dtype="u1"))
+    assert run_under_named_cap(tmp_path, f"build -i e.npy {flags}", 20)[0] == 0
+    ecp.open(tmp_path / "e.ecp").delete(range(100))
+    assert run_under_named_cap(tmp_path, "compact e.ecp --retrain", 20)[0] == 0

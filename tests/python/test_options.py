@@ -72,6 +72,8 @@ DIFFERENCES = [
     ("resources", "cli", "quiet verbose", "programs have a logger of their own"),
     ("resources", "cli", "wait", "timeout elsewhere"),
     ("resources", "python rust", "timeout", "--wait"),
+    ("resources", "cli", "storage_option", "one flag for each of the storage_options"),
+    ("resources", "python rust", "storage_options", "--storage-option"),
     ("resources", "rust", "cancel_when", "the front ends stop at Ctrl-C"),
     ("resources", "rust", "reserve reserve_process", "the command counts its process, and Python what a call adds"),
     ("resources", "rust", "shared", "a command has one cap already, and Python gives each call its own"),
@@ -113,12 +115,21 @@ def test_each_keyword_builds_what_its_flag_does(tmp_path, monkeypatch):
     shared |= {"skip_invalid": True, "force": True, "threads": 2, "memory": "256MiB", "temp_dir": "."}
     shapes = [
         {"metric": "ip", "store": "f16", "leaf_size": 9, "levels": 2, "leaders": "random", "seed": 4},
-        {"centroids": "centroids.npy"},
+        {"centroids": "centroids.npy", "in_place": True},
         {"leaves": 5},
     ]
-    assert {"progress", "timeout", "meta", *shared, *shapes[0], *shapes[1], *shapes[2]} == set(
-        _types.BuildOptions.__annotations__
-    )
+    assert {
+        "progress",
+        "timeout",
+        "storage_options",
+        "cache",
+        "cache_size",
+        "meta",
+        *shared,
+        *shapes[0],
+        *shapes[1],
+        *shapes[2],
+    } == set(_types.BuildOptions.__annotations__)
     for shape in shapes:
         given = [
             f"--{name.replace('_', '-')}={value}".removesuffix("=True") for name, value in (shared | shape).items()

@@ -127,3 +127,15 @@ def test_the_rows_under_a_node_can_be_deleted(build):
     before = index.tree()
     assert index.delete(where=Filter.under(2), auto_compact=False) == before[2]["rows"] > 0
     assert index.tree()[1:] == [before[1], before[2] | {"rows": 0, "central_id": None}, *before[3:]]
+
+
+def test_a_node_of_a_tree_that_a_commit_has_replaced_is_refused(build):
+    index = build(clustered(500, 8), leaf_size=50)
+    old = Filter.under(index.tree()[2]["node"])
+    index.add(noise(6, 600, 8))
+    with pytest.raises(ValueError, match="ask for the tree again"):
+        index.delete(where=old)
+    root, *others = index.tree()
+    assert index.count(where=Filter.under(root["node"])) == len(index) == 1100
+    assert others[0]["parent"] == root["node"]
+    assert [index.count(where=Filter.under(node["node"])) for node in others] == [node["rows"] for node in others]

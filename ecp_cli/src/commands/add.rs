@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use crate::args::{InputArgs, MetaArgs, meta_pairs};
+use ecp_core::counted;
+
+use crate::args::{CommitArgs, InputArgs, MetaArgs};
 use crate::failure::Outcome;
 use crate::session::Session;
-use crate::summary::{commit, extras};
-use crate::write_args::UpkeepArgs;
+use crate::summary::{commit, duplicates};
 
 /// Add rows to an index, in one atomic commit
 #[derive(clap::Args)]
@@ -15,14 +16,11 @@ Examples:
   ecp add emb.ecp --input more.npy
   ecp add docs.ecp --input new.parquet --ids doc_id --attrs lang --replace --tag offset-1200")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     /// Replace rows whose ids exist, instead of failing
     #[arg(long)]
     replace: bool,
-    /// Text to store with the commit, which `ecp info` shows
-    #[arg(long)]
-    tag: Option<String>,
     /// Do not train a new tree when half of the rows are new to the old one
     #[arg(long)]
     no_retrain: bool,
@@ -32,19 +30,20 @@ pub(crate) struct Args {
     #[command(flatten)]
     meta: MetaArgs,
     #[command(flatten)]
-    upkeep: UpkeepArgs,
+    commit: CommitArgs,
     #[command(flatten)]
     input: InputArgs,
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut writer =
-        args.upkeep.writer(&args.index, session)?.auto_retrain(!args.no_retrain).auto_merge(!args.no_merge);
-    meta_pairs(&args.meta.meta)?.into_iter().try_for_each(|(key, value)| writer.set_meta(key, value))?;
-    let source = args.input.open(&args.index, Some(writer.dim()), session)?;
+        args.commit.writer(&args.index, session)?.auto_retrain(!args.no_retrain).auto_merge(!args.no_merge);
+    args.meta.pairs()?.into_iter().try_for_each(|(key, value)| writer.set_meta(key, value))?;
+    let source = args.input.open(&args.index, Some(writer.row_len()), session)?;
     let input = args.input.with_columns(&source, session)?;
     let summary = if args.replace { writer.upsert(input) } else { writer.add(input) }?;
     let ids = summary.first_id.map(|first| format!(", with ids from {first}")).unwrap_or_default();
-    let extras = extras(&[(summary.replaced, "of them replacements"), (summary.duplicates, "duplicates dropped")]);
-    commit(writer, args.tag.as_deref(), (&format!("added {} rows{ids}{extras}", summary.added), &summary), session)
+    let replaced = if summary.replaced > 0 { format!(", replacing {}", summary.replaced) } else { String::new() };
+    let done = format!("added {}{ids}{replaced}{}", counted(summary.added, "row"), duplicates(summary.duplicates));
+    commit(writer, &done, &summary, session)
 }

@@ -28,8 +28,12 @@ impl Args {
     /// `emb.h5` gives `emb.ecp`, and a folder or a glob the name of the folder.
     pub(super) fn output(&self) -> PathBuf {
         self.output.clone().unwrap_or_else(|| {
-            let path = std::path::absolute(&self.input.input[0]).unwrap_or_default();
-            let named = |path: &&Path| path.exists() && path.file_name().is_some();
+            let first = ecp_core::redacted(&self.input.input[0]);
+            let is_url = first.to_string_lossy().contains("://");
+            let path = if is_url { first } else { std::path::absolute(first).unwrap_or_default() };
+            let is_there =
+                |path: &Path| if is_url { !path.to_string_lossy().contains(['*', '?', '[']) } else { path.exists() };
+            let named = |path: &&Path| is_there(path) && path.file_name().is_some();
             let mut name =
                 path.ancestors().find(named).and_then(Path::file_stem).unwrap_or("index".as_ref()).to_owned();
             name.push(".ecp");

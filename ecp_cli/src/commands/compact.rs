@@ -13,7 +13,7 @@ Examples:
   ecp compact emb.ecp
   ecp compact emb.ecp --retrain --memory 1GiB")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     /// Train a new tree even if that is not due
     #[arg(long)]
@@ -23,5 +23,5 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut writer = session.writer(&args.index)?;
     if args.retrain { writer.retrain() } else { writer.compact() }?;
-    summary::commit(writer, None, (&format!("compacted {}", args.index.display()), ()), session)
+    summary::commit(writer, &format!("compacted {}", args.index.display()), (), session)
 }

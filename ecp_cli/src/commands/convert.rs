@@ -4,10 +4,10 @@ use std::path::PathBuf;
 
 use ecp_core::EmbeddingsSource;
 
+use crate::args::WriteArgs;
 use crate::failure::{Failure, Outcome};
 use crate::session::Session;
 use crate::summary;
-use crate::write_args::WriteArgs;
 
 /// Write embeddings in another format, without building an index
 #[derive(clap::Args)]

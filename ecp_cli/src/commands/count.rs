@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
+use crate::args::FilterArgs;
 use crate::failure::Outcome;
-use crate::filter_args::FilterArgs;
 use crate::render;
 use crate::session::Session;
 
@@ -14,7 +14,7 @@ Examples:
   ecp count docs.ecp
   ecp count docs.ecp --where tenant=7 --where 'tags contains draft'")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     #[command(flatten)]
     filter: FilterArgs,

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{EmbeddingDtype, IndexBuilder, IndexWriter, Metric};
+use ecp_core::{IndexBuilder, IndexWriter, Metric, Store, counted};
 
-use crate::args::{MetaArgs, STORED_TYPES, named};
+use crate::args::{METRICS, MetaArgs, STORES, named};
 use crate::failure::Outcome;
 use crate::session::Session;
 
@@ -17,15 +17,15 @@ Examples:
 pub(crate) struct Args {
     /// The folder to write
     index: PathBuf,
-    /// Values in a row
+    /// Values in a row, or bits under hamming
     #[arg(long, value_name = "N")]
     dim: usize,
-    /// How rows are compared: squared Euclidean distance, inner product or cosine [default: l2]
-    #[arg(long, value_parser = named::<Metric>(&["l2", "ip", "cosine"]))]
+    /// How rows are compared: squared Euclidean distance, inner product, cosine, or differing bits [default: l2]
+    #[arg(long, value_parser = named::<Metric>(METRICS))]
     metric: Option<Metric>,
-    /// The type to store rows in [default: f32]
-    #[arg(long, value_name = "DTYPE", value_parser = named::<EmbeddingDtype>(STORED_TYPES))]
-    store: Option<EmbeddingDtype>,
+    /// The type to store rows in, or q8, q6 or q4 to round them to that many bits a value [default: f32]
+    #[arg(long, value_name = "DTYPE", value_parser = named::<Store>(STORES))]
+    store: Option<Store>,
     /// The attributes to start with. TYPE is bool, int, float, text, time, int[] or text[]
     #[arg(long, value_name = "NAME:TYPE", value_delimiter = ',')]
     attrs: Vec<String>,
@@ -43,5 +43,5 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     IndexWriter::create_with(&args.index, args.dim, &builder, &args.attrs)?;
     session.note_commit();
     let facts = serde_json::json!({"index": args.index.to_string_lossy(), "dim": args.dim, "rows": 0});
-    session.report(&format!("created {}, for rows of {} values,", args.index.display(), args.dim), facts)
+    session.report(&format!("created {}, for rows of {},", args.index.display(), counted(args.dim, "value")), facts)
 }

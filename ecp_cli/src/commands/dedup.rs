@@ -3,11 +3,10 @@
 use std::io::{IsTerminal, stdout};
 use std::path::PathBuf;
 
-use ecp_core::{DedupOptions, DedupSummary, DuplicatesWriter, HitsFormat, WriteOptions};
+use ecp_core::{DedupOptions, DedupSummary, DuplicatesWriter, HitsFormat, WriteOptions, counted};
 
-use crate::args::TableArgs;
+use crate::args::{FilterArgs, TableArgs};
 use crate::failure::{Failure, Outcome};
-use crate::filter_args::FilterArgs;
 use crate::session::Session;
 
 /// Group near-duplicate rows, and say which to keep. The index is not changed
@@ -17,7 +16,7 @@ Examples:
   ecp dedup docs.ecp --radius 0.05 --output groups.parquet
   ecp dedup docs.ecp --radius 0.05 --dropped dropped.txt && ecp delete docs.ecp --ids-file dropped.txt")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     /// Drop a row if an earlier kept row is at this distance or nearer
     #[arg(long, value_name = "D", allow_negative_numbers = true)]
@@ -42,6 +41,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let format = args.table.format(args.output.as_deref().or(args.dropped.as_deref()))?;
+    let _upload = session.resources().hold_upload(&[args.output.as_deref(), args.dropped.as_deref()]);
     let index = session.open(&args.index)?;
     let options = DedupOptions::radius(args.radius).resources(session.resources());
     let options = args.recall.into_iter().fold(options, DedupOptions::recall);
@@ -70,7 +70,6 @@ fn in_words(summary: &DedupSummary) -> String {
     let largest: Vec<_> =
         summary.largest.iter().map(|group| format!("{} ({} rows)", group.group, group.rows)).collect();
     let largest = if largest.is_empty() { String::new() } else { format!("; largest: {}", largest.join(", ")) };
-    format!(
-        "{rows} rows make {groups} groups, {duplicate_groups} with duplicates: {dropped} rows to drop{largest}; found"
-    )
+    let [rows, groups, dropped] = [counted(rows, "row"), counted(groups, "group"), counted(dropped, "row")];
+    format!("{rows} in {groups}, {duplicate_groups} with duplicates: {dropped} to drop{largest}; found")
 }

@@ -19,7 +19,7 @@ Examples:
   ecp eval sift.ecp --queries sift.h5 --dataset test --truth neighbors --plot sift.svg
   ecp eval images.ecp --queries captions.npy --calibrate")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     #[command(flatten)]
     file: QueryArgs,
@@ -50,8 +50,10 @@ pub(crate) struct Args {
 }
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
-    let queries = args.file.open(session.open(&args.index)?.dim())?;
+    let _upload = session.resources().hold_upload(&[args.plot.as_deref()]);
+    let queries = args.file.open(session.open(&args.index)?.row_len())?;
     let write = queries.iter().fold(WriteOptions::new().force(args.force), WriteOptions::source);
+    let write = write.index(&session.open(&args.index)?)?;
     let mut plot =
         args.plot.as_ref().map(|path| OutputFile::create(path, Evaluation::SVG_START, &write)).transpose()?;
     let options = args.options(session);

@@ -2,14 +2,12 @@
 
 use std::path::PathBuf;
 
-use ecp_core::{Export, Index};
+use ecp_core::{Export, Index, OpenOptions};
 
-use crate::args::named;
+use crate::args::{FilterArgs, WriteArgs, named};
 use crate::failure::Outcome;
-use crate::filter_args::FilterArgs;
 use crate::session::Session;
 use crate::summary;
-use crate::write_args::WriteArgs;
 
 /// Write an index's vectors, centroids, assignments or tree in another format
 #[derive(clap::Args)]
@@ -19,7 +17,7 @@ Examples:
   ecp export docs.ecp --where lang=en --exclude duplicates.csv --output clean.parquet
   ecp export emb.ecp --what centroids --output centroids.safetensors --meta model=minilm")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     /// Vectors come with their ids and attributes; assignments are each row's id, leaf and distance from its centroid
     #[arg(long, default_value = "vectors", value_parser = named::<Export>(&["vectors", "centroids", "assignments", "tree"]))]
@@ -33,7 +31,7 @@ pub(crate) struct Args {
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let options = args.filter.protect(args.write.options(session.resources())?);
     // An export reads by position, so the mapping stays out of memory whatever the cap.
-    let index = Index::open(&args.index)?;
+    let index = Index::open_with(&args.index, &OpenOptions::new().resources(session.resources()))?;
     let written = match args.filter.open()? {
         Some(filter) => index.export_where(args.what, &filter, &args.write.output, &options),
         None => index.export(args.what, &args.write.output, &options),

@@ -6,8 +6,8 @@ use ecp_core::{EcpError, FileInfo, Index, IndexInfo, OpenOptions, describe_file,
 use serde_json::Value;
 
 use crate::failure::Outcome;
-use crate::render;
 use crate::session::Session;
+use crate::{render, summary};
 
 /// Describe an index, or list the arrays of a file
 #[derive(clap::Args)]
@@ -57,7 +57,10 @@ fn index_table(info: &IndexInfo) -> String {
         .iter()
         .map(|attribute| format!("{} ({})", attribute.name, attribute.kind.map_or("null", |kind| kind.name())));
     let fitted = match info.calibration.source {
-        "queries" => format!("on {} stored queries", info.calibration.stored_queries),
+        "queries" => match info.calibration.stored_queries {
+            1 => "on 1 stored query".to_owned(),
+            count => format!("on {count} stored queries"),
+        },
         "rows" => "on the index's own rows".to_owned(),
         other => other.to_owned(),
     };
@@ -67,6 +70,7 @@ fn index_table(info: &IndexInfo) -> String {
         ("rows", info.rows.to_string()),
         ("dim", info.dim.to_string()),
         ("dtype", info.dtype.to_string()),
+        ("store", format!("{}{}", info.store, summary::ceiling(info))),
         ("metric", info.metric.to_string()),
         ("ids", info.id_kind.to_string()),
         ("attributes", list(attributes.collect())),
@@ -87,6 +91,14 @@ fn index_table(info: &IndexInfo) -> String {
                 100.0 * health.deleted_share
             ),
         ),
+        (
+            "optimized",
+            match info.linked_rows {
+                0 => "no".to_owned(),
+                linked if linked == info.rows => "yes".to_owned(),
+                linked => format!("{linked} of {} rows; `ecp optimize` links the rest", info.rows),
+            },
+        ),
         ("calibration", fitted),
         (
             "effort",
@@ -99,6 +111,14 @@ fn index_table(info: &IndexInfo) -> String {
             ),
         ),
         ("size", format!("{} (parts {}, segments {})", format_size(info.bytes), info.parts, info.segments)),
+        (
+            "read in place",
+            match &info.in_place[..] {
+                [] => "no".to_owned(),
+                [only] => format!("from {only}"),
+                [first, rest @ ..] => format!("from {first} and {} more", rest.len()),
+            },
+        ),
         ("generation", info.generation.to_string()),
         ("tag", info.tag.clone().unwrap_or("none".to_owned())),
         ("meta", list(info.meta.iter().map(|(key, value)| format!("{key}={value}")).collect())),

@@ -5,9 +5,8 @@ use std::path::PathBuf;
 
 use ecp_core::{HitsFormat, ScanOptions, WriteOptions};
 
-use crate::args::TableArgs;
+use crate::args::{FilterArgs, TableArgs};
 use crate::failure::Outcome;
-use crate::filter_args::FilterArgs;
 use crate::session::Session;
 use crate::summary;
 
@@ -18,7 +17,7 @@ Examples:
   ecp list docs.ecp --where doc=handbook --fields '*'
   ecp list docs.ecp --where 'year<2020' --output old.csv")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     #[command(flatten)]
     filter: FilterArgs,
@@ -40,6 +39,7 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let format = args.table.format(args.output.as_deref())?;
+    let _upload = session.resources().hold_upload(&[args.output.as_deref()]);
     let index = session.open(&args.index)?;
     let options = args.limit.into_iter().fold(ScanOptions::new().fields(&args.fields), ScanOptions::limit);
     let scan = index.scan(&args.filter.open()?.into_iter().fold(options, ScanOptions::filter))?;

@@ -14,6 +14,8 @@ mod export;
 mod get;
 mod info;
 mod list;
+mod optimize;
+mod relink;
 mod search;
 mod stage;
 mod sync;
@@ -26,18 +28,21 @@ use clap::Subcommand;
 use crate::failure::Outcome;
 use crate::session::Session;
 
-/// Declares the enum of commands, each run by its module.
+/// Declares the enum of commands, each run by its module, and the job under which `ecp --help` lists it.
 macro_rules! commands {
-    ($($module:ident => $variant:ident,)+) => {
+    ($($job:literal { $($module:ident => $variant:ident,)+ })+) => {
         #[derive(Subcommand)]
         pub(crate) enum Command {
-            $($variant(Box<$module::Args>),)+
+            $($($variant(Box<$module::Args>),)+)+
         }
+
+        /// Each job, with the names of its commands.
+        pub(crate) const JOBS: &[(&str, &[&str])] = &[$(($job, &[$(stringify!($module),)+]),)+];
 
         impl Command {
             pub(crate) fn run(self, session: &Session) -> Outcome {
                 match self {
-                    $(Self::$variant(args) => $module::run(&args, session),)+
+                    $($(Self::$variant(args) => $module::run(&args, session),)+)+
                 }
             }
         }
@@ -45,24 +50,38 @@ macro_rules! commands {
 }
 
 commands! {
-    build => Build,
-    create => Create,
-    search => Search,
-    eval => Eval,
-    info => Info,
-    get => Get,
-    count => Count,
-    list => List,
-    dedup => Dedup,
-    add => Add,
-    sync => Sync,
-    update => Update,
-    delete => Delete,
-    compact => Compact,
-    copy => Copy,
-    verify => Verify,
-    warm => Warm,
-    export => Export,
-    convert => Convert,
-    stage => Stage,
+    "Build and search" {
+        build => Build,
+        search => Search,
+    }
+    "Inspect" {
+        info => Info,
+        get => Get,
+        count => Count,
+        list => List,
+        dedup => Dedup,
+        eval => Eval,
+    }
+    "Change" {
+        create => Create,
+        add => Add,
+        sync => Sync,
+        update => Update,
+        delete => Delete,
+    }
+    "Maintain" {
+        compact => Compact,
+        optimize => Optimize,
+        warm => Warm,
+        verify => Verify,
+        copy => Copy,
+        relink => Relink,
+    }
+    "Write other formats" {
+        export => Export,
+        convert => Convert,
+    }
+    "Build on many machines" {
+        stage => Stage,
+    }
 }

@@ -9,9 +9,8 @@ use ecp_core::{
     WriteOptions,
 };
 
-use crate::args::{QueryArgs, TableArgs};
+use crate::args::{FilterArgs, QueryArgs, TableArgs};
 use crate::failure::{Failure, Outcome};
-use crate::filter_args::FilterArgs;
 use crate::session::Session;
 use crate::summary;
 
@@ -30,7 +29,7 @@ Examples:
   ecp search emb.ecp --self --radius 0.05 --output duplicates.parquet"
 )]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
     #[command(flatten)]
     file: QueryArgs,
@@ -87,13 +86,20 @@ pub(crate) struct Args {
 
 pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let format = args.table.format(args.output.as_deref())?;
+    let _upload = session.resources().hold_upload(&[args.output.as_deref()]);
     let index = session.open(&args.index)?;
     let options = args.options(session)?;
-    let queries = args.file.open(index.dim())?;
+    let queries = args.file.open(index.row_len())?;
+    if let Some(ceiling) = index.recall_ceiling().filter(|_| args.exact) {
+        log::info!(
+            "the search is exact among the decoded {} rows, which hold {ceiling} of the true neighbours",
+            index.store()
+        );
+    }
     queries.iter().try_for_each(|queries| index.check_queries(queries))?;
     let mut query_ids = args.query_ids(queries.as_ref(), &index)?;
     let by_id = args.all || args.id.is_some();
-    let inputs = args.filter.protect(queries.iter().fold(WriteOptions::new(), WriteOptions::source));
+    let inputs = args.filter.protect(queries.iter().fold(WriteOptions::new().index(&index)?, WriteOptions::source));
     let inputs = query_ids.iter().flat_map(QueryIds::paths).fold(inputs, WriteOptions::input);
     let mut writer = match &args.output {
         Some(path) => {
@@ -119,8 +125,11 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
     let mut name = |number: u64| query_ids.as_mut().map_or(Ok(Id::U64(number)), QueryIds::next_id);
     let mut saved = None;
     match (&args.cursor, &queries, vector, id) {
+        (Some(path), ..) if path.to_string_lossy().contains("://") => {
+            return Err(Failure::usage("--cursor keeps its place in a local file; give a path, not a URL"));
+        }
         (Some(path), _, vector, id) => {
-            let vector = queries.as_ref().map_or(Ok(vector), |queries| only_row(queries).map(Some))?;
+            let vector = queries.as_ref().map_or(Ok(vector), |queries| only_row(&index, queries).map(Some))?;
             // Any file will do here, as only a cursor can be resumed.
             let file = saved.insert(OutputFile::create(path, "", &inputs)?);
             let mut cursor = open_cursor(&index, path, vector, id.as_ref(), &options)?;
@@ -188,9 +197,9 @@ fn parse_vector(text: &str) -> Outcome<Vec<f32>> {
     words.iter().map(number).collect()
 }
 
-fn only_row(queries: &EmbeddingsSource<'_>) -> Outcome<Vec<f32>> {
+fn only_row(index: &Index, queries: &EmbeddingsSource<'_>) -> Outcome<Vec<f32>> {
     match queries.shape()?.0 {
-        1 => Ok(queries.read_vecs(0, 1)?.into_iter().collect()),
+        1 => Ok(index.read_queries(queries, 0..1)?),
         rows => Err(Failure::usage(format!("--cursor pages through one query, but --queries holds {rows}"))),
     }
 }

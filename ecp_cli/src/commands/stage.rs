@@ -11,7 +11,7 @@ use crate::render;
 use crate::session::Session;
 use crate::summary;
 
-/// Run a build's stages one task at a time, on machines that share a folder
+/// Run a build's stages as tasks, on machines that share a folder or a bucket
 #[derive(clap::Args)]
 #[command(after_help = "\
 Each stage, and each step of train, must end for every part before the next begins. Tasks can be retried.
@@ -21,7 +21,8 @@ Examples:
   ecp stage train big.ecp --step sample --part 0      (then route, then branch)
   ecp stage encode big.ecp --part 0
   ecp stage merge big.ecp --part 0
-  ecp stage commit big.ecp")]
+  ecp stage commit big.ecp
+  ecp stage plan --input s3://corpus/shards --output s3://indexes/big.ecp --parts 32")]
 pub(crate) struct Args {
     #[command(subcommand)]
     round: Round,
@@ -51,14 +52,14 @@ enum Round {
     Merge(TaskArgs),
     /// Calibrate and publish the index
     Commit {
-        /// The folder of the planned index
+        /// The folder or the s3:// URL of the planned index
         plan: PathBuf,
     },
 }
 
 #[derive(clap::Args)]
 struct TaskArgs {
-    /// The folder of the planned index
+    /// The folder or the s3:// URL of the planned index
     plan: PathBuf,
     /// The part to run, counted from 0 [default: each in turn]
     #[arg(long, value_name = "I")]

@@ -2,6 +2,8 @@
 
 use std::path::PathBuf;
 
+use ecp_core::counted;
+
 use crate::failure::Outcome;
 use crate::render;
 use crate::session::Session;
@@ -12,7 +14,7 @@ use crate::session::Session;
 Examples:
   ecp verify emb.ecp")]
 pub(crate) struct Args {
-    /// The index's folder
+    /// The index's folder or URL
     index: PathBuf,
 }
 
@@ -21,7 +23,9 @@ pub(super) fn run(args: &Args, session: &Session) -> Outcome {
         ecp_core::verify(&args.index, &session.resources())?;
     session.clear_progress();
     render::print(&format!(
-        "ok: generation {generation}, {rows} rows, {arrays} arrays, {}\n",
+        "ok: generation {generation}, {}, {}, {}\n",
+        counted(rows, "row"),
+        counted(arrays, "array"),
         ecp_core::format_size(bytes)
     ))
 }

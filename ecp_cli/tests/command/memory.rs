@@ -80,7 +80,14 @@ const EVERY_COMMAND: &[&str] = &[
     "add e.ecp -i e.npy --ids-file ids.csv --attrs n --replace",
     "update e.ecp --ids-file some.txt --set n=4",
     "compact e.ecp",
+    "optimize copy.ecp",
+    "search copy.ecp --queries q.npy --output linked.csv",
+    "compact copy.ecp --retrain",
     "build -i e.npy -o clusters.ecp --leaves 20",
+    "build -i e.npy -o in_place.ecp --in-place",
+    "search in_place.ecp --queries q.npy --output in_place.csv",
+    "relink in_place.ecp -i e.npy",
+    "copy in_place.ecp whole.ecp",
     "sync synced.ecp -i q.npy",
     "sync synced.ecp -i e.npy --delete",
     "stage plan -i e.npy -o staged.ecp --parts 1",
@@ -104,12 +111,8 @@ fn within_least(shell: &Shell, args: &str) -> Ran {
 #[test]
 fn every_command_works_within_the_cap_that_it_names() {
     let (shell, (rows, queries)) = (Shell::new(), Rows::blobs(2, 100_200, 128, 300).hold_out(200));
-    let overview = shell.run("--help").ok().out;
-    let listed = overview.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-    // A summary that wraps goes on with a deeper indent.
-    let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next());
-    for command in names.filter(|name| !["", "help"].contains(name)) {
-        let is_run = EVERY_COMMAND.iter().chain(WITHOUT_DATA).any(|args| args.split(' ').next() == Some(command));
+    for command in shell.commands() {
+        let is_run = EVERY_COMMAND.iter().chain(WITHOUT_DATA).any(|args| args.split(' ').next() == Some(&*command));
         assert!(is_run, "add `ecp {command}` to EVERY_COMMAND");
     }
     rows.save(shell.path("e.npy"));

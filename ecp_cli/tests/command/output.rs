@@ -109,6 +109,30 @@ fn a_log_gets_plain_lines_and_quiet_gets_none() {
 }
 
 #[test]
+fn one_of_anything_is_singular() {
+    let shell = Shell::new();
+    Rows { values: vec![2.0], dim: 1 }.save(shell.path("e.npy"));
+    for (args, piece) in [
+        ("create empty.ecp --dim 1", "rows of 1 value,"),
+        ("add empty.ecp -i e.npy", "added 1 row,"),
+        ("build -i e.npy", "built e.ecp: 1 row of 1 f32 value, l2, 1 leaf"),
+        ("sync e.ecp -i e.npy", "1 file unchanged"),
+        ("verify e.ecp", " 1 row, "),
+        ("copy e.ecp copy.ecp", "of 1 row,"),
+        ("list e.ecp -o rows.csv", "wrote 1 row to"),
+        ("export e.ecp -o rows.npy", "rows.npy: 1 row,"),
+        ("dedup e.ecp --radius 0.1", "1 row in 1 group,"),
+        ("update e.ecp --id 0 --set n=2", "updated 1 row;"),
+        ("delete e.ecp --id 7 --dry-run", "1 of 1 id was repeated or not in the index"),
+        ("delete e.ecp --id 0", "deleted 1 row;"),
+    ] {
+        let ran = shell.run(args).ok();
+        let said = ran.out + &ran.err;
+        assert!(said.contains(piece) && !said.contains(" 1 rows"), "ecp {args}: {said}");
+    }
+}
+
+#[test]
 fn mistakes_exit_with_2_and_faults_with_1() {
     let shell = furnished();
     Rows::noise(0, 0, 2).save(shell.path("empty.npy"));

@@ -99,6 +99,23 @@ impl Shell {
         Ran::wait(self.start(args))
     }
 
+    /// Each job that `ecp --help` names, with its commands.
+    pub fn jobs(&self) -> Vec<(String, Vec<String>)> {
+        let overview = self.run("--help").ok().out;
+        let sections = overview.split("\n\n").skip_while(|section| !section.starts_with("Usage:")).skip(1);
+        let job = |section: &str| {
+            let (heading, lines) = section.split_once(":\n").unwrap();
+            let names = lines.lines().map(|line| line.split_whitespace().next().unwrap().to_owned());
+            (heading.to_owned(), names.collect())
+        };
+        sections.take_while(|section| !section.starts_with("Flags of every command:")).map(job).collect()
+    }
+
+    /// The commands that `ecp --help` lists.
+    pub fn commands(&self) -> Vec<String> {
+        self.jobs().into_iter().flat_map(|(_, names)| names).collect()
+    }
+
     /// Runs a bash script, in which `ecp` is the binary under test. It stops at the first failure.
     pub fn script(&self, script: &str) -> Ran {
         let path = format!("{}:{}", Path::new(ECP).parent().unwrap().display(), std::env::var("PATH").unwrap());

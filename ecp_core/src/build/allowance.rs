@@ -24,6 +24,8 @@ const TRAINING_BYTES_PER_SLOT: usize = 24;
 const TRAINING_BYTES_PER_LEAF: usize = 128;
 /// Shorter rounds would spend more on the empty ends of lists than on codes.
 const LEAST_ROUND_ROWS_PER_LEAF: usize = 4;
+/// Files at URLs may be fetched ahead into one part in so many of the memory that the job can do without.
+const READ_AHEAD_SHARE: usize = 4;
 
 /// Its steps run one after another, so each reserves its share only while it runs.
 #[derive(Debug)]
@@ -89,8 +91,11 @@ impl Allowance {
         };
         let (pool, training_bytes, encoding_bytes) =
             (resources.pool(), training.saturating_add(trainer), encoding.saturating_add(encoder));
-        let (input, least) = (pool.hold(access.resident), encoding_bytes.max(training_bytes));
-        let free = least + pool.require(least, job)?;
+        let (mut input, least) = (pool.hold(access.resident), encoding_bytes.max(training_bytes));
+        let spare = pool.require(least, job)?;
+        let ahead = row_source.read_ahead(spare / READ_AHEAD_SHARE);
+        input.resize(access.resident + ahead);
+        let free = least + spare - ahead;
         // Only half of what is left is handed out to threads, and a third to buffers: freed memory is not returned at once.
         let left = |fixed: usize, each: usize| free - fixed - each;
         let threads = |fixed: usize, each: usize| resources.thread_count().min(1 + left(fixed, each) / 2 / each);

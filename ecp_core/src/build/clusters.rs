@@ -136,7 +136,7 @@ impl Training<'_> {
             let filed = parallel::map_with(
                 self.threads,
                 pieces.len(),
-                || filer.encoder(),
+                || filer.encoder(None),
                 |encoder, piece| {
                     self.resources.check_cancelled()?;
                     let (mut positions, mut placed) =

@@ -15,6 +15,7 @@ impl Input<'_> {
     /// Refuses [`columns`](Self::columns) that the cap of `resources` could not hold, before it opens them. Each column of
     /// each file takes a few hundred bytes, which tells only with thousands of files.
     #[must_use]
+    #[doc(hidden)]
     pub fn within(mut self, resources: &Resources) -> Self {
         self.resources = Some(resources.clone());
         self

@@ -1,5 +1,6 @@
 //! Turns a range of rows into a part and a segment, in one pass.
 
+use std::mem::take;
 use std::ops::Range;
 
 use parking_lot::Mutex;
@@ -8,9 +9,11 @@ use roaring::RoaringBitmap;
 use super::allowance::Allowance;
 use super::merge::{Merge, Run, record_bytes};
 use super::row_source::{RowSource, batches, each_batch};
+use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::SKIP_INVALID;
 use crate::formats::BadRow;
+use crate::kernel::AlignedBytes;
 use crate::model::{Encoder, Filer};
 use crate::progress::{Meter, Resources};
 use crate::storage::{Arena, Root};
@@ -19,10 +22,14 @@ use crate::store::{ArrayWriter, RowFormat, UnitWriter};
 /// Rows to give codes.
 pub(crate) struct Coding<'a> {
     pub(crate) row_source: &'a dyn RowSource,
+    /// How they are stored.
+    pub(crate) format: RowFormat,
     pub(crate) filer: &'a Filer,
     pub(crate) leaf_size: usize,
     /// The number that the source's first row has in the index.
     pub(crate) first_row: u64,
+    /// That of the first row that came after the tree was trained, if any did.
+    pub(crate) first_unseen: Option<u64>,
     /// Rows of the index that need no code.
     pub(crate) dead: &'a RoaringBitmap,
     pub(crate) skip_invalid: bool,
@@ -33,6 +40,8 @@ struct Worker<'a> {
     encoder: Encoder<'a>,
     records: Vec<u8>,
     order: Vec<u64>,
+    /// A batch of rows that were rounded.
+    decoded: AlignedBytes,
 }
 
 impl Coding<'_> {
@@ -47,8 +56,7 @@ impl Coding<'_> {
         meter: &Meter<'_>,
     ) -> Result<Vec<u32>> {
         let (row_source, model) = (self.row_source, &self.filer.model);
-        let vectors =
-            part.as_ref().map(|part| RowFormat::new(row_source.dim(), row_source.dtype()).array(part)).transpose()?;
+        let vectors = part.as_ref().map(|part| self.format.array(part)).transpose()?;
         let batches: Vec<_> = batches(row_source, rows.clone(), self.allowance.batch_rows).collect();
         let merge = Merge {
             layout: model.layout,
@@ -102,17 +110,32 @@ impl Coding<'_> {
         skipped: &mut Vec<u32>,
         meter: &Meter<'_>,
     ) -> Result<Vec<Run<'m>>> {
-        let (free, row_bytes) = (Mutex::new(arena), self.row_source.row_bytes());
-        let worker = || Worker { encoder: self.filer.encoder(), records: Vec::new(), order: Vec::new() };
+        let free = Mutex::new(arena);
+        let worker = || Worker {
+            encoder: self.filer.encoder(self.first_unseen),
+            records: Vec::new(),
+            order: Vec::new(),
+            decoded: AlignedBytes::default(),
+        };
         let done =
             each_batch(self.row_source, batches, self.allowance.threads, worker, |worker, batch, bytes, mut bad| {
+                let (mut dtype, mut bytes, mut decoded) = (self.row_source.dtype(), bytes, take(&mut worker.decoded));
                 if let Some((writer, first)) = vectors {
-                    writer.write_at(((batch.start - first) * row_bytes) as u64, bytes)?;
+                    let mut stored = self.format.encode(self.filer.model.space.metric, dtype, bytes);
+                    // The codes are those of the rows as they are stored, since they bound those rows' distances.
+                    if let Some(rounding) = self.format.rounding() {
+                        self.row_source.keep_rounded(batch.clone(), rounding, stored.to_mut())?;
+                        decoded.resize(batch.len() * self.format.dim() * size_of::<f32>());
+                        self.format.reread(&stored, (dtype, bytes), decoded.floats_mut());
+                        (dtype, bytes) = (EmbeddingDtype::F32, &decoded);
+                    }
+                    writer.write_at(((batch.start - first) * self.format.bytes()) as u64, &stored)?;
                 }
+                let row_bytes = self.format.dim() * dtype.size();
                 bad.sort_by_key(|bad| bad.row);
                 let (mut runs, mut skipped, step) = (Vec::new(), Vec::new(), self.allowance.batch_rows);
                 for (start, bytes) in batch.step_by(step).zip(bytes.chunks(step * row_bytes)) {
-                    skipped.extend(self.encode(worker, start, bytes, &bad)?);
+                    skipped.extend(self.encode(worker, start, (dtype, bytes), &bad)?);
                     let (size, claimed) = (
                         record_bytes(self.filer.model.space.width()),
                         free.lock().split_off_mut(..worker.records.len()),
@@ -125,6 +148,7 @@ impl Coding<'_> {
                     runs.push(Run::Records(run));
                     meter.advance((bytes.len() / row_bytes) as u64)?;
                 }
+                worker.decoded = decoded;
                 Ok((runs, skipped))
             })?;
         skipped.extend(done.iter().flat_map(|(_, skipped)| skipped));
@@ -132,29 +156,28 @@ impl Coding<'_> {
     }
 
     /// Fills the worker's records with the codes of the source's rows from `start`. Returns the rows skipped.
-    fn encode(&self, worker: &mut Worker<'_>, start: usize, bytes: &[u8], bad: &[BadRow]) -> Result<Vec<u32>> {
-        let Worker { encoder, records, order } = worker;
-        let (count, number_of) =
-            (bytes.len() / self.row_source.row_bytes(), |row: usize| (self.first_row + row as u64) as u32);
+    fn encode(
+        &self,
+        worker: &mut Worker<'_>,
+        start: usize,
+        (dtype, bytes): (EmbeddingDtype, &[u8]),
+        bad: &[BadRow],
+    ) -> Result<Vec<u32>> {
+        let (Worker { encoder, records, order, .. }, row_bytes) = (worker, self.format.dim() * dtype.size());
+        let (count, number_of) = (bytes.len() / row_bytes, |row: usize| (self.first_row + row as u64) as u32);
         let bad = &bad[bad.partition_point(|bad| bad.row < start)..bad.partition_point(|bad| bad.row < start + count)];
         let unreadable =
             |number: u32| bad.binary_search_by_key(&number, |bad| number_of(bad.row)).ok().map(|place| &bad[place]);
         let mut invalid: Vec<u32> = bad.iter().map(|bad| number_of(bad.row)).collect();
         records.clear();
         order.clear();
-        encoder.encode(
-            self.row_source.dtype(),
-            bytes,
-            number_of(start),
-            &mut invalid,
-            |leaf, [bias, scale, row], code| {
-                if unreadable(row).is_none() && !self.dead.contains(row) {
-                    order.push(u64::from(leaf) << 32 | order.len() as u64);
-                    records.extend_from_slice(bytemuck::cast_slice(&[leaf, bias, scale, row]));
-                    records.extend_from_slice(code);
-                }
-            },
-        );
+        encoder.encode(dtype, bytes, number_of(start), &mut invalid, |leaf, [bias, scale, row], code| {
+            if unreadable(row).is_none() && !self.dead.contains(row) {
+                order.push(u64::from(leaf) << 32 | order.len() as u64);
+                records.extend_from_slice(bytemuck::cast_slice(&[leaf, bias, scale, row]));
+                records.extend_from_slice(code);
+            }
+        });
         invalid.retain(|row| !self.dead.contains(*row));
         invalid.sort_unstable();
         invalid.dedup();
@@ -162,18 +185,14 @@ impl Coding<'_> {
             None => Ok(invalid),
             Some(&number) => {
                 let row = (number - number_of(start)) as usize;
-                Err(self.refusal(
-                    start + row,
-                    &bytes[row * self.row_source.row_bytes()..][..self.row_source.row_bytes()],
-                    unreadable(number),
-                ))
+                Err(self.refusal(start + row, (dtype, &bytes[row * row_bytes..][..row_bytes]), unreadable(number)))
             }
         }
     }
 
-    fn refusal(&self, row: usize, bytes: &[u8], unreadable: Option<&BadRow>) -> EcpError {
+    fn refusal(&self, row: usize, (dtype, bytes): (EmbeddingDtype, &[u8]), unreadable: Option<&BadRow>) -> EcpError {
         let mut values = vec![0.0; self.row_source.dim()];
-        self.row_source.dtype().widen(bytes, &mut values);
+        dtype.widen(bytes, &mut values);
         let reason = match (unreadable, values.iter().position(|value| !value.is_finite())) {
             (Some(bad), _) => bad.reason.clone(),
             (None, Some(column)) if values[column].is_nan() => format!("holds NaN in column {column}"),

@@ -66,6 +66,7 @@ impl Steps<'_> {
         let codes = large.iter().flat_map(|leaf| &snapshot.lists()[snapshot.places_of(*leaf)]);
         let members = size_of::<Member>() * codes.map(|entry| entry.list.codes as usize).sum::<usize>();
         let _memory = self.resources.pool().hold(2 * snapshot.resident_bytes() + members);
+        snapshot.bring_near((members / size_of::<Member>()) as u64, self.resources)?;
         let (mut splitter, mut splits, mut nodes) = (Splitter::new(snapshot, model, self.resources), vec![], vec![]);
         for leaf in large {
             let split = splitter.split(leaf)?;
@@ -111,8 +112,12 @@ impl<'a> Splitter<'a> {
     fn load(&mut self, row: u32) -> Result<f32> {
         self.resources.check_cancelled()?;
         self.snapshot.read_rows(u64::from(row), &mut self.row)?;
-        let dtype = self.snapshot.manifest.row_format().dtype();
-        Ok(self.model.space.prepare(dtype, &self.row, &mut self.position).unwrap_or_default())
+        Ok(self
+            .snapshot
+            .manifest
+            .row_format()
+            .place(&self.model.space, &self.row, &mut self.position)
+            .unwrap_or_default())
     }
 
     fn moments(&mut self, rows: impl Iterator<Item = u32>) -> Result<Moments> {

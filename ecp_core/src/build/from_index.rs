@@ -1,5 +1,6 @@
 //! Opens the paths of an input, which may be those of other indexes.
 
+use std::any::Any;
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -8,10 +9,10 @@ use std::sync::Arc;
 
 use roaring::RoaringBitmap;
 
-use super::row_source::read_live;
+use super::live_rows::LiveRows;
 use crate::error::{Result, invalid};
-use crate::formats::{Array, BadRow, Container, Entry, ID_NAMES, Metadata, PIECE, ReadCost, Scalar};
-use crate::source::{EmbeddingsSource, OpenTable, Tables, split_indexes};
+use crate::formats::{Array, BadRow, Container, Entry, ID_NAMES, Metadata, PIECE, ReadCost, Scalar, Survey};
+use crate::source::{EmbeddingsSource, OpenTable, Tables, admitted, split_indexes};
 use crate::storage::{Access, Location};
 use crate::store::{Accesses, Snapshot};
 use crate::value::{CellSink, ValueKind};
@@ -38,6 +39,10 @@ impl EmbeddingsSource<'_> {
     /// As [`open_many`](Self::open_many), for queries or new rows of an index that has `dim` dimensions, if that is given.
     /// A 1-D array of so many values is then one row.
     pub fn open_for(paths: &[impl AsRef<Path>], dataset: &str, dim: Option<usize>) -> Result<Self> {
+        Survey::current().run(|| Self::open_admitted(&admitted(paths), dataset, dim))
+    }
+
+    fn open_admitted(paths: &[PathBuf], dataset: &str, dim: Option<usize>) -> Result<Self> {
         let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
         let (indexes, others) = split_indexes(&paths);
         if indexes.is_empty() || !others.is_empty() {
@@ -61,7 +66,7 @@ impl EmbeddingsSource<'_> {
 /// A shell's `*` brings along an index that lies beside its own shards. Any other has rows that would be lost.
 fn refuse_unless_made_of(index: &Path, source: &EmbeddingsSource<'_>) -> Result<()> {
     // One that does not open is a build that was cut short, or is about to be replaced.
-    let Ok(StoredTable(rows)) = StoredTable::open(index) else { return Ok(()) };
+    let Ok(StoredTable(rows, _)) = StoredTable::open(index) else { return Ok(()) };
     let names: HashSet<&OsStr> = source.paths().filter_map(Path::file_name).collect();
     let files = rows.snapshot.stored_files(0..rows.snapshot.tables.len())?;
     let read_again =
@@ -79,23 +84,19 @@ fn refuse_unless_made_of(index: &Path, source: &EmbeddingsSource<'_>) -> Result<
 const VECTORS: usize = 0;
 const IDS: usize = 1;
 
-/// One commit of an index, as a table of its live rows.
-struct StoredTable(Arc<LiveRows>);
-
-struct LiveRows {
-    name: String,
-    snapshot: Snapshot,
-    /// `None` if all are.
-    live: Option<RoaringBitmap>,
-}
+/// One commit of an index, as a table of its live rows, and its name.
+struct StoredTable(Arc<LiveRows<Snapshot>>, String);
 
 impl StoredTable {
     fn open(path: &Path) -> Result<Self> {
         // Rows are read in order, so mapping or caching them would only use up the memory cap. Files that are held open
         // outlive a later commit.
-        let (snapshot, _) = Snapshot::open_newest(&Location::new(path)?.open()?, &Accesses::all(Access::Direct), None)?;
-        let live = (!snapshot.dead.is_empty()).then(|| snapshot.live());
-        Ok(Self(Arc::new(LiveRows { name: path.display().to_string(), snapshot, live })))
+        let (snapshot, _) = Snapshot::open_newest(
+            &Location::new(path, &crate::formats::opening_resources())?.open()?,
+            &Accesses::all(Access::Direct),
+            None,
+        )?;
+        Ok(Self(Arc::new(LiveRows::of(snapshot)), path.display().to_string()))
     }
 
     /// `name`, with underscores added for as long as an attribute has it.
@@ -107,12 +108,16 @@ impl StoredTable {
 
 impl Container for StoredTable {
     fn name(&self) -> &str {
-        &self.0.name
+        &self.1
+    }
+
+    fn as_any(&self) -> Option<&dyn Any> {
+        Some(&*self.0)
     }
 
     fn entries(&self) -> Result<Vec<Entry>> {
         let (manifest, rows) = (&self.0.snapshot.manifest, self.0.snapshot.live_rows);
-        let (shape, dtype) = (vec![rows, manifest.dim as u64], manifest.row_format().dtype());
+        let (shape, dtype) = (vec![rows, manifest.row_format().shown_len() as u64], manifest.row_format().dtype());
         let mut entries = vec![
             Entry::new(self.unused("vectors"), shape, dtype.into(), VECTORS),
             Entry::new(
@@ -134,7 +139,7 @@ impl Container for StoredTable {
     }
 
     fn open(&self, _: &Entry) -> Result<Box<dyn Array>> {
-        Ok(Box::new(Self(self.0.clone())))
+        Ok(Box::new(Self(self.0.clone(), self.1.clone())))
     }
 
     fn cells(&self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
@@ -153,6 +158,12 @@ impl Container for StoredTable {
         entry.key != VECTORS
     }
 
+    /// The index's folder, and any files that it reads in place.
+    fn data_paths(&self, _: &Entry) -> Vec<PathBuf> {
+        let in_place = self.0.snapshot.in_place.iter().flat_map(|in_place| in_place.paths().unwrap_or_default());
+        [self.0.snapshot.root.name().to_owned()].into_iter().chain(in_place).collect()
+    }
+
     /// They keep the name of the column that they came from, so that an add to the new index finds it too.
     fn own_ids(&self) -> Option<String> {
         Some(self.unused(self.0.snapshot.manifest.id_columns.first().map_or(ID_NAMES[0], String::as_str)))
@@ -167,7 +178,7 @@ impl Container for StoredTable {
 
 impl Array for StoredTable {
     fn read(&self, rows: Range<usize>, out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
-        read_live(&self.0.snapshot, self.0.live.as_ref(), rows, out)
+        self.0.read_shown(rows, out)
     }
 
     fn access(&self) -> ReadCost {

@@ -137,6 +137,13 @@ impl<'a> Input<'a> {
         }
     }
 
+    pub(super) fn holds_booleans(&self) -> bool {
+        match self.vectors {
+            Vectors::Source(source) => source.holds_booleans(),
+            Vectors::Spool(spool) => spool.holds_booleans,
+        }
+    }
+
     /// The metric that the files name. It is an error if they disagree, or name one that ecp does not have.
     pub(crate) fn named_metric(&self) -> Result<Option<Metric>> {
         match self.vectors {

@@ -5,7 +5,8 @@ use std::path::Path;
 use super::allowance::Allowance;
 use super::input::Input;
 use super::options::IndexBuilder;
-use super::plan::{PlannedBuild, refuse_if_staged};
+use super::plan::PlannedBuild;
+use super::planning::refuse_if_staged;
 use super::row_source::RowSource;
 use super::steps::Steps;
 use super::tasks::BuildSummary;
@@ -20,14 +21,14 @@ impl IndexBuilder {
     ///
     /// If a run with the same files and options was cut short, this one carries on from its finished parts.
     pub fn build<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<Index> {
-        let location = Location::new(path)?;
+        let location = Location::new(path, &self.resources)?;
         let (_, root) = build(self, &input.into(), &location)?;
         Index::open_at(location, &root, &OpenOptions::new())
     }
 
     /// Does what [`build`](Self::build) does, but returns a summary instead of opening the index.
     pub fn write<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>) -> Result<BuildSummary> {
-        self.write_at(&input.into(), &Location::new(path)?)
+        self.write_at(&input.into(), &Location::new(path, &self.resources)?)
     }
 
     pub(crate) fn write_at(&self, input: &Input<'_>, location: &Location) -> Result<BuildSummary> {
@@ -38,7 +39,7 @@ impl IndexBuilder {
     /// produce the rows can find out early. Any staged build there counts as one of other rows.
     pub fn check(&self, path: impl AsRef<Path>) -> Result<()> {
         self.checked_options()?;
-        let location = Location::new(path)?;
+        let location = Location::new(path, &self.resources)?;
         Folder::check_claim(&location, self.force)?;
         location.open().map_or(Ok(()), |root| refuse_if_staged(&root, self.force))
     }
@@ -48,8 +49,8 @@ impl IndexBuilder {
 fn build(builder: &IndexBuilder, input: &Input<'_>, location: &Location) -> Result<(BuildSummary, Root)> {
     let builder = &builder.clone().resources(builder.resources.clone().shared());
     let input = &input.clone().with_ids_found(&[], &[])?;
-    let (row_source, resources) = (input.row_source(builder.store)?, &builder.resources);
-    let _columns = input.hold_columns(resources);
+    let (row_source, resources) = (builder.rows_of(input)?, &builder.resources);
+    let _held = (input.hold_columns(resources), location.hold_fetching(resources));
     let (job, mut folder, allowance) = PlannedBuild::begin(builder, input, &*row_source, location, None)?;
     let steps = Steps { all_its_own: true, ..job.steps(resources, false) };
     let summary = encode_parts(&job, &steps, &*row_source, &allowance).and_then(|resumed| {

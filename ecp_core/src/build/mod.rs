@@ -4,12 +4,17 @@
 //! step on which rows.
 
 mod allowance;
+mod blueprint;
 mod clusters;
 mod column_memory;
 mod encode;
+mod encoding;
 mod even;
 mod from_index;
+mod in_place;
 mod input;
+mod links;
+mod live_rows;
 mod local;
 mod merge;
 mod missing_ids;
@@ -19,6 +24,7 @@ mod origins;
 mod own_columns;
 mod picked;
 mod plan;
+mod planning;
 mod recipe;
 mod row_source;
 mod sample;
@@ -31,10 +37,14 @@ mod train;
 
 pub(crate) use allowance::{Allowance, SLACK};
 pub(crate) use encode::Coding;
+pub(crate) use encoding::centre_on_rows;
+pub(crate) use in_place::locate;
 pub(crate) use input::warn_of_skipped;
 pub use input::{Input, OnDuplicate};
+pub(crate) use links::Resume;
+pub(crate) use live_rows::LiveRows;
 pub use options::IndexBuilder;
-pub(crate) use plan::refuse_if_staged;
+pub(crate) use planning::refuse_if_staged;
 pub(crate) use recipe::Recipe;
 pub(crate) use row_source::{BATCH_BYTES, RowSource, StoredRows, batches, default_parts};
 pub use spool::Spool;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::build::input::{Input, Vectors};
 use crate::error::{Result, invalid};
 use crate::flags::IDS_FILE;
+use crate::formats::Survey;
 use crate::source::{Column, ColumnFiles, SourceFile};
 
 /// Among the names of attributes, every column that is not otherwise named.
@@ -17,7 +18,7 @@ impl Input<'_> {
     /// With no name for the `ids`, none are read. An add also looks in `paths` for the index's other columns.
     pub fn columns(self, paths: &[impl AsRef<Path>], ids: Option<&str>, attrs: &[impl AsRef<str>]) -> Result<Self> {
         let paths: Vec<&Path> = paths.iter().map(AsRef::as_ref).collect();
-        self.take_columns(&paths, ids, &attrs.iter().map(AsRef::as_ref).collect::<Vec<_>>(), None)
+        self.survey().run(|| self.take_columns(&paths, ids, &attrs.iter().map(AsRef::as_ref).collect::<Vec<_>>(), None))
     }
 
     /// As [`columns`](Self::columns), for files that are given for their ids, which then need no name.
@@ -41,7 +42,11 @@ impl Input<'_> {
 
     /// Finds the ids that [`Self::ids_file`] left unnamed: in the first of the `known` columns that is there, or by its rule.
     /// The columns `others` hold attributes of the index, and so are not the ids.
-    pub(crate) fn with_ids_found(mut self, known: &[String], others: &[&str]) -> Result<Self> {
+    pub(crate) fn with_ids_found(self, known: &[String], others: &[&str]) -> Result<Self> {
+        self.survey().run(|| self.find_ids(known, others))
+    }
+
+    fn find_ids(mut self, known: &[String], others: &[&str]) -> Result<Self> {
         let Some(attrs) = self.beside_unnamed_ids.take() else {
             return self.take_columns(&[], None, &[], None)?.with_unnamed_columns();
         };
@@ -64,6 +69,12 @@ impl Input<'_> {
         places.retain(|paths| !paths.is_empty());
         places.dedup();
         places
+    }
+
+    /// Where its columns are looked for: with the vectors if those are at URLs, so that no file is fetched twice.
+    pub(crate) fn survey(&self) -> Survey {
+        let own = if let Vectors::Source(source) = self.vectors { source.survey().cloned() } else { None };
+        own.or_else(|| self.resources.clone().map(Survey::new)).unwrap_or_else(Survey::current)
     }
 
     /// With `seek_ids`, ids that have no name are looked for, in any column but those that it names.
@@ -110,7 +121,7 @@ impl Input<'_> {
             if rest.is_empty() && taken.is_empty() && self.tables().is_none() {
                 return Err(invalid!(
                     "{}: has no columns for the attribute \"*\"; give {IDS_FILE}",
-                    paths[0].display()
+                    crate::storage::redacted(paths[0]).display()
                 ));
             }
             self.attributes.extend(rest);

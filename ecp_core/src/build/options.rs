@@ -7,14 +7,14 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView1, ArrayViewMut1};
 
 use crate::cluster::{Leaders, TreeShape};
-use crate::dtype::EmbeddingDtype;
+use crate::dtype::Store;
 use crate::error::{Result, invalid};
 use crate::flags::{CENTROIDS, LEADERS, LEAF_SIZE, LEAVES, META};
 use crate::metric::Metric;
 use crate::progress::{Progress, Resources};
 use crate::quant::{LARGEST_SQUARE, SMALLEST_VALUE};
 use crate::source::EmbeddingsSource;
-use crate::store::{IndexOptions, Manifest};
+use crate::store::{IndexOptions, Manifest, RowFormat};
 
 /// Builds an index. The result depends on the rows, the index options and the seed, and never on the resources.
 ///
@@ -33,11 +33,12 @@ use crate::store::{IndexOptions, Manifest};
 #[derive(Debug, Clone, Default)]
 pub struct IndexBuilder {
     pub(crate) metric: Option<Metric>,
-    pub(crate) store: Option<EmbeddingDtype>,
+    pub(crate) store: Option<Store>,
     options: IndexOptions,
     leaders: Option<Leaders>,
     pub(crate) centroids: Option<Arc<Array2<f32>>>,
     pub(crate) force: bool,
+    pub(crate) in_place: bool,
     pub(crate) meta: BTreeMap<String, String>,
     /// That of the first commit.
     pub(crate) tag: Option<String>,
@@ -57,10 +58,10 @@ impl IndexBuilder {
         self
     }
 
-    /// Stores rows in this type, instead of their own. A row that it cannot hold is invalid.
+    /// Stores rows in this type, instead of their own, or [rounds](Store::Q8) them. A row that a type cannot hold is invalid.
     #[must_use]
-    pub fn store(mut self, dtype: EmbeddingDtype) -> Self {
-        self.store = Some(dtype);
+    pub fn store(mut self, store: impl Into<Store>) -> Self {
+        self.store = Some(store.into());
         self
     }
 
@@ -171,8 +172,8 @@ impl IndexBuilder {
     }
 
     /// The manifest of a new index with no rows.
-    pub(crate) fn manifest(&self, metric: Metric, dim: usize, dtype: EmbeddingDtype) -> Result<Manifest> {
-        let mut manifest = Manifest::empty(metric, dim, dtype, self.checked_options()?);
+    pub(crate) fn manifest(&self, metric: Metric, format: RowFormat) -> Result<Manifest> {
+        let mut manifest = Manifest::empty(metric, format, self.checked_options()?);
         manifest.tag.clone_from(&self.tag);
         self.meta.iter().try_for_each(|(key, value)| manifest.set_meta(key, value, META)).map(|()| manifest)
     }

@@ -10,7 +10,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use super::input::{Input, Vectors};
 use super::picked::Picked;
 use crate::error::Result;
-use crate::source::{Column, MODEL_KEY, SourceFile, state_of};
+use crate::source::{Column, MODEL_KEY, SourceFile};
+use crate::storage::is_url;
 use crate::store::{Manifest, StoredFile, column_key};
 
 impl Input<'_> {
@@ -33,7 +34,7 @@ impl Input<'_> {
         for (name, column) in self.all_columns() {
             let how = xxh3_64(format!("{:?} {:?}", column.name_in_file(), column.given_kind()).as_bytes());
             for (path, rows) in column.stretches() {
-                let state = *states.entry(path).or_insert_with(|| state_of(path));
+                let state = *states.entry(path).or_insert_with(|| column.state_of(path));
                 let first = files.partition_point(|file| file.first_row + file.rows <= rows.start as u64);
                 let sharing = files[first..].iter().take_while(|file| file.first_row < rows.end as u64);
                 for (file, stamp) in sharing.zip(&mut stamps[first..]) {
@@ -44,7 +45,8 @@ impl Input<'_> {
         }
         let here = std::env::current_dir().unwrap_or_default();
         let record = |(file, stamp): (SourceFile, u64)| {
-            let absolute = absolute(&here.join(&file.path));
+            let absolute =
+                if is_url(file.path.as_ref()) { file.path.clone() } else { absolute(&here.join(&file.path)) };
             // Renaming a Hive partition changes an attribute, and no file.
             let keys: String = absolute.split('/').filter(|part| part.contains('=')).collect();
             StoredFile {

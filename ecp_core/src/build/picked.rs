@@ -66,6 +66,10 @@ impl RowSource for PickedRows<'_> {
         self.0.access(rows)
     }
 
+    fn read_ahead(&self, spare: usize) -> usize {
+        self.0.read_ahead(spare)
+    }
+
     fn batch_end(&self, start: usize, rows: usize) -> usize {
         let rest = self.1.rest_of_file(start);
         start + self.0.batch_end(rest.start, rows).min(rest.end) - rest.start

@@ -1,19 +1,19 @@
-//! Rows on their way into the pipeline, in the type in which they will be stored.
+//! Rows on their way into the pipeline, as the values that the tree and the codes see.
 
 use std::ops::Range;
 
 use parking_lot::{Condvar, Mutex};
-use roaring::RoaringBitmap;
 
+use super::live_rows::LiveRows;
 use crate::budget::MIB;
-use crate::dtype::EmbeddingDtype;
+use crate::dtype::{EmbeddingDtype, Store};
 use crate::error::Result;
 use crate::formats::{BadRow, ReadCost};
 use crate::kernel::AlignedBytes;
 use crate::parallel;
 use crate::quant::SMALLEST_VALUE;
 use crate::source::EmbeddingsSource;
-use crate::store::Snapshot;
+use crate::store::{Rounding, RowFormat, Snapshot};
 
 pub(crate) trait RowSource: Sync {
     /// For messages.
@@ -27,9 +27,36 @@ pub(crate) trait RowSource: Sync {
         self.dim() * self.dtype().size()
     }
 
+    /// How a new index of these rows stores them.
+    fn format(&self) -> RowFormat {
+        RowFormat::plain(self.dim(), self.dtype())
+    }
+
+    /// How the indexes that the rows come from store them, if they do come from indexes.
+    fn formats(&self) -> Vec<&RowFormat> {
+        Vec::new()
+    }
+
+    /// The rows' own store: that of the indexes that they come from, if those agree, or else their type.
+    fn store(&self) -> Store {
+        let formats = self.formats();
+        let first = formats.first().map(|format| format.store());
+        first.filter(|first| formats.iter().all(|format| format.store() == *first)).unwrap_or(self.dtype().into())
+    }
+
+    /// Amends `rows`, which `rounding` has just `stored`, where an index had rounded them before.
+    fn keep_rounded(&self, _rows: Range<usize>, _rounding: &Rounding, _stored: &mut [u8]) -> Result<()> {
+        Ok(())
+    }
+
     /// What reading costs, if the longest batch has `rows` rows.
     fn access(&self, _rows: usize) -> ReadCost {
         ReadCost::default()
+    }
+
+    /// Offers `spare` bytes in which to fetch rows ahead, and returns how many are taken.
+    fn read_ahead(&self, _spare: usize) -> usize {
+        0
     }
 
     /// The end of a batch of about `rows` rows.
@@ -170,6 +197,12 @@ impl<'a> SourceRows<'a> {
         source.shape()?;
         Ok(Self { source, store: store.unwrap_or(source.dtype()) })
     }
+
+    /// The indexes that the source consists of, if it does.
+    fn indexes(&self) -> impl Iterator<Item = &LiveRows<Snapshot>> {
+        let tables = self.source.tables().into_iter().flat_map(|tables| &tables.all);
+        tables.filter_map(|table| table.container.as_any()?.downcast_ref())
+    }
 }
 
 impl RowSource for SourceRows<'_> {
@@ -202,10 +235,31 @@ impl RowSource for SourceRows<'_> {
         })
     }
 
+    fn formats(&self) -> Vec<&RowFormat> {
+        self.indexes().map(LiveRows::format).collect()
+    }
+
+    fn keep_rounded(&self, rows: Range<usize>, rounding: &Rounding, stored: &mut [u8]) -> Result<()> {
+        let (bytes, mut first) = (stored.len() / rows.len(), 0);
+        for index in self.indexes() {
+            let shared = rows.start.max(first)..rows.end.min(first + index.len());
+            if !shared.is_empty() {
+                let stored = &mut stored[(shared.start - rows.start) * bytes..][..shared.len() * bytes];
+                index.pass_on(shared.start - first..shared.end - first, rounding, stored)?;
+            }
+            first += index.len();
+        }
+        Ok(())
+    }
+
     fn access(&self, rows: usize) -> ReadCost {
         let (access, native) = (self.source.access(), self.source.dtype());
         let conversion = if native == self.store { 0 } else { rows.saturating_mul(self.dim() * native.size()) };
         ReadCost { scratch: access.scratch.saturating_add(conversion), ..access }
+    }
+
+    fn read_ahead(&self, spare: usize) -> usize {
+        self.source.survey().map_or(0, |survey| survey.widen(spare))
     }
 
     fn batch_end(&self, start: usize, rows: usize) -> usize {
@@ -226,68 +280,52 @@ impl RowSource for SourceRows<'_> {
 }
 
 /// The rows of an index: all that are stored, or only the live ones, numbered afresh.
-pub(crate) struct StoredRows<'a> {
-    snapshot: &'a Snapshot,
-    live: Option<RoaringBitmap>,
-}
+pub(crate) struct StoredRows<'a>(LiveRows<&'a Snapshot>);
 
 impl<'a> StoredRows<'a> {
     pub(crate) fn all(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, live: None }
+        Self(LiveRows { snapshot, live: None })
     }
 
     pub(crate) fn live(snapshot: &'a Snapshot) -> Self {
-        Self { snapshot, live: (!snapshot.dead.is_empty()).then(|| snapshot.live()) }
-    }
-
-    pub(crate) fn among(snapshot: &'a Snapshot, rows: RoaringBitmap) -> Self {
-        Self { snapshot, live: Some(rows) }
+        Self(LiveRows::of(snapshot))
     }
 }
 
 impl RowSource for StoredRows<'_> {
     fn name(&self) -> &str {
-        self.snapshot.root.name().to_str().unwrap_or("the index")
+        self.0.snapshot.root.name().to_str().unwrap_or("the index")
     }
 
     fn rows(&self) -> usize {
-        self.live.as_ref().map_or(self.snapshot.manifest.stored_rows(), RoaringBitmap::len) as usize
+        self.0.len()
     }
 
     fn dim(&self) -> usize {
-        self.snapshot.manifest.dim
+        self.0.format().dim()
     }
 
     fn dtype(&self) -> EmbeddingDtype {
-        self.snapshot.manifest.row_format().dtype()
+        self.0.format().bits().map_or(self.0.format().dtype(), |_| EmbeddingDtype::UInt8)
     }
 
     fn read(&self, rows: Range<usize>, out: &mut [u8], _: &mut Vec<BadRow>) -> Result<()> {
-        read_live(self.snapshot, self.live.as_ref(), rows, out)
+        let Some(bits) = self.0.format().bits() else { return self.0.read_shown(rows, out) };
+        let stored = self.0.stored(rows)?;
+        stored
+            .chunks_exact(bits.bytes())
+            .zip(out.chunks_exact_mut(bits.dim))
+            .for_each(|(row, out)| bits.unpack(row, out));
+        Ok(())
     }
 
-    fn access(&self, _: usize) -> ReadCost {
-        ReadCost { resident: self.snapshot.resident_bytes(), ..ReadCost::default() }
+    fn keep_rounded(&self, rows: Range<usize>, rounding: &Rounding, stored: &mut [u8]) -> Result<()> {
+        self.0.pass_on(rows, rounding, stored)
     }
-}
 
-/// Reads `rows` as they are numbered among those that are `live`, or among all.
-pub(super) fn read_live(
-    snapshot: &Snapshot,
-    live: Option<&RoaringBitmap>,
-    rows: Range<usize>,
-    mut out: &mut [u8],
-) -> Result<()> {
-    let Some(live) = live else { return snapshot.read_rows(rows.start as u64, out) };
-    let mut stored = live.range(live.select(rows.start as u32).unwrap_or(0)..).take(rows.len()).peekable();
-    while let Some(first) = stored.next() {
-        let mut count = 1;
-        while stored.next_if_eq(&(first + count)).is_some() {
-            count += 1;
-        }
-        let (run, rest) = out.split_at_mut(count as usize * snapshot.manifest.row_format().bytes());
-        snapshot.read_rows(u64::from(first), run)?;
-        out = rest;
+    /// Unless the rows are plain, a batch is also held as it was stored, as it will be, and decoded.
+    fn access(&self, rows: usize) -> ReadCost {
+        let each = if self.0.format().is_plain() { 0 } else { 2 * self.0.format().bytes() + self.row_bytes() };
+        ReadCost { resident: self.0.snapshot.resident_bytes(), scratch: rows * each, ..ReadCost::default() }
     }
-    Ok(())
 }

@@ -20,6 +20,7 @@ pub struct Spool {
     rows: usize,
     /// Those of the first batch.
     format: Option<(usize, EmbeddingDtype)>,
+    pub(super) holds_booleans: bool,
     bad: Vec<BadRow>,
     cells: ColumnSpill,
     ids: Option<SpooledColumn>,
@@ -33,7 +34,7 @@ impl Spool {
     pub fn new(folder: impl AsRef<Path>) -> Result<Self> {
         let (file, cells) = (Spill::in_folder(folder.as_ref())?, ColumnSpill::in_folder(folder.as_ref())?);
         let (bad, attributes, places) = Default::default();
-        Ok(Self { file, rows: 0, format: None, bad, cells, ids: None, attributes, places })
+        Ok(Self { file, rows: 0, format: None, holds_booleans: false, bad, cells, ids: None, attributes, places })
     }
 
     /// Appends a batch, which must have the dimension and the type of the first.
@@ -49,6 +50,7 @@ impl Spool {
                 "the batch from row {first_row} has {found_dim} dimensions of {found_dtype}, but earlier ones have {dim} of {dtype}"
             ));
         }
+        self.holds_booleans |= batch.holds_booleans();
         let (mut buffer, mut bad) = (Vec::new(), Vec::new());
         for rows in batches(&row_source, 0..row_source.rows(), BATCH_BYTES / row_source.row_bytes()) {
             buffer.resize(rows.len() * row_source.row_bytes(), 0);

@@ -1,23 +1,24 @@
-//! The steps of a build as tasks for a job runner, over a shared folder.
+//! The steps of a build as tasks for a job runner, over a shared folder or a bucket.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::allowance::Allowance;
-use super::input::Input;
+use super::input::{Input, Vectors};
 use super::options::IndexBuilder;
 use super::plan::PlannedBuild;
-use super::row_source::{RowSource, SourceRows};
+use super::row_source::RowSource;
 use super::sample::{HeldSample, Holding, draw};
 use super::tasks::BuildSummary;
 use super::train::{Training, assemble};
+use crate::budget::Reservation;
 use crate::error::{EcpError, Result, invalid};
 use crate::model::{Filer, Model};
 use crate::names::named_enum;
 use crate::progress::Resources;
 use crate::quant::width_of;
 use crate::source::EmbeddingsSource;
-use crate::storage::{Access, Location};
+use crate::storage::{Access, Location, ReadFile, Spill, is_url, redacted};
 use crate::store::{
     Folder, PLAN_FILE, Unit, UnitWriter, ZarrType, arrays, read_forest, read_space, write_forest, write_model,
     write_space,
@@ -55,6 +56,8 @@ impl TrainStep {
 /// The slots of a sample that can be trained on.
 const SLOTS: &str = "slots";
 const ROUTES: &str = "routes";
+/// The pieces in which samples are copied from a bucket, which fit the slack of any allowance.
+const COPIED_BYTES: usize = crate::budget::MIB;
 
 /// A build that is cut into tasks, made by [`IndexBuilder::plan`].
 ///
@@ -66,33 +69,42 @@ pub struct Plan(PlannedBuild);
 
 impl IndexBuilder {
     /// Plans a build in about `parts` parts, whose tasks can then run on any machines that share the folder and the
-    /// input files. It checks and stores the ids and attributes.
+    /// input files, or can reach their buckets. It checks and stores the ids and attributes.
     pub fn plan<'a>(&self, input: impl Into<Input<'a>>, path: impl AsRef<Path>, parts: usize) -> Result<Plan> {
         let input = input.into().with_ids_found(&[], &[])?;
         if parts == 0 || input.fingerprint().is_none() {
             return Err(invalid!("a plan needs one part or more, and an input in files that its tasks can open"));
         }
+        let signed = if let Vectors::Source(source) = input.vectors { source.signed_path() } else { None };
+        if let Some(path) = signed {
+            let fix = "give its s3:// URL, and credentials to each machine";
+            return Err(invalid!("{}: is a signed URL or has a query, which no plan may hold; {fix}", path.display()));
+        }
         let builder = self.clone().resources(self.resources.clone().shared());
-        let _columns = input.hold_columns(&builder.resources);
-        Ok(Plan(
-            PlannedBuild::begin(&builder, &input, &*input.row_source(self.store)?, &Location::new(path)?, Some(parts))?
-                .0,
-        ))
+        let location = Location::new(path, &self.resources)?;
+        let _held = (input.hold_columns(&builder.resources), location.hold_fetching(&builder.resources));
+        Ok(Plan(PlannedBuild::begin(&builder, &input, &*self.rows_of(&input)?, &location, Some(parts))?.0))
     }
 }
 
 impl Plan {
-    /// Opens the plan of the index folder `path`.
+    /// Opens the plan of the index folder `path`. For an `s3://` URL, call this inside [`Resources::opening`] if the
+    /// environment does not have the credentials.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let folder = if path.ends_with(PLAN_FILE) { path.with_file_name(".") } else { path.to_owned() };
-        let root = Location::new(&folder)?.open().map_err(|error| match error {
-            EcpError::NotFound(_) => EcpError::NotFound(format!(
-                "{}: no build is planned here; run `ecp stage plan` first",
-                folder.display()
-            )),
-            other => other,
-        })?;
+        let folder = if path.ends_with(PLAN_FILE) {
+            path.parent().filter(|folder| is_url(folder)).map_or_else(|| path.with_file_name("."), Path::to_owned)
+        } else {
+            path.to_owned()
+        };
+        let root =
+            Location::new(&folder, &crate::formats::opening_resources())?.open().map_err(|error| match error {
+                EcpError::NotFound(_) => EcpError::NotFound(format!(
+                    "{}: no build is planned here; run `ecp stage plan` first",
+                    redacted(&folder).display()
+                )),
+                other => other,
+            })?;
         PlannedBuild::committed(&root).map_or_else(|| PlannedBuild::read(root), Ok).map(Self)
     }
 
@@ -102,6 +114,7 @@ impl Plan {
     }
 
     /// Tells this plan from any other: it follows from the input, the options and the number of parts.
+    #[doc(hidden)]
     pub fn id(&self) -> u64 {
         self.0.plan.fingerprint
     }
@@ -112,6 +125,14 @@ impl Plan {
             return Ok(());
         }
         Err(invalid!("{}: another build has been planned here since", self.0.root))
+    }
+
+    /// The plan as one task uses it, which fetches within that task's cap, with the task's resources and that share of them.
+    fn for_task(&self, resources: &Resources) -> (Self, Resources, Reservation) {
+        let (root, resources) = (self.0.root.for_job(resources), resources.clone().shared());
+        root.spill_as(&resources);
+        let fetching = root.hold_fetching(&resources);
+        (Self(PlannedBuild { root, plan: self.0.plan.clone() }), resources, fetching)
     }
 
     fn check_part(&self, part: usize) -> Result<()> {
@@ -133,7 +154,9 @@ impl Plan {
             let (then, now) = planned.ancestors().zip(here.ancestors()).find(|(then, _)| file.starts_with(then))?;
             Some(now.join(file.strip_prefix(then).ok()?)).filter(|moved| moved.exists())
         };
-        let find = |file: &Path| if file.exists() { file.into() } else { moved(file).unwrap_or_else(|| file.into()) };
+        let find = |file: &Path| {
+            if is_url(file) || file.exists() { file.into() } else { moved(file).unwrap_or_else(|| file.into()) }
+        };
         self.0.plan.files.iter().map(|file| find(file.as_ref())).collect()
     }
 
@@ -144,36 +167,37 @@ impl Plan {
         work: impl FnOnce(&dyn RowSource, &Allowance) -> Result<()>,
     ) -> Result<()> {
         let plan = &self.0.plan;
-        let source = EmbeddingsSource::open_many(&self.files_here(), &plan.dataset)?;
+        let open = || EmbeddingsSource::open_many(&self.files_here(), &plan.dataset);
+        let source = resources.opening(Some(self.0.root.name()), open)?;
         if source.fingerprint() != plan.files_fingerprint {
             return Err(invalid!(
                 "{}: the input has changed since the build was planned; run `ecp stage plan --force`, and every stage again",
                 source.name()
             ));
         }
-        let row_source = SourceRows::new(&source, Some(plan.manifest.row_format().dtype()))?;
-        work(&row_source, &Allowance::new(resources, &row_source, plan.recipe.shape.leaves, Some(&plan.recipe))?)
+        let row_source = Input::from(&source).rows_for(plan.manifest.row_format(), resources)?;
+        work(&*row_source, &Allowance::new(resources, &*row_source, plan.recipe.shape.leaves, Some(&plan.recipe))?)
     }
 
     fn outputs(&self, step: TrainStep) -> Result<Vec<Unit>> {
-        (0..self.parts()).map(|part| self.0.require(step.kind(), part, &format!("train --step {step}"))).collect()
+        self.0.require_all(step.kind(), 0..self.parts(), &format!("train --step {step}"))
     }
 
     /// One task of one round of training.
     pub fn train(&self, step: TrainStep, part: usize, resources: &Resources) -> Result<()> {
-        self.check_part(part)?;
-        let resources = &resources.clone().shared();
-        if self.0.find("model", 0).is_some() || self.0.find(step.kind(), part).is_some() {
+        let (task, resources, _fetching) = &self.for_task(resources);
+        task.check_part(part)?;
+        if task.0.find("model", 0).is_some() || task.0.find(step.kind(), part).is_some() {
             return Ok(());
         }
-        self.with_rows(resources, |row_source, allowance| {
+        task.with_rows(resources, |row_source, allowance| {
             let fill = |unit: &mut UnitWriter| match step {
-                TrainStep::Sample => self.sample(unit, part, row_source, (allowance, resources)),
+                TrainStep::Sample => task.sample(unit, part, row_source, (allowance, resources)),
                 TrainStep::Route | TrainStep::Branch => {
-                    self.grow(unit, (step, part), row_source, (allowance, resources))
+                    task.grow(unit, (step, part), row_source, (allowance, resources))
                 }
             };
-            self.0.steps(resources, true).unit(step.kind(), part, fill).map(drop)
+            task.0.steps(resources, true).unit(step.kind(), part, fill).map(drop)
         })
     }
 
@@ -194,6 +218,22 @@ impl Plan {
         unit.put(SLOTS, ZarrType::Uint32, None, &usable)
     }
 
+    /// A local copy of the samples in a bucket, since training picks its rows from all over them.
+    fn spilled(&self, files: &[(u32, ReadFile)], row_bytes: usize, resources: &Resources) -> Result<Spill> {
+        let PlannedBuild { root, plan } = &self.0;
+        let (spill, mut buffer) = (Spill::create(root, resources)?, vec![0; COPIED_BYTES]);
+        for ((first, file), rows) in files.iter().zip(&plan.parts) {
+            let (start, end) = (*first as usize * row_bytes, plan.recipe.first_slot(rows.end) * row_bytes);
+            for at in (start..end).step_by(COPIED_BYTES) {
+                let bytes = &mut buffer[..COPIED_BYTES.min(end - at)];
+                resources.check_cancelled()?;
+                file.read_into((at - start) as u64, bytes)?;
+                spill.write_at(at as u64, bytes)?;
+            }
+        }
+        Ok(spill)
+    }
+
     /// A round that trains on the samples of every part.
     fn grow(
         &self,
@@ -207,11 +247,15 @@ impl Plan {
         let open = |(rows, unit): (&std::ops::Range<usize>, &Unit)| {
             Ok((recipe.first_slot(rows.start) as u32, unit.open(root, arrays::VECTORS, &access)?))
         };
-        let holding = Holding::Parts(plan.parts.iter().zip(&samples).map(open).collect::<Result<_>>()?);
+        let files = plan.parts.iter().zip(&samples).map(open).collect::<Result<Vec<_>>>()?;
+        let holding = match root.is_remote() {
+            true => Holding::Spilled(self.spilled(&files, row_source.row_bytes(), resources)?),
+            false => Holding::Parts(files),
+        };
         let sample = HeldSample { holding, dtype: row_source.dtype(), row_bytes: row_source.row_bytes() };
         let training = Training { recipe, sample: &sample, threads: allowance.train_threads, resources };
         let joined = |units: &[Unit], array: &str| {
-            units.iter().map(|unit| unit.read::<u32>(root, array)).collect::<Result<Vec<_>>>().map(|all| all.concat())
+            self.0.for_each_task(units.len(), |at| units[at].read::<u32>(root, array)).map(|all| all.concat())
         };
         let slots = joined(&samples, SLOTS)?;
         if step == TrainStep::Route {
@@ -251,33 +295,35 @@ impl Plan {
 
     /// Copies one part's rows into the index, and codes them.
     pub fn encode(&self, part: usize, resources: &Resources) -> Result<()> {
-        self.check_part(part)?;
-        let resources = &resources.clone().shared();
-        if self.0.is_encoded(part) {
+        let (task, resources, _fetching) = &self.for_task(resources);
+        task.check_part(part)?;
+        if task.0.is_encoded(part) {
             // The tree may have been found damaged, and removed, since the part was coded.
-            return if self.0.find("model", 0).is_some() { Ok(()) } else { self.model(resources).map(drop) };
+            return if task.0.find("model", 0).is_some() { Ok(()) } else { task.model(resources).map(drop) };
         }
-        self.with_rows(resources, |row_source, allowance| {
-            let filer = Filer::new(self.model(resources)?)?;
-            self.0.encode(&self.0.steps(resources, true), &[part], row_source, &filer, allowance)
+        task.with_rows(resources, |row_source, allowance| {
+            let filer = Filer::new(task.model(resources)?)?;
+            task.0.encode(&task.0.steps(resources, true), &[part], row_source, &filer, allowance)
         })
     }
 
     /// Joins the codes of all parts, for one share of the leaves.
     pub fn merge(&self, part: usize, resources: &Resources) -> Result<()> {
-        self.check_part(part)?;
-        self.0.merge(&self.0.steps(resources, true), part, 0..self.parts())
+        let (task, resources, _fetching) = &self.for_task(resources);
+        task.check_part(part)?;
+        task.0.merge(&task.0.steps(resources, true), part, 0..task.parts())
     }
 
     /// Calibrates the index and publishes it. It refuses a part that is missing or foreign, and copies no vectors.
     /// If the build is committed already, as when a scheduler runs a job again, it succeeds and changes nothing.
     pub fn commit(&self, resources: &Resources) -> Result<BuildSummary> {
-        let mut folder = Folder::claim(self.0.root.clone(), true, resources)?;
-        if let Some(done) = PlannedBuild::committed(&self.0.root).filter(|done| done.plan.fingerprint == self.id()) {
+        let (task, resources, _fetching) = &self.for_task(resources);
+        let mut folder = Folder::claim(task.0.root.clone(), true, resources)?;
+        if let Some(done) = PlannedBuild::committed(&task.0.root).filter(|done| done.plan.fingerprint == task.id()) {
             log::info!("{}: the build was committed already", done.root);
             return Ok(BuildSummary { rows: done.plan.manifest.live_rows(), ..BuildSummary::default() });
         }
-        self.require_current()?;
-        self.0.commit(&self.0.steps(resources, false), &mut folder, 0..self.parts())
+        task.require_current()?;
+        task.0.commit(&task.0.steps(resources, false), &mut folder, 0..task.parts())
     }
 }

@@ -16,7 +16,7 @@ use super::recipe::Recipe;
 use super::row_source::RowSource;
 use super::train::train;
 use crate::budget::MIB;
-use crate::calibrate::Calibrator;
+use crate::calibrate::{Calibrator, rounding_loss};
 use crate::error::Result;
 use crate::index::Fit;
 use crate::model::Model;
@@ -183,6 +183,33 @@ impl<'a> Steps<'a> {
         if recipe.is_some() {
             self.even_out(manifest)?;
         }
+        let links = std::mem::take(&mut manifest.links);
+        let (snapshot, threads) = self.open_for_trials(manifest, spare)?;
+        let trained_on = &|row| recipe.is_some_and(|recipe| recipe.samples(row));
+        manifest.calibration =
+            Calibrator { snapshot: &snapshot, trained_on, threads, resources: self.resources }.run(false)?;
+        manifest.calibration.rounding_loss = rounding_loss(&snapshot, &manifest.calibration, threads, self.resources)?;
+        if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
+            model.skew = Fit::of(&snapshot).skew();
+        }
+        drop(snapshot);
+        manifest.links = links;
+        self.calibrate_links(manifest, spare)
+    }
+
+    /// The same for searches that follow the manifest's links, if it has any. The rest of the fit must be there.
+    pub(crate) fn calibrate_links(&self, manifest: &mut Manifest, spare: usize) -> Result<()> {
+        if !manifest.links.is_empty() {
+            let (snapshot, threads) = self.open_for_trials(manifest, spare)?;
+            let calibrator =
+                Calibrator { snapshot: &snapshot, trained_on: &|_| false, threads, resources: self.resources };
+            manifest.calibration.linked = Some(calibrator.run_linked()?);
+        }
+        Ok(())
+    }
+
+    /// Also returns the threads that can search it in `spare` bytes.
+    fn open_for_trials(&self, manifest: &Manifest, spare: usize) -> Result<(Snapshot, usize)> {
         // Mapped pages count as resident, and the threads need the last quarter.
         let (mut accesses, mappable) = (Accesses::unmapped(manifest), spare as u64 * 3 / 4);
         if manifest.segments.iter().map(|segment| segment.unit.bytes()).sum::<u64>() < mappable {
@@ -196,17 +223,8 @@ impl<'a> Steps<'a> {
             snapshot.assume_sound();
         }
         let each_thread = CALIBRATION_BYTES_PER_THREAD + CALIBRATION_BYTES_PER_LEAF * snapshot.leaves();
-        let calibrator = Calibrator {
-            snapshot: &snapshot,
-            trained_on: &|row| recipe.is_some_and(|recipe| recipe.samples(row)),
-            threads: self.resources.thread_count().min(1 + spare / 4 / each_thread),
-            resources: self.resources,
-        };
-        manifest.calibration = calibrator.run(false)?;
-        if let Some(model) = manifest.model.as_mut().filter(|_| recipe.is_some()) {
-            model.skew = Fit::of(&snapshot).skew();
-        }
-        Ok(())
+        let threads = snapshot.threads_to_search(self.resources.thread_count()).min(1 + spare / 4 / each_thread);
+        Ok((snapshot, threads))
     }
 }
 

@@ -7,14 +7,17 @@ use serde::Serialize;
 
 use super::allowance::{Allowance, SLACK};
 use super::encode::Coding;
+use super::encoding::centre_on_tree;
 use super::input::warn_of_skipped;
 use super::plan::PlannedBuild;
 use super::row_source::RowSource;
 use super::steps::{CALIBRATION_BYTES_PER_THREAD, Steps, adopt_model};
 use crate::error::{Result, invalid};
+use crate::formats::SCOUTS;
 use crate::model::Filer;
+use crate::parallel;
 use crate::progress::Stage;
-use crate::store::{Folder, PLAN_FILE, Span, read_dead};
+use crate::store::{Folder, PLAN_FILE, Span, Unit, read_dead, read_space};
 
 /// What a calibration holds for each leaf, besides the tree.
 const DIRECTORY_BYTES_PER_LEAF: usize = 64;
@@ -36,6 +39,20 @@ pub struct BuildSummary {
 }
 
 impl PlannedBuild {
+    /// Runs `read`, which looks at what a task made, for each of so many `tasks`. In a bucket, several wait at once.
+    pub(super) fn for_each_task<T: Send>(
+        &self,
+        tasks: usize,
+        read: impl Fn(usize) -> Result<T> + Sync,
+    ) -> Result<Vec<T>> {
+        parallel::map(if self.root.is_remote() { SCOUTS } else { 1 }, tasks, read)
+    }
+
+    /// The units that `step` should have made.
+    pub(super) fn require_all(&self, kind: &str, tasks: Range<usize>, step: &str) -> Result<Vec<Unit>> {
+        self.for_each_task(tasks.len(), |at| self.require(kind, tasks.start + at, step))
+    }
+
     /// Stores and codes `parts`.
     pub(super) fn encode(
         &self,
@@ -47,9 +64,24 @@ impl PlannedBuild {
     ) -> Result<()> {
         let (plan, dead) = (&self.plan, &self.dead()?);
         let (leaf_size, skip_invalid) = (plan.recipe.leaf_size, plan.skip_invalid);
-        let coding = Coding { row_source, filer, leaf_size, first_row: 0, dead, skip_invalid, allowance };
+        let mut format = plan.manifest.format.clone();
+        centre_on_tree(&mut format, &filer.model.space, plan.recipe.rows as u64);
+        let coding = Coding {
+            row_source,
+            format,
+            filer,
+            leaf_size,
+            first_row: 0,
+            first_unseen: None,
+            dead,
+            skip_invalid,
+            allowance,
+        };
         let meter = steps.resources.begin(Stage::Encode, parts.iter().map(|part| plan.parts[*part].len() as u64).sum());
-        parts.iter().try_for_each(|&part| steps.encode(&coding, plan.parts[part].clone(), part, true, &meter).map(drop))
+        parts.iter().try_for_each(|&part| match plan.manifest.source {
+            Some(_) => steps.encode_in_place(&coding, plan.parts[part].clone(), part, &meter),
+            None => steps.encode(&coding, plan.parts[part].clone(), part, true, &meter).map(drop),
+        })
     }
 
     /// Joins the codes of every part, for the share of the leaves that `task` has among `tasks`. One part's codes are
@@ -58,8 +90,7 @@ impl PlannedBuild {
         if self.plan.parts.len() == 1 || self.find("segment", task).is_some() {
             return Ok(());
         }
-        let codes = (0..self.plan.parts.len()).map(|part| self.require("codes", part, "encode"));
-        let codes = codes.collect::<Result<Vec<_>>>()?;
+        let codes = self.require_all("codes", 0..self.plan.parts.len(), "encode")?;
         let leaves = self.read_model(&self.require("model", 0, "encode")?)?.strays() as usize + 1;
         let first_leaf = |task: usize| (leaves * (task - tasks.start) / tasks.len()) as u32;
         let share = (self.plan.manifest.dim, self.plan.recipe.leaf_size, first_leaf(task)..first_leaf(task + 1));
@@ -69,15 +100,13 @@ impl PlannedBuild {
     /// Calibrates and publishes. `merges` are the tasks that the merge was cut into.
     pub(super) fn commit(&self, steps: &Steps<'_>, folder: &mut Folder, merges: Range<usize>) -> Result<BuildSummary> {
         let (mut manifest, recipe, resources) = (self.plan.manifest.clone(), &self.plan.recipe, steps.resources);
-        for (number, rows) in self.plan.parts.iter().enumerate() {
-            manifest
-                .parts
-                .push(Span { rows: rows.start as u64..rows.end as u64, unit: self.require("part", number, "encode")? });
+        for (rows, unit) in self.plan.parts.iter().zip(self.require_all("part", 0..self.plan.parts.len(), "encode")?) {
+            manifest.parts.push(Span { rows: rows.start as u64..rows.end as u64, unit });
         }
         let (rows, duplicates) = (0..manifest.stored_rows(), manifest.dead_rows());
         let segments = match self.plan.parts.len() {
             1 => vec![self.require("codes", 0, "encode")?],
-            _ => merges.map(|task| self.require("segment", task, "merge")).collect::<Result<_>>()?,
+            _ => self.require_all("segment", merges, "merge")?,
         };
         manifest.segments = segments.into_iter().map(|unit| Span { rows: rows.clone(), unit }).collect();
         let skipped = read_dead(&self.root, manifest.parts.iter().map(|part| &part.unit))?;
@@ -85,6 +114,10 @@ impl PlannedBuild {
         let (unit, live) = (self.require("model", 0, "encode")?, manifest.live_rows());
         if live == 0 {
             return Err(invalid!("every one of the {} rows is invalid, so there is nothing to index", rows.end));
+        }
+        if manifest.format.rounding().is_some() {
+            let space = read_space(&self.root, &unit, &manifest)?;
+            centre_on_tree(&mut manifest.format, &space, recipe.rows as u64);
         }
         let model = unit.bytes() as usize + DIRECTORY_BYTES_PER_LEAF * recipe.shape.leaves;
         adopt_model(&mut manifest, unit, recipe, live);

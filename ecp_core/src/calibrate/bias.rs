@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::metric::Metric;
 use crate::search::Look;
 use crate::stopping::{Forecast, aim_for};
 use crate::store::UsualEffort;
@@ -14,6 +15,12 @@ const PRIOR_MISSES: f32 = 0.3;
 const ROUNDS: usize = 3;
 /// Other queries may be harder than the trials, so a forecast is never made more hopeful than by this.
 const LEAST_BIAS: f32 = -1.0;
+/// Counts of bits often tie, and a row that ties with a missed one is as good. That holds for any query.
+const LEAST_HAMMING_BIAS: f32 = -1.6;
+/// The true biases of most sets spread about 0 by this much.
+const USUAL_BIAS: f32 = 0.25;
+/// A bias is raised by this share of its uncertainty, since a needless leaf costs less than a missed target.
+const CAUTION: f32 = 0.5;
 /// The targets whose efforts are recorded.
 const COMMON_RECALLS: [f64; 4] = [0.8, 0.9, 0.95, 0.99];
 
@@ -25,30 +32,25 @@ pub(super) struct Outcome {
 
 impl Outcome {
     pub(super) fn new(k: usize, looks: &[Look]) -> Self {
-        Self {
-            k,
-            looks: looks
-                .iter()
-                .map(|look| (look.leaves as f32, Forecast::new(&look.inputs, 0.0), look.missed))
-                .collect(),
-        }
+        Self { k, looks: looks.iter().map(|look| (look.leaves as f32, look.forecast, look.missed)).collect() }
     }
 
     /// The leaves at which the log odds of a miss fall to `aim`, of `all` in the index.
     fn leaves_to(&self, aim: f32, all: f32) -> f32 {
-        let point = |(leaves, forecast, _): &(f32, Forecast, f32)| (*leaves, forecast.0[0] - aim);
+        let point = |(leaves, forecast, _): &(f32, Forecast, f32)| (*leaves, forecast.odds[0] - aim);
         let Some(last) = self.looks.iter().map(point).take_while(|(_, above)| *above > 0.0).enumerate().last() else {
             return self.looks.first().map_or(1.0, |look| look.0);
         };
         let (place, (leaves, above)) = last;
         // A trace ends at a look that it does not keep, but the last forecast tells of that one too.
-        let (more, below) = self.looks.get(place + 1).map_or((2.0 * leaves, self.looks[place].1.0[1] - aim), point);
+        let (more, below) = self.looks.get(place + 1).map_or((2.0 * leaves, self.looks[place].1.odds[1] - aim), point);
         (leaves * (more / leaves).powf((above / (above - below).max(f32::EPSILON)).min(2.0))).min(all)
     }
 }
 
 /// What to add to the forecast's log odds for it to fit the `outcomes`, and the standard error of that.
-pub(super) fn measure_bias(outcomes: &[Outcome]) -> (f32, f32) {
+pub(super) fn measure_bias(outcomes: &[Outcome], metric: Metric) -> (f32, f32) {
+    let least = if metric == Metric::Hamming { LEAST_HAMMING_BIAS } else { LEAST_BIAS };
     let (mut bias, mut error) = (0.0, 0.0);
     for _ in 0..ROUNDS {
         let totals = |outcome: &Outcome| {
@@ -60,9 +62,16 @@ pub(super) fn measure_bias(outcomes: &[Outcome]) -> (f32, f32) {
         let forecast = PRIOR_MISSES + totals.iter().map(|(forecast, _)| forecast).sum::<f32>();
         let missed = PRIOR_MISSES + totals.iter().map(|(_, missed)| missed).sum::<f32>();
         error = totals.iter().map(|each| (each.1 - each.0 * missed / forecast).powi(2)).sum::<f32>().sqrt() / missed;
-        bias = (bias + (missed / forecast).ln()).max(LEAST_BIAS);
+        bias = (bias + (missed / forecast).ln()).max(least);
     }
     (bias, error)
+}
+
+/// A `bias` that was measured with an `error`, drawn towards 0 as far as chance could explain it, and then raised.
+pub(super) fn cautious(bias: f32, error: f32) -> f32 {
+    let spread = USUAL_BIAS.max(bias.abs()).powi(2);
+    let trust = spread / (spread + error * error);
+    trust * bias + CAUTION * error * trust.sqrt()
 }
 
 /// The mean leaves of the `outcomes` at common targets, under `bias`, in an index of `leaves`.

@@ -4,6 +4,7 @@
 //! numbers that correct it, with the few that rank leaves and share out a given effort.
 
 mod bias;
+mod ceiling;
 mod spread_weight;
 mod trials;
 
@@ -13,9 +14,10 @@ use crate::error::Result;
 use crate::parallel;
 use crate::progress::{Meter, Resources, Stage};
 use crate::search::Searcher;
-use crate::stopping::{DEEP_K, USUAL_K};
-use crate::store::{Calibration, LeafGaps, Manifest, Snapshot, arrays};
-use bias::{Outcome, measure_bias, usual_efforts};
+use crate::stopping::{DEEP_K, MOST_LINKED_K, USUAL_K};
+use crate::store::{Calibration, Correction, LeafGaps, Manifest, Snapshot, arrays};
+use bias::{Outcome, cautious, measure_bias, usual_efforts};
+pub(crate) use ceiling::rounding_loss;
 use spread_weight::choose_spread_weight;
 use trials::{Queries, Trials};
 
@@ -37,6 +39,12 @@ const GAP_QUERIES: usize = 256;
 const TRIES: usize = 8;
 /// The caller's queries may lower the bias of stored rows by this much, which leaves queries like the rows their target.
 const MOST_RELIEF: f32 = 0.25;
+/// Their bias is raised by this share of its error. They are the real thing, so they need less caution than rows do.
+const GIVEN_ERRORS: f32 = 0.3;
+
+/// A row's near-copies are linked to its neighbours, as nothing is for a real query. So trials never make the correction for
+/// links more hopeful than that for leaves alone, and this is added to it.
+const LINK_DOUBT: f32 = 0.1;
 
 /// The budget is in bytes of memory traffic, not time, so that the fit does not depend on the machine. It grows with
 /// the values and the rows as the rest of a build does, to stay a small part of it.
@@ -52,6 +60,9 @@ const MOST_MAPPED: u64 = 64 << 20;
 /// Short rows gain most from it, so more of them are mapped.
 const SHORT_ROW: u64 = 256;
 const MOST_MAPPED_SHORT: u64 = 160 << 20;
+
+/// About the round trips that the trials wait for, if the index is on a server.
+const ROUND_TRIPS: u64 = 2048;
 
 pub(crate) struct Calibrator<'a> {
     pub(crate) snapshot: &'a Snapshot,
@@ -74,6 +85,7 @@ impl Calibrator<'_> {
         let mut fit =
             Calibration { rows: snapshot.live_rows, queries: stored.queries.clone(), ..Calibration::default() };
         let Some(model) = snapshot.model.as_deref().filter(|_| snapshot.live_rows > 1) else { return Ok(fit) };
+        snapshot.bring_near(ROUND_TRIPS, self.resources)?;
         let values =
             stored.queries.as_ref().map(|unit| unit.read::<f32>(&snapshot.root, arrays::VECTORS)).transpose()?;
         let trials_of = |queries| Trials { snapshot, model, queries, resources: self.resources };
@@ -92,32 +104,40 @@ impl Calibrator<'_> {
         let gaps = sample.map(|number| typical.start(&mut searcher, number, fit.spread_weight));
         fit.leaf_gap = LeafGaps::of(&gaps.collect::<Result<Vec<_>>>()?);
 
-        let pilot = PILOT.min(rows.count());
+        let (pilot, metric) = (PILOT.min(rows.count()), snapshot.manifest.metric);
         let (mut outcomes, work) = self.try_all(&rows, 0..pilot, USUAL_K, fit.spread_weight, &meter)?;
         let budget = snapshot.live_rows * (BUDGET_PER_VALUE * snapshot.manifest.dim as u64 + BUDGET_PER_ROW);
         let affordable = budget.clamp(BUDGETS[0], BUDGETS[1]) * pilot as u64 / work.max(1);
         let count = rows.count().min(affordable.max(LEAST_TRIALS) as usize);
         outcomes.extend(self.try_all(&rows, pilot..count, USUAL_K, fit.spread_weight, &meter)?.0);
         let deep = count.div_ceil(TRIALS_PER_DEEP);
-        let (deep_bias, _) = measure_bias(&self.try_all(&rows, 0..deep, DEEP_K, fit.spread_weight, &meter)?.0);
-        fit.deep_bias = deep_bias.max(LEAST_DEEP_BIAS);
+        let deepest = if snapshot.links.rows() > 0 { MOST_LINKED_K } else { DEEP_K };
+        let (deep_bias, _) = measure_bias(&self.try_all(&rows, 0..deep, deepest, fit.spread_weight, &meter)?.0, metric);
+        fit.plain.deep_bias = deep_bias.max(LEAST_DEEP_BIAS);
         meter.advance((rows.count() - count + rows.count().div_ceil(TRIALS_PER_DEEP) - deep) as u64)?;
-        // The rows only play the queries, so they move the forecast only by what chance does not explain.
-        let (bias, error) = measure_bias(&outcomes);
-        fit.bias = (bias.abs() - error).max(0.0).copysign(bias);
+        let (bias, error) = measure_bias(&outcomes, metric);
+        fit.plain.bias = cautious(bias, error);
         log::debug!("{count} stored rows give the forecast a bias of {bias:.2}, with an error of {error:.2}");
 
         if let Some(given) = &given {
             outcomes.clear();
-            for k in [USUAL_K, WIDER_K] {
+            for k in [USUAL_K, WIDER_K.min(deepest)] {
                 outcomes.extend(self.try_all(given, 0..given_count, k, fit.spread_weight, &meter)?.0);
             }
-            let (bias, error) = measure_bias(&outcomes);
-            [fit.bias, fit.deep_bias] =
-                [fit.bias, fit.deep_bias].map(|of_rows| (bias + error).max(of_rows - MOST_RELIEF));
+            let (bias, error) = measure_bias(&outcomes, metric);
+            [fit.plain.bias, fit.plain.deep_bias] = [fit.plain.bias, fit.plain.deep_bias]
+                .map(|of_rows| (bias + GIVEN_ERRORS * error).max(of_rows - MOST_RELIEF));
         }
         let usual: Vec<_> = outcomes.iter().filter(|outcome| outcome.k == USUAL_K).collect();
-        Ok(Calibration { efforts: usual_efforts(&usual, fit.bias, model.leaves()), ..fit })
+        fit.plain.efforts = usual_efforts(&usual, fit.plain.bias, model.leaves());
+        Ok(fit)
+    }
+
+    /// The correction for searches that follow the snapshot's links. The rest of the fit must be stored.
+    pub(crate) fn run_linked(&self) -> Result<Correction> {
+        let (measured, plain) = (self.run(true)?.plain, &self.snapshot.manifest.calibration.plain);
+        let bias = measured.bias.max(plain.bias.min(0.0)) + LINK_DOUBT;
+        Ok(Correction { bias, deep_bias: measured.deep_bias + LINK_DOUBT, ..measured })
     }
 
     /// The outcomes of the trials with these `numbers`, and about the bytes of memory traffic that they took.

@@ -60,6 +60,7 @@ impl Trials<'_> {
             Queries::Rows(rows) => rows[number].saturating_sub(siblings)..rows[number].saturating_add(siblings + 1),
         };
         searcher.cold = snapshot.live_rows * manifest.row_format().bytes() as u64 > COLD_BYTES;
+        searcher.cold |= snapshot.distant().is_some();
         let goal = Goal { skip, ..Goal::top(snapshot, k, Depth::Exact, self.resources) };
         searcher.trace(&goal, self.model, TRACING)
     }

@@ -102,6 +102,7 @@ impl Index {
         let buffers = pool.reserve_up_to(thread, most, "find duplicates in this index")?;
         let threads = buffers.bytes() / thread;
         let rows = request.selection.as_ref().map_or_else(|| snapshot.live(), |rows| rows.rows(snapshot).into_owned());
+        snapshot.bring_near(rows.len(), resources)?;
         let mut groups = Groups::new(stored, rows.iter());
         if let Some(model) = &snapshot.model {
             let is_exact = options.recall == 1.0 || rows.len() <= ALWAYS_EXACT;

@@ -82,7 +82,7 @@ impl Sample<'_> {
         let (filer, mut effort) = (Filer::unchecked(self.model.clone()), 0);
         while effort < self.model.leaves() {
             let (mut finder, mut missed) = (Finder::new(self.snapshot, self.model, 0.0, Some(effort)), Vec::new());
-            let mut encoder = filer.encoder();
+            let mut encoder = filer.encoder(None);
             for pair in pairs {
                 self.options.resources.check_cancelled()?;
                 let (mut values, mut own) = (self.snapshot.vector(pair.later)?, Vec::new());

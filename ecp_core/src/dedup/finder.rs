@@ -49,6 +49,7 @@ impl<'a> Finder<'a> {
         self.last = None;
         self.query.set(Kernels::best(), &self.values);
         self.model.space.aim(&mut self.query);
+        self.snapshot.manifest.row_format().aim(Kernels::best(), &mut self.query);
     }
 
     fn choose_leaves(&mut self, own: impl Iterator<Item = u32>) {

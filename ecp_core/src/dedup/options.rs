@@ -55,7 +55,7 @@ impl DedupOptions {
                 "under ip a distance is minus the inner product, so a radius of {radius} takes in unrelated rows; \
                  give one below 0, such as -0.95 for rows of length 1"
             )),
-            Metric::L2 | Metric::Cosine if radius < 0.0 => {
+            Metric::L2 | Metric::Cosine | Metric::Hamming if radius < 0.0 => {
                 Err(invalid!("no {metric} distance is below 0, so a radius of {radius} finds nothing; give 0 or more"))
             }
             _ => Ok(()),

@@ -12,6 +12,7 @@ use crate::flags::QUERIES;
 use crate::id::Id;
 use crate::index::{DEFAULT_K, Index, SearchOptions};
 use crate::kernel::Kernels;
+use crate::plural::counted;
 use crate::progress::Resources;
 use crate::search::{Hits, Room};
 use crate::source::EmbeddingsSource;
@@ -96,6 +97,10 @@ pub struct Evaluation {
     pub queries: usize,
     /// The instruction set in use: `avx512`, `avx2`, `neon` or `portable`.
     pub kernels: &'static str,
+    /// What the true neighbours are those of: `stored rows`, or `decoded rows` if the index has rounded them.
+    pub against: &'static str,
+    /// See [`Index::recall_ceiling`].
+    pub recall_ceiling: Option<f64>,
     /// One for each effort, then one for each recall target.
     pub points: Vec<EvalPoint>,
 }
@@ -136,15 +141,22 @@ impl Index {
     pub fn evaluate(&self, queries: Option<&EmbeddingsSource<'_>>, options: &EvalOptions) -> Result<Evaluation> {
         if options.k == 0 || self.len() < 2 - usize::from(queries.is_some()) {
             return Err(invalid!(
-                "{}: there is nothing to measure with {} rows and a k of {}",
+                "{}: there is nothing to measure with {} and a k of {}",
                 self.path().display(),
-                self.len(),
+                counted(self.len(), "row"),
                 options.k
             ));
         }
         let _memory = self.reserve_evaluation(queries, options)?;
         let exam = Exam::set(self, queries, options)?;
-        let top = SearchOptions::top(options.k).resources(options.resources.clone());
+        let (mut top, store) = (SearchOptions::top(options.k).resources(options.resources.clone()), self.store());
+        top.as_stored = true;
+        let recall_ceiling = self.recall_ceiling();
+        if let Some(ceiling) = recall_ceiling {
+            log::info!(
+                "recall is measured against the decoded {store} rows, which hold {ceiling} of the true neighbours"
+            );
+        }
         let at_effort =
             |effort: usize| Ok(EvalPoint { effort, ..exam.sit(&top.clone().effort(effort), &options.resources)? });
         let mut points = options.efforts.iter().copied().map(at_effort).collect::<Result<Vec<_>>>()?;
@@ -164,7 +176,15 @@ impl Index {
                 ..exam.sit(&top.clone().recall(*target), &options.resources)?
             });
         }
-        Ok(Evaluation { k: options.k, queries: exam.answers.len(), kernels: Kernels::best().name(), points })
+        let against = if recall_ceiling.is_some() { "decoded rows" } else { "stored rows" };
+        Ok(Evaluation {
+            k: options.k,
+            queries: exam.answers.len(),
+            kernels: Kernels::best().name(),
+            against,
+            recall_ceiling,
+            points,
+        })
     }
 
     /// Under a cap, takes the memory for the queries, and checks that there is room to answer one.

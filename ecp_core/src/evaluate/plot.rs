@@ -30,6 +30,7 @@ fn grid_line(from: (f64, f64), to: (f64, f64)) -> String {
 
 impl Evaluation {
     /// How every image of [`to_svg`](Self::to_svg) starts, by which an [`OutputFile`](crate::OutputFile) knows one.
+    #[doc(hidden)]
     pub const SVG_START: &str =
         r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 720 440" font-family="sans-serif" font-size="13">"#;
 

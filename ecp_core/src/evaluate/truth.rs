@@ -9,6 +9,7 @@ use crate::id::Id;
 use crate::index::{Index, SearchOptions};
 use crate::metric::Metric;
 use crate::progress::Resources;
+use crate::search::Searcher;
 use crate::source::{describe_file, read_truth};
 
 /// The recall of the search that tries to beat a truth. An exact one would cost what the truth was given to save.
@@ -38,6 +39,7 @@ pub(super) fn last_distances(
     resources: &Resources,
 ) -> Result<Vec<f32>> {
     let ((ids, width), count) = (read_truth(path, dataset)?, queries.len() / index.dim());
+    let path = crate::storage::redacted(path);
     let (path, index_path) = (path.display(), index.path().display());
     if width < k || ids.len() != count * width {
         let rows = ids.len() / width.max(1);
@@ -45,7 +47,8 @@ pub(super) fn last_distances(
             "{path}: {dataset:?} is {rows} x {width}, but {count} queries need {k} true neighbours each"
         ));
     }
-    let challenge = SearchOptions::top(k).recall(CHALLENGE_RECALL).resources(resources.clone());
+    let mut challenge = SearchOptions::top(k).recall(CHALLENGE_RECALL).resources(resources.clone());
+    challenge.as_stored = true;
     let (mut lasts, mut beaten) = (Vec::with_capacity(count), 0);
     // Only the last of each is kept, since all the hits of a large k would not fit a cap.
     let mut found = Vec::with_capacity(count);
@@ -65,6 +68,8 @@ pub(super) fn last_distances(
             ));
         }
         let last = given.distances()[k - 1];
+        // Rounded rows are judged by their own neighbours, which those of the originals only bound.
+        let own = found.as_ref().filter(|_| index.recall_ceiling().is_some()).map_or(last, |(_, own)| own.min(last));
         let nearer = match found.filter(|(_, nearer)| *nearer < last) {
             Some((id, nearer)) => {
                 let explained = last_error(index, query, &given.ids()[k - 1])? + last_error(index, query, &id)?;
@@ -73,7 +78,7 @@ pub(super) fn last_distances(
             None => None,
         };
         beaten += usize::from(nearer.is_some());
-        lasts.push(nearer.unwrap_or(last));
+        lasts.push(nearer.unwrap_or(own));
     }
     if 2 * beaten > count {
         return Err(invalid!(
@@ -87,7 +92,14 @@ pub(super) fn last_distances(
 
 /// How far the distance of the row `id` may be from what it was before the row was rounded for storage.
 fn last_error(index: &Index, query: &[f32], id: &Id) -> Result<f64> {
-    let Some(row) = index.get(id)? else { return Ok(0.0) };
+    let (snapshot, format) = (index.snapshot(), index.snapshot().manifest.row_format());
+    if let Some((rounding, row)) = format.rounding().zip(snapshot.finder().row_of(id)?) {
+        let (mut searcher, mut bytes) = (Searcher::default(), vec![0; format.bytes()]);
+        searcher.start(snapshot, query)?;
+        snapshot.read_rows(row.into(), &mut bytes)?;
+        return Ok(ERROR_SIZES * f64::from(rounding.blur(index.metric(), &searcher.query, &bytes).deviation));
+    }
+    let Some(row) = index.get(id)?.filter(|_| format.is_plain()) else { return Ok(0.0) };
     let pairs = || query.iter().zip(&row.vector).map(|(q, x)| (f64::from(*q), f64::from(*x)));
     let sum = |term: &dyn Fn(f64, f64) -> f64| pairs().map(|(q, x)| term(q, x)).sum::<f64>();
     // Half of the gap between a stored value and the next.

@@ -7,7 +7,7 @@ use roaring::RoaringBitmap;
 
 use super::table::distinct;
 use super::tree;
-use crate::build::{RowSource, StoredRows};
+use crate::build::LiveRows;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
@@ -45,7 +45,7 @@ struct Contents<'a> {
     what: Export,
     /// The rows to write.
     live: RoaringBitmap,
-    vectors: StoredRows<'a>,
+    vectors: LiveRows<&'a Snapshot>,
     /// For centroids and assignments.
     assignments: Option<Assignments<'a>>,
 }
@@ -91,21 +91,24 @@ impl Index {
         }
         // Rows are read once each, so mapping or caching them would only use up the memory cap. If a later commit has
         // swept the files, this index's own handles still reach them.
-        let (root, manifest) = (&self.snapshot().root, &self.snapshot().manifest);
+        let (root, manifest) = (&self.snapshot().root.for_job(&options.resources), &self.snapshot().manifest);
         let uncached = Snapshot::open(root, manifest.clone(), &Accesses::all(crate::storage::Access::Direct), None);
         let snapshot = uncached.as_ref().unwrap_or(self.snapshot());
-        let options = &options.clone().resources(options.resources.clone().shared());
+        let options = &options.clone().index(self)?.resources(options.resources.clone().shared());
         let working = match what {
             Export::Vectors => 0,
             Export::Centroids | Export::Assignments => Assignments::bytes(snapshot),
             Export::Tree => tree_bytes(snapshot),
         };
         let filtering = filter.map_or(0, |filter| filter.working_bytes(snapshot));
+        root.share_cap(&options.resources);
         let _memory = options.resources.pool().hold(snapshot.resident_bytes() + working + filtering);
         let metadata =
             [("metric".to_owned(), manifest.metric.to_string())].into_iter().chain(manifest.meta.clone()).collect();
         if what == Export::Tree {
+            let upload = options.resources.hold_upload(&[Some(output)]);
             options.resources.pool().require(WRITER_BYTES, "export this tree")?;
+            drop(upload);
             let nodes = tree_of(snapshot, &options.resources)?;
             return write_table(tree::columns(&nodes, self.id_kind()), metadata, output, options);
         }
@@ -113,7 +116,7 @@ impl Index {
         let contents = Contents {
             snapshot,
             what,
-            vectors: StoredRows::among(snapshot, live.clone()),
+            vectors: LiveRows { snapshot, live: Some(live.clone()) },
             live,
             assignments: (what != Export::Vectors).then(|| Assignments::of(snapshot)).transpose()?,
         };
@@ -123,16 +126,17 @@ impl Index {
 
 impl Contents<'_> {
     fn items(&self) -> Vec<Item<'_>> {
-        let (rows, dtype) = match self.what {
-            Export::Centroids => (self.snapshot.leaves(), EmbeddingDtype::F32),
-            _ => (self.vectors.rows(), self.vectors.dtype()),
+        let format = self.vectors.format();
+        let (rows, dim, dtype) = match self.what {
+            Export::Centroids => (self.snapshot.leaves(), format.dim(), EmbeddingDtype::F32),
+            _ => (self.vectors.len(), format.shown_len(), format.dtype()),
         };
         let columns = self.columns();
         let names = distinct([self.what.to_string()].into_iter().chain(columns.iter().map(|(name, ..)| name.clone())));
         let matrix = (self.what != Export::Assignments).then(|| {
             let access = ReadCost::default();
             let read = |rows, out: &mut [u8]| self.read_rows(rows, out);
-            Item::matrix(&names[0], [rows, self.vectors.dim()], dtype.into(), access, read, |start, rows| start + rows)
+            Item::matrix(&names[0], [rows, dim], dtype.into(), access, read, |start, rows| start + rows)
         });
         let columns = names[1..].iter().zip(columns).enumerate().map(|(column, (name, (_, scalar, nullable)))| {
             Item::column(name, rows, scalar, nullable, move |rows, sink| self.read_column(column, rows, sink))
@@ -141,9 +145,9 @@ impl Contents<'_> {
     }
 
     fn read_rows(&self, rows: Range<usize>, out: &mut [u8]) -> Result<()> {
-        let dim = self.vectors.dim();
+        let dim = self.snapshot.manifest.dim;
         let Some(assignments) = &self.assignments else {
-            return self.vectors.read(rows, out, &mut Vec::new());
+            return self.vectors.read_shown(rows, out);
         };
         for (leaf, out) in rows.zip(out.chunks_exact_mut(4 * dim)) {
             EmbeddingDtype::F32.narrow(&assignments.centroid(leaf as u32)?, out);

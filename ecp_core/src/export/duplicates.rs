@@ -1,7 +1,6 @@
 //! Near-duplicates as a table of every row, and as a list of the ids to drop.
 
 use std::fmt;
-use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::path::Path;
 
@@ -9,7 +8,7 @@ use super::earlier::jsonl_names;
 use super::table::{HitsFormat, TableKind, TableWriter};
 use crate::dedup::{DuplicateRow, Duplicates};
 use crate::error::{Result, invalid};
-use crate::formats::{Scalar, extension, names_ids, npy_header};
+use crate::formats::{InputFile, Scalar, extension, names_ids, npy_header};
 use crate::id::{Id, IdKind};
 use crate::index::Index;
 use crate::output::{Claim, OutputFile, WriteOptions};
@@ -77,6 +76,7 @@ impl DuplicatesWriter {
 
     /// Sends that table to a file. `.parquet`, `.csv` and `.jsonl` name their formats; any other needs `format`.
     pub fn file(self, path: impl AsRef<Path>, format: Option<HitsFormat>, options: &WriteOptions) -> Result<Self> {
+        let options = &options.clone().index(&self.index)?;
         let table = TableWriter::to_file(path.as_ref(), format, &GROUPS, &[], || Ok(types(&self.index)), options)?;
         Ok(Self { table: Some(table), ..self })
     }
@@ -84,7 +84,7 @@ impl DuplicatesWriter {
     /// Writes the ids that are not kept as an [`IdList`](crate::IdList) reads them: `.txt` with one a line, `.npy` if they
     /// are numbers, or a table with the column `id`.
     pub fn dropped(self, path: impl AsRef<Path>, options: &WriteOptions) -> Result<Self> {
-        let (path, kind) = (path.as_ref(), self.index.id_kind());
+        let (path, kind, options) = (path.as_ref(), self.index.id_kind(), &options.clone().index(&self.index)?);
         let open = |is_earlier: fn(&Path) -> bool| {
             let objection =
                 move |path: &Path| (!is_earlier(path)).then(|| "exists, and is not a list of ids".to_owned());
@@ -155,8 +155,8 @@ fn is_plain(id: &str) -> bool {
 }
 
 fn is_list(path: &Path) -> bool {
-    let Ok(file) = File::open(path) else { return false };
-    let lines: Vec<_> = BufReader::new(file.take(SAMPLE_BYTES)).split(b'\n').flatten().collect();
+    let Ok(file) = InputFile::open(path) else { return false };
+    let lines: Vec<_> = BufReader::new(file.stream(0).take(SAMPLE_BYTES)).split(b'\n').flatten().collect();
     lines.first().is_some_and(|line| line == b"\"id\"")
         || lines.iter().all(|line| is_plain(&String::from_utf8_lossy(line)))
 }

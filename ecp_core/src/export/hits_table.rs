@@ -11,20 +11,27 @@ use crate::value::{Value, ValueKind};
 #[non_exhaustive]
 pub struct HitsTable {
     /// For each query, the number of its hits.
+    #[doc(hidden)]
     pub counts: Vec<usize>,
     /// For each query, its [`Hits::expected_recall`].
+    #[doc(hidden)]
     pub expected_recall: Vec<f32>,
     /// The kind of the queries' ids, and the id of each. With `None` they are numbered from 0.
     pub queries: Option<(IdKind, Vec<Id>)>,
     /// The kind of the hits' ids.
+    #[doc(hidden)]
     pub id_kind: IdKind,
     /// For each hit, its id.
+    #[doc(hidden)]
     pub ids: Vec<Id>,
     /// For each hit, its distance.
+    #[doc(hidden)]
     pub distances: Vec<f32>,
     /// For each field: its name, its type, and its value in each hit.
+    #[doc(hidden)]
     pub fields: Vec<(String, Option<ValueKind>, Vec<Value>)>,
     /// The work done for all the queries.
+    #[doc(hidden)]
     pub stats: SearchStats,
 }
 

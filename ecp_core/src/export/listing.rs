@@ -43,6 +43,7 @@ impl Scan {
     /// `.parquet`, `.csv` and `.jsonl` name their formats; any other extension needs `format`. Unless it is
     /// [forced](WriteOptions::force), it replaces only an earlier listing that has no other fields.
     pub fn write_file(self, path: impl AsRef<Path>, format: Option<HitsFormat>, options: &WriteOptions) -> Result<u64> {
+        let options = &options.clone().index(&self.index)?;
         let table = TableWriter::to_file(path.as_ref(), format, &ROWS, &self.names(), || self.types(), options)?;
         self.write(table, &options.resources)
     }

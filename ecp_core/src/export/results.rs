@@ -1,7 +1,6 @@
 //! Streams hits as a table, JSON lines, CSV, Parquet or npz.
 
 use std::fmt;
-use std::fs::File;
 use std::io::Write;
 use std::path::Path;
 
@@ -105,7 +104,7 @@ impl HitsWriter {
         options: &SearchOptions,
         write: &WriteOptions,
     ) -> Result<Self> {
-        let (path, write) = (path.as_ref(), &write.clone().resources(options.resources.clone()));
+        let (path, write) = (path.as_ref(), &write.clone().index(index)?.resources(options.resources.clone()));
         let (fields, snapshot) = (index.field_names(options)?, index.snapshot());
         if extension(path) == "npz" && !options.fields.is_empty() {
             return Err(invalid!("{}: npz has no place for {FIELDS}; write .parquet, .csv or .jsonl", path.display()));
@@ -156,6 +155,7 @@ impl HitsWriter {
     }
 
     /// Finishes and runs `last`, a second change. If that fails, the file that was replaced is put back.
+    #[doc(hidden)]
     pub fn finish_then<T>(self, last: impl FnOnce() -> Result<T>) -> Result<T> {
         match self.close()? {
             Some(file) => file.commit_then(last),
@@ -195,7 +195,7 @@ fn push_line(table: &mut TableWriter, query: &Id, hits: &Hits, fields: &[String]
     table.push_json(if fields.is_empty() { "}\n" } else { "]}}\n" })
 }
 
-fn jsonl_names(file: File) -> Option<Vec<String>> {
+fn jsonl_names(file: crate::formats::InputStream) -> Option<Vec<String>> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
     struct HitsLine {

@@ -139,7 +139,7 @@ impl TableWriter {
             _ => {
                 return Err(invalid!(
                     "{}: cannot tell the format; end the name in {}",
-                    path.display(),
+                    crate::storage::redacted(path).display(),
                     kind.extensions
                 ));
             }

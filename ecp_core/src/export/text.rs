@@ -47,6 +47,7 @@ pub(super) fn json(value: &impl Serialize) -> String {
 
 impl Value {
     /// The value as JSON, where infinity is `1e999` and NaN is null. `serde_json` would write null for both.
+    #[doc(hidden)]
     pub fn to_json(&self) -> String {
         if let Self::Float(value) = self { json_float(*value) } else { json(self) }
     }

@@ -52,7 +52,7 @@ pub(super) enum Expression {
     Condition(Condition),
     Only(Vec<Id>),
     Listed(IdList),
-    Under(u32),
+    Under(u64),
     Predicate(Box<dyn Fn(&Id) -> bool + Send + Sync>),
     /// One link of a chain, which [`Filter::chain`] flattens.
     Join(Join, Vec<Filter>),
@@ -144,8 +144,8 @@ impl Filter {
         !Self::only(ids)
     }
 
-    /// The row is filed below this [node of the tree](crate::Index::tree). A node that the tree lacks is refused.
-    pub fn under(node: u32) -> Self {
+    /// The row is filed below this [node of the tree](crate::Index::tree). A node of an earlier tree is refused.
+    pub fn under(node: u64) -> Self {
         Self::new(Expression::Under(node))
     }
 

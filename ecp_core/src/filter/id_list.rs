@@ -8,7 +8,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::id::{Id, IdKind, whole_u64};
 use crate::source::Column;
 use crate::store::Snapshot;
-use crate::value::{Cell, ValueKind};
+use crate::value::{Cell, CellSink, ValueKind};
 
 /// A file of ids to search among, leave out or delete. As a [`Filter`](crate::Filter), it passes the rows that have one of them.
 ///
@@ -33,7 +33,7 @@ impl IdList {
             keep.each_as(&mut Default::default(), ValueKind::Bool, &mut |cell| match cell {
                 Cell::Bool(true) => Err(invalid!(
                     "{}: is a table of duplicates, which lists the rows to keep too; give the file that `ecp dedup --dropped` writes",
-                    path.display()
+                    crate::storage::redacted(path).display()
                 )),
                 _ => Ok(()),
             })?;
@@ -66,7 +66,7 @@ impl IdList {
         let (mut rows, mut finder) = (RoaringBitmap::new(), snapshot.finder());
         match snapshot.manifest.id_kind.unwrap_or_default() {
             _ if snapshot.live_rows == 0 => {}
-            IdKind::U64 => self.0.each_id(IdKind::U64, &mut |id| {
+            IdKind::U64 => self.each_fetched(snapshot, IdKind::U64, &mut |id| {
                 let Cell::Int(number) = id else { return Ok(()) };
                 finder.row_of(&Id::U64(number as u64)).map(|row| rows.extend(row))
             })?,
@@ -75,10 +75,34 @@ impl IdList {
         Ok(rows)
     }
 
+    /// Streams the ids. For an index on a server, each comes once its lookup has been sent for, along with its neighbours'.
+    fn each_fetched(&self, snapshot: &Snapshot, kind: IdKind, visit: CellSink<'_>) -> Result<()> {
+        if snapshot.distant().is_none() {
+            return self.0.each_id(kind, visit);
+        }
+        let (mut waiting, most) = (Vec::new(), snapshot.lookups_per_wave());
+        let mut pass_on = |ids: &mut Vec<Id>| {
+            snapshot.fetch_ids(ids, None)?;
+            ids.drain(..).try_for_each(|id| match id {
+                Id::U64(number) => visit(Cell::Int(number.into())),
+                Id::Text(text) => visit(Cell::Text(&text)),
+            })
+        };
+        self.0.each_id(kind, &mut |id| {
+            match id {
+                Cell::Text(text) => waiting.push(text.into()),
+                Cell::Int(number) => waiting.push(Id::U64(number as u64)),
+                _ => {}
+            }
+            if waiting.len() < most { Ok(()) } else { pass_on(&mut waiting) }
+        })?;
+        pass_on(&mut waiting)
+    }
+
     fn rows_of_text(&self, snapshot: &Snapshot) -> Result<RoaringBitmap> {
         let (column, mut rows, mut finder) = (&self.0, RoaringBitmap::new(), snapshot.finder());
         let (mut first, mut numerals) = (None, true);
-        column.each_id(IdKind::Text, &mut |id| {
+        self.each_fetched(snapshot, IdKind::Text, &mut |id| {
             let Cell::Text(text) = id else { return Ok(()) };
             let (mut row, mut spelled) = (finder.row_of(&text.into())?, whole_u64(text).is_some());
             if let Some(plain) = unadorned(text) {

@@ -36,7 +36,8 @@ impl<'a> Matcher<'a> {
         let keys = condition.keys(&manifest.attributes[place], manifest)?;
         let by_value = matches!(condition.test, Test::In | Test::Contains);
         let inverted = by_value && condition.negated && !snapshot.tables.iter().any(|table| table.may_be_null(place));
-        let sought = (by_value && condition.negated == inverted).then(|| keys.cells().collect());
+        let sought: Option<Vec<_>> = (by_value && condition.negated == inverted).then(|| keys.cells().collect());
+        snapshot.fetch_matching(place, sought.as_deref())?;
         Ok(Some(Self { condition, snapshot, place, keys, inverted, sought }))
     }
 

@@ -19,3 +19,4 @@ pub(crate) use binding::Binding;
 pub use expression::Filter;
 pub use id_list::IdList;
 pub(crate) use selection::{Masks, Selection};
+pub(crate) use under::root_node;

@@ -20,7 +20,7 @@ enum Step {
         operands: Vec<SavedOperand>,
     },
     Only(Vec<Id>),
-    Under(u32),
+    Under(u64),
     /// These take the filters before them.
     Not,
     And,

@@ -17,6 +17,8 @@ const MASK_COST: u64 = 4;
 const USUAL_CODES: u64 = 2500;
 /// Comparing a query with a row takes as long as scanning this many codes.
 const CODES_PER_ROW: u64 = 16;
+/// If a filter leaves out only one row in this many, checking the few codes that a scan lets through costs next to nothing.
+const ROWS_PER_LEFT_OUT: u64 = 8;
 
 pub(crate) struct Selection {
     snapshot: u64,
@@ -38,6 +40,11 @@ impl Selection {
     /// Fewer rows than this are always compared exactly, and so need no masks.
     pub(crate) const ALWAYS_EXACT: u64 = 512;
 
+    /// Whether so few of `all` rows are `left_out` that a scan needs no masks, and so meets them as it meets the rest.
+    pub(crate) fn are_few(left_out: u64, all: u64) -> bool {
+        left_out <= Self::ALWAYS_EXACT.max(all / ROWS_PER_LEFT_OUT)
+    }
+
     /// It has masks if this many `queries` would repay them.
     pub(crate) fn new(snapshot: &Snapshot, rows: impl Into<RowSet>, queries: usize) -> Result<Self> {
         let mut set = rows.into();
@@ -49,7 +56,7 @@ impl Selection {
         }
         let mut selection = Self { snapshot: snapshot.serial, set, count, masks: None };
         let failing = live.saturating_sub(count);
-        if queries >= LEAST_QUERIES && count.min(failing) > Self::ALWAYS_EXACT {
+        if queries >= LEAST_QUERIES && count > Self::ALWAYS_EXACT && !Self::are_few(failing, live) {
             let saved = (USUAL_CODES * live / count).min(CODES_PER_ROW * count).min(failing);
             if saved.saturating_mul(queries as u64) >= MASK_COST * snapshot.manifest.stored_rows() {
                 selection.masks = Some(Masks::new(snapshot, &selection.rows(snapshot))?);

@@ -1,11 +1,13 @@
 //! Finds a file's format from its content, and opens it with that format's reader.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::array::Container;
 use super::choice::listing;
 use super::file::{InputFile, extension};
+use super::guard::guard;
 use super::lines::{self, Purpose};
+use super::place::Survey;
 use super::raw::{self, Raw};
 use super::registry::{FORMATS, Format};
 use super::spec::{Archive, Candidate, disabled};
@@ -19,6 +21,9 @@ const HEAD: u64 = 1024;
 const MEMBERS_SHOWN: usize = 5;
 /// The characters of a file's first line that a message quotes, so that it fits a terminal.
 const LINE_SHOWN: usize = 60;
+
+/// The footer of a table with a few columns and row groups is shorter.
+const USUAL_FOOTER: u64 = 16 << 10;
 
 type Opened = (Format, Box<dyn Container>);
 
@@ -63,6 +68,33 @@ pub(crate) fn open_input(input: InputFile, path: &Path, purpose: Purpose<'_>) ->
         Some((name, container)) => Ok((Format::Lines(name), container)),
         None => open_candidate(file),
     }
+}
+
+/// Fetches the header of the file at the URL `path`, and opens it unless it is text, which would be parsed whole.
+pub(crate) fn scout(path: &Path) -> Result<Box<dyn Container>> {
+    guard(&path.to_string_lossy(), || open_unless_text(path))
+}
+
+/// For a loop over `files` that has come to number `at`. Every so often it fetches the next few headers from their URLs.
+pub(crate) fn scout_headers(files: &[PathBuf], at: usize) {
+    Survey::scout_from(at, files[at..].iter().map(PathBuf::as_path), |path| scout(path).map(drop));
+}
+
+fn open_unless_text(path: &Path) -> Result<Box<dyn Container>> {
+    if !is_zarr_folder(path) {
+        let input = InputFile::open(path)?;
+        if has_footer(path) {
+            input.expect(input.len().saturating_sub(USUAL_FOOTER)..input.len());
+        }
+        if detect(&examine(input, path)?)?.is_text() {
+            return Err(invalid!("{}: is text", path.display()));
+        }
+    }
+    open(path).map(|(_, container)| container)
+}
+
+fn has_footer(path: &Path) -> bool {
+    ["parquet", "pq", "arrow", "feather"].contains(&extension(path).as_str())
 }
 
 /// Whether the first records of the file at `path` are text that holds vectors.

@@ -3,31 +3,67 @@
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::opening::{STDIN_NAME, is_stdin, stdin};
+use super::place::{RemoteFile, Survey};
 use crate::budget::{MIB, format_size};
 use crate::error::{EcpError, Result, invalid};
-use crate::storage::Spill;
+use crate::storage::{Spill, is_url};
 
 /// The largest header that is parsed: the JSON of safetensors and zarr, or all the names in a file.
 pub(crate) const MAX_HEADER: u64 = 16 * MIB as u64;
+
+/// What each read of a file at a URL holds while it waits.
+pub(crate) const REMOTE_SCRATCH: usize = RemoteFile::SCRATCH;
 
 /// Bytes that can be read at an offset.
 pub(crate) trait ReadAt: Send + Sync {
     fn fill_at(&self, at: u64, out: &mut [u8]) -> io::Result<()>;
 
+    /// The same, for a reader that has no use for anything from `limit` on.
+    fn fill_below(&self, at: u64, out: &mut [u8], _limit: u64) -> io::Result<()> {
+        self.fill_at(at, out)
+    }
+
+    /// Says that `range` will soon be read, which matters only where a read waits for a network.
+    fn expect(&self, _range: Range<u64>) {}
+
     /// Whether reading backwards means decoding again from the start.
     fn sequential(&self) -> bool {
         false
+    }
+
+    /// Where the bytes begin in the local file that names them, if they lie there as they are.
+    fn offset_in_file(&self) -> Option<u64> {
+        None
     }
 }
 
 impl ReadAt for File {
     fn fill_at(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
         self.read_exact_at(out, at)
+    }
+
+    fn offset_in_file(&self) -> Option<u64> {
+        Some(0)
+    }
+}
+
+impl ReadAt for RemoteFile {
+    fn fill_at(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
+        self.read(at, out, self.len())
+    }
+
+    fn fill_below(&self, at: u64, out: &mut [u8], limit: u64) -> io::Result<()> {
+        self.read(at, out, limit)
+    }
+
+    fn expect(&self, range: Range<u64>) {
+        self.fetch_ahead(range);
     }
 }
 
@@ -57,6 +93,10 @@ impl InputFile {
     pub(crate) fn open(path: &Path) -> Result<Self> {
         if is_stdin(path) {
             return stdin().map(|(copy, len)| Self::new(STDIN_NAME, copy, len));
+        } else if is_url(path) {
+            let file = RemoteFile::open(Survey::current(), path)?;
+            let len = file.len();
+            return Ok(Self::new(&path.to_string_lossy(), file, len));
         }
         // Opening a pipe would wait for its writer, so look first.
         let metadata = std::fs::metadata(path).map_err(|cause| open_error(path, cause))?;
@@ -86,6 +126,11 @@ impl InputFile {
         self.data.sequential()
     }
 
+    /// See [`ReadAt::offset_in_file`].
+    pub(crate) fn offset_in_file(&self) -> Option<u64> {
+        Some(self.data.offset_in_file()? + self.start)
+    }
+
     /// Fails unless there are `len` bytes at `at`.
     pub(crate) fn require(&self, at: u64, len: u64) -> Result<()> {
         match at.checked_add(len) {
@@ -105,7 +150,16 @@ impl InputFile {
 
     pub(crate) fn read_at(&self, at: u64, out: &mut [u8]) -> Result<()> {
         self.require(at, out.len() as u64)?;
-        self.data.fill_at(self.start + at, out).map_err(|cause| read_error(&self.name, cause))
+        self.fill(at, out).map_err(|cause| read_error(&self.name, cause))
+    }
+
+    fn fill(&self, at: u64, out: &mut [u8]) -> io::Result<()> {
+        self.data.fill_below(self.start + at, out, self.start + self.len)
+    }
+
+    /// Starts to fetch what there is of `range`, if the file is at a URL.
+    pub(crate) fn expect(&self, range: Range<u64>) {
+        self.data.expect(self.start + range.start.min(self.len)..self.start + range.end.min(self.len));
     }
 
     pub(crate) fn array_at<const N: usize>(&self, at: u64) -> Result<[u8; N]> {
@@ -157,7 +211,7 @@ impl Read for InputStream {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         let len = self.input.len.saturating_sub(self.at).min(out.len() as u64);
         if len > 0 {
-            self.input.data.fill_at(self.input.start + self.at, &mut out[..len as usize])?;
+            self.input.fill(self.at, &mut out[..len as usize])?;
         }
         self.at += len;
         Ok(len as usize)
@@ -261,6 +315,9 @@ pub(crate) fn open_error(path: &Path, cause: io::Error) -> EcpError {
 /// Tells a failure of the system from a fault in the bytes, which decoders also report as I/O errors.
 pub(crate) fn read_error(name: &str, cause: io::Error) -> EcpError {
     match cause.kind() {
+        _ if cause.get_ref().is_some_and(|inner| inner.is::<EcpError>()) => {
+            EcpError::io("read", Path::new(name), cause)
+        }
         ErrorKind::UnexpectedEof => cut_short(name, "it ends in the middle of its data"),
         _ if cause.raw_os_error().is_none() => damaged(name, cause),
         _ => EcpError::io("read", Path::new(name), cause),

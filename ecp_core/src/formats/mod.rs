@@ -13,9 +13,11 @@ mod guard;
 mod json;
 mod opening;
 mod pickle;
+mod place;
 mod scalar;
 mod spec;
 mod strided;
+mod votes;
 mod write;
 
 mod arrow;
@@ -44,16 +46,18 @@ pub(crate) use self::write::times::ticks;
 #[cfg(feature = "zarr")]
 pub(crate) use self::zarr::Zarr;
 pub(crate) use self::{
+    array::tiles::{BY_COLUMN, NO_TILE, Tiles, Tiling, not_in_place},
     array::{Array, BadRow, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost},
     array::{refuse_bad_rows, split},
     choice::{Choice, ID_NAMES, listing},
-    detect::{has_array_extension, has_text_extension, open, open_for, shows_text_vectors},
-    file::{InputFile, damaged, extension, open_error, zeroed},
+    detect::{has_array_extension, has_text_extension, open, open_for, scout, scout_headers, shows_text_vectors},
+    file::{InputFile, InputStream, REMOTE_SCRATCH, damaged, extension, open_error, zeroed},
     gguf::ALIGNMENT_KEY,
     guard::guard,
     lines::{Purpose, inner_extension},
     npy::npy_header,
-    opening::{is_stdin, opening_resources, scratch_folder},
+    opening::{hidden_file, is_stdin, opening_resources, scratch_folder},
+    place::{Place, Run, SCOUTS, Stat, Survey, changed, in_bucket},
     registry::{Format, WrittenFormat},
     scalar::Scalar,
     strided::Grid,

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::error::{IoContext, Result, invalid};
 use crate::progress::Resources;
-use crate::storage::Spill;
+use crate::storage::{Spill, is_url};
 
 /// What messages call the path `-`.
 pub(super) const STDIN_NAME: &str = "stdin";
@@ -27,7 +27,8 @@ impl Resources {
     /// Runs `work`, and gives these resources to the inputs that it opens on this thread.
     ///
     /// Opening a text file parses it into a scratch file, and opening `-` copies standard input to one. Those lie in
-    /// the [`temp_dir`](Self::temp_dir), or else beside `output`, or else in the system's temporary folder.
+    /// the [`temp_dir`](Self::temp_dir), or else beside `output`, or else in the system's temporary folder. Inputs at
+    /// URLs take their [`storage_options`](Self::storage_options) from here too.
     pub fn opening<T>(&self, output: Option<&Path>, work: impl FnOnce() -> T) -> T {
         struct Restore(Resources);
         impl Drop for Restore {
@@ -35,6 +36,7 @@ impl Resources {
                 CURRENT.set(std::mem::take(&mut self.0));
             }
         }
+        let output = output.map(|path| if is_url(path) { self.remote_spill_dir() } else { path });
         let output = output.filter(|_| self.spill_dir().is_none()).and_then(|path| std::path::absolute(path).ok());
         let beside = output.as_deref().and_then(|path| path.ancestors().find(|folder| folder.is_dir()));
         let _restore = Restore(CURRENT.replace(beside.into_iter().fold(self.clone(), Self::temp_dir)));
@@ -49,6 +51,13 @@ pub(crate) fn opening_resources() -> Resources {
 
 pub(crate) fn scratch_folder(resources: &Resources) -> PathBuf {
     resources.spill_dir().map_or_else(std::env::temp_dir, Path::to_owned)
+}
+
+/// Makes a temporary file or folder that needs a name. No search for shards takes it up.
+pub(crate) fn hidden_file() -> tempfile::Builder<'static, 'static> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".ecp-").suffix(".tmp");
+    builder
 }
 
 pub(crate) fn is_stdin(path: &Path) -> bool {

@@ -71,7 +71,7 @@ impl WrittenFormat {
 
     /// The format that `extension` names, whatever `output` ends in.
     pub(crate) fn named(extension: &str, output: &Path) -> Result<Self> {
-        let name = output.to_string_lossy();
+        let name = crate::storage::redacted(output).to_string_lossy().into_owned();
         let mut writers = FORMATS.iter().filter_map(|(format, spec)| Some((*format, spec.writer?)));
         match writers.find(|(_, (extensions, _))| extensions.contains(&extension)) {
             Some((format, (extensions, Ok(spec)))) => Ok(Self { format, spec, extension: extensions[0] }),

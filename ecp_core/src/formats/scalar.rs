@@ -68,6 +68,11 @@ impl Scalar {
         }
     }
 
+    /// The type that a matrix of these is read as. Booleans are bytes of 0 and 1, but are seldom what a file's vectors are.
+    pub(crate) fn as_rows(&self) -> Option<EmbeddingDtype> {
+        self.embedding().or((*self == Self::Bool).then_some(EmbeddingDtype::UInt8))
+    }
+
     pub(crate) fn kind(&self) -> Option<ValueKind> {
         match self {
             Self::F16 | Self::Bf16 | Self::F32 | Self::F64 | Self::Quantised(_) => Some(ValueKind::Float),
@@ -86,7 +91,7 @@ impl Scalar {
 
     /// Decodes values of a type that [`embedding`](Self::embedding) accepts.
     pub(crate) fn widen(&self, bytes: &[u8], out: &mut [f32]) {
-        match self.embedding().filter(|_| *self != Self::F64) {
+        match self.as_rows().filter(|_| *self != Self::F64) {
             Some(dtype) => dtype.widen(bytes, out),
             None => out
                 .iter_mut()

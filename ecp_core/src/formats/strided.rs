@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::array::tiles::{BY_COLUMN, Tiles, not_in_place};
 use super::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
 use super::file::InputFile;
 use super::scalar::Scalar;
@@ -158,9 +159,16 @@ impl Array for Strided {
     }
 
     /// A stored zip member is checked by the read of its last byte. A deflated one would lose its place in the stream.
-    fn verify(&self) -> Result<()> {
+    fn verify(&self, _: usize) -> Result<()> {
         let last = self.data.len().checked_sub(1).filter(|_| !self.data.sequential());
         last.map_or(Ok(()), |last| self.data.array_at::<1>(last).map(drop))
+    }
+
+    fn expect(&self, rows: Range<usize>) {
+        let lines = if self.minor_axis() == 1 { 1 } else { self.shape[1] };
+        for line in (0..lines).map(|line| line * self.strides[1]) {
+            self.data.expect((line + rows.start * self.strides[0]) as u64..(line + rows.end * self.strides[0]) as u64);
+        }
     }
 
     fn access(&self) -> ReadCost {
@@ -181,5 +189,14 @@ impl Array for Strided {
         } else {
             Chunking::None
         }
+    }
+
+    fn tiles(&self) -> Result<Vec<Tiles>> {
+        if self.shape[1] > 1 && self.strides[1] != self.scalar.size() {
+            return Err(not_in_place(if self.minor_axis() == 0 { BY_COLUMN } else { "their values lie apart" }));
+        }
+        let mut tiles = Tiles::single(&self.data, 0, self.shape, self.strides[0])?;
+        tiles.tiling.big_endian = self.big_endian;
+        Ok(vec![tiles])
     }
 }

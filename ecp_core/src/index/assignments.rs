@@ -3,9 +3,9 @@
 use parking_lot::Mutex;
 
 use crate::error::Result;
-use crate::kernel::{AlignedBytes, BlockLayout, Kernels};
+use crate::kernel::{AlignedBytes, Kernels};
 use crate::metric::Metric;
-use crate::quant::{Factors, Query};
+use crate::quant::Query;
 use crate::store::{Snapshot, arrays};
 
 /// Rows whose leaves are gathered in one pass over the codes.
@@ -62,9 +62,7 @@ impl<'a> Assignments<'a> {
             *window = (first, Vec::new());
             let (mut leaves, mut buffer) = (vec![0; rows as usize], AlignedBytes::default());
             for entry in snapshot.lists().iter().filter(|entry| (entry.list.leaf as usize) < snapshot.leaves()) {
-                let slots = snapshot.slots(entry, &mut buffer)?;
-                for (row, _) in slots.filter(|(row, scale)| *row != BlockLayout::NO_ROW && !Factors::is_second(*scale))
-                {
+                for row in snapshot.rows_of_list(entry, &mut buffer)? {
                     leaves
                         .get_mut(row.wrapping_sub(first) as usize)
                         .into_iter()
@@ -91,16 +89,22 @@ impl<'a> Assignments<'a> {
                 self.snapshot.read_rows(held.start, &mut bytes)?;
             }
             let (leaf, stored) = (self.leaf_of(row)?, &bytes[(u64::from(row) - held.start) as usize * size..][..size]);
-            centroid.set(Kernels::best(), &self.centroid(self.label(leaf))?);
+            self.aim(&mut centroid, &self.centroid(self.label(leaf))?);
             visit(row, leaf, self.distance(&centroid, stored), stored)?;
         }
         Ok(())
     }
 
+    /// Readies `centre` for [`Self::distance`].
+    pub(super) fn aim(&self, centre: &mut Query, values: &[f32]) {
+        centre.set(Kernels::best(), values);
+        self.snapshot.manifest.row_format().aim(Kernels::best(), centre);
+    }
+
     /// In the index's metric, but for the inner product, under which the longest row would be the nearest to every centre.
     pub(super) fn distance(&self, centre: &Query, row: &[u8]) -> f32 {
         let manifest = &self.snapshot.manifest;
-        let metric = if manifest.metric == Metric::Ip { Metric::L2 } else { manifest.metric };
+        let metric = if manifest.metric == Metric::Ip { Metric::L2 } else { manifest.metric.of_floats() };
         manifest.row_format().distance(Kernels::best(), metric, centre, row)
     }
 }

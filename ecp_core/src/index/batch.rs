@@ -3,6 +3,7 @@
 use super::handle::Index;
 use super::options::SearchOptions;
 use crate::budget::MIB;
+use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
@@ -19,34 +20,41 @@ const LEAST_READ_BYTES: usize = MIB / 8;
 
 impl Index {
     /// Refuses queries of another length than the rows, or from a file that names another `model` than the index does.
+    #[doc(hidden)]
     pub fn check_queries(&self, queries: &EmbeddingsSource<'_>) -> Result<()> {
         self.snapshot().require_comparable(queries)
     }
 
     /// Searches for each row of `queries`, which holds them end to end, on the options' threads.
     pub fn search_batch(&self, queries: &[f32], options: &SearchOptions) -> Result<Vec<Hits>> {
-        let mut all = Vec::with_capacity(queries.len() / self.dim());
-        self.search_each(queries, options, &mut |_, hits| {
-            all.push(hits);
-            Ok(())
-        })?;
+        let (format, len) = (self.snapshot().manifest.row_format(), self.row_len());
+        if !queries.len().is_multiple_of(len) {
+            let (root, values) = (self.path().display(), queries.len());
+            return Err(invalid!(
+                "{values} values are not a whole number of queries with the {len} dimensions of {root}"
+            ));
+        }
+        let name = |place: usize| format!("the batch: query row {place}");
+        let mut all = Vec::with_capacity(queries.len() / len);
+        self.search_each(
+            &format.query_values(queries.into(), (len, EmbeddingDtype::F32), name)?,
+            options,
+            &mut |_, hits| {
+                all.push(hits);
+                Ok(())
+            },
+        )?;
         Ok(all)
     }
 
-    /// The same, passing each query's number and its hits to `sink`, in order.
+    /// The same for queries of the full dimension, passing each query's number and its hits to `sink`, in order.
     pub(crate) fn search_each(
         &self,
         queries: &[f32],
         options: &SearchOptions,
         sink: &mut (dyn FnMut(u64, Hits) -> Result<()> + Send),
     ) -> Result<()> {
-        let (dim, count) = (self.dim(), queries.len() / self.dim());
-        if count * dim != queries.len() {
-            let (root, values) = (self.path().display(), queries.len());
-            return Err(invalid!(
-                "{values} values are not a whole number of queries with the {dim} dimensions of {root}"
-            ));
-        }
+        let count = queries.len() / self.dim();
         let (request, meter) = (self.request(options, count)?, options.resources.begin(Stage::Search, count as u64));
         let given = Queries::Given { values: queries, first: 0, name: "the batch" };
         request.answer_all(given, 0..count as u64, &meter, sink)
@@ -69,7 +77,7 @@ impl Index {
         let mut start = 0;
         while start < count {
             let end = queries.batch_end(start, rows);
-            let values = queries.read_vecs(start, end)?.into_raw_vec_and_offset().0;
+            let values = self.snapshot().query_values(queries, start..end)?;
             let given = Queries::Given { values: &values, first: start as u64, name: queries.name() };
             request.answer_all(given, start as u64..end as u64, &meter, &mut sink)?;
             start = end;
@@ -96,6 +104,7 @@ impl Index {
         let (snapshot, mut buffer) = (self.snapshot(), AlignedBytes::default());
         let edge = |part: usize| (u128::from(snapshot.manifest.stored_rows()) * part as u128 / parts as u128) as u64;
         let rows = edge(part)..edge(part + 1);
+        snapshot.bring_near(rows.end - rows.start, &options.resources)?;
         let meter = options.resources.begin(Stage::Search, rows.end - rows.start);
         self.request(options, (rows.end - rows.start) as usize)?.answer_all(
             Queries::Stored,

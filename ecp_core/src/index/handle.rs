@@ -4,17 +4,17 @@ use std::fmt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use super::open_options::OpenOptions;
 use super::options::SearchOptions;
 use crate::budget::{MIB, Pool, Reservation};
 use crate::calibrate::Calibrator;
 use crate::dtype::EmbeddingDtype;
-use crate::error::{EcpError, Result};
+use crate::error::Result;
 use crate::filter::Filter;
 use crate::id::{Id, IdKind};
-use crate::kernel::AlignedBytes;
 use crate::metric::Metric;
 use crate::progress::Resources;
-use crate::search::{Hits, Request, Room, Row, Warmth};
+use crate::search::{Hits, Request, Room, Warmth};
 use crate::stopping::Goal;
 use crate::storage::{Access, Location, ReadCache, Root};
 use crate::store::{Accesses, Attribute, Calibration, Manifest, Snapshot};
@@ -22,49 +22,11 @@ use crate::store::{Accesses, Attribute, Calibration, Manifest, Snapshot};
 /// Under a cap, the least for the cache, so that it still holds what a query needs.
 const LEAST_CACHE: usize = 2 * MIB;
 
-/// How to open an index.
-#[derive(Debug, Clone, Default)]
-pub struct OpenOptions {
-    memory: Option<u64>,
-    reserved: u64,
-    /// That of a larger job.
-    shared: Option<Pool>,
-}
-
-impl OpenOptions {
-    /// Maps the index, which is the fastest way to read it.
-    pub fn new() -> Self {
-        Self::default()
-    }
-
-    /// Reads through a cache instead, so that the index adds at most `bytes` to the process's resident memory.
-    #[must_use]
-    pub fn memory(mut self, bytes: u64) -> Self {
-        (self.memory, self.shared) = (Some(bytes), None);
-        self
-    }
-
-    /// Counts `bytes` that the caller uses against the cap, so that the cap can cover a whole process.
-    #[must_use]
-    pub fn reserve(mut self, bytes: u64) -> Self {
-        self.reserved = bytes;
-        self
-    }
-
-    /// Keeps the index within the cap of `resources`, if they have one, beside every job that [shares](Resources::shared) it.
-    ///
-    /// Too small a cap is then refused by the first use of the index, which knows how much is needed in all.
-    #[must_use]
-    pub fn within(self, resources: &Resources) -> Self {
-        Self { shared: resources.capped_pool(), ..self }
-    }
-}
-
 /// What [`Index::warm`] loads.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Warm {
-    /// The tree and the codes, which leaves a search only its reranked rows to fetch.
+    /// The tree, the codes and any links, which leaves a search only its reranked rows to fetch.
     Codes,
     /// Everything.
     All,
@@ -96,14 +58,15 @@ impl Index {
 
     /// Opens the newest commit, as `options` say.
     pub fn open_with(path: impl AsRef<Path>, options: &OpenOptions) -> Result<Self> {
-        let location = Location::new(path)?;
+        let location =
+            Location::new(path, &options.memory.into_iter().fold(options.resources.clone(), Resources::memory))?;
         let root = location.open()?;
         Self::open_at(location, &root, options)
     }
 
     /// Opens the newest commit in `root`, which was found at `location`.
     pub(crate) fn open_at(location: Location, root: &Root, options: &OpenOptions) -> Result<Self> {
-        Self::open_within(location, options, |accesses| Snapshot::open_newest(root, accesses, None))
+        Self::open_within(location, root, options, |root, accesses| Snapshot::open_newest(root, accesses, None))
     }
 
     /// Opens what a writer has yet to commit.
@@ -113,28 +76,34 @@ impl Index {
         manifest: &Manifest,
         options: &OpenOptions,
     ) -> Result<Self> {
-        Self::open_within(location, options, |accesses| {
+        Self::open_within(location, root, options, |root, accesses| {
             Ok((Snapshot::open(root, manifest.clone(), accesses, None)?, Vec::new()))
         })
     }
 
     fn open_within(
         location: Location,
+        root: &Root,
         options: &OpenOptions,
-        open: impl Fn(&Accesses) -> Result<(Snapshot, Vec<u8>)>,
+        open: impl FnOnce(&Root, &Accesses) -> Result<(Snapshot, Vec<u8>)>,
     ) -> Result<Self> {
         let own = || options.memory.map(|cap| Pool::new(Some(cap), options.reserved));
-        let Some(pool) = options.shared.clone().or_else(own) else {
-            return Ok(Self::new(location, open(&Accesses::all(Access::Mapped))?, None));
+        let pool = options.shared.clone().or_else(own);
+        let root = &root.for_searches(pool.as_ref(), &options.resources)?;
+        let Some(pool) = pool else {
+            return Ok(Self::new(location, open(root, &Accesses::all(Access::Mapped))?, None));
         };
-        let fixed = open(&Accesses::all(Access::Direct))?.0.resident_bytes() + Room::SMALL_SEARCH_BYTES;
-        let memory = pool.hold(fixed + LEAST_CACHE).widen(usize::MAX);
+        let (snapshot, manifest_text) = open(root, &Accesses::all(Access::Direct))?;
+        let fixed = snapshot.resident_bytes() + Room::SMALL_SEARCH_BYTES;
+        // Only local files are read through this cache, and a remote index has none without a cache folder.
+        let is_used = !root.is_remote() || options.resources.cache_dir().is_some();
+        let memory = pool.hold(fixed + LEAST_CACHE).widen(if is_used { usize::MAX } else { 0 });
         if options.shared.is_none() {
             pool.require(0, "search this index")?;
         }
         // The cache leaves a third of its share to the allocator, as entries of every size come and go.
         let accesses = Accesses::all(Access::Cached(Arc::new(ReadCache::new((memory.bytes() - fixed) / 3 * 2))));
-        Ok(Self::new(location, open(&accesses)?, Some(Arc::new(memory))))
+        Ok(Self::new(location, (snapshot.reopen(&accesses)?, manifest_text), Some(Arc::new(memory))))
     }
 
     fn new(
@@ -160,7 +129,8 @@ impl Index {
 
     /// The newest commit. It shares with this one every file that has not changed, and if none has it is this one.
     pub fn refresh(&self) -> Result<Self> {
-        let (snapshot, root) = (self.snapshot(), self.0.location.open()?);
+        let snapshot = self.snapshot();
+        let root = self.0.location.open()?.with_fetcher(snapshot.root.fetcher().cloned());
         if Manifest::read_text(&root)? == self.0.manifest_text {
             return Ok(self.clone());
         }
@@ -184,7 +154,12 @@ impl Index {
         self.pool().map(|pool| pool.reserve(bytes, job)).transpose()
     }
 
-    /// The index's folder, as an absolute path.
+    /// The URL of an index that is in a bucket or on a web server, without any password or query.
+    pub fn url(&self) -> Option<&str> {
+        self.path().to_str().filter(|_| self.snapshot().root.is_remote())
+    }
+
+    /// The index's folder, as an absolute path, or else its [`url`](Self::url).
     pub fn path(&self) -> &Path {
         self.0.location.absolute()
     }
@@ -199,7 +174,7 @@ impl Index {
         self.len() == 0
     }
 
-    /// Values in a row.
+    /// Values in a row, or bits under [`Metric::Hamming`].
     pub fn dim(&self) -> usize {
         self.snapshot().manifest.dim
     }
@@ -209,7 +184,7 @@ impl Index {
         self.snapshot().manifest.metric
     }
 
-    /// The type in which rows are stored.
+    /// The type in which rows are stored, or f32 if they are [rounded](Self::store).
     pub fn dtype(&self) -> EmbeddingDtype {
         self.snapshot().manifest.row_format().dtype()
     }
@@ -234,7 +209,7 @@ impl Index {
         self.snapshot().manifest.tag.as_deref()
     }
 
-    /// The rows nearest to `query`.
+    /// The rows nearest to `query`. Under [`Metric::Hamming`] it has a number for each byte, or for each bit.
     pub fn search(&self, query: &[f32], options: &SearchOptions) -> Result<Hits> {
         self.request(options, 1)?.answer(query, 0..0)
     }
@@ -245,16 +220,10 @@ impl Index {
         self.request(options, 1)?.answer(&self.snapshot().vector(row)?, row..row + 1)
     }
 
-    /// `id` as the index holds it: a number if text spells one of its numbers, and the reverse.
-    pub fn stored_id(&self, id: impl Into<Id>) -> Result<Id> {
-        let row = self.row_of(&id.into())?;
-        self.snapshot().table_of(row).id(row, &mut AlignedBytes::default())
-    }
-
     /// The stored calibration; or if that has no bias, as in version 1, one that is measured on first use.
     pub(super) fn measured_calibration(&self) -> Result<&Calibration> {
         let Shared { snapshot, calibration, .. } = &*self.0;
-        if !snapshot.manifest.calibration.efforts.is_empty() {
+        if !snapshot.manifest.calibration.plain.efforts.is_empty() {
             return Ok(&snapshot.manifest.calibration);
         }
         if let Some(measured) = calibration.get() {
@@ -266,25 +235,6 @@ impl Index {
         Ok(calibration.get_or_init(|| measured))
     }
 
-    pub(super) fn row_of(&self, id: &Id) -> Result<u32> {
-        let missing =
-            || EcpError::NotFound(format!("{}: no row has the id {:?}", self.path().display(), id.to_string()));
-        self.snapshot().finder().row_of(id)?.ok_or_else(missing)
-    }
-
-    /// The stored row with this id, if there is one.
-    pub fn get(&self, id: impl Into<Id>) -> Result<Option<Row>> {
-        let _memory = self.reserve(0, "read this index")?;
-        let (snapshot, mut buffer) = (self.snapshot(), AlignedBytes::default());
-        let Some(row) = snapshot.finder().row_of(&id.into())? else { return Ok(None) };
-        let table = snapshot.table_of(row);
-        let attribute = |(place, attribute): (usize, &Attribute)| {
-            Ok((attribute.name.clone(), table.value(place, row, &mut buffer)?))
-        };
-        let attributes = self.attributes().iter().enumerate().map(attribute).collect::<Result<_>>()?;
-        Ok(Some(Row { id: table.id(row, &mut buffer)?, vector: snapshot.vector(row)?, attributes }))
-    }
-
     /// Evaluates `filter` now, and returns one that searches reuse at no further cost.
     ///
     /// It stays right on any other commit or index, where it evaluates itself again on first use.
@@ -294,6 +244,8 @@ impl Index {
     }
 
     /// Reads files into the operating system's page cache, so that the first searches are as fast as later ones.
+    ///
+    /// The files of an index at a URL are copied into its [cache](OpenOptions::cache), or with none into memory.
     pub fn warm(&self, what: Warm) -> Result<()> {
         let _memory = self.reserve(0, "read this index")?;
         self.snapshot().warm(what == Warm::All)
@@ -310,7 +262,8 @@ impl Index {
         options.check()?;
         let Shared { snapshot, warmth, .. } = &*self.0;
         let (fields, grouping) = options.resolve(&snapshot.manifest)?;
-        let top = Goal::top(snapshot, options.k().unwrap_or(usize::MAX), options.depth, &options.resources);
+        let top =
+            Goal::top(snapshot, options.k().unwrap_or(usize::MAX), options.depth_in(snapshot)?, &options.resources);
         let calibration =
             if top.calibration.queries.is_some() { self.measured_calibration()? } else { top.calibration };
         let mut base = Goal { radius: options.radius.unwrap_or(f32::INFINITY), grouping, calibration, ..top };

@@ -4,24 +4,17 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use super::fit::{Fit, Health};
 use super::handle::Index;
 use crate::cluster::Leaders;
-use crate::dtype::EmbeddingDtype;
+use crate::dtype::{EmbeddingDtype, Store};
 use crate::error::Result;
 use crate::id::IdKind;
 use crate::metric::Metric;
-use crate::quant::Space;
 use crate::source::SourceFile;
+use crate::storage::Fetcher;
 use crate::store::{Attribute, Snapshot, Unit, UsualEffort, arrays};
 
-/// A tree is due to be retrained once it has not seen this share of the rows. A compaction rewrites them all anyway.
-const MOST_UNSEEN: f64 = 0.1;
-/// Or once only this share of its rows is left, since small leaves make a search probe more of them.
-const LEAST_GROWTH: f64 = 0.7;
-/// Or once new rows have multiplied its skew by this much, since the rows scanned grow with the skew.
-const MOST_SKEW_GROWTH: f64 = 1.5;
-/// Or once they have brought the strays, which every query scans, to well over what training leaves.
-const MOST_STRAYS: u64 = 4 * Space::USUAL_STRAYS as u64;
 /// The most bars of a histogram, which is to fit on a screen with the rest of a description.
 const BARS: u64 = 12;
 
@@ -31,10 +24,16 @@ const BARS: u64 = 12;
 pub struct IndexInfo {
     /// Live rows.
     pub rows: u64,
-    /// Values in a row.
+    /// Values in a row, or bits under `hamming`.
     pub dim: usize,
-    /// The type in which rows are stored.
+    /// The type in which rows are stored, or f32 if they are rounded.
     pub dtype: EmbeddingDtype,
+    /// How rows are stored.
+    pub store: Store,
+    /// See [`Index::recall_ceiling`].
+    pub recall_ceiling: Option<f64>,
+    /// See [`Index::default_recall`].
+    pub default_recall: f64,
     /// How rows are compared.
     pub metric: Metric,
     /// The kind of the ids.
@@ -51,6 +50,8 @@ pub struct IndexInfo {
     pub seed: u64,
     /// Rows in a leaf.
     pub leaf_size: LeafSizes,
+    /// Live rows that have links, since they were there when the index was [optimized](crate::IndexWriter::optimize).
+    pub linked_rows: u64,
     /// Files of codes.
     pub segments: usize,
     /// Files of vectors.
@@ -71,6 +72,8 @@ pub struct IndexInfo {
     pub calibration: CalibrationInfo,
     /// The input files, with their rows numbered in the order that they were read.
     pub sources: Vec<SourceFile>,
+    /// The files and folders from which rows are read in place. An index that holds all its rows has none.
+    pub in_place: Vec<String>,
 }
 
 /// Rows in a leaf.
@@ -101,22 +104,6 @@ pub struct SizeBucket {
     pub leaves: u64,
 }
 
-/// How well the tree still fits the rows.
-#[derive(Debug, Clone, Serialize)]
-#[non_exhaustive]
-pub struct Health {
-    /// Live rows, over those that the tree was trained for.
-    pub growth: f64,
-    /// The size of the average row's leaf, over the average leaf's: 1 if all are equal.
-    pub skew: f64,
-    /// Rows deleted, replaced or skipped, which a compaction would drop.
-    pub deleted_rows: u64,
-    /// Their share of the stored rows.
-    pub deleted_share: f64,
-    /// Whether a compaction would train a new tree.
-    pub retrain_due: bool,
-}
-
 /// What recall targets were checked against, and the leaves that they usually take.
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
@@ -139,63 +126,13 @@ pub struct CalibrationPoint {
     pub effort: usize,
 }
 
-/// The rows filed under each leaf.
-pub(crate) struct Fit<'a> {
-    snapshot: &'a Snapshot,
-    sizes: Vec<u64>,
-    strays: u64,
-}
-
-impl<'a> Fit<'a> {
-    pub(crate) fn of(snapshot: &'a Snapshot) -> Self {
-        let (mut sizes, mut strays) = (vec![0; snapshot.leaves()], 0);
-        for entry in snapshot.lists() {
-            match sizes.get_mut(entry.list.leaf as usize) {
-                Some(size) => *size += u64::from(entry.list.rows),
-                None => strays += u64::from(entry.list.codes),
-            }
-        }
-        Self { snapshot, sizes, strays }
-    }
-
-    pub(crate) fn skew(&self) -> f64 {
-        let (sum, squares) = self
-            .sizes
-            .iter()
-            .fold((0.0, 0.0), |(sum, squares), size| (sum + *size as f64, squares + (*size as f64).powi(2)));
-        if sum > 0.0 { squares * self.sizes.len() as f64 / (sum * sum) } else { 1.0 }
-    }
-
-    pub(crate) fn has_many_strays(&self) -> bool {
-        self.strays > MOST_STRAYS
-    }
-
-    pub(crate) fn health(&self) -> Health {
-        let manifest = &self.snapshot.manifest;
-        let (live, dead, skew) = (manifest.live_rows(), manifest.dead_rows(), self.skew());
-        let growth = manifest.model.as_ref().map_or(1.0, |model| live as f64 / model.trained_rows.max(1) as f64);
-        // Rows that were replaced one for one leave the count as it was, yet the tree has not seen their successors.
-        let drifted = manifest.model.as_ref().is_some_and(|model| {
-            let unseen = (manifest.rows_read - model.rows_read.min(manifest.rows_read)) as f64;
-            unseen > MOST_UNSEEN * model.trained_rows as f64
-                || growth < LEAST_GROWTH
-                || (unseen > 0.0 && (skew > MOST_SKEW_GROWTH * model.skew || self.has_many_strays()))
-        });
-        Health {
-            growth,
-            skew,
-            deleted_rows: dead,
-            deleted_share: dead as f64 / manifest.stored_rows().max(1) as f64,
-            retrain_due: drifted && live > 0 && manifest.options.leaders != Leaders::Given,
-        }
-    }
-
-    fn leaf_sizes(&self) -> LeafSizes {
-        let target = self.snapshot.manifest.model.as_ref().map_or(0, |model| model.leaf_size);
-        let mut sizes: Vec<u64> = self.sizes.iter().copied().filter(|size| *size > 0).collect();
+impl LeafSizes {
+    fn of(snapshot: &Snapshot, fit: &Fit<'_>) -> Self {
+        let target = snapshot.manifest.model.as_ref().map_or(0, |model| model.leaf_size);
+        let mut sizes: Vec<u64> = fit.sizes.iter().copied().filter(|size| *size > 0).collect();
         sizes.sort_unstable();
         let (Some(&min), Some(&max)) = (sizes.first(), sizes.last()) else {
-            return LeafSizes { target, ..LeafSizes::default() };
+            return Self { target, ..Self::default() };
         };
         let step = max.div_ceil(BARS).next_power_of_two();
         let bucket = |bar: u64| {
@@ -207,7 +144,7 @@ impl<'a> Fit<'a> {
             }
         };
         let histogram = ((min - 1) / step..=(max - 1) / step).map(bucket).collect();
-        LeafSizes { target, min, median: sizes[sizes.len() / 2], max, histogram }
+        Self { target, min, median: sizes[sizes.len() / 2], max, histogram }
     }
 }
 
@@ -217,10 +154,13 @@ impl Index {
         let _memory = self.reserve(0, "describe this index")?;
         let snapshot = self.snapshot();
         let (manifest, fit) = (&snapshot.manifest, Fit::of(snapshot));
-        let calibration = self.measured_calibration()?;
+        // Measuring would download much of a large remote index.
+        let is_far = |fetcher: &Fetcher| 2 * manifest.units().map(Unit::bytes).sum::<u64>() > fetcher.lasting_bytes();
+        let calibration =
+            if snapshot.distant().is_some_and(is_far) { &manifest.calibration } else { self.measured_calibration()? };
         let point =
             |usual: &UsualEffort| CalibrationPoint { recall: usual.recall, effort: usual.effort.ceil() as usize };
-        let source = match (&calibration.queries, calibration.efforts.is_empty()) {
+        let source = match (&calibration.queries, calibration.plain.efforts.is_empty()) {
             (_, true) => "none",
             (Some(_), _) => "queries",
             (None, _) => "rows",
@@ -229,6 +169,9 @@ impl Index {
             rows: snapshot.live_rows,
             dim: manifest.dim,
             dtype: manifest.row_format().dtype(),
+            store: self.store(),
+            recall_ceiling: self.recall_ceiling(),
+            default_recall: self.default_recall(),
             metric: manifest.metric,
             id_kind: self.id_kind(),
             attributes: manifest.attributes.iter().map(Attribute::as_shown).collect(),
@@ -236,7 +179,8 @@ impl Index {
             levels: snapshot.model.as_ref().map_or(0, |model| model.levels()),
             leaders: manifest.options.leaders,
             seed: manifest.options.seed,
-            leaf_size: fit.leaf_sizes(),
+            leaf_size: LeafSizes::of(snapshot, &fit),
+            linked_rows: snapshot.live_before(manifest.linked_rows()),
             segments: manifest.segments.len(),
             parts: manifest.parts.len(),
             bytes: manifest.units().map(Unit::bytes).sum(),
@@ -248,9 +192,10 @@ impl Index {
             calibration: CalibrationInfo {
                 source,
                 stored_queries: calibration.queries.as_ref().map_or(0, |unit| unit.rows(arrays::VECTORS)),
-                points: calibration.efforts.iter().map(point).collect(),
+                points: calibration.linked.as_ref().unwrap_or(&calibration.plain).efforts.iter().map(point).collect(),
             },
             sources: snapshot.stored_files(0..snapshot.tables.len())?.into_iter().map(|stored| stored.file).collect(),
+            in_place: self.files_in_place()?.iter().map(|path| path.to_string_lossy().into_owned()).collect(),
         })
     }
 }

@@ -2,13 +2,14 @@
 
 use crate::error::{Result, invalid};
 use crate::filter::Filter;
-use crate::flags::{GROUP_BY, PER_GROUP};
+use crate::flags::{GROUP_BY, PER_GROUP, STORE};
 use crate::progress::Resources;
-use crate::stopping::Depth;
+use crate::stopping::{Ceiling, Depth};
+use crate::store::Snapshot;
 
 /// The usual setting of published measurements, and so the defaults.
 pub(crate) const DEFAULT_K: usize = 10;
-const DEFAULT_RECALL: f32 = 0.95;
+pub(super) const DEFAULT_RECALL: f32 = 0.95;
 
 /// The options of a search. The default is the 10 nearest rows at a recall of 0.95.
 ///
@@ -17,6 +18,10 @@ const DEFAULT_RECALL: f32 = 0.95;
 pub struct SearchOptions {
     pub(super) k: Option<usize>,
     pub(super) depth: Depth,
+    /// The target that the caller gave, which is for the rows as they were before any rounding.
+    pub(super) asked: Option<f32>,
+    /// Whether a target is instead for the rows as they are stored.
+    pub(crate) as_stored: bool,
     pub(super) radius: Option<f32>,
     pub(super) filter: Option<Filter>,
     pub(crate) fields: Vec<String>,
@@ -28,8 +33,8 @@ pub struct SearchOptions {
 impl Default for SearchOptions {
     fn default() -> Self {
         let depth = Depth::Recall(DEFAULT_RECALL);
-        let (k, radius, filter, fields, group_by, per_group) = Default::default();
-        Self { k, depth, radius, filter, fields, group_by, per_group, resources: Resources::new() }
+        let (k, asked, as_stored, radius, filter, fields, group_by, per_group) = Default::default();
+        Self { k, depth, asked, as_stored, radius, filter, fields, group_by, per_group, resources: Resources::new() }
     }
 }
 
@@ -40,9 +45,12 @@ impl SearchOptions {
     }
 
     /// Looks just hard enough to find this share of the true neighbours, on average over queries. 1 is exact.
+    ///
+    /// A target above the index's [ceiling](crate::Index::recall_ceiling) is refused.
     #[must_use]
     pub fn recall(mut self, recall: f64) -> Self {
         self.depth = if recall == 1.0 { Depth::Exact } else { Depth::Recall(recall as f32) };
+        self.asked = Some(recall as f32);
         self
     }
 
@@ -50,14 +58,14 @@ impl SearchOptions {
     /// more until `k` eligible rows are found. With as many as the index has, it is exact.
     #[must_use]
     pub fn effort(mut self, leaves: usize) -> Self {
-        self.depth = Depth::Effort(leaves);
+        (self.depth, self.asked) = (Depth::Effort(leaves), None);
         self
     }
 
     /// Compares the query with every eligible row.
     #[must_use]
     pub fn exact(mut self) -> Self {
-        self.depth = Depth::Exact;
+        (self.depth, self.asked) = (Depth::Exact, None);
         self
     }
 
@@ -124,6 +132,26 @@ impl SearchOptions {
     /// The rows, or the groups, to find.
     pub(super) fn k(&self) -> Option<usize> {
         self.k.or(self.radius.is_none().then_some(DEFAULT_K))
+    }
+
+    /// How hard to look among the stored rows, which is harder than the target says if they are rounded.
+    #[inline]
+    pub(super) fn depth_in(&self, snapshot: &Snapshot) -> Result<Depth> {
+        let ceiling = Ceiling(if self.as_stored { 0.0 } else { snapshot.manifest.calibration.rounding_loss });
+        match (self.depth, self.asked) {
+            (_, Some(asked)) if asked > ceiling.recall() => {
+                let store = snapshot.manifest.row_format().store();
+                Err(invalid!(
+                    "{}: a recall of {asked} is above the {} that its {store} rows allow; ask for less, or build it from \
+                     the original rows with {}",
+                    snapshot.root,
+                    ceiling.recall(),
+                    STORE.with(ceiling.store_for(asked, store))
+                ))
+            }
+            (Depth::Recall(target), _) => Ok(Depth::Recall(ceiling.aim(target))),
+            (depth, _) => Ok(depth),
+        }
     }
 
     pub(super) fn check(&self) -> Result<()> {

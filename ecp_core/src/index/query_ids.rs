@@ -8,6 +8,7 @@ use super::handle::Index;
 use crate::budget::{MIB, Reservation};
 use crate::error::{EcpError, Result, invalid};
 use crate::id::{Id, IdKind};
+use crate::plural::counted;
 use crate::source::{Column, EmbeddingsSource};
 use crate::value::{Cell, ValueKind};
 
@@ -40,7 +41,8 @@ impl QueryIds {
         let column = column.fitted(&queries.files(), rows)?;
         let name = column.name().to_owned();
         if column.len() != rows {
-            return Err(invalid!("{name}: holds {} ids for {rows} queries; give one id for each query", column.len()));
+            let (ids, queries) = (counted(column.len(), "id"), counted(rows, "query"));
+            return Err(invalid!("{name}: holds {ids} for {queries}; give one id for each query"));
         }
         let kind = if column.kind() == Some(ValueKind::Text) { IdKind::Text } else { IdKind::U64 };
         let memory =

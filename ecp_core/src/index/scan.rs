@@ -122,6 +122,7 @@ impl Scan {
         let (snapshot, mut buffer, mut bytes) = (self.index.snapshot(), AlignedBytes::default(), 0);
         let most = (BATCH_BYTES / (size_of::<f32>() * self.index.dim())).clamp(1, BATCH_ROWS);
         let (mut ids, mut fields) = (Vec::new(), vec![Vec::new(); self.places.len()]);
+        snapshot.expect_cells(&self.places, self.rows.range(self.next..).take(most))?;
         for row in self.remaining().take(most) {
             let table = snapshot.table_of(row);
             let id = table.id(row, &mut buffer)?;
@@ -167,13 +168,14 @@ impl RowBatch {
         &self.fields
     }
 
-    /// Reads the rows' vectors, end to end, widened from their stored type.
+    /// Reads the rows' vectors, end to end, as [`Row::vector`](crate::Row::vector) has them.
     pub fn vectors(&self) -> Result<Vec<f32>> {
         let mut values = Vec::with_capacity(self.ids.len() * self.scan.index.dim());
+        self.scan.index.snapshot().expect_rows(self.scan.rows.iter());
         for row in self.scan.remaining() {
             values.extend(self.scan.index.snapshot().vector(row)?);
         }
-        Ok(values)
+        Ok(self.scan.index.snapshot().manifest.row_format().shown(values))
     }
 
     /// A scan of just these rows, to write them or to hand them to Arrow.

@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::assignments::Assignments;
 use super::handle::Index;
 use crate::error::Result;
+use crate::filter::root_node;
 use crate::id::Id;
-use crate::kernel::{AlignedBytes, Kernels};
+use crate::kernel::AlignedBytes;
 use crate::progress::Resources;
 use crate::quant::{Query, width_of};
 use crate::store::Snapshot;
@@ -18,10 +19,10 @@ const BYTES_PER_NODE: usize = size_of::<TreeNode>() + 64;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct TreeNode {
-    /// Its number, which [`Filter::under`](crate::Filter::under) takes. The root is 0. Retraining changes the numbers.
-    pub node: u32,
+    /// Its number, which [`Filter::under`](crate::Filter::under) takes. No later tree of the index has this number.
+    pub node: u64,
     /// `None` for the root.
-    pub parent: Option<u32>,
+    pub parent: Option<u64>,
     /// Its depth below the root.
     pub level: u32,
     /// The live rows below it.
@@ -43,7 +44,7 @@ impl Index {
     /// let rows = [0.0f32, 1.0, 2.0, 50.0, 51.0];
     /// let index = IndexBuilder::new().leaves(2).build(&EmbeddingsSource::from_slice(&rows, 1)?, &path)?;
     /// let nodes = index.tree()?;
-    /// let largest = nodes.iter().filter(|node| node.parent == Some(0)).max_by_key(|node| node.rows).unwrap();
+    /// let largest = nodes.iter().filter(|node| node.level == 1).max_by_key(|node| node.rows).unwrap();
     /// assert_eq!((largest.rows, largest.central_id.clone()), (3, Some(1.into())));
     /// assert_eq!(index.count(&Filter::under(largest.node))?, 3);
     /// # Ok::<(), ecp_core::EcpError>(())
@@ -62,22 +63,23 @@ impl Index {
 /// The memory that [`tree_of`] takes.
 pub(crate) fn tree_bytes(snapshot: &Snapshot) -> usize {
     let branches = snapshot.model.as_ref().map_or(0, |model| model.branches());
-    let centres = branches * (size_of::<Query>() + 4 * width_of(snapshot.manifest.dim));
+    let centres = branches * (size_of::<Query>() + 8 * width_of(snapshot.manifest.dim));
     Assignments::bytes(snapshot) + centres + BYTES_PER_NODE * (branches + snapshot.leaves())
 }
 
 pub(crate) fn tree_of(snapshot: &Snapshot, resources: &Resources) -> Result<Vec<TreeNode>> {
     let Some(model) = &snapshot.model else { return Ok(Vec::new()) };
     let (assignments, branches) = (Assignments::of(snapshot)?, model.branches() as u32);
+    let number = |place: u32| root_node(snapshot) + u64::from(place);
     let mut nodes: Vec<TreeNode> = Vec::with_capacity(model.branches() + model.leaves());
     for node in 0..branches + model.leaves() as u32 {
         let (parent, leaf) = (model.parent(node), node.checked_sub(branches).map(|leaf| assignments.label(leaf)));
         let level = parent.map_or(0, |parent| nodes[parent as usize].level + 1);
-        nodes.push(TreeNode { node, parent, level, rows: 0, central_id: None, leaf });
+        nodes.push(TreeNode { node: number(node), parent: parent.map(number), level, rows: 0, central_id: None, leaf });
     }
     let centre = |branch| {
         let mut centre = Query::default();
-        centre.set(Kernels::best(), &model.centre(branch)?);
+        assignments.aim(&mut centre, &model.centre(branch)?);
         Ok(centre)
     };
     let centres = (0..branches).map(centre).collect::<Result<Vec<_>>>()?;

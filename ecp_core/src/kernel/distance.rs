@@ -94,7 +94,7 @@ fn sums<S: Simd, T: Stored>(s: S, metric: Metric, query: &[f32], row: &[u8]) -> 
 #[inline(always)]
 fn distance<S: Simd, T: Stored>(s: S, metric: Metric, query: &[f32], query_square: f32, row: &[u8]) -> f32 {
     match metric {
-        Metric::L2 => sums::<S, T>(s, Metric::L2, query, row)[0],
+        Metric::L2 | Metric::Hamming => sums::<S, T>(s, Metric::L2, query, row)[0],
         Metric::Ip => 0.0 - sums::<S, T>(s, Metric::Ip, query, row)[0],
         Metric::Cosine => {
             let [dot, square] = sums::<S, T>(s, Metric::Cosine, query, row);

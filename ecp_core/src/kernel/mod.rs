@@ -15,6 +15,7 @@ mod portable;
 mod simd;
 
 mod distance;
+mod packed;
 mod panels;
 mod scan;
 mod select;
@@ -24,6 +25,7 @@ mod transform;
 
 use std::sync::OnceLock;
 
+pub(crate) use packed::{PackedRow, Packing};
 pub use panels::{Nearest, Panels, QuantRows, Rounding, Screen};
 pub use scan::{BLOCK_ROWS, BlockLayout, Found, Lut, ScanParams};
 pub use select::{sort_key, split_key};
@@ -85,6 +87,14 @@ impl Kernels {
             #[cfg(target_arch = "aarch64")]
             Backend::Neon(_) => "neon",
         }
+    }
+}
+
+impl Kernels {
+    /// Runs `work`, compiled for this instruction set as far as it is inlined. It gives the same bits on any.
+    #[inline(always)]
+    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        dispatch!(self, _s => work())
     }
 }
 

@@ -69,7 +69,7 @@ impl BlockLayout {
 }
 
 /// For each four values of a query: their sums under all sixteen choices of sign, in 7 bits around 64.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Lut {
     /// The tables of the low nibbles, then those of the high ones.
     entries: AlignedBytes,
@@ -114,7 +114,7 @@ pub struct ScanParams<'a> {
 }
 
 /// Keys, each with a row number.
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub struct Found {
     pub(super) keys: Vec<f32>,
     pub(super) rows: Vec<u32>,
@@ -150,6 +150,17 @@ impl Found {
         self.reserve(1);
         (self.keys[self.len], self.rows[self.len]) = (key, row);
         self.len += 1;
+    }
+
+    /// Appends the entries of `other` from place `from` on, in whole vectors, which is quicker than a copy of any length.
+    #[inline]
+    pub fn extend_from(&mut self, other: &Self, from: usize) {
+        self.reserve(other.len - from);
+        for (source, target) in (from..other.len).step_by(LANES).zip((self.len..).step_by(LANES)) {
+            self.keys[target..][..LANES].copy_from_slice(&other.keys[source..][..LANES]);
+            self.rows[target..][..LANES].copy_from_slice(&other.rows[source..][..LANES]);
+        }
+        self.len += other.len - from;
     }
 
     /// Drops the entries from place `from` on whose row `keep` refuses.
@@ -188,9 +199,6 @@ impl Found {
 
 #[inline(always)]
 fn build_lut<S: Simd>(s: S, query: &[f32], bits: usize, lut: &mut Lut) {
-    /// Tables are rounded with these offsets and their negatives in turn. Otherwise, for a query whose values are of
-    /// nearly one size, all would err in the same direction, by many times the error that a bound allows for.
-    const DITHERS: [f32; 4] = [0.0625, 0.3125, 0.1875, 0.4375];
     let mut lowest = s.splat(0.0);
     for values in query.as_chunks::<LANES>().0 {
         let magnitudes = s.abs(s.load(values));
@@ -207,14 +215,13 @@ fn build_lut<S: Simd>(s: S, query: &[f32], bits: usize, lut: &mut Lut) {
     // The signs negate the values whose bit is set, and a set bit means plus, so the scales are negative.
     // Tables are left for the second scale only if the codes have second bits.
     for scale in [-63.0 / largest, -31.5 / largest] {
-        for (place, (values, (low, high))) in query.as_chunks::<8>().0.iter().zip(&mut tables).enumerate() {
-            let dither = DITHERS[place % DITHERS.len()];
-            for (values, (table, dither)) in values.as_chunks::<4>().0.iter().zip([(low, dither), (high, -dither)]) {
+        for (values, (low, high)) in query.as_chunks::<8>().0.iter().zip(&mut tables) {
+            for (values, table) in values.as_chunks::<4>().0.iter().zip([low, high]) {
                 let mut sum = s.xor(s.splat(values[0]), s.load(&signs[0]));
                 for i in 1..4 {
                     sum = s.add(sum, s.xor(s.splat(values[i]), s.load(&signs[i])));
                 }
-                *table = s.low_bytes(s.add(s.mul_add(sum, s.splat(scale), s.splat(dither)), round));
+                *table = s.low_bytes(s.mul_add(sum, s.splat(scale), round));
             }
         }
     }

@@ -69,6 +69,21 @@ impl Kernels {
         })
     }
 
+    /// Keeps the entries at or under `limit`, and of `tags` the one that goes with each.
+    pub fn keep_up_to(self, found: &mut Found, tags: &mut Vec<u32>, limit: f32) {
+        let vectors = padded(found).len();
+        tags.resize(vectors * LANES, 0);
+        found.clear();
+        dispatch!(self, s => for vector in 0..vectors {
+            let keys = s.load(&found.keys.as_chunks::<LANES>().0[vector]);
+            let rows = s.load(&found.rows.as_chunks::<LANES>().0[vector]);
+            let (keep, their_tags) = (s.at_most(keys, s.splat(limit)), s.load(&tags.as_chunks::<LANES>().0[vector]));
+            s.compress(keep, their_tags, &mut tags[found.len..].as_chunks_mut().0[0]);
+            found.append(s, keep, keys, rows);
+        });
+        tags.truncate(found.len);
+    }
+
     /// Moves the entries at or under `cutoff` to `taken`, and keeps of the rest those at or under `limit`.
     pub fn take_up_to(self, found: &mut Found, cutoff: f32, limit: f32, taken: &mut Found) {
         let vectors = padded(found).len();

@@ -186,7 +186,7 @@ fn prefetch_line(byte: &u8) {
 struct AlignedLine(Line);
 
 /// Bytes that start on a cache line, so that no vector load straddles two.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct AlignedBytes {
     lines: Vec<AlignedLine>,
     len: usize,

@@ -106,6 +106,18 @@ fn hadamard<S: Simd>(s: S, values: &mut [Lanes], factors: &[Lanes]) {
     }
 }
 
+/// A row's unit is up to this much longer than it need be. Rows that point the same way would otherwise all round alike,
+/// and their centroid would keep that error, along a pattern of their own values that misleads their codes.
+const MOST_JITTER: f32 = 0.125;
+
+/// A number from 0 to 1 that looks random, and follows from `value`.
+#[inline(always)]
+fn fraction_of(value: f32) -> f32 {
+    /// 2^32 over the golden ratio, which carries a change in any bit to the highest ones.
+    const MIXER: u32 = 0x9E37_79B9;
+    value.to_bits().wrapping_mul(MIXER) as f32 / u32::MAX as f32
+}
+
 /// Writes `row - centre` as 7-bit values around 64, at most `longest` units long before rounding.
 /// Returns the length of a unit, and the squared length.
 #[inline(always)]
@@ -121,7 +133,7 @@ pub(super) fn quantise<S: Simd>(s: S, row: &[f32], centre: &[f32], longest: f32,
     }
     let largest = (-s.store(s.least(s.min(lowest[0], lowest[1])))[0]).max(LEAST_SIZE);
     let square = s.sum(s.add(square[0], square[1]));
-    let unit = (largest / 63.0).max(square.sqrt() / longest);
+    let unit = (largest / 63.0).max(square.sqrt() / longest) * (1.0 + MOST_JITTER * fraction_of(square));
     let (scale, round) = (s.splat(unit.recip()), s.splat(ROUND_TO_BYTE));
     for ((row, centre), out) in row.as_flattened().iter().zip(centre.as_flattened()).zip(out.as_chunks_mut().0) {
         *out = s.low_bytes(s.mul_add(s.sub(s.load(row), s.load(centre)), scale, round));

@@ -7,13 +7,15 @@ use super::tree::Model;
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
 use crate::kernel::{AlignedBytes, CodeSums, Nearest, Panels, QuantRows, prefetch};
-use crate::quant::{Factors, code_against};
+use crate::quant::{Factors, code_against, quantile};
 
 /// A model with its centroids packed for matrix products.
 pub(crate) struct Filer {
     pub(crate) model: Arc<Model>,
     /// For each branch: its children, packed when a row first opens it.
     panels: Vec<OnceLock<Panels>>,
+    /// The spread of a wide leaf.
+    wide_spread: f32,
 }
 
 impl Filer {
@@ -23,7 +25,19 @@ impl Filer {
 
     /// Reads only the branches that rows open. Ask [`Model::require_sound`] before keeping its codes.
     pub(crate) fn unchecked(model: Arc<Model>) -> Self {
-        Self { panels: (0..model.branches()).map(|_| OnceLock::new()).collect(), model }
+        let leaves = &model.arrays.factors[model.branches()..];
+        let sample = leaves.iter().step_by(leaves.len().div_ceil(SAMPLED_SPREADS));
+        let wide_spread = quantile(&mut sample.map(|leaf| leaf.spread).collect::<Vec<_>>(), NARROW_SHARE);
+        Self { panels: (0..model.branches()).map(|_| OnceLock::new()).collect(), wide_spread, model }
+    }
+
+    /// Whether a row whose residual has this `square` lies far outside the leaf `node`, and would outside most others.
+    ///
+    /// Such a row is nearly as far from many leaves, so its neighbours are scattered over all of those.
+    fn is_outside(&self, node: u32, square: f32) -> bool {
+        let spread = self.wide_spread.max(self.model.arrays.factors[node as usize].spread);
+        let factor = OUTSIDE + OUTSIDE_DEVIATIONS * (2.0 / self.model.space.dim as f32).sqrt();
+        self.wide_spread > 0.0 && square > factor * spread * spread
     }
 
     fn panels(&self, branch: u32) -> &Panels {
@@ -45,10 +59,12 @@ impl Filer {
         Self::rows_at_once(leaves) * (4 * width + ROW_STATE_BYTES) + (GROUP + 8) * width
     }
 
-    pub(crate) fn encoder(&self) -> Encoder<'_> {
+    /// The tree was not trained on the likes of the rows from `first_unseen` on, if that is set.
+    pub(crate) fn encoder(&self, first_unseen: Option<u64>) -> Encoder<'_> {
         let width = self.model.space.width();
         Encoder {
             filer: self,
+            first_unseen,
             positions: AlignedBytes::default(),
             lifts: Vec::new(),
             branches: Vec::new(),
@@ -80,6 +96,14 @@ const SECOND_CODE_LOSS: f32 = 1.95;
 /// 8%. That opens two to four, and files rows about as well as six.
 const BRANCH_SLACK: f32 = 0.6;
 
+/// A leaf is wide if this share of the others have less spread, in a sample of this many.
+const NARROW_SHARE: f64 = 0.9;
+const SAMPLED_SPREADS: usize = 1024;
+/// A new row lies outside a leaf if its squared residual is this multiple of the squared spread, which is of the training rows,
+const OUTSIDE: f32 = 1.3;
+/// and this many of the standard deviations more that chance gives it.
+const OUTSIDE_DEVIATIONS: f32 = 4.0;
+
 /// A row's nearest branches, but for those so much farther than the first that they seldom hold its leaf.
 fn worth_opening(nearest: &Nearest) -> &[(f32, u32)] {
     let found = nearest.found();
@@ -91,6 +115,7 @@ fn worth_opening(nearest: &Nearest) -> &[(f32, u32)] {
 /// One thread's buffers for filing.
 pub(crate) struct Encoder<'a> {
     filer: &'a Filer,
+    first_unseen: Option<u64>,
     positions: AlignedBytes,
     /// `None` for a row that cannot be indexed.
     lifts: Vec<Option<f32>>,
@@ -244,7 +269,8 @@ impl Encoder<'_> {
         let sums = kernels.refine(self.residual.floats(), model.centroid(home), sums, &mut self.code[width / 8..]);
         emit(home - first_leaf, Factors::new(sums, lift).words(number, false), &self.code);
         // A stray's second code is against the root, in the list that every query scans.
-        if model.space.is_stray(position) {
+        let is_unseen = self.first_unseen.is_some_and(|first| u64::from(number) >= first);
+        if model.space.is_stray(position) || is_unseen && self.filer.is_outside(home, sums.square) {
             let sums = code_against(kernels, position, model.centroid(0), self.residual.floats_mut(), &mut self.code);
             emit(model.strays(), Factors::of_stray(sums, lift).words(number, true), &self.code);
         } else if let Some(node) = second {

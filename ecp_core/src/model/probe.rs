@@ -54,7 +54,7 @@ pub(crate) struct Probed {
 }
 
 /// The nodes of one level, or the leaves of all levels.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Level {
     /// Not yet measured.
     estimates: Found,
@@ -69,7 +69,7 @@ struct Level {
 }
 
 /// One query's progress down the tree, in buffers that serve one query after another.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Probe {
     /// The root first.
     branches: Vec<Level>,
@@ -77,7 +77,7 @@ pub(crate) struct Probe {
     scratch: Scratch,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Scratch {
     /// For each branch that was opened, its squared distance.
     squares: Vec<f32>,

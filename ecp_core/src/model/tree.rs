@@ -199,10 +199,10 @@ impl Model {
         let weight = match (self.space.metric, node as usize >= self.branches()) {
             (Metric::Ip, true) => spread_weight + IP_SPREAD_WEIGHT,
             (Metric::Ip, false) => IP_SPREAD_WEIGHT,
-            (Metric::L2 | Metric::Cosine, true) => spread_weight + SPREAD_WEIGHT,
+            (_, true) => spread_weight + SPREAD_WEIGHT,
             (Metric::Cosine, false) => SPREAD_WEIGHT,
             // Where rows differ in length, tight branches of short rows would come before every other.
-            (Metric::L2, false) => 0.0,
+            (Metric::L2 | Metric::Hamming, false) => 0.0,
         };
         let NodeFactors { lift, spread, .. } = self.arrays.factors[node as usize];
         lift + weight * spread * spread

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use super::beside::FilesBeside;
 use super::claim::Claim;
-use super::file::{OutputFile, OutputFolder};
+use super::file::OutputFile;
+use super::folder::OutputFolder;
 use super::layout::OutputLayout;
 use super::options::{WriteOptions, WriteSummary};
 use crate::budget::format_size;
@@ -71,6 +72,7 @@ pub(super) fn write_arrays(
     let matrices = items.iter().filter(|item| matches!(item.values, ItemValues::Rows(_)));
     let total = matrices.fold(0, |total: u64, item| total.saturating_add(item.entry.rows() as u64));
     let job = WriteJob { resources, pool: resources.pool(), meter: resources.begin(Stage::Copy, total) };
+    let _upload = resources.hold_upload(&[Some(output)]);
     require_memory(format, &job, &items, options.store)?;
     let items = fit(format, &job, items, options.store)?;
     check_names(&name, &items)?;

@@ -4,11 +4,12 @@ use std::fmt::Write as _;
 use std::path::{Path, PathBuf};
 
 use super::claim::Claim;
-use super::file::{OutputFile, Undo};
+use super::file::OutputFile;
 use super::layout::OutputLayout;
 use super::options::WriteOptions;
+use super::undo::Undo;
 use crate::error::Result;
-use crate::formats::{Entry, Item, Scalar, VALID_SUFFIX, WriteFile, WriteJob};
+use crate::formats::{Entry, Item, Place, Scalar, VALID_SUFFIX, WriteFile, WriteJob};
 use crate::source::describe_file;
 
 /// One for each column, and one for the companion that it may have.
@@ -34,13 +35,16 @@ impl FilesBeside {
         // A matrix that comes without ids would leave those of an earlier export beside rows that are not theirs.
         let (ids, new_rows) = (sibling.is_none().then(|| beside("ids")), arrays[main].shape.first().copied());
         let claim = Claim::file(output, options, move |path| {
-            let absent = sibling.as_ref().filter(|sibling| !sibling.exists());
+            let absent = sibling.as_ref().filter(|sibling| !Place(sibling).exists());
             let lone = |sibling: &PathBuf| format!("exists without {}, so is no earlier output", sibling.display());
-            let parted = ids.as_ref().filter(|ids| ids.is_file() && rows(ids) == rows(path) && rows(path) != new_rows);
+            let parted =
+                ids.as_ref().filter(|ids| Place(ids).is_file() && rows(ids) == rows(path) && rows(path) != new_rows);
             let paired = |ids: &PathBuf| format!("holds the rows of {}, which this output would lose", ids.display());
             whole.objection(path).or_else(|| absent.map(lone)).or_else(|| parted.map(paired))
         })?;
-        let (earlier_rows, mut files) = (claim.target().is_file().then(|| rows(claim.target())).flatten(), Vec::new());
+        let earlier_rows =
+            claim.looking(|| Ok(Place(claim.target()).is_file().then(|| rows(claim.target())).flatten()))?;
+        let mut files = Vec::new();
         let own = columns().map(|(place, column)| (column.clone(), place < layout.essential));
         let companions = arrays.iter().filter(|array| array.shape.len() == 1).map(|column| {
             (Entry { name: column.name.clone() + VALID_SUFFIX, scalar: Scalar::Bool, ..column.clone() }, true)
@@ -80,10 +84,13 @@ impl FilesBeside {
         }
         // An earlier companion would mark nulls in a column that now has none.
         let unused = self.0.iter().filter(|(name, _)| items.iter().all(|item| item.entry.name != *name));
-        let removed = unused.filter(|(_, claim)| claim.path().exists()).map(|(_, claim)| Undo::remove(claim));
+        let unused = main.looking(|| Ok(Vec::from_iter(unused.filter(|(_, claim)| Place(claim.path()).exists()))))?;
+        let removed = unused.into_iter().map(|(_, claim)| Undo::remove(claim));
         // The main file goes last, so that once it is there, so are the others.
         outputs.sort_by_key(|(is_main, _)| *is_main);
+        let last = outputs.pop();
         let done = removed.chain(outputs.into_iter().map(|(_, output)| output.place())).collect::<Result<Vec<_>>>()?;
+        last.map_or(Ok(()), |(_, output)| output.rename())?;
         done.into_iter().for_each(Undo::dismiss);
         Ok(bytes)
     }

@@ -4,21 +4,23 @@
 //! of the same kind.
 
 use std::collections::HashMap;
-use std::fs::{File, Metadata};
-use std::io::BufReader;
-use std::os::unix::fs::MetadataExt;
+use std::io::{BufReader, ErrorKind};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use super::options::WriteOptions;
+use super::remote::UNFINISHED;
 use crate::error::{EcpError, IoContext, Result, invalid};
 use crate::flags::FORCE;
-use crate::formats::is_zarr_folder;
+use crate::formats::{InputFile, Place, Stat, Survey, in_bucket, is_zarr_folder};
+use crate::progress::Resources;
 use crate::source::Stamp;
+use crate::storage::{is_url, redacted};
 
 /// The manifest of an index, and the file that marks its folder before it has one.
 const MANIFEST: &str = "zarr.json";
 const LOCK: &str = ".ecp-lock";
+const PLAN: &str = ".ecp-plan.json";
 /// Linux gives up on a chain of links at this length.
 const MOST_LINKS: usize = 40;
 
@@ -34,6 +36,8 @@ pub(crate) struct Claim {
     /// `None` under `force`.
     objection: Option<Arc<Objection>>,
     stamp: Option<Arc<Stamp>>,
+    /// Set if the path is in a bucket.
+    remote: Option<Box<Resources>>,
 }
 
 impl Claim {
@@ -56,18 +60,43 @@ impl Claim {
 
     fn new(path: &Path, is_store: bool, options: &WriteOptions, objection: Arc<Objection>) -> Result<Self> {
         let objection = (!options.force).then_some(objection);
-        let claim =
-            Self { path: path.into(), target: resolved(path), is_store, objection, stamp: options.stamp.clone() };
-        if !claim.folder().is_dir() {
-            return Err(EcpError::NotFound(format!("{}: its folder does not exist; make it first", path.display())));
-        }
-        if !claim.is_stream() && options.inputs.iter().any(|input| claim.overlaps(input)) {
+        if is_url(path) && (!in_bucket(path) || redacted(path) != path) {
             return Err(invalid!(
-                "{}: is also the input, which is never replaced; choose another name for the output",
-                path.display()
+                "{}: cannot be written; give a local path, or s3://bucket/key",
+                redacted(path).display()
             ));
         }
-        claim.check().map(|()| claim)
+        let (stamp, remote) = (options.stamp.clone(), is_url(path).then(|| options.for_urls().into()));
+        let claim = Self { path: path.into(), target: resolved(path), is_store, objection, stamp, remote };
+        claim.looking(|| claim.check_place(&options.inputs).and_then(|()| claim.check_now())).map(|()| claim)
+    }
+
+    fn check_place(&self, inputs: &[PathBuf]) -> Result<()> {
+        let shown = self.path.display();
+        if self.remote.is_none() && !self.folder().is_dir() {
+            return Err(EcpError::NotFound(format!("{shown}: its folder does not exist; make it first")));
+        } else if self.remote.is_some() {
+            let names_folder = !self.is_store && self.path.as_os_str().as_encoded_bytes().ends_with(b"/");
+            if names_folder || !self.target.parent().is_some_and(is_url) {
+                return Err(invalid!("{shown}: is a folder; name a file"));
+            }
+        }
+        if !self.is_stream() && inputs.iter().any(|input| self.overlaps(input)) {
+            return Err(invalid!(
+                "{shown}: is also the input, which is never replaced; choose another name for the output"
+            ));
+        }
+        Ok(())
+    }
+
+    /// A new view of its bucket, if it is in one.
+    pub(super) fn survey(&self) -> Option<Survey> {
+        self.remote.as_deref().cloned().map(Survey::new)
+    }
+
+    /// Runs `work`, which looks at what is at the path now, or beside it.
+    pub(super) fn looking<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        Survey::within(self.survey().as_ref(), work)
     }
 
     /// The path as the caller gave it.
@@ -80,8 +109,9 @@ impl Claim {
         &self.target
     }
 
+    /// The local folder in which its draft is written.
     pub(crate) fn folder(&self) -> &Path {
-        self.target.parent().unwrap_or(&self.target)
+        self.remote.as_deref().map_or(self.target.parent().unwrap_or(&self.target), Resources::remote_spill_dir)
     }
 
     /// Whether it is a device or a pipe, which is written directly rather than replaced.
@@ -90,16 +120,28 @@ impl Claim {
     }
 
     fn overlaps(&self, input: &Path) -> bool {
+        if is_url(input) != self.remote.is_some() {
+            return false;
+        }
         let input = resolved(input);
+        // The matches of a local glob are inputs of their own.
+        let glob = input.to_str().filter(|_| in_bucket(&input)).and_then(|glob| glob::Pattern::new(glob).ok());
+        let by_part = glob::MatchOptions { require_literal_separator: true, ..glob::MatchOptions::new() };
+        let is_matched =
+            glob.is_some_and(|glob| self.target.ancestors().any(|path| glob.matches_path_with(path, by_part)));
         input.starts_with(&self.target)
-            || self.target.starts_with(&input) && self.target.exists()
+            || (is_matched || self.target.starts_with(&input)) && Place(&self.target).exists()
             || same_file(&input, &self.target)
     }
 
     /// Fails if what is at the path now may not be replaced, or if the input has changed.
     pub(crate) fn check(&self) -> Result<()> {
-        self.stamp.iter().try_for_each(|stamp| stamp.check())?;
-        let (shown, given) = (self.path.display(), std::path::absolute(&self.path).doing("find", &self.path)?);
+        self.looking(|| self.check_now())
+    }
+
+    fn check_now(&self) -> Result<()> {
+        Stamp::check_all(self.stamp.as_deref().into_iter())?;
+        let (shown, given) = (self.path.display(), Place(&self.path).absolute().doing("find", &self.path)?);
         let of_index = |index: &Path| {
             invalid!(
                 "{shown}: would overwrite files of the index {}, which no output does; write it somewhere else",
@@ -110,11 +152,23 @@ impl Claim {
         if let Some(index) = index_owning(&self.target).or_else(|| index_owning(&given)) {
             return Err(of_index(index));
         }
-        let Some(found) = self.target.metadata().ok().filter(|_| !self.is_stream()) else { return Ok(()) };
-        if found.is_dir() && !self.is_store {
+        let found = match Place(&self.target).stat() {
+            Ok(found) if !self.is_stream() => found,
+            // A store may let a user replace what they may not see.
+            Err(cause) if self.remote.is_some() && self.objection.is_some() && cause.kind() != ErrorKind::NotFound => {
+                return Err(EcpError::io(
+                    &format!("see what is there, which only {FORCE} can do without"),
+                    &self.path,
+                    cause,
+                ));
+            }
+            _ => return Ok(()),
+        };
+        if found.is_dir && !self.is_store {
             return Err(invalid!("{shown}: is a folder; name a file"));
         }
-        if found.is_dir() == self.is_store && is_empty(&self.target, &found) {
+        let is_unfinished = self.is_store && self.remote.is_some() && Place(&self.target.join(UNFINISHED)).is_file();
+        if is_unfinished || found.is_dir == self.is_store && is_empty(&self.target, &found) {
             return Ok(());
         }
         if self.is_store {
@@ -135,16 +189,22 @@ impl Claim {
 }
 
 pub(crate) fn same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
+    if is_url(a) || is_url(b) {
+        return a == b;
+    }
+    let identity = |path: &Path| Place(path).stat().ok().map(|found| found.identity);
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
-fn is_empty(path: &Path, found: &Metadata) -> bool {
-    if found.is_dir() { path.read_dir().is_ok_and(|mut children| children.next().is_none()) } else { found.len() == 0 }
+fn is_empty(path: &Path, found: &Stat) -> bool {
+    if found.is_dir { Place(path).children().is_ok_and(|children| children.is_empty()) } else { found.len == 0 }
 }
 
 /// `path` made absolute and without links, though what it leads to may not exist yet.
 fn resolved(path: &Path) -> PathBuf {
+    if is_url(path) {
+        return path.to_owned();
+    }
     let mut path = std::path::absolute(path).unwrap_or_else(|_| path.into());
     for _ in 0..MOST_LINKS {
         let Ok(next) = path.read_link() else { break };
@@ -161,9 +221,12 @@ fn is_index(folder: &Path) -> bool {
         attributes: HashMap<String, serde_json::Value>,
     }
     let manifest = folder.join(MANIFEST);
-    let group = || serde_json::from_reader::<_, ZarrGroup>(BufReader::new(File::open(&manifest).ok()?)).ok();
-    folder.join(LOCK).exists()
-        || manifest.is_file() && group().is_some_and(|group| group.attributes.get("ecp").is_some_and(|m| m.is_object()))
+    let group =
+        || serde_json::from_reader::<_, ZarrGroup>(BufReader::new(InputFile::open(&manifest).ok()?.stream(0))).ok();
+    let has = |name: &str| Place(&folder.join(name)).is_file();
+    has(LOCK)
+        || is_url(folder) && has(PLAN)
+        || group().is_some_and(|group| group.attributes.get("ecp").is_some_and(|m| m.is_object()))
 }
 
 /// The index that has, or may come to have, a file at `path`. Users may keep files such as `hits.csv` at the top of an
@@ -172,19 +235,25 @@ fn index_owning(path: &Path) -> Option<&Path> {
     let name = path.file_name()?.to_string_lossy();
     let is_users = path.extension().is_some() && !name.starts_with('.') && !name.eq_ignore_ascii_case(MANIFEST);
     let within = path.ancestors().take_while(|part| part.components().next_back() != Some(Component::ParentDir));
-    within.filter_map(Path::parent).skip(is_users.into()).find(|folder| is_index(folder))
+    let above = within.filter_map(Path::parent).filter(|folder| is_url(folder) == is_url(path));
+    let above = Vec::from_iter(above.skip(is_users.into()));
+    Survey::scout_urls(above.iter().copied(), is_index);
+    above.into_iter().find(|folder| is_index(folder))
 }
 
 fn index_within(folder: &Path) -> std::io::Result<Option<PathBuf>> {
+    if is_url(folder) {
+        // One listing then answers for every folder below.
+        Place(folder).each_file(&mut |_, _| {})?;
+    }
     let mut folders = vec![folder.to_owned()];
     while let Some(folder) = folders.pop() {
         if is_index(&folder) {
             return Ok(Some(folder));
         }
-        for child in folder.read_dir()? {
-            let child = child?;
-            folders.extend(child.file_type()?.is_dir().then(|| child.path()));
-        }
+        Place(&folder).each_child(|child, is_file| {
+            folders.extend(Some(child).filter(|child| !is_file && !child.is_symlink() && Place(child).is_dir()));
+        })?;
     }
     Ok(None)
 }

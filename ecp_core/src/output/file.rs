@@ -1,24 +1,26 @@
 //! The one writer of the caller's files, which appear whole or not at all.
 
-use std::fs::{self, File, Permissions};
-use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use tempfile::{TempDir, TempPath};
+use tempfile::TempPath;
 
 use super::claim::Claim;
+use super::draft::{draft, inherit_access, sync_name};
 use super::options::WriteOptions;
+use super::undo::Undo;
 use crate::budget::Reservation;
-use crate::error::{EcpError, IoContext, Result};
-use crate::formats::Destination;
+use crate::error::{IoContext, Result};
+use crate::formats::{Destination, InputFile};
 
 /// Gathers the small writes of headers and texts. Batches of rows are larger, and pass straight through.
 const BUFFER: usize = 256 << 10;
 
 /// A file of the caller's. It is written under a hidden name, and takes its own on [`commit`](Self::commit), with the
-/// mode of any file that it replaces. Dropping it changes nothing.
+/// mode of any file that it replaces. Dropping it changes nothing. One at an `s3://` URL waits in the spill folder, and is
+/// uploaded then.
 ///
 /// ```
 /// use ecp_core::{OutputFile, WriteOptions};
@@ -49,9 +51,9 @@ impl OutputFile {
     pub fn create(path: impl AsRef<Path>, start: &str, options: &WriteOptions) -> Result<Self> {
         let start = start.as_bytes().to_owned();
         Self::open(&Claim::file(path.as_ref(), options, move |path| {
-            let mut head = vec![0; start.len()];
-            let read = File::open(path).and_then(|mut file| file.read_exact(&mut head));
-            (read.is_err() || head != start).then(|| "exists, and is not an earlier output of this kind".to_owned())
+            let head = InputFile::open(path).and_then(|file| file.head(start.len() as u64));
+            (!head.is_ok_and(|head| head == start))
+                .then(|| "exists, and is not an earlier output of this kind".to_owned())
         })?)
     }
 
@@ -118,12 +120,19 @@ impl OutputFile {
 
     /// Puts a prepared file in place until the result is dropped.
     pub(super) fn place(self) -> Result<Undo> {
+        if let Some(undo) = Undo::remote(&self.claim, self.temporary.as_deref())? {
+            return Ok(undo);
+        }
         let undo = Undo::of(&self.claim)?;
         self.rename().map(|()| undo)
     }
 
-    fn rename(self) -> Result<()> {
+    /// Puts a prepared file in place.
+    pub(super) fn rename(self) -> Result<()> {
         let Self { claim, temporary: Some(temporary), .. } = self else { return Ok(()) };
+        if let Some(survey) = claim.survey() {
+            return survey.replace(claim.target(), Some(&temporary));
+        }
         temporary.persist(claim.target()).map_err(|failure| failure.error).doing("replace", claim.path())?;
         sync_name(&claim);
         Ok(())
@@ -160,139 +169,5 @@ impl Seek for OutputFile {
 impl std::fmt::Debug for OutputFile {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("OutputFile").field("path", &self.path()).finish_non_exhaustive()
-    }
-}
-
-/// When it is dropped, it puts back the file that was at a path, or removes the one that was not.
-pub(super) struct Undo {
-    /// `None` if there is nothing to undo.
-    target: Option<PathBuf>,
-    earlier: Option<TempPath>,
-}
-
-impl Undo {
-    fn of(claim: &Claim) -> Result<Self> {
-        let target = claim.target();
-        // A second name leaves the file in its place meanwhile, but not every file system has them.
-        let keep = |name: &Path| {
-            fs::hard_link(target, name)
-                .or_else(|cause| if name.exists() { Err(cause) } else { fs::rename(target, name) })
-        };
-        let earlier = target.is_file().then(|| hidden().make_in(claim.folder(), keep)).transpose();
-        let earlier = earlier.doing("replace", claim.path())?.map(|name| name.into_temp_path());
-        Ok(Self { target: (!claim.is_stream()).then(|| target.into()), earlier })
-    }
-
-    /// Removes the file that `claim` is for, until the result is dropped.
-    pub(crate) fn remove(claim: &Claim) -> Result<Self> {
-        claim.check()?;
-        let undo = Self::of(claim)?;
-        claim.target().is_file().then(|| fs::remove_file(claim.target())).transpose().doing("remove", claim.path())?;
-        Ok(undo)
-    }
-
-    pub(crate) fn dismiss(mut self) {
-        self.target = None;
-    }
-}
-
-impl Drop for Undo {
-    fn drop(&mut self) {
-        match (&self.target, &mut self.earlier) {
-            (Some(target), Some(earlier)) => {
-                if let Err(cause) = fs::rename(&earlier, target) {
-                    earlier.disable_cleanup(true);
-                    log::warn!("{}: cannot be put back ({cause}), and is now {}", target.display(), earlier.display());
-                }
-            }
-            (Some(target), None) => drop(fs::remove_file(target)),
-            (None, _) => {}
-        }
-    }
-}
-
-/// A zarr store that is written under a hidden name.
-pub(super) struct OutputFolder {
-    claim: Claim,
-    temporary: TempDir,
-}
-
-impl OutputFolder {
-    pub(crate) fn open(claim: &Claim) -> Result<Self> {
-        OutputFile::fill_closed_streams();
-        let temporary = draft(claim, 0o777).tempdir_in(claim.folder()).doing("create", claim.path())?;
-        Ok(Self { claim: claim.clone(), temporary })
-    }
-
-    /// Where the store is until it is committed.
-    pub(crate) fn draft_path(&self) -> &Path {
-        self.temporary.path()
-    }
-
-    /// Puts the store in place, and returns the size of its files.
-    pub(crate) fn commit(self) -> Result<u64> {
-        let (path, target) = (self.claim.path(), self.claim.target());
-        let bytes = prepare_tree(self.temporary.path(), target).doing("sync", path)?;
-        self.claim.check()?;
-        // A folder cannot be renamed over another, so the old store first moves into one that is then removed.
-        let bin = hidden().tempdir_in(self.claim.folder()).doing("replace", path)?;
-        let earlier = target.exists().then(|| fs::rename(target, bin.path())).transpose().doing("replace", path)?;
-        if let Err(cause) = fs::rename(self.temporary.path(), target) {
-            earlier.map(|()| fs::rename(bin.keep(), target)).transpose().doing("restore", path)?;
-            return Err(EcpError::io("replace", path, cause));
-        }
-        sync_name(&self.claim);
-        Ok(bytes)
-    }
-}
-
-fn hidden() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(".ecp-").suffix(".tmp");
-    builder
-}
-
-/// What is to replace a file is private until it takes that file's mode.
-fn draft(claim: &Claim, mode: u32) -> tempfile::Builder<'static, 'static> {
-    let mut builder = hidden();
-    builder.permissions(Permissions::from_mode(if claim.target().exists() { mode & 0o700 } else { mode }));
-    builder
-}
-
-/// Gives `new` the mode of `old`, if there is one, and its group and owner as far as this user may.
-fn inherit_access(new: &Path, old: &Path) -> io::Result<()> {
-    let own = new.metadata()?;
-    let Some(old) = old.metadata().ok().filter(|old| old.file_type() == own.file_type()) else { return Ok(()) };
-    // What the old group could do is not handed to another.
-    let same_group = own.gid() == old.gid() || chown(new, None, Some(old.gid())).is_ok();
-    let mode = if same_group { old.mode() } else { old.mode() & (!0o070 | old.mode() << 3) };
-    if mode != own.mode() {
-        fs::set_permissions(new, Permissions::from_mode(mode))?;
-    }
-    if own.uid() != old.uid() {
-        let _ = chown(new, Some(old.uid()), None);
-    }
-    Ok(())
-}
-
-/// Syncs all that is in `new`, with the access of its counterpart in `old`. Returns the size of its files.
-fn prepare_tree(new: &Path, old: &Path) -> io::Result<u64> {
-    let mut bytes = 0;
-    if new.is_dir() {
-        for child in new.read_dir()? {
-            let name = child?.file_name();
-            bytes += prepare_tree(&new.join(&name), &old.join(&name))?;
-        }
-    } else {
-        bytes = new.metadata()?.len();
-    }
-    let file = File::open(new)?;
-    inherit_access(new, old).and_then(|()| file.sync_all()).map(|()| bytes)
-}
-
-/// Makes a rename durable. The output is in place by now, so the call has succeeded whatever happens here.
-fn sync_name(claim: &Claim) {
-    if let Err(cause) = File::open(claim.folder()).and_then(|folder| folder.sync_all()) {
-        log::warn!("{}: is written, but may not outlast a power cut: {cause}", claim.path().display());
     }
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::claim::Claim;
 use super::options::WriteOptions;
 use crate::error::Result;
-use crate::formats::{Entry, VALID_SUFFIX, Writes, WrittenFormat};
+use crate::formats::{Entry, Place, VALID_SUFFIX, Writes, WrittenFormat};
 use crate::source::{ArrayInfo, describe_file};
 
 /// What an output holds. An earlier one has the essential arrays, and none that this one lacks.
@@ -53,8 +53,12 @@ impl OutputLayout {
             ranks.keys().flat_map(|name| name.match_indices('/').map(|(at, _)| &name[..at])).collect();
         let mut nodes = vec![String::new()];
         while let Some(node) = nodes.pop() {
-            let Ok(children) = root.join(&node).read_dir() else { return Some(would_lose(&format!("{node:?}"))) };
-            for name in children.flatten().map(|child| child.file_name().to_string_lossy().into_owned()) {
+            let Ok(children) = Place(&root.join(&node)).children() else {
+                return Some(would_lose(&format!("{node:?}")));
+            };
+            for name in
+                children.iter().map(|child| child.file_name().unwrap_or_default().to_string_lossy().into_owned())
+            {
                 let child = if node.is_empty() { name.clone() } else { format!("{node}/{name}") };
                 if ranks.contains_key(&child) || groups.contains(child.as_str()) {
                     nodes.push(child);
@@ -63,7 +67,7 @@ impl OutputLayout {
                 }
             }
         }
-        self.missing(|ours| root.join(&ours.name).exists())
+        self.missing(|ours| Place(&root.join(&ours.name)).exists())
     }
 
     /// The names that an earlier output may have, each with its number of axes.

@@ -7,21 +7,28 @@ mod arrays;
 mod beside;
 mod claim;
 mod convert;
+mod convert_all;
+mod draft;
 mod file;
+mod folder;
 #[cfg(feature = "zip")]
 mod hits;
 mod layout;
 mod options;
+mod remote;
 #[cfg(all(test, feature = "hdf5", feature = "zarr", feature = "parquet"))]
 mod tests;
+mod undo;
 
 #[cfg(feature = "parquet")]
 pub(crate) use arrays::parquet_rows;
 pub(crate) use arrays::write_table;
 pub(crate) use claim::{Claim, same_file};
-pub use convert::{convert, convert_all};
+pub use convert::convert;
+pub use convert_all::convert_all;
 pub use file::OutputFile;
 #[cfg(feature = "zip")]
 pub(crate) use hits::HitsNpz;
 pub(crate) use layout::would_lose;
 pub use options::{WriteOptions, WriteSummary};
+pub use remote::RemoteFolder;

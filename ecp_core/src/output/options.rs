@@ -6,9 +6,11 @@ use std::sync::Arc;
 use serde::Serialize;
 
 use crate::dtype::EmbeddingDtype;
+use crate::formats::opening_resources;
 use crate::progress::Resources;
 use crate::source::EmbeddingsSource;
 use crate::source::Stamp;
+use crate::storage::{is_url, redacted};
 
 /// How [`convert`](crate::convert()) and its kin write a file.
 #[derive(Debug, Clone, Default)]
@@ -20,6 +22,7 @@ pub struct WriteOptions {
     /// The input as it was when it was opened, if its reader does not check that itself.
     pub(crate) stamp: Option<Arc<Stamp>>,
     pub(crate) resources: Resources,
+    has_resources: bool,
 }
 
 impl WriteOptions {
@@ -55,8 +58,9 @@ impl WriteOptions {
     #[must_use]
     pub fn input(mut self, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
-        let matches = path.to_str().filter(|_| !path.exists()).and_then(|pattern| glob::glob(pattern).ok());
-        self.inputs.extend(matches.into_iter().flatten().flatten().chain([path.to_owned()]));
+        let matches =
+            path.to_str().filter(|_| !is_url(path) && !path.exists()).and_then(|pattern| glob::glob(pattern).ok());
+        self.inputs.extend(matches.into_iter().flatten().flatten().chain([redacted(path)]));
         self
     }
 
@@ -68,11 +72,16 @@ impl WriteOptions {
         self
     }
 
-    /// Sets the threads, the memory cap and the callbacks.
+    /// Sets the threads, the memory cap, the callbacks, and the storage options of an output at an `s3://` URL.
     #[must_use]
     pub fn resources(mut self, resources: Resources) -> Self {
-        self.resources = resources;
+        (self.resources, self.has_resources) = (resources, true);
         self
+    }
+
+    /// Those with which URLs are reached: its own, or else those that inputs are opened with.
+    pub(super) fn for_urls(&self) -> Resources {
+        if self.has_resources { self.resources.clone() } else { opening_resources() }
     }
 }
 

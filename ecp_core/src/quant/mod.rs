@@ -6,7 +6,8 @@ mod space;
 
 use crate::kernel::BlockLayout;
 pub(crate) use code::{Factors, code_against, code_error};
-pub(crate) use space::{LARGEST_SQUARE, Query, SMALLEST_VALUE, Space, check_query};
+pub(crate) use rotation::Rotation;
+pub(crate) use space::{LARGEST_SQUARE, Query, SMALLEST_VALUE, Space, check_query, quantile};
 
 /// Values in a prepared row: the dimension, rounded up to the 32 that one line of a code block holds.
 pub(crate) fn width_of(dim: usize) -> usize {

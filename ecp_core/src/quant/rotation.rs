@@ -4,7 +4,7 @@ use crate::kernel::Kernels;
 
 /// Rounds of random signs and a Hadamard transform, on the first and last power-of-two spans in turn.
 #[derive(Clone)]
-pub(super) struct Rotation {
+pub(crate) struct Rotation {
     span: usize,
     /// For each round: `span` signs, scaled so that the round keeps lengths.
     factors: Vec<f32>,
@@ -22,6 +22,14 @@ impl Rotation {
         Self::new(width, (0..rounds * span).map(|_| if rng.bool() { size } else { -size }).collect())
     }
 
+    /// The one that rows of `dim` values, 16 or more, are rounded under. This is part of the format.
+    pub(crate) fn fixed(dim: usize) -> Self {
+        let (rounds, span) = Self::shape(dim);
+        let size = (span as f32).sqrt().recip();
+        let factor = |place: u64| if xxhash_rust::xxh3::xxh3_64(&place.to_le_bytes()) & 1 == 0 { size } else { -size };
+        Self::new(dim, (0..(rounds * span) as u64).map(factor).collect())
+    }
+
     pub(super) fn new(width: usize, factors: Vec<f32>) -> Self {
         Self { span: Self::shape(width).1, factors }
     }
@@ -35,7 +43,7 @@ impl Rotation {
         &mut values[start..][..self.span]
     }
 
-    pub(super) fn apply(&self, kernels: Kernels, values: &mut [f32]) {
+    pub(crate) fn apply(&self, kernels: Kernels, values: &mut [f32]) {
         for (round, factors) in self.factors.chunks_exact(self.span).enumerate() {
             if round == 2 {
                 kernels.mix_halves(values);
@@ -44,7 +52,7 @@ impl Rotation {
         }
     }
 
-    pub(super) fn undo(&self, kernels: Kernels, values: &mut [f32]) {
+    pub(crate) fn undo(&self, kernels: Kernels, values: &mut [f32]) {
         let ones = vec![1.0; self.span];
         for (round, factors) in self.factors.chunks_exact(self.span).enumerate().rev() {
             let span = self.span_of(round, values);

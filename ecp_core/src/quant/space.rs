@@ -50,12 +50,12 @@ pub(crate) struct Space {
     origin: Vec<f32>,
     rotation: Rotation,
     /// A row whose position has a greater squared length is a *stray*. Under the inner product such rows answer queries
-    /// from all around, whatever leaf they lie in. The other metrics have none.
+    /// from all around, whatever leaf they lie in. Under the other metrics it is infinite.
     stray_square: f32,
 }
 
 /// The value that a `share` of `values` do not exceed, or 0 if there are none.
-fn quantile(values: &mut [f32], share: f64) -> f32 {
+pub(crate) fn quantile(values: &mut [f32], share: f64) -> f32 {
     let place = (values.len().saturating_sub(1) as f64 * share).ceil() as usize;
     if values.is_empty() { 0.0 } else { *values.select_nth_unstable_by(place, f32::total_cmp).1 }
 }
@@ -72,7 +72,7 @@ impl Space {
         seed: u64,
         visit: impl Fn(&mut dyn FnMut(&[u8])) -> Result<(), E>,
     ) -> Result<Self, E> {
-        let (kernels, width) = (Kernels::best(), width_of(dim));
+        let (kernels, width, metric) = (Kernels::best(), width_of(dim), metric.of_floats());
         let mut values = vec![0.0; width];
         let mut lengths = Vec::new();
         visit(&mut |row| lengths.push(kernels.widen(dtype, row, &mut values)))?;
@@ -150,7 +150,7 @@ impl Space {
 
     /// The inverse of [`Self::to_floats`], or `None` if there are too few or too many.
     pub(crate) fn from_floats(metric: Metric, dim: usize, floats: &[f32]) -> Option<Self> {
-        let width = width_of(dim);
+        let (width, metric) = (width_of(dim), metric.of_floats());
         let (rounds, span) = Rotation::shape(width);
         let (&[scale, row_length], floats) = floats.split_first_chunk()?;
         let (origin, factors) = floats.split_at_checked(width)?;
@@ -177,6 +177,12 @@ impl Space {
         (self.row_length * self.row_length - self.kernels.square(&self.origin)).clamp(0.5, 2.0)
     }
 
+    /// The mean of the training rows, and about their mean squared distance from it.
+    pub(crate) fn moments(&self) -> (Vec<f32>, f32) {
+        let mean = self.origin[..self.dim].iter().map(|value| value / self.scale);
+        (mean.collect(), self.variance() / self.scale / self.scale)
+    }
+
     fn place(&self, values: &mut [f32], factor: f32) {
         self.kernels.scale_and_shift(values, factor, &self.origin);
         self.rotation.apply(self.kernels, values);
@@ -191,7 +197,7 @@ impl Space {
             Metric::Ip => -square * scale * scale,
             // A row of zeros sits at the centre of the sphere, but is as far as a row at right angles.
             Metric::Cosine if square == 0.0 => scale * scale,
-            Metric::L2 | Metric::Cosine => 0.0,
+            Metric::L2 | Metric::Hamming | Metric::Cosine => 0.0,
         })
     }
 
@@ -217,7 +223,7 @@ impl Space {
             self.adapt_short(query);
         }
         let (factor, slope, intercept) = match self.metric {
-            Metric::L2 => (scale, scale * scale, 0.0),
+            Metric::L2 | Metric::Hamming => (scale, scale * scale, 0.0),
             Metric::Cosine => (scale * unit_factor(Metric::Cosine, query.square), 2.0 * scale * scale, 0.0),
             // The length of the query is free. One like the rows' keeps it near centroids, and so errors small.
             Metric::Ip => {
@@ -240,7 +246,7 @@ impl Space {
     #[cold]
     fn adapt_short(&self, query: &mut Query) {
         match self.metric {
-            Metric::L2 => {}
+            Metric::L2 | Metric::Hamming => {}
             Metric::Cosine => {
                 query.values.floats_mut().iter_mut().for_each(|value| *value *= MAGNIFICATION);
                 query.square = self.kernels.square(query.values.floats());
@@ -269,12 +275,14 @@ pub(crate) fn check_query(values: &[f32], name: &str, number: u64) -> Result<()>
 }
 
 /// A query in the forms that a search needs.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Query {
     /// As given, padded with zeros to the width. Under cosine, a very short query is magnified.
     pub(crate) values: AlignedBytes,
     pub(crate) square: f32,
     pub(crate) position: AlignedBytes,
+    /// The form in which it meets stored rows that are not plain.
+    pub(crate) as_stored: AlignedBytes,
     /// The squared length of `position`.
     pub(crate) reach: f32,
     pub(crate) lut: Lut,
@@ -320,5 +328,10 @@ impl Query {
     #[inline]
     pub(crate) fn key_of(&self, distance: f32) -> f32 {
         (distance * self.slope + self.intercept).min(f32::MAX)
+    }
+
+    /// About the distance of a row that has `key`.
+    pub(crate) fn distance_of(&self, key: f32) -> f32 {
+        (key - self.intercept) / self.slope
     }
 }

@@ -35,6 +35,15 @@ impl Request<'_> {
         if k == goal.k && !self.room.defers(&goal, &self.fields) {
             return self.answer_within(memory, queries, numbers, meter, sink);
         }
+        if let Some(fetcher) = self.fetches_in_waves() {
+            // One thread keeps a link busy, and has its answers' text fetched in the waves that they share.
+            let step = goal.queries_per_wave(fetcher);
+            return numbers.clone().step_by(step).try_for_each(|first| {
+                let end = numbers.end.min(first + step as u64);
+                self.answer_task(Method::InWaves, queries, first..end, sink)?;
+                meter.advance(end - first)
+            });
+        }
         // Thousands of answers may wait for their turn, so each gets its text only when that comes.
         let (base, selection) = (Goal { k, ..self.base.clone() }, self.selection.clone());
         let bare = Request { base, selection, fields: Vec::new(), room: Room::RowsOnly, ..*self };
@@ -64,11 +73,13 @@ impl Request<'_> {
         let threads = self.threads(memory, Room::working_bytes(&self.goal(0..0)));
         let threads =
             if self.base.depth == Depth::Exact { threads } else { threads.min(count.div_ceil(LEAST_TASK).max(1)) };
+        let threads = self.fetches_in_waves().map_or(threads, |fetcher| threads.min(fetcher.waves_at_once()));
         let room = (memory / threads).min(MOST_THREAD_BYTES) / 2;
         let (method, most) = self.method(room, count.div_ceil(threads));
         // Equal tasks, as many for each thread, so that all end together.
         let size = count.div_ceil(count.div_ceil(most).next_multiple_of(threads).max(1)).max(1) as u64;
-        let method = if size < LEAST_TASK as u64 { Method::Singly } else { method };
+        let method =
+            if size < LEAST_TASK as u64 && !matches!(method, Method::InWaves) { Method::Singly } else { method };
         let order = InOrder::new(sink, room);
         let tasks = parallel::map(threads, (count as u64).div_ceil(size) as usize, |task| {
             let first = numbers.start + task as u64 * size;

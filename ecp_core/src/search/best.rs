@@ -19,7 +19,7 @@ pub(super) type Answer = (Vec<(f32, u32)>, SearchStats);
 /// The nearest rows so far, as keys that sort by distance and then by row.
 ///
 /// In a grouped search each group stands in it by its nearest row, so `k`, the limit and the keys are those of groups.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Best {
     k: usize,
     /// No farther row can enter.
@@ -59,6 +59,11 @@ impl Best {
 
     pub(super) fn is_paged(&self) -> bool {
         self.spare.is_some()
+    }
+
+    /// The attribute whose value decides what becomes of a row, if one does.
+    pub(super) fn grouped_by(&self) -> Option<usize> {
+        self.groups.as_ref().map(|groups| groups.attribute)
     }
 
     /// Whether no row beyond the `k` nearest can be of use.

@@ -11,7 +11,7 @@ use super::searcher::Searcher;
 use crate::error::Result;
 use crate::kernel::{AlignedBytes, BLOCK_ROWS, BlockLayout, Found, Kernels, ScanParams};
 use crate::quant::code_error;
-use crate::stopping::{Goal, Sighting};
+use crate::stopping::Goal;
 use crate::store::{Crowds, LargeLeaf, Snapshot};
 
 /// About this many of a leaf's codes are sampled. Those that come up twice may be the codes of crowds.
@@ -56,8 +56,7 @@ impl Searcher {
         }
         let blocks = (crowds.others.len() + crowds.heads.len()) / goal.snapshot.layout.bytes();
         self.stats.rows_scanned += (blocks * BLOCK_ROWS) as u64;
-        let passed = self.pool.keys()[before..].iter().zip(&self.pool.rows()[before..]);
-        self.sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, turn, bound: *bound }));
+        self.sightings.add(&self.pool, before, turn);
     }
 }
 
@@ -74,10 +73,16 @@ fn eligible<'a>(goal: &Goal<'_>, rows: &'a RoaringBitmap) -> Cow<'a, RoaringBitm
 fn each_code(
     snapshot: &Snapshot,
     leaf: u32,
+    reads_rows: bool,
     mut visit: impl FnMut([u32; 3], &[u8], usize) -> Result<bool>,
 ) -> Result<bool> {
     let mut buffer = AlignedBytes::default();
     for entry in &snapshot.lists()[snapshot.places_of(leaf)] {
+        if reads_rows && snapshot.distant().is_some() {
+            let rows =
+                snapshot.slots(entry, &mut buffer)?.map(|(row, _)| row).filter(|row| *row != BlockLayout::NO_ROW);
+            rows.map(|row| snapshot.locate_row(row)).for_each(|(file, offset, len)| file.request(offset, len));
+        }
         for block in snapshot.read_list(entry, &mut buffer)?.chunks_exact(snapshot.layout.bytes()) {
             let [biases, scales, rows] = snapshot.layout.words(block);
             for slot in (0..BLOCK_ROWS).filter(|slot| rows[*slot] != BlockLayout::NO_ROW) {
@@ -119,7 +124,7 @@ impl Copies {
 /// The crowds of a leaf, unless it has too many other rows.
 fn crowds_of(snapshot: &Snapshot, leaf: &LargeLeaf) -> Result<Option<Crowds>> {
     let (mut sample, mut random) = (Vec::new(), fastrand::Rng::with_seed(0));
-    each_code(snapshot, leaf.leaf, |[bias, scale, _], _, _| {
+    each_code(snapshot, leaf.leaf, false, |[bias, scale, _], _, _| {
         sample.extend((random.usize(..leaf.codes) < SAMPLED_CODES).then_some([bias, scale]));
         Ok(true)
     })?;
@@ -128,7 +133,7 @@ fn crowds_of(snapshot: &Snapshot, leaf: &LargeLeaf) -> Result<Option<Crowds>> {
     let (mut rows, mut firsts) = (vec![RoaringBitmap::new(); common.len()], vec![Vec::new(); common.len()]);
     let [mut heads, mut others] = [(); 2].map(|()| Copies { layout: snapshot.layout, blocks: Vec::new(), count: 0 });
     let mut buffer = AlignedBytes::default();
-    let is_whole = each_code(snapshot, leaf.leaf, |[bias, scale, row], block, slot| {
+    let is_whole = each_code(snapshot, leaf.leaf, true, |[bias, scale, row], block, slot| {
         if let Ok(crowd) = common.binary_search(&[bias, scale]) {
             let (file, offset, len) = snapshot.locate_row(row);
             let bytes = file.read(offset, len, &mut buffer)?;

@@ -12,16 +12,19 @@ use crate::error::Result;
 use crate::kernel::prefetch;
 use crate::model::{Model, Probe};
 use crate::stopping::{Depth, Goal, Step};
+use crate::store::Snapshot;
 
 /// A query scans its first lists alone, for a limit. With fewer leaves than this, little is left to share.
 const LEAST_EFFORT: usize = 12;
 /// The queries that must scan the average leaf, for one read of it to save any.
 const LEAST_SHARING: usize = 2;
+/// Codes of up to this many bytes stay in the CPU's last cache, where reading them again is quicker than changing queries.
+const CACHED_BYTES: u64 = 16 << 20;
 /// Allowances for a member's memory: its pool and settled rows for each hit; its query, position and table for each
-/// dimension; and its probe, its visits and the rest.
+/// dimension; and its probe, its visits, its beam and the rest.
 const BYTES_PER_HIT: usize = 1024;
 const BYTES_PER_DIM: usize = 12;
-const FIXED_BYTES: usize = 48 << 10;
+const FIXED_BYTES: usize = 56 << 10;
 /// A scan of one list is too short to repay asking whether it is cancelled, so that is asked once in this many.
 const JOBS_PER_CHECK: usize = 1024;
 
@@ -84,7 +87,7 @@ impl Searcher {
             if !stage.is_empty() {
                 return Ok(stage);
             }
-            self.rerank(goal)?;
+            self.settle(goal)?;
             step = self.next_step(goal, model);
         }
         if step == Step::Exact {
@@ -99,7 +102,7 @@ impl Searcher {
         if !stage.is_empty() {
             return Ok(stage);
         }
-        self.rerank(goal)?;
+        self.settle(goal)?;
         let step = self.next_step(goal, model);
         self.step_alone(goal, model, step)
     }
@@ -110,9 +113,11 @@ impl Group {
     pub(super) const LEAST: usize = 64;
     pub(super) const MOST: usize = 1024;
 
-    /// Whether `queries` queries that each scan `effort` of `leaves` leaves share enough to repay keeping their states.
-    pub(super) fn pays(queries: usize, effort: usize, leaves: usize) -> bool {
-        effort >= LEAST_EFFORT && queries * effort >= LEAST_SHARING * leaves
+    /// Whether `queries` queries that each scan `effort` leaves share enough to repay keeping their states.
+    pub(super) fn pays(snapshot: &Snapshot, queries: usize, effort: usize) -> bool {
+        let are_mapped = snapshot.segments.iter().all(|codes| codes.len() == 0 || !codes.peek(0, 1).is_empty());
+        let are_cached = are_mapped && snapshot.segments.iter().map(|codes| codes.len()).sum::<u64>() <= CACHED_BYTES;
+        !are_cached && effort >= LEAST_EFFORT && queries * effort >= LEAST_SHARING * snapshot.leaves()
     }
 
     /// About the memory that a member takes.

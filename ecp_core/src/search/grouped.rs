@@ -33,13 +33,15 @@ impl Goal<'_> {
 }
 
 /// What the search is for.
+#[derive(Clone)]
 pub(super) enum Sought {
     Groups(TopGroups),
     Members(Members),
 }
 
+#[derive(Clone)]
 pub(super) struct Grouped {
-    attribute: usize,
+    pub(super) attribute: usize,
     pub(super) sought: Sought,
     buffer: AlignedBytes,
 }

@@ -24,6 +24,10 @@ impl SearchStats {
     pub(super) fn expect_missed(&mut self, share: f32) {
         self.missed = share.to_bits();
     }
+
+    pub(super) fn missed(self) -> f32 {
+        f32::from_bits(self.missed)
+    }
 }
 
 /// The rows found for one query, nearest first. Ties are in the order of insertion.
@@ -43,7 +47,7 @@ impl Hits {
         &self.ids
     }
 
-    /// The rows' exact distances from the query.
+    /// The rows' distances from the query. They are exact for the rows as [`Index::get`](crate::Index::get) gives them.
     pub fn distances(&self) -> &[f32] {
         &self.distances
     }
@@ -58,11 +62,12 @@ impl Hits {
         self.stats
     }
 
-    /// The share of the true neighbours that these hits are estimated to hold. It is 1 after an exact search.
+    /// The share of the true neighbours that these hits are estimated to hold. After an exact search it is 1, or the
+    /// [ceiling](crate::Index::recall_ceiling) of rounded rows.
     ///
     /// One query's estimate is rough, but the mean over many is close to their recall.
     pub fn expected_recall(&self) -> f32 {
-        1.0 - f32::from_bits(self.stats.missed)
+        1.0 - self.stats.missed()
     }
 
     /// The number of hits.
@@ -88,7 +93,7 @@ impl PartialEq for Hits {
 pub struct Row {
     /// Its id.
     pub id: Id,
-    /// Its values, widened from their stored type.
+    /// Its values, widened from their stored type. Rounded rows are decoded, and so approximate. Bits stay packed.
     pub vector: Vec<f32>,
     /// Every attribute of the index, by name.
     pub attributes: Vec<(String, Value)>,

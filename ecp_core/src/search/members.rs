@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use super::top_groups::Label;
 
 /// Rows are keys that sort by distance and then by row.
+#[derive(Clone)]
 pub(super) struct Members {
     per_group: usize,
     /// The rows of all the groups, in no order.

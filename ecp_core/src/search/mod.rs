@@ -3,6 +3,7 @@
 //! `steps.rs` has that loop. A [`Request`] runs it for one query, for a page, or for a batch.
 
 mod batch;
+mod beam;
 mod best;
 mod crowds;
 mod exact;
@@ -16,12 +17,17 @@ mod request;
 mod rerank;
 mod room;
 mod scan;
+mod scout;
+mod scouting;
 mod searcher;
 mod steps;
+mod survey;
 mod task;
 mod top_groups;
 mod trace;
+mod walk;
 mod warmth;
+mod waves;
 
 pub use hits::{Hits, Row, SearchStats};
 pub(crate) use pager::Pager;

@@ -4,8 +4,10 @@ use roaring::RoaringBitmap;
 
 use super::hits::{Hits, SearchStats};
 use super::request::Request;
+use super::scouting::Scout;
 use super::searcher::Searcher;
 use crate::error::Result;
+use crate::stopping::Goal;
 use crate::store::Snapshot;
 
 #[derive(Default)]
@@ -13,6 +15,8 @@ pub(crate) struct Pager {
     searcher: Box<Searcher>,
     /// Rows that were returned or excluded.
     spent: RoaringBitmap,
+    /// For an index on a server.
+    scout: Option<Box<Scout>>,
 }
 
 impl Pager {
@@ -26,10 +30,11 @@ impl Pager {
 
     /// The next `k` rows that `request` asks for. `query` is the one that was started.
     pub(crate) fn next(&mut self, request: &Request<'_>, query: &[f32]) -> Result<Hits> {
-        let (goal, searcher) = (request.goal(0..0), &mut *self.searcher);
+        let (goal, searcher) = (Goal { is_page: true, ..request.goal(0..0) }, &mut *self.searcher);
         searcher.stats = SearchStats::default();
         searcher.best.turn_page(goal.k, goal.radius, &self.spent);
-        let filled = request.timed(searcher, |searcher| searcher.fill(&goal));
+        let fetched = goal.fetch_to_fill(&request.fields, searcher, &mut self.scout);
+        let filled = fetched.and_then(|()| request.timed(searcher, |searcher| searcher.fill(&goal)));
         let found = searcher.best.sorted();
         let hits = filled.and_then(|()| request.hits(&found, searcher.stats));
         if hits.is_ok() {

@@ -47,14 +47,24 @@ impl Request<'_> {
         if groups.len() < self.base.k {
             return Ok(());
         }
+        if snapshot.distant().is_some() {
+            searcher.cold = true;
+            let short = groups.values().filter(|group| group.len() < grouping.per_group);
+            self.fetch_members(grouping, short.map(|group| split_key(group[0]).1).collect())?;
+        }
+        let mut is_started = false;
         let mut search = |goal: &Goal<'_>, members: Option<Members>| {
-            searcher.start(snapshot, query)?;
+            match std::mem::replace(&mut is_started, true) && goal.depth == Depth::Exact {
+                true => searcher.forget(),
+                false => searcher.start(snapshot, query)?,
+            }
             match members {
                 Some(members) => {
                     searcher.best.begin_with(goal, Grouped::new(grouping.attribute, Sought::Members(members)))
                 }
                 None => searcher.best.begin(goal),
             }
+            goal.fetch_to_fill(&[], searcher, &mut None)?;
             searcher.fill(goal)?;
             stats.leaves += searcher.stats.leaves;
             stats.rows_scanned += searcher.stats.rows_scanned;
@@ -95,6 +105,26 @@ impl Request<'_> {
         groups.sort_unstable_by_key(|group| group[0]);
         *found = groups.into_iter().flatten().map(split_key).collect();
         Ok(())
+    }
+
+    /// Sends together for what lists the groups of these `heads`, and then for the rows of those that have few.
+    #[cold]
+    fn fetch_members(&self, grouping: Grouping, heads: Vec<u32>) -> Result<()> {
+        let snapshot = self.base.snapshot;
+        let mut buffers: Vec<_> = heads.iter().map(|_| AlignedBytes::default()).collect();
+        let values = heads.iter().zip(&mut buffers);
+        let values = values.map(|(head, buffer)| snapshot.table_of(*head).cell(grouping.attribute, *head, buffer));
+        let (values, mut members) = (values.collect::<Result<Vec<_>>>()?, RoaringBitmap::new());
+        snapshot.fetch_matching(grouping.attribute, Some(&values))?;
+        for value in values {
+            if !self.is_large(grouping, value)? {
+                let rows = self.rows_with(grouping, value)?;
+                if rows.len() <= Selection::ALWAYS_EXACT {
+                    members |= rows;
+                }
+            }
+        }
+        snapshot.fetch_rows(&members)
     }
 
     /// Adds each of `found` to its group, as a sort key.

@@ -12,7 +12,7 @@ use super::warmth::Warmth;
 use crate::error::Result;
 use crate::filter::Selection;
 use crate::kernel::AlignedBytes;
-use crate::stopping::Goal;
+use crate::stopping::{Ceiling, Goal};
 
 thread_local! {
     static SEARCHER: Cell<Option<Box<Searcher>>> = const { Cell::new(None) };
@@ -36,6 +36,9 @@ impl Request<'_> {
 
     /// The hits of `query`, among all rows but those in `skip`.
     pub(crate) fn answer(&self, query: &[f32], skip: Range<u32>) -> Result<Hits> {
+        if self.base.snapshot.distant().is_some() {
+            self.goal(0..0).fetch_ahead(&self.fields, vec![(query, skip.clone())])?;
+        }
         let mut searcher = SEARCHER.take().unwrap_or_default();
         let found = searcher
             .start(self.base.snapshot, query)
@@ -50,14 +53,16 @@ impl Request<'_> {
 
     /// Runs a search, and learns from its speed whether the index is in memory.
     pub(super) fn timed<T>(&self, searcher: &mut Searcher, search: impl FnOnce(&mut Searcher) -> T) -> T {
-        searcher.cold = self.warmth.is_cold();
+        searcher.cold = self.warmth.is_cold() || self.base.snapshot.distant().is_some();
         let start = Instant::now();
         let result = search(searcher);
         self.warmth.learn(self.base.snapshot, start, searcher.stats);
         result
     }
 
-    pub(super) fn hits(&self, found: &[(f32, u32)], stats: SearchStats) -> Result<Hits> {
+    pub(super) fn hits(&self, found: &[(f32, u32)], mut stats: SearchStats) -> Result<Hits> {
+        stats.expect_missed(Ceiling(self.base.calibration.rounding_loss).missed(stats.missed()));
+        self.base.snapshot.fetch_cells(&self.fields, found.iter().map(|(_, row)| *row))?;
         if let Some(rows) = self.room.admit(&self.goal(0..0), &self.fields, found, stats)? {
             return Ok(rows);
         }

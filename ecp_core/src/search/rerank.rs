@@ -3,13 +3,13 @@
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
 use crate::kernel::{Kernels, prefetch, sort_key, split_key};
-use crate::stopping::{Goal, Sighting};
+use crate::stopping::Goal;
 use crate::store::Snapshot;
 
 /// Each round reads the whole pool, so it takes at least one bound in this many.
 const MOST_ROUNDS: usize = 64;
 /// Rows are prefetched this far ahead: enough to hide the wait for memory, and little to waste if the rerank ends.
-const AHEAD_BYTES: usize = 3072;
+const AHEAD_BYTES: usize = 6144;
 const LEAST_AHEAD: usize = 2;
 const MOST_AHEAD: usize = 24;
 
@@ -17,25 +17,33 @@ impl Searcher {
     /// Reranks, likeliest first, until no bound in the pool could enter the answer.
     pub(super) fn rerank(&mut self, goal: &Goal<'_>) -> Result<()> {
         let mut count = goal.k.saturating_add(goal.k);
-        while self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) + self.slack {
+        while self.has_due() {
             self.rerank_best(goal, count.max(self.pool.count() / MOST_ROUNDS))?;
             count = count.saturating_add(count / 2);
         }
         Ok(())
     }
 
+    /// Whether a bound in the pool could enter the answer.
+    #[inline]
+    pub(super) fn has_due(&self) -> bool {
+        self.pool.count() > 0 && self.floor <= self.query.key_of(self.best.limit) + self.slack
+    }
+
     pub(super) fn rerank_best(&mut self, goal: &Goal<'_>, count: usize) -> Result<()> {
         let (kernels, limit, Tools { taken, due, .. }) = (Kernels::best(), self.pool_limit(), &mut *self.tools);
         self.floor = kernels.cutoff(&mut self.pool, count.min(usize::MAX / 2));
         kernels.take_up_to(&mut self.pool, self.floor, limit, taken);
+        if goal.has_few_gaps() {
+            taken.retain_from(0, |row| goal.admits(row));
+        }
         due.clear();
         due.extend(taken.keys().iter().zip(taken.rows()).map(|(bound, row)| sort_key(*bound, *row)));
         due.sort_unstable();
         due.retain(|key| self.settled.insert(*key as u32));
         self.rerank_due(goal.snapshot)?;
         self.slack = self.stopping.margin.slack(&self.query, self.best.keys(), self.best.limit);
-        let limit = self.pool_limit();
-        Sighting::keep_up_to(&mut self.sightings, limit);
+        self.sightings.keep_up_to(self.pool_limit());
         Ok(())
     }
 
@@ -47,6 +55,9 @@ impl Searcher {
             prefetch(file.peek(offset, len));
         };
         if self.cold {
+            if self.scout.is_some() {
+                return self.guess_due(snapshot);
+            }
             for (file, offset, len) in self.tools.due.iter().map(|key| snapshot.locate_row(*key as u32)) {
                 file.request(offset, len);
             }
@@ -68,6 +79,7 @@ impl Searcher {
             let bytes = file.read(offset, len, &mut self.tools.buffer)?;
             let distance = manifest.row_format().distance(kernels, manifest.metric, &self.query, bytes);
             self.best.offer(snapshot, distance, row)?;
+            self.beam.offer(distance, row);
             self.stats.rows_reranked += 1;
         }
         Ok(())

@@ -10,14 +10,16 @@ use std::ops::Range;
 
 use super::searcher::{ListVisit, Searcher};
 use crate::error::Result;
-use crate::kernel::{Kernels, ScanParams};
+use crate::kernel::{Kernels, ScanParams, prefetch};
 use crate::model::Model;
 use crate::quant::code_error;
-use crate::stopping::{Goal, Sighting};
+use crate::stopping::Goal;
 use crate::store::Snapshot;
 
 /// A rerank between stages waits for this many bounds a hit, so that the likeliest of them give a tight limit.
 const POOL_PER_HIT: usize = 8;
+/// With only this many lists to come, that limit would save less than the rows that they displace would cost.
+const FEW_LISTS: usize = 3;
 /// Once there is a limit, a stage has this many times the lists before it. A batch reads a list again in each stage
 /// that has it, so stages are kept few,
 const STAGE_GROWTH: usize = 7;
@@ -25,10 +27,22 @@ const STAGE_GROWTH: usize = 7;
 const LEAST_STAGE: usize = 128;
 /// Masks that pass under one row in this many leave most blocks of 16 unread, so loading a list ahead would be waste.
 const SPARSE_MASKS: u64 = 24;
+/// The CPU follows a list by itself once it has this much of it, and asking for more would stall the probe.
+const HEAD_BYTES: usize = 1024;
+/// A list of at most this many blocks is short, as those of the rows added since a merge are,
+const SHORT_BLOCKS: usize = 3;
+/// and a leaf seldom has more than this many of them.
+const MOST_SHORT_LISTS: usize = 4;
 
 impl Searcher {
     /// Plans to scan the `effort` most promising leaves, but for those scanned already.
     pub(super) fn probe(&mut self, goal: &Goal<'_>, model: &Model, effort: usize) {
+        // The first list arrives while the other leaves are ranked.
+        let next = self.tools.probe.taken().get(self.frontier.leaves).or(self.tools.probe.upcoming().first());
+        if let Some(place) = next.and_then(|leaf| goal.snapshot.places_of(model.leaf_of(leaf)).next()) {
+            let list = peek_list(goal.snapshot, place as u32);
+            prefetch(&list[..list.len().min(HEAD_BYTES)]);
+        }
         self.tools.probe.take(model, &self.query, effort);
         self.visits.clear();
         if self.frontier.leaves == 0 {
@@ -46,7 +60,7 @@ impl Searcher {
         }
         self.frontier.advance(model, &self.tools.probe);
         self.stopping.margin.follow(&self.frontier, &self.query);
-        self.staged = 0;
+        (self.staged, self.beam.width) = (0, goal.beam_width(self.frontier.leaves));
         if goal.snapshot.has_large_leaves() {
             self.visit_crowds(goal);
         }
@@ -81,7 +95,8 @@ impl Searcher {
     pub(super) fn next_stage(&mut self, goal: &Goal<'_>) -> Result<Range<usize>> {
         goal.snapshot.model.iter().try_for_each(|model| model.require_sound())?;
         let (start, count) = (self.staged, self.visits.len());
-        if start < count && self.pool.count() >= goal.k.saturating_mul(POOL_PER_HIT) && !self.best.is_paged() {
+        let is_due = start + FEW_LISTS < count && self.pool.count() >= goal.k.saturating_mul(POOL_PER_HIT);
+        if is_due && !self.best.is_paged() {
             self.rerank_best(goal, goal.k)?;
         }
         self.floor = f32::NEG_INFINITY;
@@ -93,9 +108,9 @@ impl Searcher {
         let snapshot = goal.snapshot;
         let dense = goal.masks().is_none() || goal.eligible() * SPARSE_MASKS > snapshot.live_rows;
         let mut buffer = std::mem::take(&mut self.tools.buffer);
+        let mut loading = stage.start;
         for visit in stage {
-            let ahead =
-                self.visits.get(visit + 1).filter(|_| dense).map_or(&[][..], |next| peek_list(snapshot, next.place));
+            let ahead = if dense && visit == loading { self.load_ahead(snapshot, &mut loading) } else { &[] };
             let blocks = snapshot.read_list(&snapshot.lists()[self.visits[visit].place as usize], &mut buffer)?;
             self.scan_list(goal, visit, blocks, ahead);
         }
@@ -103,28 +118,40 @@ impl Searcher {
         Ok(())
     }
 
+    /// Moves `loading` on to the next visit to a long list, and returns that list for a scan to load meanwhile. The short
+    /// lists on the way are loaded now, since their own scans are too brief to hide the wait for anything.
+    #[inline]
+    fn load_ahead<'a>(&self, snapshot: &'a Snapshot, loading: &mut usize) -> &'a [u8] {
+        let last = *loading + MOST_SHORT_LISTS;
+        loop {
+            *loading += 1;
+            let Some(next) = self.visits.get(*loading) else { return &[] };
+            let list = peek_list(snapshot, next.place);
+            if list.len() > SHORT_BLOCKS * snapshot.layout.bytes() || *loading > last {
+                return list;
+            }
+            prefetch(list);
+        }
+    }
+
     /// Adds to the pool the rows of one visit's `blocks` that could be in the answer.
     #[inline]
     pub(super) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], ahead: &[u8]) {
         let (ListVisit { place, turn, square }, before) = (self.visits[visit], self.pool.count());
         let (error, masks) = (code_error(square, &self.query.lut), goal.slots_of(place as usize).unwrap_or_default());
-        let params = ScanParams {
-            base: square,
-            margin: self.stopping.margin.bound_sigmas * error,
-            limit: self.pool_limit(),
-            masks,
-            ahead,
-        };
+        let (list, margin) = (goal.snapshot.lists()[place as usize].list, self.stopping.margin);
+        let is_strays = turn == 0 && list.leaf as usize == goal.snapshot.leaves();
+        let sigmas = if is_strays { margin.stray_sigmas() } else { margin.bound_sigmas };
+        let params = ScanParams { base: square, margin: sigmas * error, limit: self.pool_limit(), masks, ahead };
         Kernels::best().scan(&self.query.lut, blocks, &params, &mut self.pool);
-        self.stats.rows_scanned += u64::from(goal.snapshot.lists()[place as usize].list.codes);
-        if masks.is_empty() && goal.has_gaps() {
-            self.pool.retain_from(before, |row| goal.admits(row));
-        }
+        self.stats.rows_scanned += u64::from(list.codes);
         if !goal.skip.is_empty() {
             self.pool.retain_from(before, |row| !goal.skip.contains(&row));
         }
-        let passed = self.pool.keys()[before..].iter().zip(&self.pool.rows()[before..]);
-        self.sightings.extend(passed.map(|(bound, row)| Sighting { row: *row, turn, bound: *bound }));
+        if masks.is_empty() && goal.has_gaps() && !goal.has_few_gaps() {
+            self.pool.retain_from(before, |row| goal.admits(row));
+        }
+        self.sightings.add(&self.pool, before, turn);
     }
 }
 

@@ -3,13 +3,16 @@
 use bytemuck::{Pod, Zeroable};
 use foldhash::HashSet;
 
+use super::beam::Beam;
 use super::best::Best;
 use super::hits::SearchStats;
+use super::scouting::Scout;
+use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::kernel::{AlignedBytes, Found, Kernels};
 use crate::model::Probe;
 use crate::quant::Query;
-use crate::stopping::{Evidence, Frontier, Sighting, Stopping};
+use crate::stopping::{Evidence, Frontier, Sightings, Stopping, Trail};
 use crate::store::Snapshot;
 
 /// The most room for settled rows that a new query inherits. One large search must not slow the clearing of every later one.
@@ -26,7 +29,7 @@ pub(super) struct ListVisit {
 }
 
 /// The buffers that the queries of a batch take turns with.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tools {
     pub(crate) probe: Probe,
     pub(super) taken: Found,
@@ -37,12 +40,14 @@ pub(crate) struct Tools {
 }
 
 /// The state of a search, in buffers that serve one query after another.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Searcher {
     pub(crate) query: Query,
     pub(crate) tools: Box<Tools>,
     /// Whether to ask for all the bytes of a step from the device before reading any.
     pub(crate) cold: bool,
+    /// Set while it only learns what a search will read from a server. It is then `cold` too.
+    pub(super) scout: Option<Box<Scout>>,
     pub(crate) stats: SearchStats,
     /// The leaves probed so far.
     pub(super) frontier: Frontier,
@@ -52,7 +57,7 @@ pub(crate) struct Searcher {
     /// Bounds of rows not yet reranked.
     pub(super) pool: Found,
     /// The codes that entered the pool, and may still be those of hits.
-    pub(super) sightings: Vec<Sighting>,
+    pub(super) sightings: Sightings,
     /// How far above the limit a bound may be, and its row still be reranked.
     pub(super) slack: f32,
     /// No bound in the pool is below this.
@@ -60,6 +65,9 @@ pub(crate) struct Searcher {
     /// Rows that are reranked or ruled out. A row may have two codes.
     pub(super) settled: HashSet<u32>,
     pub(super) best: Best,
+    /// If it follows links: from which rows, and what the links gave.
+    pub(super) beam: Beam,
+    pub(super) trail: Trail,
     /// Whether every eligible row has been compared.
     pub(super) exhausted: bool,
     pub(crate) stopping: Stopping,
@@ -73,26 +81,35 @@ impl Searcher {
 
     /// For calibration: begins a query under a spread weight that is not yet the index's.
     pub(crate) fn start_weighted(&mut self, snapshot: &Snapshot, query: &[f32], spread_weight: f32) -> Result<()> {
-        let dim = snapshot.manifest.dim;
-        if query.len() != dim {
+        let (dim, format) = (snapshot.manifest.dim, snapshot.manifest.row_format());
+        if !format.takes(query.len()) {
             let (root, found) = (&snapshot.root, query.len());
             return Err(invalid!(
                 "the query has {found} dimensions but {root} has {dim}; embed it with the index's model"
             ));
         }
-        if !self.query.set(Kernels::best(), query) {
+        let query = format.query_values(query.into(), (query.len(), EmbeddingDtype::F32), |_| "the query".into())?;
+        if !self.query.set(Kernels::best(), &query) {
             return Err(invalid!("the query holds NaN, an infinity or a value too large to square"));
         }
         if let Some(model) = &snapshot.model {
             model.space.aim(&mut self.query);
+            format.aim(Kernels::best(), &mut self.query);
             self.tools.probe.start(model, &self.query, spread_weight);
         }
+        self.forget();
+        Ok(())
+    }
+
+    /// Drops all that was found for the query. Only an exact search can follow, since the probe stays where it is.
+    pub(super) fn forget(&mut self) {
         self.settled.clear();
         self.settled.shrink_to(SETTLED_ROOM);
         self.pool.clear();
         self.sightings.clear();
+        self.beam.clear();
+        self.trail.clear();
         (self.stats, self.exhausted, self.stopping, self.frontier, self.slack) = Default::default();
-        Ok(())
     }
 
     /// The highest bound worth keeping.

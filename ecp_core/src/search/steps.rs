@@ -7,7 +7,7 @@ use crate::stopping::{Evidence, Goal, SoFar, Step, Stopping, leaf_gap};
 
 impl Searcher {
     /// Searches for the query that was started. Returns (distance, row) pairs, nearest first.
-    pub(super) fn run(&mut self, goal: &Goal<'_>) -> Result<Vec<(f32, u32)>> {
+    pub(crate) fn run(&mut self, goal: &Goal<'_>) -> Result<Vec<(f32, u32)>> {
         self.best.begin(goal);
         self.fill(goal)?;
         Ok(self.best.sorted())
@@ -32,7 +32,12 @@ impl Searcher {
             self.probe(goal, model, leaves);
             self.scan(goal)?;
         }
-        self.rerank(goal)
+        self.settle(goal)
+    }
+
+    /// Takes into the answer what the leaves so far give, and what the links from there do.
+    pub(super) fn settle(&mut self, goal: &Goal<'_>) -> Result<()> {
+        if self.beam.width > 0 { self.walk(goal) } else { self.rerank(goal) }
     }
 
     pub(super) fn first_step(&mut self, goal: &Goal<'_>, model: &Model) -> Step {
@@ -55,8 +60,9 @@ impl Searcher {
     /// Shows `judge` what the leaves so far gave.
     #[inline]
     pub(super) fn look<T>(&mut self, judge: impl FnOnce(&mut Stopping, &SoFar<'_>, &mut Evidence) -> T) -> T {
-        let (query, frontier, sightings) = (&self.query, &self.frontier, &self.sightings[..]);
-        let so_far = SoFar { query, frontier, hits: self.best.keys(), limit: self.best.limit, sightings };
+        let (query, frontier, sightings) = (&self.query, &self.frontier, &self.sightings);
+        let so_far =
+            SoFar { query, frontier, hits: self.best.keys(), limit: self.best.limit, sightings, trail: &self.trail };
         judge(&mut self.stopping, &so_far, &mut self.tools.evidence)
     }
 }

@@ -14,6 +14,7 @@ use crate::kernel::Found;
 use crate::model::Model;
 use crate::quant::{Query, check_query};
 use crate::stopping::Depth;
+use crate::storage::Fetcher;
 
 /// About what one hit takes in memory.
 pub(super) const HIT_BYTES: usize = 96;
@@ -52,6 +53,8 @@ pub(super) enum Method<'a> {
         group: Option<usize>,
     },
     ExactBatch,
+    /// Singly, after fetching from a server for all of them together.
+    InWaves,
 }
 
 /// Takes a query's number and its hits.
@@ -62,6 +65,9 @@ impl Request<'_> {
     /// `share` queries.
     pub(super) fn method(&self, room: usize, share: usize) -> (Method<'_>, usize) {
         let (snapshot, goal, dim) = (self.base.snapshot, self.goal(0..0), self.base.snapshot.manifest.dim);
+        if let Some(fetcher) = self.fetches_in_waves() {
+            return (Method::InWaves, goal.queries_per_wave(fetcher));
+        }
         let Some(model) = snapshot.model.as_deref().filter(|_| goal.k > 0 && goal.k < usize::MAX) else {
             return (Method::Singly, SINGLY_AT_ONCE);
         };
@@ -80,8 +86,13 @@ impl Request<'_> {
         let plain = goal.selection.is_none() && goal.radius == f32::INFINITY;
         let plain = plain && (goal.grouping.is_none() || self.room.pool().is_none());
         let group = Group::MOST.min(room / Group::member_bytes(dim, k));
-        let pays = plain && group >= Group::LEAST && Group::pays(queries, effort, model.leaves());
+        let pays = plain && group >= Group::LEAST && Group::pays(snapshot, queries, effort);
         (Method::ByRegion { model, group: pays.then_some(group) }, most)
+    }
+
+    /// The fetcher, if the index is on a server and the search is not exact.
+    pub(super) fn fetches_in_waves(&self) -> Option<&Fetcher> {
+        self.base.snapshot.distant().filter(|_| self.base.depth != Depth::Exact)
     }
 
     pub(super) fn answer_task(
@@ -95,7 +106,19 @@ impl Request<'_> {
             Method::Singly => self.answer_singly(queries, numbers, emit),
             Method::ByRegion { model, group } => self.answer_by_region(model, group, queries, numbers, emit),
             Method::ExactBatch => self.answer_exactly(queries, numbers, emit),
+            Method::InWaves => self.answer_in_waves(queries, numbers, emit),
         }
+    }
+
+    fn answer_in_waves(&self, queries: Queries<'_>, numbers: Range<u64>, emit: &mut Emit<'_>) -> Result<()> {
+        let mut asked = Vec::new();
+        self.each_query(queries, numbers, |number, query, skip| {
+            asked.push((number, query.to_vec(), skip));
+            Ok(())
+        })?;
+        let together = asked.iter().map(|(_, query, skip)| (&query[..], skip.clone())).collect();
+        self.goal(0..0).fetch_ahead(&self.fields, together)?;
+        asked.into_iter().try_for_each(|(number, query, skip)| emit(number, self.answer(&query, skip)?))
     }
 
     fn answer_by_region(

@@ -24,6 +24,7 @@ pub(super) fn label_of(cell: Cell<'_>) -> Label {
     }
 }
 
+#[derive(Clone)]
 struct Group {
     label: Label,
     /// Where its best row is among the heads.
@@ -33,6 +34,7 @@ struct Group {
 }
 
 /// Rows are keys that sort by distance and then by row.
+#[derive(Clone)]
 pub(super) struct TopGroups {
     per_group: usize,
     k: usize,

@@ -4,7 +4,7 @@ use super::searcher::Searcher;
 use crate::error::Result;
 use crate::kernel::split_key;
 use crate::model::Model;
-use crate::stopping::{Forecast, Goal, INPUTS, Margin, leaf_gap};
+use crate::stopping::{Forecast, Goal, Margin, leaf_gap};
 
 /// A trace ends only once it has scanned this many times the leaves that hold its answer, in case the forecast is wrong.
 const DEPTH_MARGIN: usize = 3;
@@ -21,12 +21,14 @@ pub struct Tracing {
 }
 
 /// One look at an answer.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone)]
 pub struct Look {
     /// The leaves scanned by then.
     pub leaves: usize,
     /// What the forecast was made from.
-    pub inputs: [f32; INPUTS],
+    #[cfg_attr(not(feature = "internals"), expect(dead_code, reason = "only the fitting of the forecast reads them"))]
+    pub inputs: Vec<f32>,
+    pub(crate) forecast: Forecast,
     /// The share of the neighbours that later leaves gave, or are forecast to hold.
     pub missed: f32,
 }
@@ -45,20 +47,22 @@ impl Searcher {
                 break 0.0;
             }
             if self.best.is_full() || goal.radius.is_finite() {
-                let inputs = self.look(|_, so_far, evidence| evidence.inputs(goal, model, so_far));
-                let unseen = Forecast::new(&inputs, 0.0).missed(0.0);
+                let (inputs, forecast) = self.look(|_, so_far, evidence| {
+                    (evidence.all_inputs(goal, model, so_far), evidence.forecast(goal, model, so_far, 0.0))
+                });
+                let unseen = forecast.missed(0.0);
                 if unseen < tracing.unseen && leaves >= DEPTH_MARGIN * self.leaves_needed() {
                     break unseen;
                 }
-                looks.push((leaves, inputs, self.best.keys().to_vec()));
+                looks.push((Look { leaves, inputs, forecast, missed: 0.0 }, self.best.keys().to_vec()));
             }
             leaves = ((leaves as f32 * tracing.growth) as usize).max(leaves + 1).min(model.leaves());
         };
         let nearest = self.best.keys();
         let Some(last) = nearest.iter().max().map(|hit| split_key(*hit).0) else { return Ok(Vec::new()) };
-        let look = |(leaves, inputs, hits): (usize, _, Vec<u64>)| {
+        let look = |(look, hits): (Look, Vec<u64>)| {
             let found = hits.iter().filter(|hit| split_key(**hit).0 <= last).count();
-            Look { leaves, inputs, missed: 1.0 - (1.0 - unseen) * found as f32 / nearest.len() as f32 }
+            Look { missed: 1.0 - (1.0 - unseen) * found as f32 / nearest.len() as f32, ..look }
         };
         Ok(looks.into_iter().map(look).collect())
     }
@@ -67,8 +71,8 @@ impl Searcher {
     pub(crate) fn turns_of_hits(&self) -> Vec<(u32, usize)> {
         let mut rows: Vec<u32> = self.best.keys().iter().map(|hit| split_key(*hit).1).collect();
         rows.sort_unstable();
-        let of_hits = self.sightings.iter().filter(|sighting| rows.binary_search(&sighting.row).is_ok());
-        let mut turns: Vec<_> = of_hits.map(|sighting| (sighting.row, sighting.turn as usize)).collect();
+        let of_hits = self.sightings.iter().filter(|(_, row, _)| rows.binary_search(row).is_ok());
+        let mut turns: Vec<_> = of_hits.map(|(_, row, turn)| (row, turn as usize)).collect();
         turns.sort_unstable();
         turns
     }

@@ -36,9 +36,14 @@ impl Role {
         self.fits_shape(entry) && self.fits_type(&entry.scalar)
     }
 
+    /// Booleans are vectors only where they are named, or nothing else could be.
+    fn fits_as_bits(self, entry: &Entry) -> bool {
+        self == Self::Embeddings && self.fits_shape(entry) && entry.scalar == Scalar::Bool
+    }
+
     fn needs(self) -> &'static str {
         match self {
-            Self::Embeddings => "a 2-D array of f32, f16, bf16, f64, u8 or i8, with a row for each vector",
+            Self::Embeddings => "a 2-D array of f32, f16, bf16, f64, u8, i8 or bool, with a row for each vector",
             Self::Column => {
                 "a 1-D array or column of integers, floats, booleans or text, or a table's lists of integers or text"
             }
@@ -67,7 +72,7 @@ impl Role {
     /// Says why `entry` cannot serve, if it cannot.
     pub(super) fn check(self, file: &str, entry: Entry) -> Choice<Entry> {
         // `np.array([])` is how an empty shard is often saved.
-        if self.fits(&entry) || entry.shape == [0] {
+        if self.fits(&entry) || self.fits_as_bits(&entry) || entry.shape == [0] {
             return Choice::Found(entry);
         }
         let fault = match entry.shape.len() {
@@ -101,7 +106,10 @@ pub(super) fn choose(container: &dyn Container, name: &str, role: Role) -> Resul
     } else {
         (matching(&|entry| entry.name == name), matching(&|entry| dotted(&entry.name) == wanted))
     };
-    let found = if best.is_empty() { rest } else { best };
+    // Booleans beside a vector for each token are its mask.
+    let has_tokens = entries.iter().any(|entry| entry.shape.len() > 2 && entry.scalar.embedding().is_some());
+    let bits = matching(&|entry| wanted.is_empty() && !has_tokens && role.fits_as_bits(entry) && !entry.alias);
+    let found = [best, rest, bits].into_iter().find(|found| !found.is_empty()).unwrap_or_default();
     match (&found[..], &entries[..]) {
         ([entry], _) => Ok(role.check(file, (*entry).clone())),
         ([], [only]) if wanted.is_empty() || only.name.is_empty() => Ok(role.check(file, only.clone())),

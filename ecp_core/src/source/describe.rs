@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::files::{expand, is_table, partitions, split_indexes};
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::ALL;
-use crate::formats::{self, Details, Metadata, Scalar, Seen, guard};
+use crate::formats::{self, Details, Metadata, Scalar, Seen, Survey, guard};
 
 /// What [`describe_file`] found.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -44,10 +44,16 @@ pub struct ArrayInfo {
 ///
 /// For a folder or a glob of shards that have the same arrays, it counts the rows of all, and gives the rest of the first.
 pub fn describe_file(path: impl AsRef<Path>) -> Result<FileInfo> {
-    let (path, mut keys) = (path.as_ref(), BTreeMap::<String, Seen>::new());
+    let survey = Survey::current();
+    survey.run(|| describe(&survey.admit(path.as_ref())))
+}
+
+fn describe(path: &Path) -> Result<FileInfo> {
+    let mut keys = BTreeMap::<String, Seen>::new();
     let files = expand(&[path], false)?;
     let mut all = describe_one(&files[0], &mut keys)?;
-    for file in &files[1..] {
+    for (at, file) in files[1..].iter().enumerate() {
+        formats::scout_headers(&files[1..], at);
         let more = describe_one(file, &mut keys)?;
         if more.format != all.format || more.arrays.len() != all.arrays.len() {
             return Err(several_files(path, &files));

@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 use super::choose::check_dim;
 use super::files::SourceFile;
 use super::memory::{Buffer, Element, ElementType, StridedLayout};
-use super::shards::{Absent, Matrix, Shards};
+use super::shards::{Absent, Carried, Matrix, Shards};
 use super::tables::Tables;
 use crate::budget::MIB;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::{Array, BadRow, Entry, Format, ReadCost, split, zeroed};
+use crate::formats::{Array, BadRow, Entry, Format, ReadCost, Scalar, Survey, Tiles, split, zeroed};
 use crate::metric::Metric;
 use crate::parallel;
 use crate::progress::Resources;
@@ -250,11 +250,25 @@ impl<'a> EmbeddingsSource<'a> {
         self.shards().tables.as_ref()
     }
 
-    pub(super) fn is_table(&self) -> bool {
-        self.shards().is_table
+    /// Where its files were found, if any is at a URL. Columns of the same files are looked for there too.
+    pub(crate) fn survey(&self) -> Option<&Survey> {
+        self.shards().survey()
     }
 
-    pub(super) fn given_paths(&self) -> &[PathBuf] {
+    /// One of its files that can be opened only with a query, or a password, that its path leaves out.
+    pub(crate) fn signed_path(&self) -> Option<&Path> {
+        self.paths().find(|path| self.survey().is_some_and(|survey| survey.is_signed(path)))
+    }
+
+    pub(crate) fn holds_booleans(&self) -> bool {
+        self.shards().holds_booleans()
+    }
+
+    pub(super) fn carried(&self) -> Carried {
+        self.shards().carried
+    }
+
+    pub(crate) fn given_paths(&self) -> &[PathBuf] {
         &self.shards().given
     }
 
@@ -302,6 +316,11 @@ impl<'a> EmbeddingsSource<'a> {
     /// Every file and folder that holds rows.
     pub(crate) fn data_paths(&self) -> impl Iterator<Item = &Path> {
         self.shards().data_paths()
+    }
+
+    /// For each file that has rows: its path, the type of its values, and where they lie.
+    pub(crate) fn tiles(&self) -> impl Iterator<Item = (&Path, &Scalar, Result<Vec<Tiles>>)> {
+        self.shards().tiles()
     }
 
     /// Fails if a file that holds any of `rows` has changed since it was opened.

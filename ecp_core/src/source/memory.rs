@@ -24,6 +24,8 @@ pub enum ElementType {
     UInt8,
     /// Signed bytes.
     Int8,
+    /// Bytes of 0 or 1, which only [`Metric::Hamming`](crate::Metric::Hamming) compares.
+    Bool,
 }
 
 impl ElementType {
@@ -35,6 +37,7 @@ impl ElementType {
             Self::Bf16 => Scalar::Bf16,
             Self::UInt8 => Scalar::UInt(1),
             Self::Int8 => Scalar::Int(1),
+            Self::Bool => Scalar::Bool,
         }
     }
 }

@@ -28,10 +28,10 @@ pub(crate) use describe::one_file;
 pub use describe::{ArrayInfo, FileInfo, describe_file};
 pub use embeddings::{EmbeddingsSource, OpenMatrix};
 pub use files::SourceFile;
-pub(crate) use files::{FilesState, check_pairing, split_indexes};
+pub(crate) use files::{FilesState, admitted, check_pairing, split_indexes};
 #[cfg(feature = "internals")]
 pub use fuzzing::fuzz_file;
 pub use memory::{Element, ElementType, StridedLayout};
 pub(crate) use shards::MODEL_KEY;
-pub(crate) use stamp::{Stamp, state_of};
+pub(crate) use stamp::Stamp;
 pub(crate) use tables::{OpenTable, Tables};

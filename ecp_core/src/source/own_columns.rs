@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use super::column::{Column, ColumnFiles};
 use super::embeddings::EmbeddingsSource;
 use crate::error::{Result, invalid};
+use crate::formats::Survey;
 
 impl EmbeddingsSource<'_> {
     /// The column `NAME` or `NAME:TYPE` of the table, indexes or files that the vectors are in.
     pub fn column(&self, name: &str) -> Result<Column> {
-        ColumnFiles::new(self.column_paths()?).within(self.tables()).open(name)
+        Survey::within(self.survey(), || ColumnFiles::new(self.column_paths()?).within(self.tables()).open(name))
     }
 
     /// What a [`ColumnFiles`] takes to find the source's columns.

@@ -81,6 +81,24 @@ fn ragged_rows_that_cancel_out_never_renumber_others() -> Result<()> {
     write_lists(&path, &rows);
     let error = read_in_batches(&EmbeddingsSource::open(&path, "")?, 10).unwrap_err();
     assert!(error.to_string().contains("row 3,"), "{error}");
+    // The pages between the long row and the short ones have the right counts, but other rows than those imply.
+    for row in 0..100 {
+        if let Ok(found) = EmbeddingsSource::open(&path, "")?.read_vecs(row, row + 1) {
+            assert_eq!(found[[0, 0]], (8 * row) as f32, "row {row}");
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn any_rows_of_a_sound_parquet_file_can_be_read_alone() -> Result<()> {
+    let folder = tempfile::tempdir().unwrap();
+    write_lists(&folder.path().join("e_1.parquet"), &numbered(10, 8));
+    write_lists(&folder.path().join("e_2.parquet"), &numbered(100, 8));
+    for row in [0, 7, 30, 99] {
+        let found = EmbeddingsSource::open(folder.path(), "")?.read_vecs(10 + row, 11 + row)?;
+        assert_eq!(found[[0, 0]], (8 * row) as f32);
+    }
     Ok(())
 }
 

@@ -1,77 +1,63 @@
-//! Forecasts the share of a query's neighbours that a search has yet to find, now and after more leaves.
+//! Makes a search's forecast, with the network that was fitted to its kind.
 //!
-//! It is a network with one hidden layer, fitted once to many sets and kinds of query. docs/recall.md has the method.
+//! One network for all kinds would make the usual search, which follows no links and finds only rows like those that the
+//! tree was trained on, scan more than it needs.
 
-use super::evidence::{INPUTS, SIZE_INPUTS};
-use super::weights::{HIDDEN, HIDDEN_BIASES, HIDDEN_WEIGHTS, OUTPUT_BIASES, OUTPUT_WEIGHTS, SCALES};
+use super::evidence::{Evidence, SoFar, as_if_all_linked};
+use super::goal::Goal;
+use super::network::Forecast;
+use super::{late_weights, linked_weights, weights};
+use crate::model::Model;
 
-/// Added to the log odds for each standard deviation by which a query's inputs lie outside those that the network was
-/// fitted to. So a query that it knows nothing about goes on until an exact pass is cheaper.
-const DOUBT: f32 = 1.0;
-/// The farther ahead a forecast looks, the rougher it is, so this share of a long way is gone before looking again.
-const LONG_WAY_SHARE: f32 = 0.85;
-
-/// The log odds that a neighbour is missed: now, with twice the leaves, and with four times.
-#[derive(Debug, Clone, Copy)]
-pub(crate) struct Forecast(pub(crate) [f32; 3]);
-
-pub(super) fn log_odds(share: f32) -> f32 {
-    (share / (1.0 - share)).ln()
-}
-
-impl Forecast {
-    /// The most doublings of the leaves that it looks ahead.
-    pub(super) const DOUBLINGS: f32 = 2.0;
-
-    pub(crate) fn new(inputs: &[f32; INPUTS], bias: f32) -> Self {
-        let (mut hidden, mut outside) = (HIDDEN_BIASES, 0.0);
-        for (place, (input, weights)) in inputs.iter().zip(&HIDDEN_WEIGHTS).enumerate() {
-            let [least, most, mean, per_deviation] = SCALES[place];
-            let known = input.max(least).min(most);
-            // A larger index or request than any that was fitted behaves much as the largest did.
-            if place >= SIZE_INPUTS {
-                outside += (input - known).abs() * per_deviation;
-            }
-            let standard = (known - mean) * per_deviation;
-            hidden.iter_mut().zip(weights).for_each(|(sum, weight)| *sum += standard * weight);
+impl Evidence {
+    /// `bias` is added to its log odds.
+    #[inline(always)]
+    pub(crate) fn forecast(&mut self, goal: &Goal<'_>, model: &Model, so_far: &SoFar<'_>, bias: f32) -> Forecast {
+        // The index's correction may have been measured before any row was added, so it holds for the usual forecast alone.
+        // That for newer rows errs in other ways, and may only add doubt.
+        if goal.follows_links() {
+            let inputs = self.linked_inputs(goal, model, so_far);
+            let usual = linked_weights::NETWORK.forecast(&as_if_all_linked(inputs), bias);
+            let has_unlinked = goal.snapshot.links.rows() < goal.snapshot.manifest.stored_rows();
+            if has_unlinked { usual.worse(linked_weights::NETWORK.forecast(&inputs, bias)) } else { usual }
+        } else {
+            let inputs = self.inputs(goal, model, so_far);
+            let usual = weights::NETWORK.forecast(&inputs, bias);
+            let has_late = goal.unseen_share(so_far.hits) > 0.0;
+            if has_late { usual.worse(late_weights::NETWORK.forecast(&inputs, bias)) } else { usual }
         }
-        // An input that has overflowed to NaN is as far outside as any.
-        let mut outputs = OUTPUT_BIASES.map(|own| own + bias + DOUBT * outside.min(f32::MAX.ln()));
-        for unit in 0..HIDDEN {
-            let active = hidden[unit].max(0.0);
-            outputs.iter_mut().zip(OUTPUT_WEIGHTS[unit]).for_each(|(sum, weight)| *sum += active * weight);
-        }
-        Self([outputs[0], outputs[1], outputs[2]])
     }
 
-    /// The share of the neighbours that is missed now, if the log odds are higher by `more`.
-    pub(crate) fn missed(self, more: f32) -> f32 {
-        1.0 / (1.0 + (-self.0[0] - more).exp())
-    }
-
-    /// How many times to double the leaves, for the log odds to fall to `aim`, which is lower than they are now.
-    pub(super) fn doublings_to(self, aim: f32) -> f32 {
-        let [now, twice, four_times] = self.0.map(|odds| odds - aim);
-        let crossing = |from: f32, to: f32| from / (from - to).max(f32::EPSILON);
-        let doublings =
-            if twice < 0.0 { crossing(now, twice) } else { 1.0 + LONG_WAY_SHARE * crossing(twice, four_times) };
-        doublings.min(Self::DOUBLINGS)
+    /// What that forecast is made from.
+    pub(crate) fn all_inputs(&mut self, goal: &Goal<'_>, model: &Model, so_far: &SoFar<'_>) -> Vec<f32> {
+        if goal.follows_links() {
+            self.linked_inputs(goal, model, so_far).into()
+        } else {
+            self.inputs(goal, model, so_far).into()
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::evidence::SIZE_INPUTS;
+    use super::super::network::Network;
     use super::*;
 
     #[test]
     fn inputs_that_were_never_seen_raise_the_forecast_of_what_is_missed() {
-        for place in SIZE_INPUTS..INPUTS {
-            let [least, most, _, per_deviation] = SCALES[place];
-            for strange in [least - 30.0 / per_deviation, most + 30.0 / per_deviation, f32::NAN] {
-                let mut inputs = SCALES.map(|[_, _, mean, _]| mean);
-                inputs[place] = strange;
-                assert!(Forecast::new(&inputs, 0.0).missed(0.0) > 0.9, "input {place} at {strange}");
+        fn check<const N: usize>(network: &Network<N>) {
+            for place in SIZE_INPUTS..N {
+                let [least, most, _, per_deviation] = network.scales.map(|scale| scale[place]);
+                for strange in [least - 30.0 / per_deviation, most + 30.0 / per_deviation, f32::NAN] {
+                    let mut inputs = network.scales[2];
+                    inputs[place] = strange;
+                    assert!(network.forecast(&inputs, 0.0).missed(0.0) > 0.9, "input {place} of {N} at {strange}");
+                }
             }
         }
+        check(&weights::NETWORK);
+        check(&late_weights::NETWORK);
+        check(&linked_weights::NETWORK);
     }
 }

@@ -3,8 +3,14 @@
 use std::ops::Range;
 
 use crate::filter::{Masks, Selection};
+use crate::kernel::split_key;
 use crate::progress::Resources;
-use crate::store::{Calibration, Snapshot};
+use crate::store::{Calibration, Correction, Snapshot};
+
+/// A longer answer takes in whole leaves, and its time goes to reranking, so links gain nothing.
+pub const MOST_LINKED_K: usize = 64;
+/// A row's links cost about half of what a leaf does. This many rows for each leaf give the most recall for the time.
+const FOLLOWED_PER_LEAF: usize = 2;
 
 /// How hard to look.
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -31,6 +37,8 @@ pub(crate) struct Goal<'a> {
     pub(crate) depth: Depth,
     pub(crate) selection: Option<&'a Selection>,
     pub(crate) grouping: Option<Grouping>,
+    /// Whether the answer is a page of a cursor.
+    pub(crate) is_page: bool,
     /// Rows left out of this query's answer.
     pub(crate) skip: Range<u32>,
     pub(crate) resources: &'a Resources,
@@ -47,6 +55,7 @@ impl<'a> Goal<'a> {
             depth,
             selection: None,
             grouping: None,
+            is_page: false,
             skip: 0..0,
             resources,
         }
@@ -77,6 +86,51 @@ impl<'a> Goal<'a> {
     #[inline]
     pub(crate) fn admits(&self, row: u32) -> bool {
         self.selection.map_or_else(|| !self.snapshot.is_dead(row), |selection| selection.contains(self.snapshot, row))
+    }
+
+    /// The rows that may have codes, which include those deleted since the last purge.
+    pub(super) fn coded_rows(&self) -> u64 {
+        let manifest = &self.snapshot.manifest;
+        manifest.stored_rows().saturating_sub(manifest.upkeep.purged_rows).max(self.snapshot.live_rows)
+    }
+
+    /// Whether some rows are not eligible, but so few that a scan lets their codes through like any others. Only the
+    /// few that come up for a rerank are then checked, and they show where near rows lie, as hits do.
+    #[inline]
+    pub(crate) fn has_few_gaps(&self) -> bool {
+        self.has_gaps() && Selection::are_few(self.coded_rows() - self.eligible(), self.snapshot.live_rows)
+    }
+
+    /// Whether the search follows links. They lead from near rows to near rows, so they serve only a search for the
+    /// nearest among nearly all.
+    #[inline]
+    pub(crate) fn follows_links(&self) -> bool {
+        self.snapshot.links.rows() > 0
+            && self.k <= MOST_LINKED_K
+            && self.radius == f32::INFINITY
+            && self.grouping.is_none()
+            && !self.is_page
+            && (!self.has_gaps() || self.has_few_gaps())
+    }
+
+    /// The nearest rows whose links are followed once so many `leaves` are scanned.
+    #[inline]
+    pub(crate) fn beam_width(&self, leaves: usize) -> usize {
+        if self.follows_links() { FOLLOWED_PER_LEAF * leaves } else { 0 }
+    }
+
+    /// The share of the `hits` that came after the tree was trained.
+    #[inline]
+    pub(super) fn unseen_share(&self, hits: &[u64]) -> f32 {
+        let manifest = &self.snapshot.manifest;
+        let first = manifest.stored_rows().saturating_sub(manifest.unseen_rows());
+        hits.iter().filter(|hit| u64::from(split_key(**hit).1) >= first).count() as f32 / hits.len().max(1) as f32
+    }
+
+    /// The index's correction of the forecast that this search uses.
+    #[inline]
+    pub(super) fn correction(&self) -> &'a Correction {
+        self.calibration.linked.as_ref().filter(|_| self.follows_links()).unwrap_or(&self.calibration.plain)
     }
 
     /// Whether some rows that have codes cannot be returned.

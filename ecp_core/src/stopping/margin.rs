@@ -9,7 +9,9 @@ use super::evidence::{Frontier, log2, mean_lead};
 use crate::quant::{Query, code_error};
 
 /// Reranking may lose this share of what a search may miss. It is cheaper than scanning, so it gets the small share.
-pub(super) const RERANK_SHARE: f32 = 0.14;
+const RERANK_SHARE: f32 = 0.2;
+/// Searches that scan every leaf show that it loses less than it may: for ten hits, at most this part on any set measured.
+const LOST_PART: f32 = 0.4;
 /// Between 1 and 3.5 standard deviations, the normal tail beyond `z` is about `exp(-TAIL_SLOPE (z - TAIL_START))`.
 const TAIL_SLOPE: f32 = 2.5;
 const TAIL_START: f32 = 0.47;
@@ -37,6 +39,11 @@ impl Margin {
         Self { bound_sigmas: sigmas.max(LEAST_SIGMAS), error: 0.0 }
     }
 
+    /// The margin for strays. Their codes err far more than the slack allows for, so they get all of it at once.
+    pub(crate) fn stray_sigmas(self) -> f32 {
+        self.bound_sigmas + sigmas_saved(SCANNED_LEAD)
+    }
+
     /// Takes the error of codes in the leaves at the `frontier`.
     pub(crate) fn follow(&mut self, frontier: &Frontier, query: &Query) {
         let scale = SCALE_PER_LENGTH * (frontier.spread / query.position.floats().len() as f32).sqrt();
@@ -49,6 +56,11 @@ impl Margin {
         let lead = mean_lead(query, hits, limit) / self.error;
         if lead < SCANNED_LEAD { (sigmas_saved(SCANNED_LEAD) - sigmas_saved(lead)) * self.error } else { 0.0 }
     }
+}
+
+/// The share of the neighbours that reranking is expected to lose, in a search that may miss this share.
+pub(super) fn lost_by_rerank(may_miss: f32) -> f32 {
+    LOST_PART * RERANK_SHARE * may_miss
 }
 
 #[inline]

@@ -2,20 +2,20 @@
 
 use super::cost::scan_pays;
 use super::evidence::{Evidence, SoFar, log2};
-use super::forecast::{Forecast, log_odds};
 use super::goal::{Depth, Goal};
-use super::margin::{Margin, RERANK_SHARE};
+use super::margin::{Margin, lost_by_rerank};
+use super::network::log_odds;
 use crate::filter::Selection;
 use crate::metric::Metric;
 use crate::model::Model;
 use crate::quant::Query;
-use crate::store::Calibration;
+use crate::store::Correction;
 
 /// A query stops once it is forecast to miss this multiple of what the target allows. Most stop well under that, since
 /// they look only now and then, and their mean is then a little better than the target.
-const TOLERANCE: f32 = 1.05;
+const TOLERANCE: f32 = 1.12;
 /// At a low target the mean needs no such help, so the tolerance exceeds what it allows by this much at most.
-const MOST_EXCESS: f32 = 0.003;
+const MOST_EXCESS: f32 = 0.006;
 /// A step aims this much lower in log odds than is needed, so that the next look is usually the last.
 const OVERSHOOT: f32 = 0.1;
 /// Each look has a fixed cost, so a step multiplies the leaves by this at least.
@@ -36,11 +36,20 @@ const LIKELY_GROWTH: usize = 3;
 const USUAL_RECALL: f64 = 0.95;
 /// The usual effort of an index that was never measured: a low one, which errs towards reranking more.
 const UNMEASURED_EFFORT: f32 = 15.0;
-/// A search counts as deep once it seeks this many neighbours, or has scanned this multiple of the usual effort.
+/// A search counts as deep once it seeks this many neighbours,
 pub(crate) const DEEP_K: usize = 300;
+/// and goes from usual to deep between these multiples of the usual effort.
+const USUAL_EFFORTS: f32 = 2.0;
 const DEEP_EFFORTS: f32 = 8.0;
-/// A query whose effort covers this share of the leaves is exact, or else the bounds would lose more than the leaves do.
-const NEARLY_ALL: f32 = 0.8;
+/// The correction was measured on rows like those that the tree was trained on. Hits that came later get nothing of a hopeful
+/// one, and this much more in log odds,
+const UNSEEN_DOUBT: f32 = 0.25;
+/// or this under the inner product, where the leaves that rank first need not be those under which such rows were filed.
+const UNSEEN_IP_DOUBT: f32 = 0.9;
+/// A filter's rows may lie anywhere, and all its queries share them, so the forecast's errors do not average out. Each
+/// halving of the eligible rows adds this to the log odds, up to the most.
+const FILTER_DOUBT: f32 = 0.1;
+const MOST_FILTER_DOUBT: f32 = 0.5;
 /// Fewer hits than the usual show less of how a query differs from the rows, so each halving adds this to the log odds.
 const FEW_HITS_DOUBT: f32 = 0.12;
 /// A query is central if the mean of all rows is this many times nearer than its first leaf, as the mean of many rows is.
@@ -49,6 +58,9 @@ const CENTRAL: f32 = 3.0;
 /// by this much in log odds for each further doubling, up to this multiple.
 const CENTRAL_DOUBT: f32 = 0.8;
 const MOST_CENTRAL: f32 = 12.0;
+/// The many tight leaves of a dense region come one after another. That they hold nothing says nothing of the wide leaves
+/// behind them, so each doubling of the leaves that is owed to them takes back this much in log odds.
+const DILUTION_DOUBT: f32 = 2.0;
 /// What the usual effort is guessed to miss. It is high, since under an effort a shorter rerank saves more than it loses.
 const GUESS_PER_EFFORT: f32 = 0.075;
 /// The guess is held between these, as it is rough.
@@ -64,7 +76,7 @@ pub(crate) enum Step {
 }
 
 /// One query's rule. The default is that of a new query; the pages of a cursor share one.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Stopping {
     /// The query's leaf gap, once it is known.
     pub(crate) gap: Option<f32>,
@@ -103,16 +115,14 @@ impl Stopping {
         let leaves = match goal.depth {
             Depth::Effort(effort) => {
                 let leaves = (effort as f32 * goal.calibration.leaf_gap.share_of_effort(gap)).round();
-                if leaves >= NEARLY_ALL * model.leaves() as f32 {
-                    return Step::Exact;
-                }
                 self.may_miss = goal.guess_missed(effort, leaves);
                 leaves as usize
             }
             Depth::Recall(recall) => {
                 self.may_miss = 1.0 - recall;
-                // Strays are scanned with the first leaf, and may be the whole answer.
-                let has_strays = !goal.snapshot.places_of(model.strays()).is_empty();
+                // Strays are scanned with the first leaf, and under the inner product may be the whole answer.
+                let has_strays =
+                    model.space.metric == Metric::Ip && !goal.snapshot.places_of(model.strays()).is_empty();
                 goal.first_leaves(if has_strays {
                     0.0
                 } else {
@@ -134,7 +144,7 @@ impl Stopping {
         evidence: &mut Evidence,
     ) -> Step {
         let (scanned, is_short) = (so_far.frontier.leaves, so_far.limit == f32::INFINITY);
-        self.missed = RERANK_SHARE * self.may_miss;
+        self.missed = lost_by_rerank(self.may_miss);
         // The probe cannot rank leaves for a query so far away that its estimates overflow.
         if scanned < self.asked || is_short && scanned >= model.leaves() {
             return Step::Exact;
@@ -147,12 +157,16 @@ impl Stopping {
         }
         let central =
             CENTRAL_DOUBT * log2((so_far.frontier.centrality(so_far.query) / CENTRAL).clamp(1.0, MOST_CENTRAL));
-        let forecast =
-            Forecast::new(&evidence.inputs(goal, model, so_far), goal.bias(so_far.hits.len(), scanned) + central);
-        self.missed += (1.0 - self.missed) * forecast.missed(0.0);
+        let bias = goal.bias(so_far.hits, scanned);
+        let doubt = goal.doubt(so_far.hits, bias) + central + DILUTION_DOUBT * log2(so_far.frontier.dilution());
+        let forecast = model.space.kernels.run(
+            #[inline(always)]
+            || evidence.forecast(goal, model, so_far, bias).doubted(doubt),
+        );
+        self.missed += (1.0 - self.missed) * forecast.likely_missed();
         let Depth::Recall(recall) = goal.depth else { return Step::Stop };
         let [enough, aim] = aim_for(recall);
-        if forecast.0[0] <= enough {
+        if forecast.odds[0] <= enough {
             return Step::Stop;
         }
         let growth = forecast.doublings_to(aim).exp2().max(LEAST_GROWTH);
@@ -205,17 +219,26 @@ impl Goal<'_> {
     }
 
     /// The index's correction of the forecast: the deep one, as far as `hits` or the `scanned` leaves exceed the usual.
-    fn bias(&self, hits: usize, scanned: usize) -> f32 {
-        let Calibration { bias, deep_bias, .. } = *self.calibration;
-        let by_hits = log2(hits.max(1) as f32 / USUAL_K as f32) / log2((DEEP_K / USUAL_K) as f32);
-        let by_leaves = log2(scanned as f32 / self.measured_effort()) / log2(DEEP_EFFORTS);
-        let few = FEW_HITS_DOUBT * (-log2(hits.max(1) as f32 / USUAL_K as f32)).max(0.0);
-        bias + (deep_bias - bias) * by_hits.max(by_leaves).clamp(0.0, 1.0) + few
+    fn bias(&self, hits: &[u64], scanned: usize) -> f32 {
+        let Correction { bias, deep_bias, .. } = *self.correction();
+        let by_hits = log2(hits.len().max(1) as f32 / USUAL_K as f32) / log2((DEEP_K / USUAL_K) as f32);
+        let by_leaves =
+            log2(scanned as f32 / self.measured_effort() / USUAL_EFFORTS) / log2(DEEP_EFFORTS / USUAL_EFFORTS);
+        bias + (deep_bias - bias) * by_hits.max(by_leaves).clamp(0.0, 1.0)
+    }
+
+    /// What is added to that `bias` for a search that is unlike those on which it was measured.
+    fn doubt(&self, hits: &[u64], bias: f32) -> f32 {
+        let few = FEW_HITS_DOUBT * log2(USUAL_K as f32 / hits.len().max(1) as f32).max(0.0);
+        let filtered =
+            (FILTER_DOUBT * log2(self.snapshot.live_rows as f32 / self.eligible() as f32)).min(MOST_FILTER_DOUBT);
+        let unseen = if self.snapshot.manifest.metric == Metric::Ip { UNSEEN_IP_DOUBT } else { UNSEEN_DOUBT };
+        (unseen - bias.min(0.0)) * self.unseen_share(hits) + few + filtered
     }
 
     /// The leaves that typical queries scan for the usual `k`, at the usual target.
-    fn measured_effort(&self) -> f32 {
-        let measured = self.calibration.efforts.iter().find(|usual| usual.recall == USUAL_RECALL);
+    pub(crate) fn measured_effort(&self) -> f32 {
+        let measured = self.correction().efforts.iter().find(|usual| usual.recall == USUAL_RECALL);
         measured.map_or(UNMEASURED_EFFORT, |usual| usual.effort)
     }
 

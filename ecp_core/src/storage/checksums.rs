@@ -35,6 +35,26 @@ impl Checksums {
         Self { shift: block_bytes.ilog2(), covered, sums, checked }
     }
 
+    /// The same checksums, for other bytes of the same file: nothing counts as checked.
+    pub(super) fn afresh(&self) -> Self {
+        Self::new(self.block_bytes(), self.covered, self.sums.clone())
+    }
+
+    pub(super) fn block_bytes(&self) -> u64 {
+        1 << self.shift
+    }
+
+    /// At most the length of the file that lists the checksums, if another file does.
+    pub(super) fn listed_bytes(&self) -> u64 {
+        /// The digits of a checksum with a comma, and the rest of an array's metadata.
+        const SIZES: [u64; 2] = [11, 2048];
+        if let BlockSums::Listed(sums) = &self.sums { SIZES[0] * sums.len() as u64 + SIZES[1] } else { 0 }
+    }
+
+    pub(super) fn covered(&self) -> u64 {
+        self.covered
+    }
+
     pub(super) fn resident_bytes(&self) -> usize {
         size_of_val(&*self.checked) + if let BlockSums::Listed(sums) = &self.sums { size_of_val(&**sums) } else { 0 }
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::backend::{Lock, Object, StagedFile, Storage};
+use crate::progress::Resources;
 
 /// A change that is about to be made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -41,6 +42,26 @@ impl Watched {
 impl Storage for Watched {
     fn name(&self) -> &Path {
         self.inner.name()
+    }
+
+    fn is_remote(&self) -> bool {
+        self.inner.is_remote()
+    }
+
+    fn spill_as(&self, resources: &Resources) {
+        self.inner.spill_as(resources);
+    }
+
+    fn open_sized(&self, key: &str, len: u64) -> io::Result<Box<dyn Object>> {
+        self.inner.open_sized(key, len)
+    }
+
+    fn read(&self, key: &str) -> io::Result<Vec<u8>> {
+        self.inner.read(key)
+    }
+
+    fn has(&self, key: &str) -> io::Result<bool> {
+        self.inner.has(key)
     }
 
     fn list(&self) -> io::Result<Vec<String>> {

@@ -1,17 +1,18 @@
-//! Reads a finished file, through a mapping or by position.
+//! Reads a finished file, through a mapping, by position or from a server.
 //!
 //! Invariant: a byte is handed out only once its block has matched its checksum. Calls that are exempt say so.
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use memmap2::{Advice, Mmap};
 
 use super::backend::Object;
 use super::cache::ReadCache;
 use super::checksums::{BlockSums, Checksums};
+use super::fetch::{Fault, Fetched, Wave};
 use super::root::Root;
 use crate::error::{EcpError, Result};
 use crate::kernel::AlignedBytes;
@@ -47,6 +48,30 @@ enum Backing {
     Closed,
     /// With the cache, the file's serial number in it.
     Open(Box<dyn Object>, Option<(Arc<ReadCache>, u64)>),
+    Remote(Arc<Remote>),
+}
+
+/// A file on a server.
+pub(super) struct Remote {
+    pub(super) fetched: Fetched,
+    pub(super) access: Access,
+    /// The whole file in the cache folder, if that has it. A read that it fails goes to the server.
+    pub(super) copy: OnceLock<ReadFile>,
+    pub(super) copy_failed: AtomicBool,
+}
+
+impl Remote {
+    /// Whether there is a copy, and `read` succeeds on it.
+    #[inline]
+    fn copy_serves(&self, read: impl FnOnce(&ReadFile) -> Result<()>) -> bool {
+        let fail = |_: &EcpError| self.copy_failed.store(true, Ordering::Relaxed);
+        self.copy.get().is_some_and(|copy| read(copy).inspect_err(fail).is_ok())
+    }
+
+    #[inline(never)]
+    fn peek(&self, offset: u64, len: usize) -> &[u8] {
+        self.copy.get().map_or(&[], |copy| copy.peek(offset, len))
+    }
 }
 
 /// A file that no one will write again. Unless it is [`Access::Reopened`], it stays readable after it is deleted.
@@ -54,15 +79,15 @@ pub(crate) struct ReadFile {
     /// Bytes that callers may read; the file may go on beyond them.
     len: u64,
     backing: Backing,
-    checksums: Checksums,
-    root: Root,
+    pub(super) checksums: Checksums,
+    pub(super) root: Root,
     key: String,
-    file_len: u64,
+    pub(super) file_len: u64,
 }
 
 fn back(root: &Root, key: &str, file_len: u64, access: &Access) -> Result<Backing> {
     static SERIAL: AtomicU64 = AtomicU64::new(0);
-    let file = root.open(key)?.ok_or_else(|| root.corrupt(key, "the file is missing"))?;
+    let file = root.open_sized(key, file_len)?.ok_or_else(|| root.corrupt(key, "the file is missing"))?;
     if file.len() != file_len {
         let (found, fault) = (file.len(), if file.len() < file_len { "truncated" } else { "too long" });
         return Err(root.corrupt(key, format!("the file is {fault}: its length is {found} bytes, not {file_len}")));
@@ -95,8 +120,55 @@ impl ReadFile {
         Ok(Self { len, backing, checksums: checksums()?, root: root.clone(), key, file_len })
     }
 
+    pub(super) fn of_remote(
+        root: &Root,
+        key: String,
+        lens: (u64, u64),
+        checksums: Checksums,
+        remote: Arc<Remote>,
+    ) -> Self {
+        Self { len: lens.0, backing: Backing::Remote(remote), checksums, root: root.clone(), key, file_len: lens.1 }
+    }
+
+    pub(super) fn remote(&self) -> Option<&Arc<Remote>> {
+        if let Backing::Remote(remote) = &self.backing { Some(remote) } else { None }
+    }
+
+    /// Whether reading it may have to wait for a server.
+    pub(crate) fn is_distant(&self) -> bool {
+        self.remote().is_some_and(|remote| remote.copy.get().is_none() || remote.copy_failed.load(Ordering::Relaxed))
+    }
+
+    /// Whether the bytes can be read with no new request to a server. If not, they join `wave`.
+    pub(crate) fn want(&self, offset: u64, len: usize, wave: &mut Wave) -> bool {
+        // Bytes that are out of range are left for the read to report.
+        let Some(remote) = self.remote().filter(|_| self.blocks(offset, len).is_ok()) else {
+            return true;
+        };
+        remote.copy_serves(|copy| copy.check(offset, len)) || remote.fetched.want(offset..offset + len as u64, wave)
+    }
+
+    /// Bytes that are no file of the index, and that `object` checks itself.
+    pub(crate) fn of_object(root: &Root, object: Box<dyn Object>) -> Self {
+        let len = object.len();
+        let checksums = Checksums::new(len.next_power_of_two(), len, BlockSums::Listed(Arc::default()));
+        checksums.mark_all();
+        Self {
+            len,
+            backing: Backing::Open(object, None),
+            checksums,
+            root: root.clone(),
+            key: String::new(),
+            file_len: len,
+        }
+    }
+
     /// The same file, opened once for several reads by position. What either has checked counts for both.
     pub(crate) fn keep_open(&self) -> Result<Self> {
+        if let Some(remote) = self.remote() {
+            let lens = (self.len, self.file_len);
+            return Ok(Self::of_remote(&self.root, self.key.clone(), lens, self.checksums.clone(), remote.clone()));
+        }
         Self::open(&self.root, self.key.clone(), (self.len, self.file_len), &Access::Direct, || {
             Ok(self.checksums.clone())
         })
@@ -117,7 +189,7 @@ impl ReadFile {
 
     /// The memory that the file holds when none of it is mapped.
     pub(crate) fn resident_bytes(&self) -> usize {
-        self.checksums.resident_bytes()
+        self.checksums.resident_bytes() * (1 + usize::from(self.remote().is_some()))
     }
 
     /// The bytes, if they are mapped and in range; otherwise none. They are not checked, so use them only to prefetch.
@@ -125,6 +197,7 @@ impl ReadFile {
     pub(crate) fn peek(&self, offset: u64, len: usize) -> &[u8] {
         match &self.backing {
             Backing::Map(map) => map.get(offset as usize..).and_then(|rest| rest.get(..len)).unwrap_or_default(),
+            Backing::Remote(remote) => remote.peek(offset, len),
             Backing::Open(..) | Backing::Closed => &[],
         }
     }
@@ -134,6 +207,17 @@ impl ReadFile {
     pub(crate) fn read<'a>(&'a self, offset: u64, len: usize, buffer: &'a mut AlignedBytes) -> Result<&'a [u8]> {
         if let Backing::Map(map) = &self.backing {
             self.check(offset, len)?;
+            return Ok(&map[offset as usize..][..len]);
+        }
+        self.read_unmapped(offset, len, buffer)
+    }
+
+    #[inline(never)]
+    fn read_unmapped<'a>(&'a self, offset: u64, len: usize, buffer: &'a mut AlignedBytes) -> Result<&'a [u8]> {
+        if let Backing::Remote(remote) = &self.backing
+            && let Some(Self { backing: Backing::Map(map), .. }) = remote.copy.get()
+            && remote.copy_serves(|copy| copy.check(offset, len))
+        {
             return Ok(&map[offset as usize..][..len]);
         }
         self.blocks(offset, len)?;
@@ -153,6 +237,22 @@ impl ReadFile {
             Backing::Open(_, None) => self.fetch(offset, out),
             Backing::Open(_, Some((cache, serial))) => {
                 cache.fill((*serial, offset), out, |out| self.fetch(offset, out))
+            }
+            Backing::Remote(remote) => {
+                self.blocks(offset, out.len())?;
+                match remote.copy_serves(|copy| copy.read_into(offset, out)) {
+                    true => Ok(()),
+                    false => remote.fetched.read(offset, out, true).map_err(|fault| self.explain(fault)),
+                }
+            }
+        }
+    }
+
+    pub(super) fn explain(&self, fault: Fault) -> EcpError {
+        match fault {
+            Fault::Io(error) => EcpError::io("read", &self.name(), error),
+            Fault::Mismatch(Range { start, end }) => {
+                self.corrupt(format!("bytes {start} to {end} do not match their checksum"))
             }
         }
     }
@@ -177,6 +277,7 @@ impl ReadFile {
         match &self.backing {
             Backing::Map(map) => out.copy_from_slice(&map[offset as usize..][..out.len()]),
             Backing::Closed => self.keep_open()?.read_unchecked(offset, out)?,
+            Backing::Remote(remote) => remote.fetched.read(offset, out, false).map_err(|fault| self.explain(fault))?,
             Backing::Open(file, _) => {
                 file.read_at(offset, out).map_err(|error| EcpError::io("read", &self.name(), error))?
             }
@@ -214,7 +315,7 @@ impl ReadFile {
                 let Range { start: from, end: to } = self.checksums.extent(block..block + 1);
                 let within = from.checked_sub(start).and_then(|from| held.get(from as usize..(to - start) as usize));
                 if within.map_or_else(|| self.sum_of(from..to), |bytes| Ok(crc32fast::hash(bytes)))? != *sum {
-                    return Err(self.corrupt(format!("bytes {from} to {to} do not match their checksum")));
+                    return Err(self.explain(Fault::Mismatch(from..to)));
                 }
                 self.checksums.mark(block);
             }
@@ -247,6 +348,13 @@ impl ReadFile {
     /// Asks the back end to start fetching the bytes, and whatever checking them needs.
     pub(crate) fn request(&self, offset: u64, len: usize) {
         let bytes = offset..offset.saturating_add(len as u64).min(self.len);
+        if let Backing::Remote(remote) = &self.backing {
+            remote.copy.get().inspect(|copy| copy.request(offset, len));
+            if self.is_distant() {
+                remote.fetched.request(bytes);
+            }
+            return;
+        }
         let blocks = self.checksums.blocks(bytes.clone());
         if self.checksums.are_checked(blocks.clone()) {
             return self.advise(bytes);
@@ -266,7 +374,7 @@ impl ReadFile {
                 // Advice that fails costs only speed.
                 Backing::Map(map) => _ = map.advise_range(Advice::WillNeed, start as usize, len as usize),
                 Backing::Open(file, _) => file.request(start..start + len),
-                Backing::Closed => return,
+                Backing::Closed | Backing::Remote(_) => return,
             }
         }
     }

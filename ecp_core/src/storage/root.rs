@@ -7,14 +7,25 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::backend::{Lock, Object, StagedFile, Storage};
+use super::fetch::Fetcher;
 use super::local::Local;
-use crate::budget::format_size;
-use crate::error::{EcpError, IoContext, Result};
-use crate::flags::{TEMP_DIR, WAIT};
+use crate::budget::{Reservation, format_size};
+use crate::error::{EcpError, IoContext, Result, invalid};
+use crate::flags::{BUILD, TEMP_DIR, WAIT};
 use crate::progress::Resources;
 
 /// The mean pause between tries for a lock. A blocking wait could be neither timed nor cancelled.
 const LOCK_PAUSE: Duration = Duration::from_millis(5);
+/// The same for a lease, where each try is a request.
+const LEASE_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) fn not_an_index(name: &Path) -> EcpError {
+    invalid!("{}: this is not an ecp index; make one with {BUILD}", name.display())
+}
+
+pub(super) fn no_such_index(name: &Path) -> EcpError {
+    EcpError::NotFound(format!("{}: no such index; make one with {BUILD}", name.display()))
+}
 
 /// A name for something that is still being written, which no other process or machine will choose.
 pub(crate) fn staging_name() -> String {
@@ -31,18 +42,28 @@ pub(crate) fn is_staging_name(name: &str) -> bool {
 
 /// The folder of an index, held by its identity. See [`Storage`] for what each call promises.
 #[derive(Clone)]
-pub(crate) struct Root(Arc<dyn Storage>);
+pub(crate) struct Root(Arc<dyn Storage>, Option<Arc<Fetcher>>);
 
 impl Root {
     pub(super) fn new(storage: Arc<dyn Storage>) -> Self {
-        Self(storage)
+        Self(storage, None)
+    }
+
+    /// What the arrays of a remote index are read through.
+    #[inline]
+    pub(crate) fn fetcher(&self) -> Option<&Arc<Fetcher>> {
+        self.1.as_ref()
+    }
+
+    pub(crate) fn with_fetcher(&self, fetcher: Option<Arc<Fetcher>>) -> Self {
+        Self(self.0.clone(), fetcher)
     }
 
     /// A local folder for scratch files.
     pub(super) fn temporary(folder: &Path) -> Result<Self> {
         let local =
             Local::open(folder, folder).doing(&format!("open a spill folder (choose one with {TEMP_DIR})"), folder)?;
-        Ok(Self(Arc::new(local)))
+        Ok(Self::new(Arc::new(local)))
     }
 
     /// Where a job on this index keeps its scratch files.
@@ -79,21 +100,60 @@ impl Root {
         Ok(names)
     }
 
-    /// `None` if nothing is there.
-    pub(super) fn open(&self, key: &str) -> Result<Option<Box<dyn Object>>> {
-        match self.0.open(key) {
+    fn if_there<T>(&self, action: &str, key: &str, result: io::Result<T>) -> Result<Option<T>> {
+        match result {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
-            other => self.report("open", key, other).map(Some),
+            other => self.report(action, key, other).map(Some),
         }
     }
 
+    /// Opens a file that should be `len` bytes long, or returns `None` if nothing is there. A remote file is not asked
+    /// for until it is read.
+    pub(super) fn open_sized(&self, key: &str, len: u64) -> Result<Option<Box<dyn Object>>> {
+        self.if_there("open", key, self.0.open_sized(key, len))
+    }
+
+    /// Whether a file or a folder is there. The empty key asks whether a bucket has anything under the URL.
+    pub(crate) fn finds(&self, key: &str) -> Result<bool> {
+        Ok(self.if_there("open", key, self.0.has(key))? == Some(true))
+    }
+
+    /// The same, but what cannot be looked at counts as there.
     pub(crate) fn has(&self, key: &str) -> bool {
-        !matches!(self.open(key), Ok(None))
+        self.finds(key).unwrap_or(true)
     }
 
     /// The whole of a small file, or `None` if it is not there.
     pub(crate) fn read(&self, key: &str) -> Result<Option<Vec<u8>>> {
-        self.open(key)?.map(|file| self.report("read", key, file.read_all())).transpose()
+        self.if_there("read", key, self.0.read(key))
+    }
+
+    /// Whether the index is in a bucket or on a web server.
+    pub(crate) fn is_remote(&self) -> bool {
+        self.0.is_remote()
+    }
+
+    /// Tells the cap of `resources`, which must be shared, that fetching from a remote index takes a share of it.
+    pub(crate) fn share_cap(&self, resources: &Resources) {
+        if self.is_remote() {
+            resources.pool().allow_for_fetching();
+        }
+    }
+
+    /// The same, and counts that share. It is for a job that holds no snapshot, since a snapshot's size includes it.
+    pub(crate) fn hold_fetching(&self, resources: &Resources) -> Reservation {
+        self.share_cap(resources);
+        resources.pool().hold(self.fetching_bytes())
+    }
+
+    /// Makes a remote index stage its files where `resources` say.
+    pub(crate) fn spill_as(&self, resources: &Resources) {
+        self.0.spill_as(resources);
+    }
+
+    /// The error for a place that has no manifest.
+    pub(crate) fn no_index(&self) -> EcpError {
+        if self.is_remote() && !self.has("") { no_such_index(self.name()) } else { not_an_index(self.name()) }
     }
 
     pub(crate) fn stage_folder(&self, key: impl AsRef<Path>) -> Result<()> {
@@ -150,7 +210,8 @@ impl Root {
                 )));
             }
             // Pauses differ, so that no waiter keeps step with a busy writer and misses every gap.
-            std::thread::sleep(left.min(LOCK_PAUSE.mul_f32(2.0 * fastrand::f32())));
+            let pause = if self.is_remote() { LEASE_PAUSE } else { LOCK_PAUSE };
+            std::thread::sleep(left.min(pause.mul_f32(2.0 * fastrand::f32())));
             resources.check_cancelled()?;
         }
     }

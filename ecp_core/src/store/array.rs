@@ -133,7 +133,8 @@ impl ArrayMeta {
     /// Opens the rows of the array in `folder`.
     pub(crate) fn open(&self, root: &Root, folder: &str, access: &Access) -> Result<ReadFile> {
         let key = format!("{folder}/{}", Self::file_name(self.columns));
-        ReadFile::open(root, key, (self.data_bytes(), self.file_bytes()), access, || match self.block_bytes {
+        let lens = (self.data_bytes(), self.file_bytes());
+        ReadFile::open_anywhere(root, (key, self.crc32), lens, access, || match self.block_bytes {
             Some(block) => {
                 let sums = BlockSums::Within { offset: self.sums_offset(), key: self.crc32 };
                 Ok(Checksums::new(block.into(), self.data_bytes(), sums))

@@ -28,13 +28,29 @@ pub(crate) struct Calibration {
     /// How much more than usual a leaf's squared spread counts against it.
     pub(crate) spread_weight: f32,
     pub(crate) leaf_gap: LeafGaps,
-    /// Added to the log odds that a neighbour is missed, as the built-in forecast gives them, in a usual search,
-    #[serde(default)]
+    /// The share of the true neighbours that an exact search misses, since the stored rows are rounded.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) rounding_loss: f32,
+    /// For a search that follows no links,
+    #[serde(flatten)]
+    pub(crate) plain: Correction,
+    /// and for one that does.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) linked: Option<Correction>,
+}
+
+/// How a built-in forecast errs on this index.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Correction {
+    /// Added to the log odds that a neighbour is missed, in a usual search,
     pub(crate) bias: f32,
     /// and in one that goes far deeper.
-    #[serde(default)]
     pub(crate) deep_bias: f32,
     /// In order of recall. It is empty if the bias was never measured.
-    #[serde(default)]
     pub(crate) efforts: Vec<UsualEffort>,
+}
+
+fn is_zero(share: &f32) -> bool {
+    *share == 0.0
 }

@@ -17,10 +17,49 @@ impl Snapshot {
 
     /// The live rows that have these ids.
     pub(crate) fn rows_of(&self, ids: &[Id]) -> Result<RoaringBitmap> {
-        let mut finder = self.finder();
-        let mut rows = ids.iter().filter_map(|id| finder.row_of(id).transpose()).collect::<Result<Vec<_>>>()?;
+        let mut rows = Vec::new();
+        self.find_each(ids, |_, row| rows.push(row))?;
         rows.sort_unstable();
         Ok(rows.into_iter().collect())
+    }
+
+    /// Passes the place of each of `ids` that a live row has to `visit`, with that row.
+    pub(crate) fn find_each(&self, ids: &[Id], mut visit: impl FnMut(usize, u32)) -> Result<()> {
+        let (mut finder, mut places) = (self.finder(), 0..);
+        for ids in ids.chunks(self.lookups_per_wave()) {
+            self.fetch_ids(ids, None)?;
+            for (id, place) in ids.iter().zip(&mut places) {
+                finder.row_of(id)?.into_iter().for_each(|row| visit(place, row));
+            }
+        }
+        Ok(())
+    }
+
+    /// Sends for what finding `ids` reads; and with `fields`, for those and the vectors of their rows. It does nothing for
+    /// a local index.
+    #[inline]
+    pub(crate) fn fetch_ids(&self, ids: &[Id], fields: Option<&[usize]>) -> Result<()> {
+        self.fetch(|wave| {
+            for (id, table) in ids.iter().flat_map(|id| self.tables.iter().map(move |table| (id, table))) {
+                let row = self.as_stored(id, |id| table.want_id(id, |row| !self.dead.contains(row), wave))?;
+                if let Some((row, fields)) = row.zip(fields) {
+                    self.want_row(row, wave);
+                    self.want_cells(fields, std::iter::once(row), wave)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// A number and the text that spells it name the same row, since a file or a shell cannot tell them apart.
+    #[inline]
+    fn as_stored(&self, id: &Id, find: impl FnOnce(Cell<'_>) -> Result<Option<u32>>) -> Result<Option<u32>> {
+        match (id, self.manifest.id_kind == Some(IdKind::Text)) {
+            (Id::U64(number), true) => find(Cell::Text(&number.to_string())),
+            (Id::U64(number), false) => find(Cell::Int(i128::from(*number))),
+            (Id::Text(text), true) => find(Cell::Text(text)),
+            (Id::Text(text), false) => whole_u64(text).map_or(Ok(None), |number| find(Cell::Int(i128::from(number)))),
+        }
     }
 }
 
@@ -31,14 +70,8 @@ pub(crate) struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    /// A number and the text that spells it name the same row, since a file or a shell cannot tell them apart.
     pub(crate) fn row_of(&mut self, id: &Id) -> Result<Option<u32>> {
-        match (id, self.snapshot.manifest.id_kind == Some(IdKind::Text)) {
-            (Id::U64(number), true) => self.row_of_cell(Cell::Text(&number.to_string())),
-            (Id::U64(number), false) => self.row_of_cell(Cell::Int(i128::from(*number))),
-            (Id::Text(text), true) => self.row_of_cell(Cell::Text(text)),
-            (Id::Text(text), false) => whole_u64(text).map_or(Ok(None), |number| self.row_of(&Id::U64(number))),
-        }
+        self.snapshot.as_stored(id, |id| self.row_of_cell(id))
     }
 
     /// Passes each row of `table` whose id a live row has to `visit`, with that row.
@@ -46,6 +79,11 @@ impl Finder<'_> {
     /// It goes in the order of the keys, so that each lookup file is read once from start to end at most.
     pub(crate) fn each_shared(&mut self, table: &Table, mut visit: impl FnMut(u32, u32) -> Result<()>) -> Result<()> {
         let (snapshot, mut buffer) = (self.snapshot, AlignedBytes::default());
+        // The lookups of more ids are close enough to be served by reading ahead.
+        if snapshot.distant().is_some() && table.rows.end - table.rows.start <= snapshot.lookups_per_wave() as u64 {
+            let ids = table.rows.clone().map(|row| table.id(row as u32, &mut buffer));
+            snapshot.fetch_ids(&ids.collect::<Result<Vec<_>>>()?, None)?;
+        }
         table.each_key(|key, row| {
             let old = if snapshot.manifest.id_kind == Some(IdKind::Text) {
                 let mut tables = snapshot.tables.iter().zip(&mut self.windows);

@@ -6,8 +6,11 @@
 
 use std::collections::HashSet;
 
+use parking_lot::Mutex;
+
 use super::layout::{LOCK_FILE, METADATA, Maker, PLAN_FILE, is_our_file, origin_of};
 use super::manifest::Manifest;
+use super::sweep::{Committed, Sweep};
 use super::unit::Unit;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{FORCE, OUTPUT};
@@ -17,6 +20,8 @@ use crate::storage::{Location, Lock, Root, is_staging_name, staging_name};
 
 /// Syncs made side by side share the file system's journal commits, so they finish far sooner than in turn.
 const SYNC_THREADS: usize = 4;
+/// Units that are removed from a bucket at once.
+const REMOVAL_THREADS: usize = 8;
 
 /// What a writer must know of a build that has begun in a folder and not yet committed.
 #[derive(Debug, Clone, Copy)]
@@ -52,6 +57,10 @@ pub(crate) struct Folder {
     /// Its units and its generation.
     live: HashSet<String>,
     generation: u64,
+    /// In a bucket, the last commit, until the sweep that follows it.
+    committed: Mutex<Option<Committed>>,
+    /// In a bucket that was claimed, the latest generation in the name of any unit then.
+    latest_found: u64,
     /// Set while it is unknown which manifest would survive a power cut. Nothing may then be swept.
     in_doubt: bool,
     lock: Box<dyn Lock>,
@@ -75,6 +84,10 @@ impl Folder {
         Self::check_contents(&root, replace)?;
         let mut folder = Self::lock(root, resources)?;
         Self::check_contents(&folder.root, replace)?;
+        if folder.root.is_remote() {
+            folder.latest_found =
+                folder.root.list()?.iter().filter_map(|name| Some(origin_of(name)?.0)).max().unwrap_or(0);
+        }
         let Some(text) = folder.root.read(METADATA)? else { return Ok(folder) };
         let known = Manifest::parse(&folder.root, &text).ok();
         match known.filter(|manifest| manifest.require_writable(&folder.root).is_ok()) {
@@ -109,13 +122,16 @@ impl Folder {
     }
 
     fn check_contents(root: &Root, replace: bool) -> Result<()> {
-        if !root.has(METADATA) {
-            let vacant = root.has(LOCK_FILE) || root.list().is_ok_and(|names| names.is_empty());
+        if !root.finds(METADATA)? {
+            // Another writer's lock file may appear at any moment, so it is looked for last.
+            let is_empty =
+                if root.is_remote() { !root.finds("")? } else { root.list().is_ok_and(|names| names.is_empty()) };
+            let vacant = is_empty || root.finds(LOCK_FILE)?;
             return if vacant { Ok(()) } else { Err(never_replaced(root)) };
         }
         match Manifest::read(root) {
             Err(EcpError::InvalidInput(_)) => Err(never_replaced(root)),
-            Err(error @ EcpError::Store { .. }) => Err(error),
+            Err(error @ (EcpError::Store { .. } | EcpError::Cancelled)) => Err(error),
             _ if replace => Ok(()),
             _ => Err(invalid!(
                 "{root}: an index exists here already; pass {FORCE} to replace it, or choose another {OUTPUT}"
@@ -127,7 +143,8 @@ impl Folder {
         let lock = root.lock(LOCK_FILE, resources)?;
         // The last writer may have died between its swap and its sync.
         root.sync("")?;
-        Ok(Self { root, published: None, live: HashSet::new(), generation: 0, in_doubt: false, lock })
+        let (live, committed) = Default::default();
+        Ok(Self { root, published: None, live, generation: 0, committed, latest_found: 0, in_doubt: false, lock })
     }
 
     fn follow(&mut self, manifest: &Manifest, text: Vec<u8>) {
@@ -154,6 +171,26 @@ impl Folder {
     /// The least generation that the next commit may have.
     pub(crate) fn next_generation(&self) -> u64 {
         self.generation + 1
+    }
+
+    /// The least generation in whose units' names no earlier writer can still have a hand.
+    pub(crate) fn fresh_generation(&self) -> u64 {
+        self.generation.max(self.latest_found).max(self.spent_generation()) + 1
+    }
+
+    fn spent_generation(&self) -> u64 {
+        self.lock.lease().map_or(0, |lease| lease.ledger().spent)
+    }
+
+    /// Whether a unit that is here can be named by the next commit. In a bucket, another may be about to delete it.
+    pub(crate) fn may_adopt(&self, name: &str) -> bool {
+        let is_safe = |(made, _)| made > self.generation.max(self.spent_generation());
+        self.lock.lease().is_none() || self.is_live(name) || origin_of(name).is_some_and(is_safe)
+    }
+
+    /// The number of this writer's first unit.
+    pub(crate) fn first_serial(&self) -> usize {
+        self.lock.lease().map_or(0, |lease| lease.first_serial())
     }
 
     pub(crate) fn published_text(&self) -> Option<&[u8]> {
@@ -202,9 +239,12 @@ impl Folder {
         parallel::map(SYNC_THREADS, fresh.len(), |unit| fresh[unit].sync(&self.root, &fresh[unit].name))?;
         let staged = self.stage_file(text)?;
         self.root.sync("")?;
+        let uploaded = self.lock.lease().map(|lease| lease.uploaded());
         self.in_doubt = true;
         self.root.swap(&staged, METADATA, self.published.as_deref())?;
         self.root.sync("")?;
+        let passed = self.next_generation()..=manifest.generation;
+        *self.committed.get_mut() = uploaded.map(|uploaded| Committed { passed, uploaded });
         self.follow(manifest, text.to_vec());
         self.in_doubt = false;
         Ok(())
@@ -214,23 +254,53 @@ impl Folder {
     ///
     /// What cannot be removed only takes up room, and the next sweep tries again.
     pub(crate) fn sweep(&self, keep: impl Fn(&str) -> bool) {
-        let stray = |name: &String| {
-            (is_staging_name(name) || origin_of(name).is_some()) && !self.live.contains(name) && !keep(name)
-        };
-        let strays: Vec<String> = self.root.list().unwrap_or_default().into_iter().filter(stray).collect();
-        // If another index has been copied over this one, the strays are its units.
-        let unchanged = || self.root.read(METADATA).is_ok_and(|text| text == self.published);
-        if !strays.is_empty() && !self.in_doubt && self.lock.is_ours() && unchanged() {
-            for name in strays {
-                let _ = self.root.remove(&name, is_our_file).inspect_err(|error| log::warn!("{error}"));
-            }
+        if self.lock.is_ours() {
+            self.sweep_among(self.root.list().ok(), self.bucket_sweep(), keep);
         }
     }
 
-    /// A writer's sweep. It spares `pending`, and whatever an unfinished build may need.
+    /// A writer's sweep. It spares `pending`, and whatever an unfinished build or optimization may need.
     pub(crate) fn sweep_around(&self, pending: &Manifest) {
-        let (pending, planned) = (names_of(pending), Planned::read(&self.root));
-        self.sweep(|name| pending.contains(name) || planned.is_some_and(|planned| planned.may_need(name)));
+        if !self.lock.is_ours() {
+            return;
+        }
+        let (pending, sweep) = (names_of(pending), self.bucket_sweep());
+        let candidates = sweep.as_ref().and_then(Sweep::candidates);
+        let is_idle = sweep.as_ref().is_some_and(|sweep| sweep.committed.is_none());
+        if is_idle && candidates.as_ref().is_some_and(|names| names.iter().all(|name| pending.contains(name))) {
+            return;
+        }
+        let (names, planned) = (candidates.or_else(|| self.root.list().ok()), Planned::read(&self.root));
+        self.sweep_among(names, sweep, |name| {
+            let is_resumable = origin_of(name) == Some((self.next_generation(), Maker::Optimizer));
+            pending.contains(name) || is_resumable || planned.is_some_and(|planned| planned.may_need(name))
+        });
+    }
+
+    fn bucket_sweep(&self) -> Option<Sweep<'_>> {
+        self.lock.lease().map(|lease| Sweep { lease, committed: self.committed.lock().take() })
+    }
+
+    fn sweep_among(&self, names: Option<Vec<String>>, sweep: Option<Sweep<'_>>, keep: impl Fn(&str) -> bool) {
+        let stray = |name: &String| {
+            (is_staging_name(name) || origin_of(name).is_some()) && !self.live.contains(name) && !keep(name)
+        };
+        let (root, mut strays) = (&self.root, names.into_iter().flatten().filter(stray).collect::<Vec<_>>());
+        // If another index has been copied over this one, the strays are its units.
+        if self.in_doubt || !(strays.is_empty() || root.read(METADATA).is_ok_and(|text| text == self.published)) {
+            return;
+        }
+        if let Some(sweep) = &sweep {
+            let planned = Planned::read(root).map(|planned| planned.generation);
+            let is_finished = |name: &str| root.has(&format!("{name}/{METADATA}"));
+            strays = sweep.condemn(strays, &self.live, planned, is_finished).unwrap_or_default();
+        }
+        let threads = if sweep.is_some() { REMOVAL_THREADS } else { 1 };
+        let failures = parallel::map(threads, strays.len(), |stray| match root.remove(&strays[stray], is_our_file) {
+            Err(EcpError::Cancelled) => Err(EcpError::Cancelled),
+            other => Ok(other.err()),
+        });
+        failures.into_iter().flatten().flatten().for_each(|error| log::warn!("{error}"));
     }
 
     /// Removes the folder if it holds no index and nothing else.

@@ -6,11 +6,12 @@ use crate::error::Result;
 use crate::storage::Root;
 
 impl Snapshot {
-    /// As [`Self::open`] for a job under the lock, but every leaf seems to have no list.
+    /// As [`Self::open`] for a job under the lock, but every leaf seems to have no list, and every row no links.
     pub(crate) fn open_without_lists(root: &Root, mut manifest: Manifest, previous: Option<&Self>) -> Result<Self> {
         let (accesses, segments) = (Accesses::unmapped(&manifest), std::mem::take(&mut manifest.segments));
+        let links = std::mem::take(&mut manifest.links);
         let mut snapshot = Self::open(root, manifest, &accesses, previous)?;
-        snapshot.manifest.segments = segments;
+        (snapshot.manifest.segments, snapshot.manifest.links) = (segments, links);
         Ok(snapshot)
     }
 

@@ -1,4 +1,4 @@
-//! The root `zarr.json`: everything that one commit consists of.
+//! The manifest: everything that one commit consists of.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
@@ -6,28 +6,20 @@ use std::ops::Range;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::array::{ArrayMeta, BLOCK_BYTES};
+use super::attribute::Attribute;
 use super::calibration::Calibration;
 use super::history::{Lineage, Upkeep};
-use super::layout::{LOCK_FILE, METADATA};
 use super::rows::RowFormat;
 use super::unit::Unit;
-use super::v1;
 use crate::cluster::Leaders;
-use crate::dtype::{EmbeddingDtype, MAX_DIM};
-use crate::error::{EcpError, Result, invalid};
+use crate::error::{Result, invalid};
 use crate::flags::ATTRS;
 use crate::id::IdKind;
 use crate::metric::Metric;
-use crate::storage::{Root, not_an_index};
 use crate::value::ValueKind;
 
 /// The version of the on-disk format that this library writes. It reads this and every earlier one.
 pub const FORMAT_VERSION: u32 = 2;
-
-/// The additions to the format that this library understands. A manifest lists those that it uses, so that an addition
-/// needs no new version.
-const FEATURES: [&str; 0] = [];
 
 /// The most rows that an index can store, counting deleted ones that no compaction has yet dropped.
 pub const MAX_ROWS: u64 = u32::MAX as u64;
@@ -41,56 +33,6 @@ pub(crate) struct IndexOptions {
     pub(crate) levels: Option<usize>,
     pub(crate) leaders: Leaders,
     pub(crate) seed: u64,
-}
-
-/// A column stored beside the rows.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Attribute {
-    /// The name that filters and fields use.
-    pub name: String,
-    /// `None` while every value has been null.
-    #[serde(rename = "type")]
-    pub kind: Option<ValueKind>,
-    /// The narrowest type in which any of its floats arrived, unless that is f64.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) precision: Option<EmbeddingDtype>,
-    /// The column that it was first read from, if that had another name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) column: Option<String>,
-    /// The type that the column was then asked to be read as.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) read_as: Option<ValueKind>,
-    /// Whether it is `text[]` only because no list has had an item. Such lists are stored alike under both list types.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) no_items: bool,
-}
-
-impl Attribute {
-    /// One that has no values yet.
-    pub(crate) fn named(name: &str) -> Self {
-        Self { name: name.to_owned(), kind: None, precision: None, column: None, read_as: None, no_items: false }
-    }
-
-    /// Its type, as values of type `given` find it.
-    pub(crate) fn kind_for(&self, given: Option<ValueKind>) -> Option<ValueKind> {
-        given.filter(|given| self.no_items && given.item().is_some()).or(self.kind)
-    }
-
-    /// Gives it the type of the values about to be stored, which was `asked` for or else inferred.
-    pub(crate) fn set_kind(&mut self, kind: ValueKind, asked: bool) {
-        self.no_items = (self.no_items || self.kind.is_none()) && kind == ValueKind::TextList && !asked;
-        self.kind = Some(kind);
-    }
-
-    pub(crate) fn note_precision(&mut self, precision: Option<EmbeddingDtype>) {
-        self.precision = self.precision.into_iter().chain(precision).min_by_key(|dtype| dtype.size());
-    }
-
-    /// Without what only an add needs to know.
-    pub(crate) fn as_shown(&self) -> Self {
-        Self { column: None, read_as: None, no_items: false, ..self.clone() }
-    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -145,6 +87,7 @@ impl TableEntry {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(remote = "Self")]
 pub(crate) struct Manifest {
     /// The version in which it was stored.
     pub(crate) format_version: u32,
@@ -159,9 +102,13 @@ pub(crate) struct Manifest {
     /// Whether the index was built in stages, whose commit a scheduler may run again.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) staged: bool,
+    /// Whether it was built in place, whatever has since become of those rows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) built_in_place: bool,
     pub(crate) metric: Metric,
     pub(crate) dim: usize,
-    dtype: EmbeddingDtype,
+    #[serde(flatten)]
+    pub(crate) format: RowFormat,
     pub(crate) options: IndexOptions,
     /// `None` until the first rows arrive.
     pub(crate) id_kind: Option<IdKind>,
@@ -178,10 +125,16 @@ pub(crate) struct Manifest {
     pub(crate) retired_files: Vec<u64>,
     pub(crate) attributes: Vec<Attribute>,
     pub(crate) model: Option<ModelEntry>,
+    /// Where the rows of the first parts lie, if they are read in place.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) source: Option<Unit>,
     pub(crate) parts: Vec<Span>,
     pub(crate) tables: Vec<TableEntry>,
     /// Segments that cover the same rows hold different leaves.
     pub(crate) segments: Vec<Span>,
+    /// The links of the rows that there were when the index was last optimized.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) links: Vec<Span>,
     /// Disjoint sets of dead rows.
     pub(crate) deleted: Vec<Unit>,
     pub(crate) calibration: Calibration,
@@ -191,20 +144,38 @@ pub(crate) struct Manifest {
     pub(crate) lineage: Lineage,
 }
 
+impl Serialize for Manifest {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Manifest {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let manifest = Self::deserialize(deserializer)?;
+        let format = manifest.format.complete(manifest.dim, manifest.metric);
+        Ok(Self {
+            format: format.ok_or_else(|| serde::de::Error::custom("the manifest contradicts itself"))?,
+            ..manifest
+        })
+    }
+}
+
 impl Manifest {
     /// An index with no rows.
-    pub(crate) fn empty(metric: Metric, dim: usize, dtype: EmbeddingDtype, options: IndexOptions) -> Self {
+    pub(crate) fn empty(metric: Metric, format: RowFormat, options: IndexOptions) -> Self {
         Self {
             format_version: FORMAT_VERSION,
-            reader_features: Vec::new(),
+            reader_features: format.feature().into_iter().map(String::from).collect(),
             writer_features: Vec::new(),
             generation: 0,
             tag: None,
             meta: BTreeMap::new(),
             staged: false,
+            built_in_place: false,
             metric,
-            dim,
-            dtype,
+            dim: format.dim(),
+            format,
             options,
             id_kind: None,
             given_ids: false,
@@ -214,9 +185,11 @@ impl Manifest {
             retired_files: Vec::new(),
             attributes: Vec::new(),
             model: None,
+            source: None,
             parts: Vec::new(),
             tables: Vec::new(),
             segments: Vec::new(),
+            links: Vec::new(),
             deleted: Vec::new(),
             calibration: Calibration::default(),
             upkeep: Upkeep::default(),
@@ -225,8 +198,8 @@ impl Manifest {
     }
 
     #[inline]
-    pub(crate) fn row_format(&self) -> RowFormat {
-        RowFormat::new(self.dim, self.dtype)
+    pub(crate) fn row_format(&self) -> &RowFormat {
+        &self.format
     }
 
     /// The rows that a leaf was meant to get.
@@ -239,6 +212,22 @@ impl Manifest {
         self.parts.last().map_or(0, |part| part.rows.end)
     }
 
+    /// How many rows have come since the tree was trained. Those that are still stored are the last.
+    #[inline]
+    pub(crate) fn unseen_rows(&self) -> u64 {
+        self.model.as_ref().map_or(0, |model| self.rows_read.saturating_sub(model.rows_read))
+    }
+
+    /// The stored rows that have links. They are the first.
+    pub(crate) fn linked_rows(&self) -> u64 {
+        self.links.last().map_or(0, |span| span.rows.end)
+    }
+
+    /// Links hold only while the rows keep their numbers and the model its space.
+    pub(crate) fn drop_links(&mut self) {
+        (self.links, self.calibration.linked) = Default::default();
+    }
+
     pub(crate) fn dead_rows(&self) -> u64 {
         self.deleted.iter().map(|unit| unit.rows(super::arrays::ROWS)).sum()
     }
@@ -248,11 +237,12 @@ impl Manifest {
     }
 
     pub(crate) fn units(&self) -> impl Iterator<Item = &Unit> {
-        let spans = self.parts.iter().chain(&self.segments).map(|span| &span.unit);
+        let spans = self.parts.iter().chain(&self.segments).chain(&self.links).map(|span| &span.unit);
         let tables = self.tables.iter().flat_map(TableEntry::units);
         self.model
             .iter()
             .map(|model| &model.unit)
+            .chain(&self.source)
             .chain(spans)
             .chain(tables)
             .chain(&self.deleted)
@@ -262,7 +252,7 @@ impl Manifest {
     /// The same commit, with each unit replaced by the one that `units` has for its name.
     pub(crate) fn with_units(&self, units: &HashMap<String, Unit>) -> serde_json::Result<Self> {
         fn replace(value: &mut Value, units: &HashMap<String, Unit>) {
-            match value.get("arrays").and_then(|_| units.get(value["name"].as_str()?)) {
+            match value.get("arrays").and_then(Value::as_object).and_then(|_| units.get(value["name"].as_str()?)) {
                 Some(unit) => *value = json!(unit),
                 None => match value {
                     Value::Object(members) => members.values_mut().for_each(|member| replace(member, units)),
@@ -300,123 +290,5 @@ impl Manifest {
             format!("{:?} ({})", attribute.name, attribute.kind.map_or("null", ValueKind::name))
         };
         format!("its attributes are {}", self.attributes.iter().map(describe).collect::<Vec<_>>().join(", "))
-    }
-
-    pub(crate) fn to_json(&self) -> String {
-        let mut body = json!(self);
-        body["format_version"] = FORMAT_VERSION.into();
-        let attributes = json!({"ecp_crc32": crc32fast::hash(body.to_string().as_bytes()), "ecp": body});
-        json!({"zarr_format": 3, "node_type": "group", "attributes": attributes}).to_string()
-    }
-
-    /// The text of the newest manifest of the index at `root`.
-    pub(crate) fn read_text(root: &Root) -> Result<Vec<u8>> {
-        root.read(METADATA)?.ok_or_else(|| match root.has(LOCK_FILE) {
-            true => EcpError::NotFound(format!(
-                "{root}: the build of this index has not finished; run the same build again"
-            )),
-            false => not_an_index(root.name()),
-        })
-    }
-
-    pub(crate) fn parse(root: &Root, text: &[u8]) -> Result<Self> {
-        let mut group = serde_json::from_slice::<Value>(text).unwrap_or_default();
-        let Some(mut body) = group.pointer_mut("/attributes/ecp").map(Value::take) else {
-            return Err(if root.has(LOCK_FILE) {
-                root.corrupt(METADATA, "the manifest is damaged")
-            } else {
-                not_an_index(root.name())
-            });
-        };
-        if let Some(version) = body["format_version"].as_u64().filter(|version| *version > u64::from(FORMAT_VERSION)) {
-            return Err(EcpError::Unsupported(format!(
-                "{root}: the index has format version {version}, newer than the {FORMAT_VERSION} that this ecp reads; upgrade ecp"
-            )));
-        }
-        let matches = |json: &[u8]| group["attributes"]["ecp_crc32"] == crc32fast::hash(json);
-        // A zarr library may have indented the file, so the text is also tried as it would be written now.
-        if !(stored_body(text).is_some_and(matches) || matches(body.to_string().as_bytes()))
-            || group["zarr_format"] != 3
-            || group["node_type"] != "group"
-        {
-            return Err(root.corrupt(METADATA, "the checksum of the manifest does not match"));
-        }
-        if body["format_version"] == 1 {
-            v1::upgrade(&mut body);
-        }
-        require_features(
-            root,
-            "read",
-            body["reader_features"].as_array().into_iter().flatten().filter_map(Value::as_str),
-        )?;
-        let manifest: Self = serde_json::from_value(body).map_err(|cause| root.corrupt(METADATA, cause))?;
-        manifest
-            .is_consistent()
-            .then_some(manifest)
-            .ok_or_else(|| root.corrupt(METADATA, "the manifest contradicts itself"))
-    }
-
-    pub(crate) fn read(root: &Root) -> Result<Self> {
-        Self::parse(root, &Self::read_text(root)?)
-    }
-
-    /// Refuses an index that holds something which this library would drop or spoil by committing.
-    pub(crate) fn require_writable(&self, root: &Root) -> Result<()> {
-        require_features(root, "change", self.writer_features.iter().map(String::as_str))
-    }
-
-    fn is_consistent(&self) -> bool {
-        fn tiled<'a>(mut spans: impl Iterator<Item = &'a Range<u64>>) -> Option<u64> {
-            spans.try_fold(0, |end, rows| (rows.start == end && rows.end > end).then_some(rows.end))
-        }
-        let stored = Some(self.stored_rows()).filter(|rows| *rows <= MAX_ROWS);
-        let plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let sound_array = |(name, meta): (&String, &ArrayMeta)| {
-            plain(name) && meta.block_bytes.is_none_or(|block| block.is_power_of_two() && block >= BLOCK_BYTES)
-        };
-        (1..=MAX_DIM).contains(&self.dim)
-            && stored.is_some()
-            && tiled(self.parts.iter().map(|part| &part.rows)) == stored
-            && tiled(self.tables.iter().map(|table| &table.rows)) == stored
-            && (self.model.is_some() || self.parts.is_empty())
-            && self.units().all(|unit| plain(&unit.name) && unit.arrays.iter().all(sound_array))
-    }
-}
-
-/// The text of the manifest within that of its group, where it comes last.
-fn stored_body(text: &[u8]) -> Option<&[u8]> {
-    Some(str::from_utf8(text).ok()?.split_once(r#""ecp":"#)?.1.strip_suffix("}}")?.as_bytes())
-}
-
-fn require_features<'a>(root: &Root, verb: &str, needed: impl IntoIterator<Item = &'a str>) -> Result<()> {
-    let lacking: Vec<String> =
-        needed.into_iter().filter(|name| !FEATURES.contains(name)).map(|name| format!("{name:?}")).collect();
-    if lacking.is_empty() {
-        return Ok(());
-    }
-    Err(EcpError::Unsupported(format!(
-        "{root}: the index uses {}, which this ecp cannot {verb}; upgrade ecp",
-        lacking.join(" and ")
-    )))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_manifest_opens_however_its_numbers_were_spelled_or_its_text_indented() {
-        let manifest = Manifest::empty(Metric::L2, 3, EmbeddingDtype::F32, IndexOptions::default());
-        let indented = format!("{:#}", serde_json::from_str::<Value>(&manifest.to_json()).unwrap());
-        let body = json!(manifest).to_string().replace(r#""mean":0.0"#, r#""mean":0e0"#);
-        let (start, checksum) =
-            (r#"{"zarr_format":3,"node_type":"group","attributes":"#, crc32fast::hash(body.as_bytes()));
-        let respelled = format!(r#"{start}{{"ecp_crc32":{checksum},"ecp":{body}}}}}"#);
-        assert!(respelled.contains("0e0"));
-        let root = crate::storage::Location::new(".").and_then(|here| here.open()).unwrap();
-        for text in [indented, respelled] {
-            assert_eq!(Manifest::parse(&root, text.as_bytes()).unwrap(), manifest);
-            assert!(Manifest::parse(&root, text.replace("l2", "ip").as_bytes()).is_err());
-        }
     }
 }

@@ -15,6 +15,9 @@ const FACTORS: &str = "factors";
 const OFFSETS: &str = "offsets";
 const NODES: &str = "nodes";
 
+/// The arrays that [`read_model`] reads, the largest last.
+pub(super) const MODEL_ARRAYS: [&str; 5] = [SPACE, LINKS, FACTORS, super::arrays::CODES, OFFSETS];
+
 fn damaged(root: &Root, unit: &Unit) -> EcpError {
     root.corrupt(&unit.name, "the tree is damaged")
 }
@@ -44,7 +47,9 @@ pub(crate) fn write_centroids(unit: &mut UnitWriter, centroids: &[f32], labels: 
 
 /// The large arrays are mapped, so this takes little time at any size.
 pub(crate) fn read_model(root: &Root, unit: &Unit, manifest: &Manifest) -> Result<Model> {
-    let map = |array| unit.open(root, array, &Access::Mapped).and_then(TreeBytes::stored);
+    // A probe cannot stop to fetch a block, so a remote model is read whole.
+    let access = if root.fetcher().is_some() { Access::Direct } else { Access::Mapped };
+    let map = |array| unit.open(root, array, &access).and_then(TreeBytes::stored);
     let (offsets, codes) = (map(OFFSETS)?, map(super::arrays::CODES)?);
     let arrays = TreeArrays { links: unit.read(root, LINKS)?, factors: unit.read(root, FACTORS)?, offsets, codes };
     let model = Model::from_arrays(read_space(root, unit, manifest)?, arrays).ok_or_else(|| damaged(root, unit))?;

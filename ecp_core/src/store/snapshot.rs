@@ -8,21 +8,22 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use roaring::RoaringBitmap;
 
 use super::array::ArrayMeta;
-use super::array_writer::WRITE_BYTES;
 use super::arrays;
 use super::crowds::LargeLeaf;
+use super::in_place::InPlace;
+use super::links::Links;
 use super::manifest::Manifest;
 use super::model::read_model;
+use super::opening::fetch_for_opening;
 use super::row_set::{read_dead, read_dead_since};
 use super::segment::{Directory, List, ListRef};
 use super::sieve::Sieve;
 use super::table::Table;
 use super::unit::Unit;
-use crate::error::{Result, invalid};
+use crate::error::Result;
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::model::Model;
-use crate::quant::{check_query, layout_of};
-use crate::source::EmbeddingsSource;
+use crate::quant::{Factors, layout_of};
 use crate::storage::{Access, ReadFile, Root};
 use crate::value::Cell;
 
@@ -30,14 +31,12 @@ use crate::value::Cell;
 const MOST_HELD_ARRAYS: usize = 32;
 /// A mapping has readahead off, so a read of this many bytes is worth asking for in one piece.
 const LEAST_REQUESTED: usize = 64 << 10;
-/// Values of queries that are decoded at once, while a few are picked from among them.
-const QUERY_BATCH_VALUES: usize = 1 << 20;
 
 /// How the files of a snapshot are read. The model is always mapped.
 #[derive(Clone)]
 pub(crate) struct Accesses {
     pub(crate) codes: Access,
-    /// Vectors, ids and attributes.
+    /// Vectors, links, ids and attributes.
     pub(crate) rows: Access,
 }
 
@@ -69,10 +68,12 @@ pub(crate) struct Snapshot {
     pub(crate) tables: Vec<Table>,
     /// Each part's rows and vectors.
     pub(crate) parts: Vec<(Range<u64>, Arc<ReadFile>)>,
+    pub(crate) in_place: Option<InPlace>,
     /// Each segment's codes.
     pub(crate) segments: Vec<Arc<ReadFile>>,
+    pub(crate) links: Links,
     directory: Arc<Directory>,
-    files: OpenFiles,
+    pub(super) files: OpenFiles,
 }
 
 impl Snapshot {
@@ -94,6 +95,7 @@ impl Snapshot {
     /// Opens what `manifest` names, whether or not it is published. `previous` must use the same `accesses`.
     pub(crate) fn open(root: &Root, manifest: Manifest, accesses: &Accesses, previous: Option<&Self>) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
+        fetch_for_opening(root, &manifest, previous.map(|previous| &previous.manifest))?;
         let mut files = OpenFiles::new();
         let mut open = |unit: &Unit, array: &str, access: &Access| -> Result<Arc<ReadFile>> {
             let key = unit.arrays.get(array).map(|meta| (unit.name.clone(), array.to_owned(), *meta));
@@ -110,7 +112,7 @@ impl Snapshot {
         let (leaves, layout) = (model.as_ref().map_or(0, |model| model.leaves()), layout_of(manifest.dim));
 
         let mut parts = Vec::new();
-        for part in &manifest.parts {
+        for part in &manifest.parts[manifest.parts_in_place().len()..] {
             let file = open(&part.unit, arrays::VECTORS, &accesses.rows)?;
             if file.len() != (part.rows.end - part.rows.start) * manifest.row_format().bytes() as u64 {
                 return Err(file.corrupt("the array does not hold the rows that the manifest gives it"));
@@ -136,6 +138,7 @@ impl Snapshot {
             }
             lists.extend(own.into_iter().map(|list| ListRef { list, segment }));
         }
+        let links = Links::open(&manifest.links, layout, |span| open(&span.unit, arrays::LINKS, &accesses.rows))?;
         let mut tables = Vec::new();
         for entry in &manifest.tables {
             let table = Table::open(entry, &manifest, |unit, array| open(unit, array, &accesses.rows))?;
@@ -145,6 +148,10 @@ impl Snapshot {
             Some(previous) => read_dead_since(root, &manifest.deleted, (&previous.manifest.deleted, &previous.dead))?,
             None => read_dead(root, &manifest.deleted)?,
         };
+        let earlier = previous.and_then(|previous| previous.in_place.as_ref());
+        let open_rows = |unit: &Unit, array: &str| open(unit, array, &accesses.rows);
+        let in_place = InPlace::open((root, &accesses.rows), (&manifest, &dead), earlier, open_rows)?;
+        parts.splice(..0, in_place.iter().flat_map(|in_place| in_place.files(root)));
         let directory = same_codes.map_or_else(
             || Directory::new(leaves + 1, manifest.leaf_size(), lists).into(),
             |same| same.directory.clone(),
@@ -163,10 +170,19 @@ impl Snapshot {
             dead_sieve: Sieve::default(),
             tables,
             parts,
+            in_place,
             segments,
+            links,
             directory,
             files,
         })
+    }
+
+    /// The same commit, read in other ways. What opening has read is not read again.
+    pub(crate) fn reopen(mut self, accesses: &Accesses) -> Result<Self> {
+        self.files.clear();
+        (self.parts, self.segments, self.links, self.tables) = Default::default();
+        Self::open(&self.root, self.manifest.clone(), accesses, Some(&self))
     }
 
     /// The memory that the snapshot holds, or will once its model is resident.
@@ -176,7 +192,9 @@ impl Snapshot {
         let updates: usize = self.tables.iter().map(Table::resident_bytes).sum();
         model
             + checks
+            + self.root.fetching_bytes()
             + updates
+            + self.in_place.as_ref().map_or(0, InPlace::resident_bytes)
             + self.directory.large.iter().map(|leaf| leaf.bytes(self.layout)).sum::<usize>()
             + 2 * size_of_val(self.lists())
             + 2 * self.dead.serialized_size()
@@ -239,6 +257,16 @@ impl Snapshot {
     ) -> Result<impl Iterator<Item = (u32, u32)> + use<'a>> {
         let blocks = self.read_list(entry, buffer)?.chunks_exact(self.layout.bytes());
         Ok(blocks.map(|block| self.layout.words(block)).flat_map(|[_, scales, rows]| rows.into_iter().zip(scales)))
+    }
+
+    /// The rows whose first code is in a list, dead ones too.
+    pub(crate) fn rows_of_list<'a>(
+        &'a self,
+        entry: &ListRef,
+        buffer: &'a mut AlignedBytes,
+    ) -> Result<impl Iterator<Item = u32> + use<'a>> {
+        let is_first = |(row, scale): &(u32, u32)| *row != BlockLayout::NO_ROW && !Factors::is_second(*scale);
+        Ok(self.slots(entry, buffer)?.filter(is_first).map(|(row, _)| row))
     }
 
     /// The file, offset and length of a row. For a row that is not stored, the offset is past the file's end.
@@ -307,60 +335,5 @@ impl Snapshot {
         let mut rows = RoaringBitmap::new();
         rows.insert_range(0..self.manifest.stored_rows() as u32);
         rows - &self.dead
-    }
-
-    /// Refuses a source whose rows are not as long as the index's.
-    pub(crate) fn require_dim(&self, name: &str, found: usize) -> Result<()> {
-        let (root, dim) = (&self.root, self.manifest.dim);
-        if found == dim {
-            return Ok(());
-        }
-        Err(invalid!(
-            "{name}: the vectors have {found} dimensions but {root} has {dim}; embed them with the index's model"
-        ))
-    }
-
-    /// Refuses queries of another length than the rows, or from a file that names another model.
-    pub(crate) fn require_comparable(&self, queries: &EmbeddingsSource<'_>) -> Result<()> {
-        self.require_dim(queries.name(), queries.shape()?.1)?;
-        queries.named_model()?.map_or(Ok(()), |(model, file)| self.manifest.require_model(model, file))
-    }
-
-    /// At most `most` rows of a source, from all over it, as queries end to end.
-    pub(crate) fn read_queries(&self, source: &EmbeddingsSource<'_>, most: usize) -> Result<Vec<f32>> {
-        let ((rows, dim), name) = (source.shape()?, source.name());
-        self.require_comparable(source)?;
-        let (mut queries, mut start, count) = (Vec::new(), 0, rows.min(most));
-        let mut picks = (0..count).map(|pick| pick * rows / count).peekable();
-        while start < rows {
-            let end = source.batch_end(start, QUERY_BATCH_VALUES / dim + 1);
-            let batch = source.read_vecs(start, end)?;
-            while let Some(row) = picks.next_if(|row| *row < end) {
-                let query = batch.row(row - start);
-                check_query(query.as_slice().unwrap_or_default(), name, row as u64)?;
-                queries.extend(query);
-            }
-            start = end;
-        }
-        if rows == 0 { Err(invalid!("{name}: it is empty, with 0 rows; give at least one query")) } else { Ok(queries) }
-    }
-
-    /// Reads the model and the codes, or every array, so that the operating system caches them and they are checked.
-    pub(crate) fn warm(&self, all: bool) -> Result<()> {
-        let mut buffer = vec![0; WRITE_BYTES];
-        let wanted = |unit: &&Unit| all || unit.has(arrays::CODES);
-        for (unit, array) in
-            self.manifest.units().filter(wanted).flat_map(|unit| unit.arrays.keys().map(move |array| (unit, array)))
-        {
-            // A file that a later commit has swept can no longer be opened, and is left to load on demand.
-            let held = self.files.get(&(unit.name.clone(), array.clone(), unit.arrays[array]));
-            let file = held.map_or_else(|| unit.open(&self.root, array, &Access::Direct), |file| file.keep_open());
-            let Ok(file) = file else { continue };
-            for start in (0..file.len()).step_by(buffer.len()) {
-                let len = (file.len() - start).min(buffer.len() as u64) as usize;
-                file.read_into(start, &mut buffer[..len])?;
-            }
-        }
-        self.model.iter().try_for_each(|model| model.check())
     }
 }

@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::array_writer::WRITE_BYTES;
 use super::snapshot::Snapshot;
 use super::table::StoredFile;
-use crate::error::Result;
+use crate::error::{EcpError, Result};
 use crate::kernel::AlignedBytes;
 use crate::progress::Resources;
 
@@ -62,12 +62,23 @@ impl Snapshot {
     /// The hash of a stored vector.
     pub(crate) fn hash_of(&self, row: u64) -> Result<u64> {
         let mut bytes = vec![0; self.manifest.row_format().bytes()];
-        self.read_rows(row, &mut bytes).map(|()| xxh3_64(&bytes))
+        self.read_rows(row, &mut bytes).map(|()| xxh3_64(&self.manifest.row_format().identity(&bytes)))
     }
 
     /// The hash of a file's first vector, if that can be known.
     pub(crate) fn head_of(&self, file: &StoredFile) -> Result<Option<u64>> {
-        file.whole().map_or(Ok(file.vectors.map(|[head, _]| head)), |rows| self.hash_of(rows.start).map(Some))
+        let Some(rows) = file.whole() else { return Ok(file.vectors.map(|[head, _]| head)) };
+        self.unless_lost(rows.start, self.hash_of(rows.start))
+    }
+
+    /// What was `read` of `row`, unless that is read in place from a file which has since changed or gone.
+    fn unless_lost<T>(&self, row: u64, read: Result<T>) -> Result<Option<T>> {
+        match read {
+            Err(EcpError::Corrupt(_)) if self.in_place.as_ref().is_some_and(|in_place| row < in_place.rows()) => {
+                Ok(None)
+            }
+            other => other.map(Some),
+        }
     }
 
     /// The hash of all its vectors.
@@ -78,8 +89,8 @@ impl Snapshot {
         for start in rows.clone().step_by(step) {
             resources.check_cancelled()?;
             bytes.resize(step.min((rows.end - start) as usize) * row_bytes, 0);
-            self.read_rows(start, &mut bytes)?;
-            hasher.update(&bytes);
+            let Some(()) = self.unless_lost(start, self.read_rows(start, &mut bytes))? else { return Ok(None) };
+            hasher.update(&self.manifest.row_format().identity(&bytes));
         }
         Ok(Some(hasher.digest()))
     }

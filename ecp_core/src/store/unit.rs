@@ -6,7 +6,7 @@ use bytemuck::Pod;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::array::{ArrayMeta, ZarrType};
+use super::array::{ArrayMeta, BLOCK_BYTES, ZarrType};
 use super::array_writer::{Appender, ArrayWriter};
 use super::layout::{METADATA, is_our_file};
 use crate::error::Result;
@@ -24,7 +24,18 @@ impl Unit {
     /// The finished unit called `name`, as its own metadata describes it. That makes the metadata a receipt.
     pub(crate) fn find(root: &Root, name: &str) -> Option<Self> {
         let mut group: Value = serde_json::from_slice(&root.read(&format!("{name}/{METADATA}")).ok()??).ok()?;
-        serde_json::from_value(group.get_mut("attributes")?.take()).ok()
+        let unit: Self = serde_json::from_value(group.get_mut("attributes")?.take()).ok()?;
+        // A receipt has no checksum.
+        (unit.name == name && unit.is_well_formed()).then_some(unit)
+    }
+
+    /// Whether its names stay within its folder, and its blocks have a possible size.
+    pub(super) fn is_well_formed(&self) -> bool {
+        let plain = |name: &str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+        let sound_array = |(name, meta): (&String, &ArrayMeta)| {
+            plain(name) && meta.block_bytes.is_none_or(|block| block.is_power_of_two() && block >= BLOCK_BYTES)
+        };
+        plain(&self.name) && self.arrays.iter().all(sound_array)
     }
 
     /// The bytes of the unit's own metadata file.
@@ -161,8 +172,12 @@ impl UnitWriter {
             self.unit.sync(&self.root, &self.staging)?;
         }
         match self.root.publish(&self.staging, &self.unit.name) {
-            // The same task, run twice at once, wrote the same bytes.
-            Err(_) if Unit::find(&self.root, &self.unit.name).as_ref() == Some(&self.unit) => Ok(()),
+            // The same task, run twice at once, wrote the same bytes. A bucket finds that out by itself.
+            Err(_)
+                if !self.root.is_remote() && Unit::find(&self.root, &self.unit.name).as_ref() == Some(&self.unit) =>
+            {
+                Ok(())
+            }
             other => other,
         }?;
         Ok(self.unit.clone())

@@ -9,7 +9,7 @@ const BLOCK_BYTES: u64 = 2 << 20;
 
 /// The checksums of an array's whole file. They are listed in its metadata, at `key`, whose own checksum is `crc32`.
 pub(super) fn checksums(root: &Root, key: &str, crc32: u32, file_bytes: u64) -> Result<Checksums> {
-    let text = root.read(key)?.ok_or_else(|| root.corrupt(key, "the file is missing"))?;
+    let text = root.read_known(key, crc32)?.ok_or_else(|| root.corrupt(key, "the file is missing"))?;
     let listed =
         || serde_json::from_value(serde_json::from_slice::<Value>(&text).ok()?["attributes"]["crc32"].take()).ok();
     let sums = (crc32fast::hash(&text) == crc32)

@@ -8,7 +8,7 @@ use super::continuation::with_known_columns;
 use super::held_files::refuse_held_files;
 use super::writer::IndexWriter;
 use crate::build::warn_of_skipped;
-use crate::build::{Allowance, Coding, Input, OnDuplicate, Recipe, RowSource, adopt_model};
+use crate::build::{Allowance, Coding, Input, OnDuplicate, Recipe, RowSource, adopt_model, centre_on_rows};
 use crate::error::{Result, invalid};
 use crate::flags::{IDS, IDS_FILE, REPLACE};
 use crate::kernel::AlignedBytes;
@@ -52,7 +52,7 @@ impl IndexWriter {
     }
 
     fn append(&mut self, input: Input<'_>, replace: bool) -> Result<AddSummary> {
-        let row_source = input.row_source(Some(self.pending.manifest.row_format().dtype()))?;
+        let row_source = input.rows_for(self.pending.manifest.row_format(), &self.resources)?;
         self.pending.require_dim(row_source.name(), row_source.dim())?;
         if row_source.rows() == 0 {
             return input.check_columns(&*row_source).map(|()| AddSummary::default());
@@ -129,6 +129,8 @@ impl IndexWriter {
             }
             None => self.pending.model.clone().ok_or_else(|| invalid!("the index has no model"))?,
         };
+        let trained_rows = manifest.model.as_ref().map_or(1, |model| model.trained_rows);
+        centre_on_rows(&mut manifest.format, row_source, (&model.space, trained_rows))?;
         let filer = self
             .filer
             .take()
@@ -137,9 +139,11 @@ impl IndexWriter {
         let (leaf_size, first_row, skip_invalid) = (manifest.leaf_size(), rows.start, input.skip_invalid);
         let coding = Coding {
             row_source,
+            format: manifest.format.clone(),
             filer: &filer,
             leaf_size,
             first_row,
+            first_unseen: recipe.is_none().then_some(first_row),
             dead: &dead,
             skip_invalid,
             allowance: &allowance,

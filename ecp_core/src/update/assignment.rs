@@ -214,10 +214,8 @@ impl Update {
             return Ok((self.filter.as_ref().ok_or_else(lacking)?.rows(snapshot)?, Vec::new()));
         };
         memory.grow(ids.len() * size_of::<(u32, usize)>(), HOLD_VALUES)?;
-        let (mut finder, mut places) = (snapshot.finder(), Vec::with_capacity(ids.len()));
-        for (place, id) in ids.iter().enumerate() {
-            places.extend(finder.row_of(id)?.map(|row| (row, place)));
-        }
+        let mut places = Vec::with_capacity(ids.len());
+        snapshot.find_each(ids, |place, row| places.push((row, place)))?;
         places.sort_unstable_by_key(|(row, place)| (*row, std::cmp::Reverse(*place)));
         places.dedup_by_key(|(row, _)| *row);
         let mut rows: RoaringBitmap = places.iter().map(|(row, _)| *row).collect();

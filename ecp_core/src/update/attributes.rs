@@ -36,7 +36,7 @@ impl IndexWriter {
             (name, _) if !seen.insert(name) => Err(invalid!("the attribute {name:?} is given twice")),
             (name, kind) => Ok(Attribute { kind, read_as: kind, ..Attribute::named(name) }),
         });
-        Self::create_empty(Location::new(path)?, dim, builder, attributes.collect::<Result<_>>()?)
+        Self::create_empty(Location::new(path, &builder.resources)?, dim, builder, attributes.collect::<Result<_>>()?)
     }
 
     /// The columns stored beside the rows, counting what is uncommitted.

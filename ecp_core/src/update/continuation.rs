@@ -22,7 +22,9 @@ pub(super) fn with_known_columns<'a>(
     let tables = input.tables();
     let given: HashSet<&str> = input.attributes.iter().map(|(name, _)| name.as_str()).collect();
     let left_out = Vec::from_iter(manifest.attributes.iter().filter(|attribute| !given.contains(&*attribute.name)));
-    let mut places: Vec<_> = places.iter().map(|paths| ColumnFiles::new(paths).within(tables)).collect();
+    let survey = input.survey();
+    let mut places =
+        survey.run(|| Ok(Vec::from_iter(places.iter().map(|paths| ColumnFiles::new(paths).within(tables)))))?;
     places.iter_mut().for_each(|files| files.expect(left_out.iter().copied().map(column_name)));
     let mut find =
         |name: &str, kind| places.iter_mut().find_map(|files| files.find(name, kind).transpose()).transpose();
@@ -63,7 +65,7 @@ fn column_name(attribute: &Attribute) -> &str {
 fn in_some_shards(input: &Input<'_>, attribute: &Attribute, replace: bool) -> Result<Option<Column>> {
     let name = column_name(attribute);
     for shards in input.ids.iter().map(Column::files).chain([input.files()]) {
-        match Column::find_in_some(&shards, name, attribute.read_as)? {
+        match input.survey().run(|| Column::find_in_some(&shards, name, attribute.read_as))? {
             // Nulls would erase the values that a replaced row is to keep.
             Some((_, lacking)) if replace => {
                 return Err(invalid!(

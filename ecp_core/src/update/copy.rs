@@ -10,11 +10,8 @@ use crate::error::{EcpError, Result, invalid};
 use crate::flags::FORCE;
 use crate::progress::{Resources, Stage};
 use crate::storage::{Access, Location, Root};
-use crate::store::{FORMAT_VERSION, Folder, HeldUnit, Manifest, Planned, Unit, WRITE_BYTES, origin_of, renamed};
-use crate::verify::Inspection;
-
-/// A thread's buffer, twice over for what the allocator keeps back.
-const BYTES_PER_THREAD: usize = 2 * WRITE_BYTES;
+use crate::store::{FORMAT_VERSION, Folder, HeldUnit, Manifest, Planned, Unit, origin_of, renamed};
+use crate::verify::{CHECK_BYTES_PER_THREAD, are_sound, check_units};
 
 /// How to [`copy`] an index.
 #[derive(Debug, Clone, Default)]
@@ -81,21 +78,24 @@ pub struct CopySummary {
 /// # Ok::<(), ecp_core::EcpError>(())
 /// ```
 pub fn copy(from: impl AsRef<Path>, to: impl AsRef<Path>, options: &CopyOptions) -> Result<CopySummary> {
-    copy_at(&Location::new(from)?, &Location::new(to)?, options)
+    copy_at(&Location::new(from, &options.resources)?, &Location::new(to, &options.resources)?, options)
 }
 
 pub(crate) fn copy_at(from: &Location, to: &Location, options: &CopyOptions) -> Result<CopySummary> {
-    let (source, resources) = (from.open()?, &options.resources);
+    let (source, resources) = (from.open()?, &options.resources.clone().shared());
     Manifest::read(&source)?.require_writable(&source)?;
-    let memory = resources.pool().reserve_up_to(2 * BYTES_PER_THREAD, usize::MAX, "copy an index")?;
-    let threads = resources.thread_count().min(memory.bytes() / BYTES_PER_THREAD - 1);
+    let pool = resources.pool();
+    let _fetching = (source.hold_fetching(resources), to.hold_fetching(resources));
+    let memory = pool.reserve_up_to(2 * CHECK_BYTES_PER_THREAD, usize::MAX, "copy an index")?;
+    let threads = resources.thread_count().min(memory.bytes() / CHECK_BYTES_PER_THREAD - 1);
     let mut folder = Folder::claim_at(to, true, resources)?;
     let copied = refuse_if_staged(folder.root(), options.force).and_then(|()| {
         loop {
             let text = Manifest::read_text(&source)?;
             match (Transfer { source: &source, folder: &mut folder, options, threads }).run(&text) {
                 // A writer may have committed, and swept files, before they were open. What has arrived is kept.
-                Err(EcpError::Corrupt(_)) if Manifest::read_text(&source).is_ok_and(|newest| newest != text) => {}
+                Err(EcpError::Corrupt(_) | EcpError::NotFound(_))
+                    if Manifest::read_text(&source).is_ok_and(|newest| newest != text) => {}
                 other => return other,
             }
         }
@@ -122,13 +122,13 @@ impl Transfer<'_> {
     /// Copies the commit whose manifest is `text`.
     fn run(&mut self, text: &[u8]) -> Result<CopySummary> {
         let (root, resources) = (self.folder.root().clone(), &self.options.resources);
-        let manifest = Manifest::parse(self.source, text)?;
+        let stored = Manifest::parse(self.source, text)?;
+        let manifest = stored.with_rows_held();
         manifest.require_writable(self.source)?;
         let unchanged = self.check_destination(&manifest, text)?;
         // Files that are held open stay readable when a writer sweeps them.
         let access = Access::held_if_possible(manifest.units().map(|unit| unit.arrays.len()).sum());
-        let held =
-            manifest.units().map(|unit| HeldUnit::open(self.source, unit, &access)).collect::<Result<Vec<_>>>()?;
+        let held = HeldUnit::open_all(self.source, &stored, &manifest, &access)?;
 
         let generation = manifest.generation.max(self.folder.next_generation());
         let mut places = self.find_sound(&manifest, generation)?;
@@ -153,7 +153,7 @@ impl Transfer<'_> {
             taken.push(name.clone());
             places.insert(held.unit.name.clone(), held.copy_to(&root, name, &meter)?);
         }
-        self.inspect(missing.iter().map(|held| &places[&held.unit.name]))?;
+        check_units(&root, missing.iter().map(|held| &places[&held.unit.name]), self.threads, resources)?;
         resources.check_cancelled()?;
 
         let mut copy = manifest.with_units(&places).map_err(|cause| self.source.corrupt("", cause))?;
@@ -193,23 +193,25 @@ impl Transfer<'_> {
     fn find_sound(&self, manifest: &Manifest, generation: u64) -> Result<HashMap<String, Unit>> {
         let root = self.folder.root();
         // A unit of a later generation would hold a name that a writer will want.
-        let usable = |name: &String| origin_of(name).is_some_and(|(made, _)| made <= generation);
-        let mut present: Vec<Unit> = (root.list()?.into_iter().filter(usable))
-            .filter_map(|name| Unit::find(root, &name).filter(|unit| unit.name == name))
-            .collect();
+        let usable =
+            |name: &String| origin_of(name).is_some_and(|(made, _)| made <= generation) && self.folder.may_adopt(name);
+        let mut present: Vec<Unit> =
+            (root.list()?.into_iter().filter(usable)).filter_map(|name| Unit::find(root, &name)).collect();
         present.sort_by_key(|unit| !self.folder.is_live(&unit.name));
         let mut places = HashMap::new();
         for unit in manifest.units() {
-            if let Some(place) = present.iter().position(|twin| twin.arrays == unit.arrays) {
+            if let Some(place) = present.iter().position(|twin| unit.is_held_by(twin)) {
                 places.insert(unit.name.clone(), present.remove(place));
             }
         }
-        if self.is_sound(places.values())? {
+        // To read back all that a bucket holds would cost as much as to send it again. A forced copy does, to mend damage.
+        let is_trusted = |unit: &Unit| root.is_remote() && !self.options.force && self.folder.is_live(&unit.name);
+        if self.is_sound(places.values().filter(|unit| !is_trusted(unit)))? {
             return Ok(places);
         }
         let mut sound = HashMap::new();
         for (name, twin) in places {
-            if self.is_sound([&twin])? {
+            if is_trusted(&twin) || self.is_sound([&twin])? {
                 sound.insert(name, twin);
             }
         }
@@ -217,20 +219,14 @@ impl Transfer<'_> {
     }
 
     fn is_sound<'u>(&self, units: impl IntoIterator<Item = &'u Unit>) -> Result<bool> {
-        match self.inspect(units) {
-            Err(EcpError::Corrupt(_)) => Ok(false),
-            other => other.map(|()| true),
-        }
-    }
-
-    fn inspect<'u>(&self, units: impl IntoIterator<Item = &'u Unit>) -> Result<()> {
-        Inspection::begin(self.folder.root(), units, &Access::Reopened)?.finish(self.threads, &self.options.resources)
+        are_sound(self.folder.root(), units, self.threads, &self.options.resources)
     }
 
     /// A unit keeps its name unless the destination may once have published that name, for other contents.
     fn free_name(&self, name: &str, generation: u64, taken: &[String]) -> String {
-        let unused = origin_of(name).is_some_and(|(made, _)| made >= self.folder.next_generation());
-        let (mut name, mut number) = (if unused { name.to_owned() } else { renamed(name, generation, 0) }, 0);
+        let unused = origin_of(name).is_some_and(|(made, _)| made >= self.folder.fresh_generation());
+        let mut number = self.folder.first_serial();
+        let mut name = if unused { name.to_owned() } else { renamed(name, generation, number) };
         while taken.contains(&name) {
             number += 1;
             name = renamed(&name, generation, number);

@@ -35,15 +35,18 @@ struct Comparison<'a> {
 }
 
 impl Comparison<'_> {
+    /// Rows are compared by their [identity](crate::store::RowFormat::identity).
     fn held_row(&self, row: u32) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.offered.row_bytes()];
-        self.snapshot.read_rows(row.into(), &mut bytes).map(|()| bytes)
+        let format = self.snapshot.manifest.row_format();
+        let mut bytes = vec![0; format.bytes()];
+        self.snapshot.read_rows(row.into(), &mut bytes).map(|()| format.identity(&bytes).into_owned())
     }
 
     fn offered_rows(&self, rows: Range<usize>) -> Result<Vec<u8>> {
         self.resources.check_cancelled()?;
         let mut bytes = vec![0; rows.len() * self.offered.row_bytes()];
-        self.offered.read(rows, &mut bytes, &mut Vec::new()).map(|()| bytes)
+        self.offered.read(rows, &mut bytes, &mut Vec::new())?;
+        Ok(self.snapshot.manifest.row_format().identity_of_given(self.offered.dtype(), &bytes).into_owned())
     }
 
     /// `None` if every row of the file has been deleted.
@@ -61,7 +64,8 @@ impl Comparison<'_> {
         // A row that is stored past the file's end has replaced one of the file's.
         let (end, mut places) = (u64::from(held.anchor.1) + held.file.rows - held.anchor.0, 0..);
         for batch in batches(self.offered, first..first + held.file.rows as usize, BATCH_BYTES / row_bytes) {
-            for (offered, place) in self.offered_rows(batch)?.chunks_exact(row_bytes).zip(&mut places) {
+            let offered = self.offered_rows(batch.clone())?;
+            for (offered, place) in offered.chunks_exact(offered.len() / batch.len()).zip(&mut places) {
                 let row = self.finder.row_of(&Id::U64(held.first_id.wrapping_add(place)))?;
                 if let Some(row) = row.filter(|row| u64::from(*row) < end)
                     && self.held_row(row)? != offered

@@ -3,12 +3,14 @@
 mod add;
 mod assignment;
 mod attributes;
+mod calibration;
 mod continuation;
 mod copy;
-mod evaluation;
 mod held_files;
+mod optimize;
 mod policy;
 mod rebuild;
+mod relink;
 mod sync;
 mod tiers;
 mod upkeep;

@@ -4,7 +4,6 @@
 //! constant for each row changed.
 
 use crate::cluster::Leaders;
-use crate::metric::Metric;
 use crate::store::Manifest;
 
 /// A commit compacts at one dead row for this many live ones. While it runs, the disk holds the live rows twice and the
@@ -55,7 +54,7 @@ fn reaches(count: u64, each: u64, rows: u64) -> bool {
 
 /// Whether the commit from `published` to `manifest` should count the strays, which takes a pass over the lists.
 pub(super) fn stray_count_due(published: &Manifest, manifest: &Manifest, allowed: Allowed) -> bool {
-    let model = manifest.model.as_ref().filter(|_| manifest.metric == Metric::Ip && allowed.compact && allowed.retrain);
+    let model = manifest.model.as_ref().filter(|_| allowed.compact && allowed.retrain);
     model.is_some_and(|model| {
         let step = (model.trained_rows / TRAINED_PER_STRAY_COUNT).max(1);
         let counts = |at: &Manifest| at.rows_read.saturating_sub(model.rows_read) / step;
@@ -65,10 +64,10 @@ pub(super) fn stray_count_due(published: &Manifest, manifest: &Manifest, allowed
 
 /// The rewrite that is due, if any, in a commit that `adds` rows or does not.
 pub(super) fn rewrite_due(manifest: &Manifest, adds: bool, many_strays: bool, allowed: Allowed) -> Option<Chore> {
-    let model = manifest.model.as_ref().filter(|_| allowed.compact && churn(manifest) >= manifest.upkeep.retry_at)?;
+    manifest.model.as_ref().filter(|_| allowed.compact && churn(manifest) >= manifest.upkeep.retry_at)?;
     let (live, dead) = (manifest.live_rows(), manifest.dead_rows());
     let retrain = (adds && allowed.retrain && live > 0 && manifest.options.leaders != Leaders::Given)
-        && (many_strays || reaches(manifest.rows_read.saturating_sub(model.rows_read), LIVE_PER_UNSEEN_ROW, live));
+        && (many_strays || reaches(manifest.unseen_rows(), LIVE_PER_UNSEEN_ROW, live));
     // A compaction that is half due joins the retraining, rather than make the same codes again soon after.
     let drop_dead = reaches(dead, LIVE_PER_DEAD_ROW * if retrain { 2 } else { 1 }, live);
     if retrain || drop_dead {
@@ -83,7 +82,7 @@ pub(super) fn refit_due(manifest: &Manifest) -> Option<Chore> {
     let fitted_at = manifest.upkeep.fitted_at.max(churn_at(model.rows_read, model.trained_rows));
     let (fitted, changes) = (manifest.calibration.rows, churn(manifest).saturating_sub(fitted_at));
     // The first rows of an empty index train a tree, and leave its fit to the commit. Version 1 stored another kind.
-    let unfitted = manifest.calibration.efforts.is_empty() && manifest.live_rows() > 1;
+    let unfitted = manifest.calibration.plain.efforts.is_empty() && manifest.live_rows() > 1;
     (unfitted || reaches(changes, FITTED_PER_CHANGE, fitted)).then_some(Chore::Refit)
 }
 

@@ -1,5 +1,7 @@
 //! Runs the build pipeline for a writer: on new rows, or on the index's own to compact or retrain it.
 
+use std::ops::Range;
+
 use roaring::RoaringBitmap;
 
 use super::writer::IndexWriter;
@@ -36,20 +38,31 @@ impl IndexWriter {
     }
 
     /// The pending index with new codes: with `drop_dead` for a copy of its live rows, and with `retrain` by a new tree.
+    /// If it had links, it gets new ones.
     pub(super) fn rebuilt(&mut self, drop_dead: bool, retrain: bool) -> Result<Manifest> {
         self.filer = None;
+        let mut manifest = self.recoded(drop_dead, retrain)?;
+        if self.pending.manifest.linked_rows() > 0 && manifest.live_rows() > 0 {
+            self.link(&mut manifest, None)?;
+        }
+        Ok(manifest)
+    }
+
+    fn recoded(&self, drop_dead: bool, retrain: bool) -> Result<Manifest> {
         let (pending, none) = (&self.pending, RoaringBitmap::new());
         let mut manifest = pending.manifest.clone();
         manifest.segments.clear();
+        manifest.drop_links();
         let (row_source, dead) =
             if drop_dead { (StoredRows::live(pending), &none) } else { (StoredRows::all(pending), &pending.dead) };
         if drop_dead {
             (manifest.parts, manifest.tables, manifest.deleted) = Default::default();
+            self.keep_live_in_place(&mut manifest)?;
         }
         manifest.upkeep.purged_rows = manifest.dead_rows();
         let Some(mut model) = pending.model.clone().filter(|_| row_source.rows() > 0) else {
             manifest.model.take_if(|_| manifest.options.leaders != Leaders::Given);
-            manifest.calibration.efforts.clear();
+            manifest.calibration.plain.efforts.clear();
             return Ok(manifest);
         };
         if retrain && manifest.options.leaders == Leaders::Given {
@@ -61,8 +74,9 @@ impl IndexWriter {
         let leaves = recipe.map_or(model.leaves(), |recipe| recipe.shape.leaves);
         let allowance = Allowance::new(&self.resources, &row_source, leaves, recipe.as_ref())?;
         let steps = self.steps();
-        steps.require_space(&manifest, self.len(), drop_dead)?;
+        steps.require_space(&manifest, self.len(), false)?;
         if drop_dead {
+            steps.require_space(&manifest, self.len() - manifest.stored_rows() as usize, true)?;
             manifest.tables.push(steps.table(0..pending.live_rows, allowance.spare).copy(
                 pending,
                 0..pending.tables.len(),
@@ -77,9 +91,11 @@ impl IndexWriter {
         let (filer, leaf_size) = (&Filer::new(model)?, manifest.leaf_size());
         let coding = Coding {
             row_source: &row_source,
+            format: manifest.format.clone(),
             filer,
             leaf_size,
             first_row: 0,
+            first_unseen: Some((row_source.rows() as u64).saturating_sub(manifest.unseen_rows())),
             dead,
             skip_invalid: false,
             allowance: &allowance,
@@ -89,7 +105,23 @@ impl IndexWriter {
         Ok(manifest)
     }
 
-    /// Adds one segment to the manifest, and with `copy` the parts that it covers. Returns the rows skipped.
+    /// Gives a manifest with no parts those of the live rows that are read in place. None of the rows is copied.
+    fn keep_live_in_place(&self, manifest: &mut Manifest) -> Result<()> {
+        let (pending, Some(in_place)) = (&self.pending, &self.pending.in_place) else { return Ok(()) };
+        for part in pending.manifest.parts_in_place() {
+            let rows = pending.live_before(part.rows.start)..pending.live_before(part.rows.end);
+            if !rows.is_empty() {
+                let fill = |unit: &mut _| in_place.write_live(part.rows.clone(), unit, &self.resources);
+                manifest.parts.push(Span { rows, unit: self.steps().unit("part", 0, fill)? });
+            }
+        }
+        if manifest.parts.is_empty() {
+            manifest.set_source(None);
+        }
+        Ok(())
+    }
+
+    /// Adds one segment to the manifest, and with `copy` parts for the rows that have none. Returns the rows skipped.
     pub(super) fn encode_into(
         &self,
         manifest: &mut Manifest,
@@ -98,7 +130,10 @@ impl IndexWriter {
     ) -> Result<RoaringBitmap> {
         let meter = self.resources.begin(Stage::Encode, coding.row_source.rows() as u64);
         let (first_segment, mut skipped) = (manifest.segments.len(), RoaringBitmap::new());
-        for range in default_parts(coding.row_source) {
+        let placed = manifest.stored_rows().saturating_sub(coding.first_row) as usize;
+        let sides = |range: Range<usize>| [range.start..range.end.min(placed), range.start.max(placed)..range.end];
+        for range in default_parts(coding.row_source).into_iter().flat_map(sides).filter(|range| !range.is_empty()) {
+            let copy = copy && range.start >= placed;
             let rows = coding.first_row + range.start as u64..coding.first_row + range.end as u64;
             let encoded = self.steps().encode(coding, range, 0, copy, &meter)?;
             manifest.parts.extend(encoded.part.map(|unit| Span { rows: rows.clone(), unit }));

@@ -66,7 +66,8 @@ impl IndexWriter {
         }
         let sizes: Vec<u64> = manifest.parts.iter().map(|part| len(&part.rows)).collect();
         let largest = most_rows.min(LARGEST_MERGED_PART / manifest.row_format().bytes() as u64);
-        self.merge_parts(&mut manifest, first_to_merge(&sizes, RATIO, largest)..sizes.len())?;
+        let stored = manifest.parts_in_place().len();
+        self.merge_parts(&mut manifest, stored + first_to_merge(&sizes[stored..], RATIO, largest)..sizes.len())?;
 
         let snapshot = self.open_snapshot(manifest.clone())?;
         let sizes: Vec<u64> = manifest.tables.iter().map(|table| len(&table.rows)).collect();
@@ -83,9 +84,9 @@ impl IndexWriter {
         Ok(manifest)
     }
 
-    /// The manifest with one table, one segment, and no two small parts side by side.
+    /// The manifest with one table, one segment, and no two small parts of stored rows side by side.
     pub(super) fn merged_fully(&self, mut manifest: Manifest) -> Result<Manifest> {
-        let mut first = 0;
+        let mut first = manifest.parts_in_place().len();
         while first < manifest.parts.len() {
             let mut total = 0;
             let fits = manifest.parts[first..].iter().take_while(|part| {

@@ -4,24 +4,20 @@ use std::cell::Cell;
 use std::fmt;
 use std::path::Path;
 
-use super::policy::{self, Allowed, Chore};
+use super::policy::Allowed;
 use crate::budget::Reservation;
-use crate::build::{CALIBRATION_BYTES_PER_THREAD, IndexBuilder, Naming, Recipe, SLACK, Steps, refuse_if_staged};
+use crate::build::{CALIBRATION_BYTES_PER_THREAD, IndexBuilder, Naming, SLACK, Steps, refuse_if_staged};
 use crate::cluster::Leaders;
-use crate::dtype::{EmbeddingDtype, MAX_DIM};
+use crate::dtype::MAX_DIM;
 use crate::error::{EcpError, Result, invalid};
 use crate::filter::Filter;
-use crate::flags::{COMPACT, META};
+use crate::flags::{IN_PLACE, META};
 use crate::id::Id;
 use crate::index::{Index, OpenOptions};
 use crate::model::Filer;
 use crate::progress::Resources;
-use crate::source::EmbeddingsSource;
 use crate::storage::{Location, Root};
-use crate::store::{Attribute, FORMAT_VERSION, Folder, Manifest, Snapshot, ZarrType, arrays};
-
-/// The most queries that are stored for calibration. More would slow every refit, and sharpen it little.
-const MOST_STORED_QUERIES: usize = 2000;
+use crate::store::{Attribute, FORMAT_VERSION, Folder, Manifest, Snapshot};
 
 /// Changes an index. Only one can be open on an index at a time, in any process.
 ///
@@ -78,13 +74,13 @@ impl IndexWriter {
     /// their [`timeout`](Resources::timeout) allows. The thread that opened that writer, or that last made a change
     /// through it, is refused at once.
     pub fn open_with(path: impl AsRef<Path>, resources: Resources) -> Result<Self> {
-        Self::open_at(Location::new(path)?, resources, None)
+        Self::open_at(Location::new(path, &resources)?, resources, None)
     }
 
     /// Opens an index for writing, and takes from `cache` whatever has not changed since.
     #[doc(hidden)]
-    pub fn open_cached(path: impl AsRef<Path>, cache: Option<&mut WriterCache>) -> Result<Self> {
-        Self::open_at(Location::new(path)?, Resources::new(), cache)
+    pub fn open_cached(path: impl AsRef<Path>, resources: Resources, cache: Option<&mut WriterCache>) -> Result<Self> {
+        Self::open_at(Location::new(path, &resources)?, resources, cache)
     }
 
     /// Releases the lock, and keeps what the next writer would otherwise read again.
@@ -104,7 +100,7 @@ impl IndexWriter {
     /// Commits an empty index for rows of `dim` values, with the options and resources of `builder`, and opens it.
     /// Rows are stored as f32 unless the builder says otherwise.
     pub fn create(path: impl AsRef<Path>, dim: usize, builder: &IndexBuilder) -> Result<Self> {
-        Self::create_empty(Location::new(path)?, dim, builder, Vec::new())
+        Self::create_empty(Location::new(path, &builder.resources)?, dim, builder, Vec::new())
     }
 
     pub(crate) fn create_empty(
@@ -117,11 +113,13 @@ impl IndexWriter {
         if !(1..=MAX_DIM).contains(&dim) {
             return Err(invalid!("an index cannot have {dim} dimensions; give 1 to {MAX_DIM}"));
         }
+        if builder.in_place {
+            return Err(invalid!("an empty index has no files to read rows from; build it with {IN_PLACE} instead"));
+        }
         if options.leaders == Leaders::Given {
             return Err(invalid!("an empty index cannot have centroids; build it from its first rows instead"));
         }
-        let dtype = builder.store.unwrap_or(EmbeddingDtype::F32);
-        let mut manifest = builder.manifest(builder.metric.unwrap_or_default(), dim, dtype)?;
+        let mut manifest = builder.manifest(builder.metric.unwrap_or_default(), builder.empty_format(dim)?)?;
         let mut folder = Folder::claim_at(&location, builder.force, &builder.resources)?;
         refuse_if_staged(folder.root(), builder.force)?;
         manifest.attributes = attributes;
@@ -137,7 +135,7 @@ impl IndexWriter {
             published.clone(),
             cache.as_ref().map(|cache| &cache.snapshot),
         )?;
-        let (resources, serial) = (Resources::new().shared(), Cell::new(0));
+        let (resources, serial) = (Resources::new().shared(), Cell::new(folder.first_serial()));
         let memory = resources.pool().hold(held_bytes(&pending));
         Ok(Self {
             location,
@@ -156,7 +154,9 @@ impl IndexWriter {
     /// Sets the threads, the memory, the spill folder and the callbacks of every later call.
     #[must_use]
     pub fn resources(mut self, resources: Resources) -> Self {
+        self.root().spill_as(&resources);
         self.resources = resources.shared();
+        self.root().share_cap(&self.resources);
         self.memory = self.resources.pool().hold(self.memory.bytes());
         self
     }
@@ -198,6 +198,11 @@ impl IndexWriter {
         self.pending.manifest.dim
     }
 
+    /// See [`Index::row_len`](crate::Index::row_len).
+    pub fn row_len(&self) -> usize {
+        self.pending.manifest.row_format().shown_len()
+    }
+
     /// Deletes the rows with these ids, and returns how many there were. Ids that the index lacks are ignored.
     pub fn delete(&mut self, ids: impl IntoIterator<Item = impl Into<Id>>) -> Result<u64> {
         self.delete_where(&Filter::only(ids))
@@ -224,37 +229,8 @@ impl IndexWriter {
         self.pending.manifest.set_meta(key, value, META)
     }
 
-    /// Fits recall targets to these queries, and keeps them for every later fit.
-    ///
-    /// Targets hold without it, but a few hundred real queries bring the recall closer to them. At most 2,000 are used.
-    pub fn calibrate(&mut self, queries: &EmbeddingsSource<'_>) -> Result<()> {
-        self.change(|writer| {
-            let _memory = writer.resources.pool().hold(writer.calibration_bytes(queries));
-            let spare = writer.spare()?;
-            let (values, mut manifest) =
-                (writer.pending.read_queries(queries, MOST_STORED_QUERIES)?, writer.pending.manifest.clone());
-            let unit = writer
-                .steps()
-                .unit("queries", 0, |unit| unit.put(arrays::VECTORS, ZarrType::Float32, Some(manifest.dim), &values))?;
-            manifest.calibration.queries = Some(unit);
-            writer.refit(&mut manifest, None, spare)?;
-            Ok((manifest, ()))
-        })
-    }
-
-    /// The queries that are kept are held as they are gathered, in a list that doubles, and as they are read back.
-    pub(super) fn calibration_bytes(&self, queries: &EmbeddingsSource<'_>) -> usize {
-        let kept = queries.rows().min(MOST_STORED_QUERIES) * self.pending.manifest.dim * size_of::<f32>();
-        queries.reading_bytes().saturating_add(3 * kept)
-    }
-
-    pub(super) fn refit(&self, manifest: &mut Manifest, recipe: Option<&Recipe>, spare: usize) -> Result<()> {
-        manifest.upkeep.fitted_at = policy::churn(manifest);
-        self.steps().calibrate(manifest, recipe, spare)
-    }
-
     /// The index as it would be if it were committed now. Use it before the writer's next call.
-    pub fn preview(&self, options: &OpenOptions) -> Result<Index> {
+    pub(super) fn preview(&self, options: &OpenOptions) -> Result<Index> {
         Index::open_pending(self.location.clone(), self.root(), &self.pending.manifest, options)
     }
 
@@ -264,6 +240,10 @@ impl IndexWriter {
     ///
     /// If publishing fails, the index is the old or the new one, and the writer must be opened again.
     pub fn commit(&mut self) -> Result<u64> {
+        self.resources.clone().cancelling(|| self.publish())
+    }
+
+    fn publish(&mut self) -> Result<u64> {
         self.check_usable()?;
         if self.pending.manifest == self.published {
             return Ok(self.published.generation);
@@ -280,24 +260,9 @@ impl IndexWriter {
         self.failed = true;
         self.folder.publish(&self.pending.manifest)?;
         (self.published, self.failed) = (self.pending.manifest.clone(), false);
-        self.serial.set(0);
+        self.serial.set(self.folder.first_serial());
         self.folder.sweep_around(&self.published);
         Ok(self.published.generation)
-    }
-
-    pub(super) fn rewrite_due(&self, manifest: &Manifest) -> Option<Chore> {
-        policy::rewrite_due(manifest, manifest.rows_read > self.published.rows_read, false, self.allowed)
-    }
-
-    /// Turns the failure of some upkeep into a warning, unless the caller asked to stop or the index is damaged.
-    pub(super) fn unless_it_fails<T>(&self, name: &str, result: Result<T>) -> Result<Option<T>> {
-        match result {
-            Err(error) if !matches!(error, EcpError::Cancelled | EcpError::Corrupt(_)) => {
-                log::warn!("{}: skipped {name}, which a later commit or {COMPACT} will do: {error}", self.root());
-                Ok(None)
-            }
-            other => other.map(Some),
-        }
     }
 
     fn check_usable(&self) -> Result<()> {
@@ -309,7 +274,7 @@ impl IndexWriter {
     pub(super) fn change<T>(&mut self, make: impl FnOnce(&mut Self) -> Result<(Manifest, T)>) -> Result<T> {
         self.check_usable()?;
         self.folder.adopt();
-        let result = make(self).and_then(|(manifest, value)| {
+        let result = self.resources.clone().cancelling(|| make(self)).and_then(|(manifest, value)| {
             self.pending = self.open_snapshot(manifest)?;
             self.memory.resize(held_bytes(&self.pending));
             Ok(value)
@@ -329,11 +294,16 @@ impl IndexWriter {
     /// The memory that a step which needs only the model may use besides.
     pub(super) fn spare(&self) -> Result<usize> {
         // While a change is made, the snapshots from before and after it are both open.
-        let least = self.memory.bytes() + 2 * SLACK;
+        let least = self.memory.bytes() + SLACK + CALIBRATION_BYTES_PER_THREAD;
         Ok(self.resources.pool().require(least, "change this index")? / 2 + CALIBRATION_BYTES_PER_THREAD)
     }
 
-    /// The units that have been named since the last commit.
+    /// The generation of the next commit, unless an earlier writer may yet delete units that are named after it.
+    pub(super) fn lasting_generation(&self) -> Option<u64> {
+        Some(self.folder.next_generation()).filter(|next| *next == self.folder.fresh_generation())
+    }
+
+    /// A number that grows with each unit that is named before the next commit.
     pub(super) fn units_begun(&self) -> usize {
         self.serial.get()
     }

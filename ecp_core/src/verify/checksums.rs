@@ -5,15 +5,17 @@ use crate::kernel::AlignedBytes;
 use crate::parallel;
 use crate::progress::{Resources, Stage};
 use crate::storage::{Access, ReadFile, Root};
-use crate::store::{ArrayMeta, Unit, WRITE_BYTES};
+use crate::store::{ArrayMeta, Snapshot, Unit, WRITE_BYTES};
 
+/// A checking thread's buffer, twice over for what the allocator keeps back.
+pub(crate) const CHECK_BYTES_PER_THREAD: usize = 2 * WRITE_BYTES;
 /// Bytes in one task: enough to read the device in long runs.
 const TASK_BYTES: usize = 64 << 20;
 /// Damaged files that an error names. More would bury the message.
 const MOST_NAMED: usize = 20;
 
 /// Units whose small files have been checked, and whose arrays are open for checking.
-pub(crate) struct Inspection {
+pub(super) struct Inspection {
     files: Vec<(ArrayMeta, ReadFile)>,
     /// A message for each damaged file.
     damage: Vec<String>,
@@ -28,7 +30,7 @@ fn damage_of<T>(result: Result<T>) -> Result<Option<String>> {
 }
 
 impl Inspection {
-    pub(crate) fn begin<'a>(root: &Root, units: impl IntoIterator<Item = &'a Unit>, access: &Access) -> Result<Self> {
+    pub(super) fn begin<'a>(root: &Root, units: impl IntoIterator<Item = &'a Unit>, access: &Access) -> Result<Self> {
         let (mut damage, mut files) = (Vec::new(), Vec::new());
         for unit in units {
             damage.extend(damage_of(unit.check_receipt(root))?);
@@ -46,7 +48,7 @@ impl Inspection {
     }
 
     /// Reads every array. If any file is damaged, the error is [`EcpError::Corrupt`], with a line for each of the first few.
-    pub(crate) fn finish(self, threads: usize, resources: &Resources) -> Result<()> {
+    pub(super) fn finish(self, threads: usize, resources: &Resources) -> Result<()> {
         let Self { files, mut damage } = self;
         let meter = resources.begin(Stage::Verify, files.iter().map(|(_, file)| file.len()).sum());
         let tasks = files
@@ -64,10 +66,42 @@ impl Inspection {
             damage_of(rows.and_then(|()| if end == file.len() { meta.check_trailer(file) } else { Ok(()) }))
         })?;
         damage.extend(found.into_iter().flatten());
-        if damage.len() > MOST_NAMED {
-            let more = damage.split_off(MOST_NAMED).len();
-            damage.push(format!("and {more} more"));
-        }
-        if damage.is_empty() { Ok(()) } else { Err(EcpError::Corrupt(damage.join("\n"))) }
+        report(damage)
     }
+}
+
+/// Reads the whole of some units, for a holder of the lock. Damage is an [`EcpError::Corrupt`] that names each file.
+pub(crate) fn check_units<'a>(
+    root: &Root,
+    units: impl IntoIterator<Item = &'a Unit>,
+    threads: usize,
+    resources: &Resources,
+) -> Result<()> {
+    Inspection::begin(root, units, &Access::Reopened)?.finish(threads, resources)
+}
+
+/// The same for units that can be made again, where damage is no error.
+pub(crate) fn are_sound<'a>(
+    root: &Root,
+    units: impl IntoIterator<Item = &'a Unit>,
+    threads: usize,
+    resources: &Resources,
+) -> Result<bool> {
+    Ok(damage_of(check_units(root, units, threads, resources))?.is_none())
+}
+
+/// Reads every live row that lies in the source of an in-place index, and reports as [`Inspection::finish`] does.
+pub(super) fn check_source(snapshot: &Snapshot, threads: usize, resources: &Resources) -> Result<()> {
+    let Some(in_place) = &snapshot.in_place else { return Ok(()) };
+    let mut damage = Vec::from_iter(in_place.check(&in_place.live_runs()?, threads, resources)?.into_iter().flatten());
+    damage.dedup();
+    report(damage)
+}
+
+fn report(mut damage: Vec<String>) -> Result<()> {
+    if damage.len() > MOST_NAMED {
+        let more = damage.split_off(MOST_NAMED).len();
+        damage.push(format!("and {more} more"));
+    }
+    if damage.is_empty() { Ok(()) } else { Err(EcpError::Corrupt(damage.join("\n"))) }
 }

@@ -6,17 +6,38 @@ use crate::progress::Resources;
 use crate::quant::Factors;
 use crate::store::{List, Snapshot};
 
+/// Bytes of links that are read at once: few enough to stay in cache.
+const READ_BYTES: usize = 256 << 10;
+
 pub(super) fn check(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
     let (manifest, dead) = (&snapshot.manifest, &snapshot.dead);
     if dead.len() != manifest.dead_rows() || dead.max().is_some_and(|row| u64::from(row) >= manifest.stored_rows()) {
         return Err(snapshot.root.corrupt("", "the deleted rows repeat, or were never stored"));
     }
     check_codes(snapshot, resources)?;
+    check_links(snapshot, resources)?;
     for table in &snapshot.tables {
         resources.check_cancelled()?;
         table.check()?;
     }
     snapshot.stored_files(0..snapshot.tables.len()).map(drop)
+}
+
+/// Links lead only to rows that were there when they were made.
+fn check_links(snapshot: &Snapshot, resources: &Resources) -> Result<()> {
+    let (layout, mut buffer) = (snapshot.layout, AlignedBytes::default());
+    let step = READ_BYTES.next_multiple_of(layout.bytes());
+    let is_sound = |row: &u32| *row == BlockLayout::NO_ROW || u64::from(*row) < snapshot.links.rows();
+    for file in snapshot.links.files() {
+        for start in (0..file.len()).step_by(step) {
+            resources.check_cancelled()?;
+            let blocks = file.read(start, step.min((file.len() - start) as usize), &mut buffer)?;
+            if !blocks.chunks_exact(layout.bytes()).all(|block| layout.words(block)[2].iter().all(is_sound)) {
+                return Err(file.corrupt("a link leads to no row"));
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Every live row has exactly one first code, in a segment that covers it, and every list is as its entry says.

@@ -5,16 +5,15 @@ mod invariants;
 
 use std::path::Path;
 
-pub(crate) use checksums::Inspection;
+use checksums::Inspection;
+pub(crate) use checksums::{CHECK_BYTES_PER_THREAD, are_sound, check_units};
 use serde::Serialize;
 
 use crate::error::{EcpError, Result};
 use crate::progress::Resources;
 use crate::storage::{Access, Location};
-use crate::store::{Accesses, Manifest, Snapshot, Unit, WRITE_BYTES};
+use crate::store::{Accesses, Manifest, Snapshot, Unit};
 
-/// A thread's buffer, twice over for what the allocator keeps back.
-const BYTES_PER_THREAD: usize = 2 * WRITE_BYTES;
 /// Each row takes two bits: whether it is dead, and whether it has a code.
 const ROWS_PER_BYTE: usize = 4;
 
@@ -33,13 +32,14 @@ pub struct Verified {
 }
 
 /// Reads the whole of the newest commit of the index at `path`, whatever writers do meanwhile. If anything is damaged,
-/// the error is [`EcpError::Corrupt`] and names each file.
+/// the error is [`EcpError::Corrupt`] and names each file. Rows that are read in place are checked too.
 pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified> {
-    let root = Location::new(path)?.open()?;
+    let root = Location::new(path, resources)?.open()?;
     loop {
         let text = Manifest::read_text(&root)?;
         let manifest = Manifest::parse(&root, &text)?;
-        let least = manifest.stored_rows() as usize / ROWS_PER_BYTE + 2 * BYTES_PER_THREAD;
+        let least =
+            manifest.stored_rows() as usize / ROWS_PER_BYTE + 2 * CHECK_BYTES_PER_THREAD + root.fetching_bytes();
         let memory = resources.pool().reserve_up_to(least, usize::MAX, "verify this index")?;
         let verified = Verified {
             generation: manifest.generation,
@@ -55,8 +55,12 @@ pub fn verify(path: impl AsRef<Path>, resources: &Resources) -> Result<Verified>
         if !(inspection.is_sound_so_far() && snapshot.is_ok()) && replaced() {
             continue;
         }
-        let threads = resources.thread_count().min(1 + (memory.bytes() - least) / BYTES_PER_THREAD);
-        match inspection.finish(threads, resources).and_then(|()| invariants::check(&snapshot?, resources)) {
+        let threads = resources.thread_count().min(1 + (memory.bytes() - least) / CHECK_BYTES_PER_THREAD);
+        let checked = inspection.finish(threads, resources).and(snapshot).and_then(|snapshot| {
+            invariants::check(&snapshot, resources)?;
+            checksums::check_source(&snapshot, threads, resources)
+        });
+        match checked {
             Err(EcpError::Corrupt(_)) if matches!(access, Access::Reopened) && replaced() => {}
             result => return result.map(|()| verified),
         }

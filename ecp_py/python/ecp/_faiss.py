@@ -10,7 +10,7 @@ from . import _options
 from ._build import build, create
 from ._index import Index
 from ._input import SLICE_VALUES
-from ._types import FaissOptions, IndexOptions, Path
+from ._types import CreateOptions, FaissOptions, Path
 
 
 def _wrapped(faiss: Any, index: Any) -> Any:
@@ -150,5 +150,5 @@ def from_faiss(index: Any, path: Path, *, lossy: bool = False, **options: Unpack
         )
     options["metric"] = options.get("metric") or _metric(faiss, layers)
     if not owner.ntotal:
-        return create(path, owner.d, **_options.split(options, IndexOptions, FaissOptions)[0])
+        return create(path, owner.d, **_options.split(options, CreateOptions, FaissOptions)[0])
     return build(_checked(faiss, layers[0]), path, **options)

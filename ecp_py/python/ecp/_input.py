@@ -9,10 +9,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import Any
 
-from . import _native
+from . import _native, _options
 from ._options import job
 from ._progress import reporter
-from ._tables import Table, files_of, joined, table_of
+from ._tables import Table, files_of, joined, refuse_other_store, table_of
 from ._types import InputOptions, Path, Resources, Values, Vectors
 
 # Values in a batch that is cut from a lazy array: 8 MiB of float32, which is small beside any cap.
@@ -115,7 +115,7 @@ def _no_file(name: str) -> ValueError:
 
 def _spool_folder(index: Path) -> str:
     """The nearest folder that exists above the index, which is where the index itself will need room."""
-    folder = os.path.dirname(os.path.abspath(index))
+    folder = os.getcwd() if _options.is_url(index) else os.path.dirname(os.path.abspath(index))
     return folder if os.path.exists(folder) else _spool_folder(folder)
 
 
@@ -124,6 +124,11 @@ def _fill(rows: _native.OwnedInput, batches: Iterable[Any], resources: Resources
     for batch in batches:
         if isinstance(batch, Mapping):
             raise TypeError(f"a batch is a dict of {', '.join(map(repr, batch))}; name its vectors with dataset=")
+        if isinstance(batch, str | os.PathLike):
+            raise TypeError(
+                f"a batch must be vectors, not {type(batch).__name__}; embed text with your model, "
+                "and give files as a list, as in sorted(paths)"
+            )
         paired = isinstance(batch, tuple) and len(batch) > 0 and hasattr(batch[0], "__len__")
         # A torch DataLoader yields lists, where a list of rows would start with a vector.
         paired |= isinstance(batch, list) and len(batch) > 0 and getattr(batch[0], "ndim", 0) == 2
@@ -168,10 +173,12 @@ def gather(
     """
     dataset, ids, ids_file = options.get("dataset"), options.get("ids"), options.get("ids_file")
     ids_name = ids if isinstance(ids, str) else None
+    refuse_other_store(vectors, resources)
     vectors, ids_in_files = files_of(vectors, ids_name)
     ids_name = ids_in_files if ids_file is None else ids_name
     columns, names = _columns(options.get("attrs"))
-    folder = resources.get("temp_dir") or _spool_folder(index)
+    cache = resources.get("cache") if _options.is_url(index) else None
+    folder = resources.get("temp_dir") or _spool_folder(os.path.join(cache, "spool") if cache else index)
     table = None if _is_column_of_rows(vectors) else table_of(vectors, dataset)
     batches = None if table else batches_of(vectors)
     if batches is not None and (dataset is not None or (ids_file is None and (ids_name or names))):
@@ -194,7 +201,7 @@ def gather(
     elif _native.paths_of(vectors):
         rows = _native.OwnedInput.files(vectors, dataset, dim, job(resources), folder)
     elif batches is None:
-        rows = _native.OwnedInput.whole(vectors, dataset, dim)
+        rows = _native.OwnedInput.whole(vectors, dataset)
     else:
         rows = _native.OwnedInput.spooled(folder)
     rows.set_rules(ids is False, options.get("skip_invalid", False), options.get("on_duplicate"))
@@ -205,13 +212,13 @@ def gather(
         if not isinstance(values, str):
             rows.set_values(attribute, values)
         elif files is not None:
-            rows.set_column(attribute, files, values)
+            rows.set_column(job(resources), attribute, files, values)
         else:
             raise _no_file(values)
     if ids_name is None and ids is not None and ids is not False:
         rows.set_values(None, _in_row_order(ids, "ids"))
     if files is not None:
-        rows.set_names(files, ids_name, names, ids_file is not None)
+        rows.set_names(job(resources), files, ids_name, names, ids_file is not None)
     elif ids_name is not None or names:
         raise _no_file(ids_name or "".join(names[:1]))
     if batches is not None:

@@ -6,11 +6,12 @@
 from __future__ import annotations
 
 import logging
+import os
 import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -20,10 +21,11 @@ _WORKER = "import pickle, sys; sys.path[:] = pickle.load(sys.stdin.buffer); impo
 class Processes(ThreadPoolExecutor):
     """Gives each task a new interpreter, so that one which is killed takes no other with it."""
 
-    def __init__(self, workers: int) -> None:
+    def __init__(self, workers: int, variables: Mapping[str, str] | None = None) -> None:
         super().__init__(workers, thread_name_prefix="ecp")
         self._running: set[subprocess.Popen[bytes]] = set()
         self._stopped = False
+        self._variables = variables or {}
         self._guard = threading.Lock()
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -43,7 +45,9 @@ class Processes(ThreadPoolExecutor):
                 raise ChildProcessError("the workers have been stopped")
             # -P keeps the current folder from shadowing the standard library.
             command = [sys.executable, "-P", "-c", _WORKER]
-            process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+            process = subprocess.Popen(
+                command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env={**os.environ, **self._variables}
+            )
             self._running.add(process)
         printed = process.communicate(request)[0]
         with self._guard:

@@ -47,10 +47,11 @@ def sync(files: Paths, path: Path, *, dry_run: bool = False, **options: Unpack[S
     }
     if not dry_run:
         refuse_own_lock(path)
-    summary = _native.sync(_options.job(resources), _native.Builder(**shape), _paths(files), path, given)
+    job = _options.job(resources)
+    summary = _native.sync(job, _native.Builder(job, **shape), _paths(files), path, given)
     if dry_run:
         return summary
-    index = Index(path)
+    index = Index(path, **_options.remote(options))
     index.sync_summary = summary
     return index
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, cast
 
-from . import _native
+from . import _native, _options
 from ._types import Vectors
 
 # Rows in a batch that is asked of a library: 6 MiB at 1,536 dimensions, which is small beside any cap.
@@ -133,10 +133,31 @@ def _saved_shards(dataset: Any) -> list[str] | None:
     return paths if paths and is_whole and len(set(paths)) == len(paths) and all(map(os.path.isfile, paths)) else None
 
 
+def job_to_open(vectors: Vectors, resources: Mapping[str, Any]) -> _native.JobOptions:
+    """The job that opens their files. An open index is reached as it was opened, since its URL may name another
+    index in the caller's store."""
+    if isinstance(vectors, _native.Reader):
+        resources = {**resources, "storage_options": cast(Any, vectors)._remote.get("storage_options")}
+    return _options.job(resources)
+
+
+def refuse_other_store(vectors: Vectors, resources: Mapping[str, Any]) -> None:
+    """A write reaches every URL with one set of options, so those of an open index in a bucket must be the same."""
+    if not isinstance(vectors, _native.Reader):
+        return
+    index = cast(Any, vectors)
+    differ = (index._remote.get("storage_options") or None) != (resources.get("storage_options") or None)
+    if differ and (index.url or "").lower().startswith("s3://"):
+        raise ValueError(
+            f"{index.url} was opened with other storage_options than this call has, so its URL may name another index; "
+            "pass the same ones, or copy it to a folder first with its copy()"
+        )
+
+
 def files_of(vectors: Vectors, ids: str | None = None) -> tuple[Vectors, str | None]:
     """The paths of an index or of a saved dataset, or else `vectors`, and how to ask those for the column `ids`."""
     if isinstance(vectors, _native.Reader):
-        return vectors.path, ids
+        return cast(Any, vectors)._source, ids
     shards = _saved_shards(vectors) if _is(vectors, "datasets", "Dataset") else None
     if shards is None:
         return vectors, ids

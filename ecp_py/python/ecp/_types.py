@@ -16,7 +16,13 @@ Vectors: TypeAlias = Any
 Values: TypeAlias = Any
 
 
-class Resources(TypedDict, total=False):
+class RemoteOptions(TypedDict, total=False):
+    storage_options: Mapping[str, Any] | None
+    cache: Path | None
+    cache_size: Size | None
+
+
+class Resources(RemoteOptions, total=False):
     threads: int | None
     memory: Size | None
     temp_dir: Path | None
@@ -38,8 +44,9 @@ class InputOptions(TypedDict, total=False):
 
 
 class IndexOptions(TypedDict, total=False):
-    metric: Literal["l2", "ip", "cosine"] | None
-    store: Dtype | None
+    metric: Literal["l2", "ip", "cosine", "hamming"] | None
+    store: Dtype | Literal["q8", "q6", "q4"] | None
+    in_place: bool
     leaf_size: int | None
     leaves: int | None
     levels: int | None
@@ -51,6 +58,10 @@ class IndexOptions(TypedDict, total=False):
 
 
 class AddOptions(InputOptions, ChangeOptions, total=False):
+    pass
+
+
+class CreateOptions(IndexOptions, Resources, total=False):
     pass
 
 

@@ -14,13 +14,15 @@ from weakref import WeakKeyDictionary, WeakSet
 from . import _native, _options
 from ._attributes import assignments
 from ._input import gather
-from ._types import ChangeOptions, InputOptions, Path, Resources, Values, Vectors
+from ._types import ChangeOptions, InputOptions, Path, Paths, Resources, Values, Vectors
 
 if TYPE_CHECKING:
     from ._native import _Where as Where
 
 # The mean seconds between tries for the lock.
 LOCK_PAUSE = 0.005
+# The same in a bucket, where each try is a request.
+LEASE_PAUSE = 0.1
 
 # For each index, the queue of the threads that change it.
 _queues: WeakKeyDictionary[_native.Reader, threading.RLock] = WeakKeyDictionary()
@@ -65,7 +67,7 @@ class IndexWriter:
         """Appends rows, as `Index.add` does."""
         (columns,) = _options.split(options, InputOptions)
         return self._writer.add(
-            self._job, gather(vectors, self._index.path, self._resources, columns, self._index.dim), replace
+            self._job, gather(vectors, self._index.path, self._resources, columns, self._index._row_len), replace
         )
 
     def delete(self, ids: Values = None, *, where: Where | None = None) -> int:
@@ -104,6 +106,17 @@ class IndexWriter:
     def compact(self, *, retrain: bool = False) -> None:
         """Reclaims space, as `Index.compact` does."""
         self._writer.compact(self._job, retrain)
+
+    def optimize(self) -> None:
+        """Links each row to its neighbours, as `Index.optimize` does."""
+        self._writer.optimize(self._job)
+
+    def relink(self, files: Paths, *, dataset: str | None = None) -> None:
+        """Follows files that have moved, as `Index.relink` does."""
+        paths = _native.paths_of(files)
+        if paths is None:
+            raise TypeError("relink takes a file, folder or glob, or a list of them")
+        self._writer.relink(self._job, paths, dataset or "")
 
     def calibrate(self, queries: Vectors, *, dataset: str | None = None) -> None:
         """Fits recall targets to these queries. A few hundred real ones bring the recall closer to its target."""
@@ -151,7 +164,7 @@ def _turn(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrai
     # A thread leaves the queue while it waits for the lock, so that it holds up none that should be refused at once.
     while queue.acquire(timeout=-1 if timeout is None else left()):
         try:
-            held = _native.HeldWriter(index.path, merge, retrain, compact, _handovers.get(index))
+            held = _native.HeldWriter(job, index.path, merge, retrain, compact, _handovers.get(index))
         except _native.LockedError:
             refuse_own_lock(index.path)
             if not left():
@@ -161,7 +174,7 @@ def _turn(index: _native.Reader, options: Mapping[str, Any], merge: bool, retrai
             return
         finally:
             queue.release()
-        time.sleep(min(left(), random.SystemRandom().uniform(0, 2 * LOCK_PAUSE)))
+        time.sleep(min(left(), random.SystemRandom().uniform(0, 2 * (LEASE_PAUSE if index.url else LOCK_PAUSE))))
     raise _native.LockedError(f"{index.path}: the index is still locked by other threads; give a longer timeout=")
 
 

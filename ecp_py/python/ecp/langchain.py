@@ -25,8 +25,9 @@ from ._build import create
 from ._index import Index, Rows
 from ._metadata import METADATA, TEXT, Schema
 from ._native import Filter, LockedError
+from ._options import is_url, public, public_url
 from ._types import Path, Size
-from ._writer import LOCK_PAUSE, IndexWriter, one_commit
+from ._writer import LOCK_PAUSE, IndexWriter
 
 __all__ = ["EcpVectorStore"]
 
@@ -63,6 +64,7 @@ class EcpVectorStore(VectorStore):
         metric: "cosine", "l2" or "ip". The default is the index's own, and "cosine" for a new one.
         memory: a cap for reading, and one for each change.
         timeout: the seconds for which a change waits for other writers.
+        storage_options: how to reach a `path` that is an `s3://` URL.
     """
 
     def __init__(
@@ -73,13 +75,20 @@ class EcpVectorStore(VectorStore):
         metric: Literal["l2", "ip", "cosine"] | None = None,
         memory: Size | None = None,
         timeout: float = 600,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
         if metric not in (None, "l2", "ip", "cosine"):
             raise ValueError(f"unknown metric {metric!r}; use one of: l2, ip, cosine")
-        self._path, self._embedding, self._metric = os.path.abspath(path), embedding, metric
+        self._path, self._embedding, self._metric = path if is_url(path) else os.path.abspath(path), embedding, metric
+        self._storage_options = storage_options
         self._memory, self._timeout = memory, timeout
         self._index: Index | None = None
         self._newest()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds no key, and no query of a URL."""
+        options = public({"storage_options": self._storage_options})["storage_options"]
+        return {**vars(self), "_path": public_url(self._path), "_storage_options": options}
 
     @classmethod
     def from_texts(
@@ -106,16 +115,16 @@ class EcpVectorStore(VectorStore):
             self._index.refresh()
             return self._index
         try:
-            if not os.listdir(self._path):
+            if not is_url(self._path) and not os.listdir(self._path):
                 return None
-            index = Index(self._path, memory=self._memory)
+            index = Index(self._path, memory=self._memory, storage_options=self._storage_options)
         except FileNotFoundError:
             return None
         if any(_schema(index).types.get(name) != "text" for name in (TEXT, METADATA)):
-            raise ValueError(f"{self._path}: the index was not made by EcpVectorStore; choose another path")
+            raise ValueError(f"{index.path}: the index was not made by EcpVectorStore; choose another path")
         if self._metric not in (None, index.metric):
             raise ValueError(
-                f"{self._path}: the index has the metric {index.metric}; leave out metric={self._metric!r}"
+                f"{index.path}: the index has the metric {index.metric}; leave out metric={self._metric!r}"
             )
         self._index = index
         return index
@@ -125,7 +134,10 @@ class EcpVectorStore(VectorStore):
         deadline = time.monotonic() + self._timeout
         while (index := self._newest()) is None:
             try:
-                create(self._path, dim, metric=self._metric or "cosine", attrs={TEXT: "text", METADATA: "text"})
+                attrs = {TEXT: "text", METADATA: "text"}
+                create(
+                    self._path, dim, metric=self._metric or "cosine", attrs=attrs, storage_options=self._storage_options
+                )
             except LockedError:
                 if time.monotonic() >= deadline:
                     raise
@@ -137,7 +149,7 @@ class EcpVectorStore(VectorStore):
 
     @contextmanager
     def _changing(self, index: Index) -> Iterator[tuple[IndexWriter, Schema]]:
-        with one_commit(index, {"memory": self._memory, "timeout": self._timeout}) as writer:
+        with index._one_commit({"memory": self._memory, "timeout": self._timeout}) as writer:
             # With the lock held, no other writer can give a new key's name to another type.
             index.refresh()
             yield writer, _schema(index)

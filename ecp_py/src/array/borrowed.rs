@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use ecp_core::{ElementType, EmbeddingsSource, StridedLayout};
+use ecp_core::{ElementType, EmbeddingsSource, Index, Metric, StridedLayout};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::prelude::*;
 
@@ -35,6 +35,7 @@ pub(super) struct Extent {
     shape: [usize; 2],
     one_row: bool,
     packed_f32: bool,
+    booleans: bool,
 }
 
 /// One vector or a matrix of them, in memory that Python owns.
@@ -45,7 +46,7 @@ pub(crate) struct BorrowedArray {
 
 pub(super) fn wrong_dtype(name: impl std::fmt::Display) -> PyErr {
     value_error!(
-        "the array holds {name}, but vectors must be float32, float16, bfloat16, float64, uint8 or int8; convert it first"
+        "the array holds {name}, but vectors must be float32, float16, bfloat16, float64, uint8, int8 or bool; convert it first"
     )
 }
 
@@ -82,6 +83,7 @@ impl Exported<'_> {
             shape,
             one_row: self.shape.len() == 1,
             packed_f32: packed && self.element == ElementType::F32 && !self.big_endian,
+            booleans: self.element == ElementType::Bool,
         })
     }
 
@@ -130,9 +132,12 @@ impl BorrowedArray {
         bytemuck::try_cast_slice(self.bytes()).ok().filter(|_| self.span.packed_f32)
     }
 
-    /// The values of an array of one row.
-    pub(crate) fn row(&self) -> PyResult<Cow<'_, [f32]>> {
+    /// The values of an array of one row, as a query of `index`.
+    pub(crate) fn row(&self, index: &Index) -> PyResult<Cow<'_, [f32]>> {
         match (self.shape()[0], self.packed()) {
+            (1, None) if index.metric() == Metric::Hamming || self.span.booleans => {
+                Ok(self.source().and_then(|row| index.read_queries(&row, 0..1)).or_raise()?.into())
+            }
             (1, Some(values)) => Ok(values.into()),
             (1, None) => Ok(self.source().and_then(|row| row.read_vecs(0, 1)).or_raise()?.into_iter().collect()),
             (rows, _) => Err(value_error!("one query is needed here, but the array holds {rows}")),

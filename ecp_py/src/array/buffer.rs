@@ -45,6 +45,7 @@ fn describe(object: &Bound<'_, PyAny>, buffer: PyUntypedBuffer, known: Option<El
         (_, b"d", 8) => ElementType::F64,
         (_, b"e", 2) => ElementType::F16,
         (_, b"B", 1) => ElementType::UInt8,
+        (_, b"?", 1) => ElementType::Bool,
         (_, b"b", 1) => ElementType::Int8,
         _ => {
             let by_format = |_| wrong_dtype(format_args!("values of the format {:?}", buffer.format()));

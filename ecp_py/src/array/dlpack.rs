@@ -87,6 +87,7 @@ fn element_of(Tensor { code, bits, lanes, .. }: Tensor) -> PyResult<ElementType>
     Ok(match (code, bits, lanes) {
         (0, 8, 1) => ElementType::Int8,
         (1, 8, 1) => ElementType::UInt8,
+        (6, 8, 1) => ElementType::Bool,
         (2, 16, 1) => ElementType::F16,
         (2, 32, 1) => ElementType::F32,
         (2, 64, 1) => ElementType::F64,

@@ -10,6 +10,7 @@ mod buffer;
 mod dlpack;
 
 use numpy::PyUntypedArray;
+use pyo3::exceptions::PyTypeError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyFloat, PyList, PyString, PyTuple};
@@ -35,7 +36,20 @@ fn refuse_masked(object: &Bound<'_, PyAny>) -> PyResult<()> {
     if found { Err(value_error!("the array has masked values; fill them, or drop their rows")) } else { Ok(()) }
 }
 
-const WANTED: &str = "vectors must be an array, a tensor, a table, a buffer or a list of numbers";
+/// Whether `object` is text or a path.
+pub(crate) fn is_path(object: &Bound<'_, PyAny>) -> bool {
+    object.is_instance_of::<PyString>() || object.hasattr(intern!(object.py(), "__fspath__")).unwrap_or(false)
+}
+
+/// A search opens no file that text names, since a service may pass on whatever its client sent as the query.
+fn not_vectors(object: &Bound<'_, PyAny>) -> PyErr {
+    let error = type_error("vectors must be an array, a tensor, a table, a buffer or a list of numbers", object);
+    if !is_path(object) {
+        return error;
+    }
+    let cause = error.value(object.py());
+    PyTypeError::new_err(format!("{cause}; embed text with your model, and load a file first, as with numpy.load"))
+}
 
 impl BorrowedArray {
     /// Borrows `object`. Only what has no memory to lend, such as a list, is copied.
@@ -46,7 +60,7 @@ impl BorrowedArray {
     /// Borrows a buffer, a tensor or a list. Anything else may be a table.
     pub(crate) fn plain(object: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
         if object.is_instance_of::<PyString>() || object.is_instance_of::<PyBytes>() {
-            return Err(type_error(WANTED, object));
+            return Err(not_vectors(object));
         }
         refuse_masked(object)?;
         if let Some(array) = buffer::borrow(object)? {
@@ -60,20 +74,21 @@ impl BorrowedArray {
             };
         }
         let is_list = object.is_instance_of::<PyList>() || object.is_instance_of::<PyTuple>();
-        is_list.then(|| Self::through_numpy(object, Some("float32"))).transpose()
+        let explain = |error| object.get_item(0).ok().filter(is_path).map_or(error, |first| not_vectors(&first));
+        is_list.then(|| Self::through_numpy(object, Some("float32")).map_err(explain)).transpose()
     }
 
     /// Borrows what numpy makes of an object that describes an array in numpy's terms.
     pub(crate) fn converted(object: &Bound<'_, PyAny>) -> PyResult<Self> {
         match object.hasattr("__array__")? || object.hasattr("__array_interface__")? {
             true => Self::through_numpy(object, None),
-            false => Err(type_error(WANTED, object)),
+            false => Err(not_vectors(object)),
         }
     }
 
     fn through_numpy(object: &Bound<'_, PyAny>, dtype: Option<&str>) -> PyResult<Self> {
         let converted = object.py().import("numpy")?.call_method1("asanyarray", (object, dtype))?;
         refuse_masked(&converted)?;
-        buffer::borrow(&converted)?.ok_or_else(|| type_error(WANTED, object))
+        buffer::borrow(&converted)?.ok_or_else(|| not_vectors(object))
     }
 }

@@ -84,6 +84,14 @@ impl ReadAt for Checked {
         let due = at + out.len() as u64 == self.stored.len() || self.stored.len() <= SMALL_MEMBER;
         if due { self.verify() } else { Ok(()) }
     }
+
+    fn expect(&self, range: std::ops::Range<u64>) {
+        self.stored.expect(range);
+    }
+
+    fn offset_in_file(&self) -> Option<u64> {
+        self.stored.offset_in_file()
+    }
 }
 
 /// Fails unless `hash`, of the whole member `name`, is `crc`.

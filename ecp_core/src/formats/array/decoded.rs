@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use super::encoding::Encoding;
+use super::tiles::{Tiles, not_in_place};
 use super::{Array, BadRow, Chunking, Container, Details, Entry, Metadata, PIECE, ReadCost, fixed_cells};
 use crate::error::{Result, invalid};
 use crate::formats::file::{damaged, zeroed};
@@ -174,6 +175,10 @@ impl Array for DecodedValues {
         self.array.absent(rows)
     }
 
+    fn expect(&self, rows: Range<usize>) {
+        self.array.expect(rows);
+    }
+
     fn access(&self) -> ReadCost {
         let access = self.array.access();
         ReadCost { scratch: access.scratch.saturating_add(self.piece_rows() * self.entry.row_bytes()), ..access }
@@ -181,5 +186,13 @@ impl Array for DecodedValues {
 
     fn chunking(&self) -> Chunking {
         self.array.chunking()
+    }
+
+    fn tiles(&self) -> Result<Vec<Tiles>> {
+        if self.encoding.is_scaled() {
+            Err(not_in_place("they are packed with a scale and an offset"))
+        } else {
+            self.array.tiles()
+        }
     }
 }

@@ -91,6 +91,10 @@ impl Encoding {
         Self { clock: None, ..self }
     }
 
+    pub(crate) fn is_scaled(&self) -> bool {
+        self.scale.is_some()
+    }
+
     pub(crate) fn has_markers(&self) -> bool {
         !self.missing.is_empty()
     }

@@ -10,12 +10,14 @@ pub(crate) mod encoding;
 pub(crate) mod lists;
 #[cfg(any(feature = "arrow", feature = "parquet"))]
 pub(crate) mod logical;
+pub(crate) mod tiles;
 
 use std::fmt;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use self::tiles::{Tiles, not_in_place};
 use super::file::{damaged, zeroed};
 use super::scalar::Scalar;
 use crate::budget::MIB;
@@ -137,6 +139,17 @@ impl Entry {
         Self { name: name.into(), shape, scalar, key, alias: false, held: None }
     }
 
+    /// A table's column. Lists of about one boolean are neither rows of bits nor a flat column.
+    #[cfg(any(feature = "parquet", feature = "arrow"))]
+    pub(crate) fn of_table(name: impl Into<String>, shape: Vec<u64>, scalar: Scalar, key: usize) -> Self {
+        match (&shape[..], &scalar) {
+            (&[rows, 0 | 1], Scalar::Bool) if rows > 0 => {
+                Self::new(name, vec![rows], Scalar::Other("lists of bool".into()), key)
+            }
+            _ => Self::new(name, shape, scalar, key),
+        }
+    }
+
     pub(crate) fn rows(&self) -> usize {
         self.shape.first().map_or(1, |rows| *rows as usize)
     }
@@ -192,15 +205,23 @@ pub(crate) trait Array: Send + Sync {
         Ok(Vec::new())
     }
 
-    /// Verifies a checksum of the whole array, which reads of some of its rows do not complete.
-    fn verify(&self) -> Result<()> {
+    /// Makes the checks on `row` that a read of only some rows leaves undone, such as that of the whole array's checksum.
+    fn verify(&self, _row: usize) -> Result<()> {
         Ok(())
     }
+
+    /// Says that `rows` will soon be read. It matters only for files at URLs.
+    fn expect(&self, _rows: Range<usize>) {}
 
     fn access(&self) -> ReadCost;
 
     fn chunking(&self) -> Chunking {
         Chunking::None
+    }
+
+    /// Where all its rows lie, in order, or else the error of [`not_in_place`]. It must have rows.
+    fn tiles(&self) -> Result<Vec<Tiles>> {
+        Err(not_in_place("their format does not keep each row as plain values"))
     }
 }
 
@@ -230,7 +251,7 @@ pub(crate) trait Container {
             let (cost, rows) = (array.access(), array.chunking().rows().unwrap_or(0).min(entry.rows()));
             cost.resident.saturating_add(cost.scratch).saturating_add(rows.saturating_mul(entry.row_bytes()))
         };
-        if entry.row_bytes() == 0 { 0 } else { self.open(entry).map_or(0, bytes) }
+        if entry.row_bytes() == 0 && entry.scalar != Scalar::Text { 0 } else { self.open(entry).map_or(0, bytes) }
     }
 
     /// The array as a column of [`Scalar::List`], which [`cells`](Self::cells) streams, if it is stored as lists that
@@ -261,6 +282,11 @@ pub(crate) trait Container {
         // Lists of bytes are vectors.
         let is_lists = || entry.scalar.embedding().is_none() && self.as_lists(entry).is_some();
         !entry.alias && !self.holds_bytes(entry) && (is_flat || is_lists())
+    }
+
+    /// What a later module that made this container wants back from it.
+    fn as_any(&self) -> Option<&dyn std::any::Any> {
+        None
     }
 
     /// The column that holds the rows' ids even if none is asked for, as `NAME` or `NAME:TYPE`.
@@ -300,6 +326,9 @@ pub(crate) fn fixed_cells(file: &str, entry: &Entry, array: &dyn Array, sink: Ce
     let (mut text, mut bad, chunking) = (String::new(), Vec::new(), array.chunking());
     for rows in chunking.split(0..entry.rows(), PIECE / entry.row_bytes()) {
         let mut bytes = zeroed(rows.len() * entry.row_bytes(), file)?;
+        if crate::storage::is_url(file.as_ref()) {
+            array.expect(rows.start..entry.rows().min(rows.end + rows.len()));
+        }
         array.read(rows.clone(), &mut bytes, &mut bad)?;
         refuse_bad_rows(file, &bad)?;
         for (index, value) in bytes.chunks_exact(entry.scalar.size()).enumerate() {

@@ -77,6 +77,10 @@ impl ReadAt for Compressed {
         Ok(())
     }
 
+    fn expect(&self, range: std::ops::Range<u64>) {
+        self.frame.expect(range);
+    }
+
     fn sequential(&self) -> bool {
         true
     }

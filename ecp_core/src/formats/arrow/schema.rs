@@ -102,9 +102,9 @@ pub(super) fn decimal_scale(data_type: &DataType) -> Option<i32> {
     }
 }
 
-/// The type of the items of a list, if they are numbers that lie end to end.
+/// The type of the items of a list, if they are numbers or booleans that lie end to end.
 pub(super) fn number_of(item: &Field) -> Option<Scalar> {
     let scalar = scalar_of(item);
     let is_plain = item.data_type().is_integer() || item.data_type().is_floating();
-    (is_plain && scalar != Scalar::Bool || scalar == Scalar::Bf16).then_some(scalar)
+    (is_plain || *item.data_type() == DataType::Boolean || scalar == Scalar::Bf16).then_some(scalar)
 }

@@ -83,7 +83,7 @@ impl ArrowTable {
             (None, _) if holds_bytes(item) => (vec![rows], Scalar::Other("lists of bytes".into())),
             (None, scalar) => (vec![rows], Scalar::Other(format!("lists of {scalar}"))),
         };
-        Ok(Entry::new(name, shape, scalar, key))
+        Ok(Entry::of_table(name, shape, scalar, key))
     }
 }
 
@@ -117,6 +117,7 @@ impl Container for ArrowTable {
         let (column, ticks) = (self.column(entry.key), !matches!(entry.scalar, Scalar::Time(_)));
         let mut cells = Cells::new(&self.name, &entry.name, ticks);
         (0..self.ends.len()).try_for_each(|batch| {
+            column.scout(&self.name, batch);
             cells.stream(&column.leaf.field, &column.node(batch)?, 0..column.rows_of(batch).len(), sink)
         })
     }
@@ -124,7 +125,8 @@ impl Container for ArrowTable {
     fn cells_bytes(&self, entry: &Entry) -> usize {
         let column = self.column(entry.key);
         // A batch that does not parse is reported when it is read.
-        let each = (0..self.ends.len()).filter_map(|batch| column.node(batch).ok());
+        let each = (0..self.ends.len()).inspect(|batch| column.scout(&self.name, *batch));
+        let each = each.filter_map(|batch| column.node(batch).ok());
         2 * PIECE + each.map(|node| held_bytes(&node)).max().unwrap_or(0)
     }
 

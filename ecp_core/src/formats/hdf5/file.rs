@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use rust_hdf5::{H5Dataset, H5File, Hdf5Error, LinkClass};
 
-use crate::error::{EcpError, Result};
+use crate::error::{EcpError, Result, invalid};
 use crate::formats::array::MAX_ARRAYS;
 use crate::formats::file::{cut_short, damaged, past_limit, read_error};
+use crate::formats::place::Place;
 
 /// The most links on the way to a dataset, as in the HDF5 library.
 const MAX_LINKS: usize = 16;
@@ -28,9 +29,10 @@ pub(super) struct Address {
 impl File {
     pub(super) fn open(path: &Path) -> Result<Self> {
         let name = path.to_string_lossy().into_owned();
+        let path = Place(path).local_copy()?;
         // A notebook that wrote the file often still holds its lock, and many network file systems have no locks.
-        let handle = H5File::options().no_locking().open(path).map_err(|cause| failure(&name, cause))?;
-        Ok(Self { name, path: path.to_owned(), handle })
+        let handle = H5File::options().no_locking().open(&path).map_err(|cause| failure(&name, cause))?;
+        Ok(Self { name, path, handle })
     }
 
     pub(super) fn dataset(&self, name: &str) -> Result<H5Dataset> {
@@ -77,6 +79,9 @@ impl File {
             let Some((linked, target)) = link else { return Ok(Address { path: file.path.clone(), dataset: name }) };
             if let Some(linked) = linked {
                 let path = locate(&file.path, &linked, "HDF5_EXT_PREFIX").unwrap_or_else(|missing| missing);
+                if crate::storage::is_url(self.name.as_ref()) {
+                    return Err(elsewhere(&self.name, linked.as_ref()));
+                }
                 other = Some(Self::open(&path)?);
                 passed.push(path);
             }
@@ -84,6 +89,12 @@ impl File {
         }
         Err(past_limit(&self.name, "its links lead on too far", MAX_LINKS))
     }
+}
+
+/// The error for a file at a URL that names an `other`, which the crate would look for on this machine.
+pub(super) fn elsewhere(url: &str, other: &Path) -> EcpError {
+    let other = other.file_name().unwrap_or_default().display();
+    invalid!("{url}: keeps values in {other}; download both, or give the files that hold the values")
 }
 
 /// The group that holds `name`.

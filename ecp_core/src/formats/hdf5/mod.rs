@@ -1,11 +1,15 @@
 //! HDF5, through the rust-hdf5 crate, and the formats that stand on it: netCDF-4, MATLAB 7.3, PyTables and pandas.
 
 #[cfg(feature = "hdf5")]
+mod chunk_index;
+#[cfg(feature = "hdf5")]
 mod file;
 #[cfg(feature = "hdf5")]
 mod lists;
 #[cfg(feature = "hdf5")]
 mod mappings;
+#[cfg(feature = "hdf5")]
+mod objects;
 #[cfg(feature = "hdf5")]
 mod pandas;
 #[cfg(feature = "hdf5")]
@@ -13,11 +17,17 @@ mod read;
 #[cfg(feature = "hdf5")]
 mod rows;
 #[cfg(feature = "hdf5")]
+mod sources;
+#[cfg(feature = "hdf5")]
 mod stored;
 #[cfg(feature = "hdf5")]
 mod text;
 #[cfg(feature = "hdf5")]
+mod tiles;
+#[cfg(feature = "hdf5")]
 mod types;
+#[cfg(feature = "hdf5")]
+mod unwritten;
 #[cfg(feature = "hdf5")]
 mod view;
 #[cfg(feature = "hdf5")]

@@ -16,10 +16,7 @@ use crate::formats::array::{Array, Container, Details, Entry, MAX_ARRAYS, Metada
 use crate::formats::file::{damaged, past_limit};
 use crate::formats::scalar::Scalar;
 use crate::formats::spec::Candidate;
-use crate::value::{Cell, CellSink};
-
-/// Values of variable length that are read at once.
-const TEXT_ROWS: usize = 1024;
+use crate::value::CellSink;
 
 pub(super) fn open(file: Candidate<'_>) -> Result<Box<dyn Container>> {
     Ok(Box::new(Decoded(Hdf5(File::open(file.path)?))))
@@ -98,10 +95,7 @@ impl Container for Hdf5 {
         if entry.scalar != Scalar::Text {
             return fixed_cells(self.name(), entry, &rows, sink);
         }
-        let (chunking, mut texts) = (rows.chunking(), Texts::new(rows.stored));
-        chunking
-            .split(0..entry.rows(), TEXT_ROWS)
-            .try_for_each(|rows| texts.read(entry, rows)?.iter().try_for_each(|text| sink(Cell::Text(text))))
+        Texts::new(rows.stored).stream(entry, sink)
     }
 
     fn has_cells_only(&self, entry: &Entry) -> bool {
@@ -109,6 +103,9 @@ impl Container for Hdf5 {
     }
 
     fn data_paths(&self, entry: &Entry) -> Vec<PathBuf> {
+        if crate::storage::is_url(self.name().as_ref()) {
+            return Vec::new();
+        }
         self.known(entry)
             .and_then(|view| DatasetRows::open(&self.0, view))
             .map(|rows| rows.stored.paths)

@@ -7,9 +7,11 @@ use rust_hdf5::{FillTime, FillValue, H5Type};
 use super::file::{File, failure};
 use super::lists::Heap;
 use super::stored::StoredDataset;
+use super::tiles::tiles;
 use super::view::{Field, View, ViewLayout};
 use crate::error::Result;
 use crate::formats::array::absent::FillWatch;
+use crate::formats::array::tiles::Tiles;
 use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
 use crate::formats::file::{damaged, zeroed};
 use crate::formats::scalar::Scalar;
@@ -148,5 +150,9 @@ impl Array for DatasetRows {
 
     fn chunking(&self) -> Chunking {
         self.stored.chunking.clone()
+    }
+
+    fn tiles(&self) -> Result<Vec<Tiles>> {
+        tiles(&self.stored, self.layout, &self.entry)
     }
 }

@@ -6,10 +6,15 @@ use super::file::failure;
 use super::stored::StoredDataset;
 use crate::budget::MIB;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::array::{Entry, not_unicode};
+use crate::formats::array::{Entry, PIECE, not_unicode, split};
+use crate::value::{Cell, CellSink};
 
 /// The most memory for text that the crate reads only whole.
 const MAX_WHOLE: usize = 8 * MIB;
+/// Rows whose lengths are looked up at once, unless a compressed chunk has more.
+const TEXT_ROWS: usize = 4096;
+/// What a text takes beside its bytes while it is read.
+const TEXT_OVERHEAD: usize = 64;
 
 pub(super) struct Texts {
     stored: StoredDataset,
@@ -24,8 +29,42 @@ impl Texts {
         Self { stored, source: None, mislabelled: None }
     }
 
+    /// Streams the values of `entry`, in pieces that are cut by their bytes.
+    pub(super) fn stream(mut self, entry: &Entry, sink: CellSink<'_>) -> Result<()> {
+        let chunking = self.stored.chunking.clone();
+        for rows in chunking.split(0..entry.rows(), TEXT_ROWS) {
+            // Each piece decodes its chunk again, so it may be as large as that.
+            let (starts, most) =
+                (self.starts(rows.clone()), PIECE.max(rows.len().saturating_mul(self.stored.row_bytes())));
+            let end = |first: usize| match starts.get(first + 1) {
+                Some(_) => (starts.partition_point(|start| *start <= starts[first] + most) - 1).max(first + 1),
+                None => rows.len(),
+            };
+            for piece in split(0..rows.len(), end) {
+                let texts = self.read(entry, rows.start + piece.start..rows.start + piece.end)?;
+                texts.iter().try_for_each(|text| sink(Cell::Text(text)))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The memory that the texts before each of `rows` take, and then that of all. Damage is left for the read to report.
+    fn starts(&self, rows: Range<usize>) -> Vec<usize> {
+        // The dataset holds a reference for each text, which begins with its length.
+        let bytes = |reference: &[u8]| {
+            TEXT_OVERHEAD + reference.first_chunk().map_or(0, |len| u32::from_le_bytes(*len) as usize)
+        };
+        let (references, size) =
+            (self.stored.bytes(rows).unwrap_or_default(), self.stored.dataset.element_size().max(1));
+        let mut starts = vec![0];
+        for row in references.chunks(self.stored.row_bytes().max(1)) {
+            starts.push(starts[starts.len() - 1] + row.chunks(size).map(bytes).sum::<usize>());
+        }
+        starts
+    }
+
     /// The values of `rows`. `entry` is the array that was asked for.
-    pub(super) fn read(&mut self, entry: &Entry, rows: Range<usize>) -> Result<Vec<String>> {
+    fn read(&mut self, entry: &Entry, rows: Range<usize>) -> Result<Vec<String>> {
         if self.stored.links.is_some() {
             return self.read_sources(entry, rows);
         }

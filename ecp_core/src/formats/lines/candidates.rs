@@ -117,14 +117,3 @@ pub(super) fn choose(file: &str, candidates: &[Candidate], purpose: Purpose<'_>)
         }
     }
 }
-
-/// The most frequent of `values`, or of those the first.
-pub(super) fn commonest(values: impl Iterator<Item = usize>) -> Option<usize> {
-    let values: Vec<usize> = values.collect();
-    values.iter().rev().max_by_key(|value| values.iter().filter(|other| other == value).count()).copied()
-}
-
-/// Whether more than half of the `items` pass `test`.
-pub(super) fn most<T>(items: impl Iterator<Item = T>, test: impl Fn(T) -> bool) -> bool {
-    items.map(|item| if test(item) { 1 } else { -1 }).sum::<i64>() > 0
-}

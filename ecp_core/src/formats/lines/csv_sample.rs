@@ -1,12 +1,13 @@
 //! The first rows of a table as one dialect splits them: their width, their header, and what each column holds.
 
-use super::candidates::{Rank, SAMPLE_RECORDS, Tally, commonest, most};
+use super::candidates::{Rank, SAMPLE_RECORDS, Tally};
 use super::chunks::Chunks;
 use super::csv_rows::{each_record, framing, pointed};
 use super::vector::{has_ellipsis, starts_like_one};
 use crate::error::Result;
 use crate::formats::file::InputFile;
 use crate::formats::text::{Dialect, TITLE_ROWS, names_ids};
+use crate::formats::votes::{commonest, most};
 use crate::value::is_missing_word;
 
 /// However long its rows are, a sample has this many, so that there are some below the header.

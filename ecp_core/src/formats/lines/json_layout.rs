@@ -30,13 +30,13 @@ pub(super) fn is_indented(head: &[u8]) -> bool {
 
 /// The values under each path of keys.
 #[derive(Default)]
-struct Survey {
+struct Sample {
     tallies: BTreeMap<Vec<String>, (usize, Tally)>,
     is_tuple: Option<bool>,
     first_fault: Option<(u64, String)>,
 }
 
-impl Survey {
+impl Sample {
     fn add_chunk(&mut self, chunk: &Chunk) {
         for (line, record) in chunk.records() {
             let read = |json: &str| serde_json::from_str::<&RawValue>(json).map(|raw| self.add_record(raw.get()));
@@ -103,14 +103,14 @@ fn without_positions(name: &str) -> (String, Option<usize>) {
 
 pub(super) fn layout(input: &InputFile, head: &[u8], purpose: Purpose<'_>) -> Result<Layout> {
     let (file, framing) = (input.name(), if is_indented(head) { Framing::Documents } else { Framing::Lines });
-    let (mut chunks, mut survey, mut last) = (Chunks::new(input, framing)?, Survey::default(), None);
+    let (mut chunks, mut sample, mut last) = (Chunks::new(input, framing)?, Sample::default(), None);
     let (mut paths, mut candidates) = (Vec::new(), Vec::new());
     for _ in 0..if purpose == Purpose::Columns { 1 } else { MOST_CHUNKS } {
         let Some(chunk) = chunks.next()? else { break };
-        survey.add_chunk(last.insert(chunk));
+        sample.add_chunk(last.insert(chunk));
         let found =
             |(path, (_, tally)): (&Vec<String>, &(_, Tally))| Some((path.clone(), tally.candidate(&name_of(path))?));
-        (paths, candidates) = survey.tallies.iter().filter_map(found).unzip();
+        (paths, candidates) = sample.tallies.iter().filter_map(found).unzip();
         if !likeliest(&candidates).is_empty() {
             break;
         }
@@ -121,8 +121,8 @@ pub(super) fn layout(input: &InputFile, head: &[u8], purpose: Purpose<'_>) -> Re
     };
     let chosen = choose(file, &candidates, if bare.is_empty() { purpose } else { Purpose::Vectors(&bare) })?;
     if let (None, Purpose::Vectors(_)) = (chosen, purpose) {
-        let fields: Vec<_> = survey.tallies.keys().map(|path| format!("{:?}", name_of(path))).collect();
-        return Err(match survey.first_fault {
+        let fields: Vec<_> = sample.tallies.keys().map(|path| format!("{:?}", name_of(path))).collect();
+        return Err(match sample.first_fault {
             Some((line, fault)) => invalid!("{file}: line {line} {fault}; save it with one JSON object a line"),
             None if fields.is_empty() => invalid!("{file}: is JSON with no values in it; save a vector on each line"),
             None => invalid!(
@@ -132,7 +132,7 @@ pub(super) fn layout(input: &InputFile, head: &[u8], purpose: Purpose<'_>) -> Re
             ),
         });
     }
-    let (path, is_tuple) = (chosen.map(|at| paths.swap_remove(at)), survey.is_tuple == Some(true));
+    let (path, is_tuple) = (chosen.map(|at| paths.swap_remove(at)), sample.is_tuple == Some(true));
     let mut rows = JsonRows { path, is_tuple, only, parallel: Vec::new() };
     rows.parallel = last.map(|chunk| parallel_lists(&rows, &chunk)).unwrap_or_default();
     let others = likeliest(&candidates).into_iter().filter(|at| purpose == Purpose::Listing && Some(*at) != chosen);

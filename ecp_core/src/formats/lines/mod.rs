@@ -21,7 +21,6 @@ mod words;
 
 use std::collections::BTreeMap;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, Weak};
 
@@ -35,6 +34,7 @@ use self::table::TextTable;
 use super::array::Container;
 use super::file::{InputFile, extension};
 use super::opening::is_stdin;
+use super::place::{Place, Stat};
 use super::spec::Candidate;
 use super::text::{DELIMITERS, decoded, looks_like_text};
 use crate::error::Result;
@@ -53,9 +53,8 @@ fn version(path: &Path) -> Option<Version> {
     if is_stdin(path) {
         return Some(Version::default());
     }
-    let file = path.metadata().ok()?;
-    let [device, inode, len] = [file.dev(), file.ino(), file.len()].map(|number| number as i64);
-    Some([device, inode, len, file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
+    let Stat { identity, len, modified, touched, .. } = Place(path).stat().ok()?;
+    Some([identity[0] as i64, identity[1] as i64, len as i64, modified[0], modified[1], touched[0], touched[1]])
 }
 
 /// What the file at `path` was last parsed into, if that is still held and serves the `purpose`.

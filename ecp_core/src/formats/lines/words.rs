@@ -2,12 +2,13 @@
 //! dimension above those, and word2vec's binary form has the values as f32.
 
 use super::block::{Block, Labels, Layout};
-use super::candidates::{SAMPLE_RECORDS, commonest, most};
+use super::candidates::SAMPLE_RECORDS;
 use super::chunks::{Chunk, Framing};
 use super::fields::Tag;
 use super::vector::{self, Fault};
 use crate::dtype::MAX_DIM;
 use crate::formats::text::spelling::parse_int;
+use crate::formats::votes::{commonest, most};
 
 const WORDS: Labels = Labels { name: "word", are_ids: true };
 

@@ -35,7 +35,7 @@ pub(super) fn write_array(job: &WriteJob<'_>, item: &Item<'_>, sink: ByteSink<'_
         sink(&npy_header(&item.entry.scalar, &item.entry.shape))?;
         return item.bytes(job, sink);
     }
-    let (size, mut padded) = (4 * item.survey(job)?.longest.max(1), Vec::new());
+    let (size, mut padded) = (4 * item.text_sizes(job)?.longest.max(1), Vec::new());
     sink(&npy_header(&Scalar::PaddedUtf32(size), &item.entry.shape))?;
     item.texts(job, &mut |text| sink(pad_text(text, size, &mut padded)))
 }

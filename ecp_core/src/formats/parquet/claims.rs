@@ -10,21 +10,12 @@ use super::rle::varint;
 /// The most values in a page of delta-coded text, whose lengths are all decoded at once.
 pub(super) const MAX_DELTA_VALUES: u32 = 1 << 23;
 
-/// A page's size decompressed and as stored. The crate does not give them, but writers put them second and third.
-pub(super) fn page_sizes(mut header: &[u8]) -> Option<[usize; 2]> {
-    let mut field = || {
-        header = header.strip_prefix(&[0x15])?;
-        take_number(&mut header).map(|zigzag| zigzag / 2)
-    };
-    field()?;
-    Some([field()?, field()?])
-}
-
-/// Whether `stored` bytes can decompress to `plain`. The other codecs touch only the memory that they fill.
-pub(super) fn can_expand(compression: Compression, [plain, stored]: [usize; 2]) -> bool {
-    /// None of these codecs writes more than 255 bytes for one.
+/// Whether `stored` bytes can decompress to `plain`, in a chunk that the footer says has `chunk_bytes` once decompressed.
+pub(super) fn can_expand(compression: Compression, [plain, stored]: [usize; 2], chunk_bytes: usize) -> bool {
+    /// Snappy and LZ4 write no more than 255 bytes for one. The other codecs may, if the footer bears that out.
     const MAX_RATIO: usize = 256;
-    !matches!(compression, Compression::SNAPPY | Compression::LZ4 | Compression::LZ4_RAW) || plain / MAX_RATIO <= stored
+    let is_bounded = matches!(compression, Compression::SNAPPY | Compression::LZ4 | Compression::LZ4_RAW);
+    plain / MAX_RATIO <= stored || !is_bounded && plain <= chunk_bytes
 }
 
 pub(super) fn is_delta_text(page: &Page) -> bool {

@@ -12,6 +12,9 @@ use crate::formats::file::InputFile;
 const MAX_FOOTER: u64 = 64 * MIB as u64;
 /// More than any file holds, and few enough that no count of values overflows.
 const MAX_ROWS: u64 = 1 << 48;
+/// Row groups that are fetched ahead, and the size of a column in one up to which they all fit the least read-ahead.
+const CHUNKS_AHEAD: usize = 16;
+pub(super) const SMALL_CHUNK: u64 = 128 << 10;
 
 pub(super) struct Parquet {
     pub(super) source: PageSource,
@@ -49,5 +52,20 @@ impl Parquet {
         let groups =
             self.footer.row_groups().iter().filter(move |group| group.num_rows() > 0 && column < group.num_columns());
         groups.map(move |group| (group.column(column), group.num_rows() as usize))
+    }
+
+    /// The same for a reader of each in turn, with the next few on their way if the file is at a URL. Of a chunk that has
+    /// more than `bytes`, that is only the first headers.
+    pub(super) fn chunks_ahead(
+        &self,
+        column: usize,
+        bytes: u64,
+    ) -> impl Iterator<Item = (&ColumnChunkMetaData, usize)> {
+        let mut ahead = self.chunks(column);
+        self.chunks(column).enumerate().map(move |(at, found)| {
+            let next = ahead.by_ref().take(if at == 0 { CHUNKS_AHEAD } else { 1 });
+            next.for_each(|(chunk, _)| self.source.expect(chunk, bytes));
+            found
+        })
     }
 }

@@ -2,14 +2,17 @@
 //!
 //! Page headers count values, not rows. Where a row group has just the values that its rows should, each page's first
 //! row is worked out from those counts, and checked when the page is decoded. Any other group is decoded once to count.
+//! A row's number is therefore sure only once the earlier pages of its group have been checked too, which
+//! [`Array::verify`] sees to for a reader of only some rows.
 //!
 //! The pages are decoded here too, rather than by the crate's column reader: `page.rs` has the figures.
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
-use parquet::basic::Compression;
 use parquet::basic::Encoding::{BYTE_STREAM_SPLIT, DELTA_BINARY_PACKED, DELTA_BYTE_ARRAY};
+use parquet::basic::{Compression, Type as Physical};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
@@ -18,9 +21,10 @@ use super::file::Parquet;
 use super::page::{DataPage, PageValues, Segment, stored_size};
 use super::source::PageSource;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::array::lists::{SAMPLED_LISTS, commonest};
+use crate::formats::array::lists::SAMPLED_LISTS;
 use crate::formats::array::{Array, BadRow, Chunking, Entry, PIECE, ReadCost};
 use crate::formats::file::past_limit;
+use crate::formats::votes::commonest;
 
 /// The most values in a page.
 const MAX_LEVELS: usize = 1 << 28;
@@ -41,6 +45,10 @@ struct PageInfo {
     rows: Range<usize>,
     /// Whether the page begins with a row, rather than with the rest of one.
     starts_row: bool,
+    /// The position of the first page of its row group.
+    group_start: usize,
+    /// Whether `rows` has as many rows as decoding found.
+    is_counted: AtomicBool,
 }
 
 pub(super) struct Lists {
@@ -91,16 +99,16 @@ impl Lists {
                     Some(lengths.len() < SAMPLED_LISTS)
                 });
                 if lengths.len() >= SAMPLED_LISTS {
-                    return commonest(&lengths);
+                    return commonest(lengths).unwrap_or(1);
                 }
             }
         }
-        commonest(&lengths)
+        commonest(lengths).unwrap_or(1)
     }
 
     pub(super) fn open(file: &Parquet, entry: &Entry) -> Result<Self> {
         let (mut lists, mut row) = (Self::empty(file, entry.key, entry.width().max(1), entry.scalar.size()), 0);
-        for (chunk, rows) in file.chunks(entry.key) {
+        for (chunk, rows) in file.chunks_ahead(entry.key, 0) {
             let (mut pages, first, mut level) = (lists.locate_pages(chunk)?, row, 0);
             let regular = Some(pages.iter().map(|page| page.levels).sum()) == rows.checked_mul(lists.dim);
             for page in &mut pages {
@@ -108,7 +116,7 @@ impl Lists {
                     true => (first + (level + page.levels).div_ceil(lists.dim) - row, level % lists.dim == 0),
                     false => lists.data_page(page)?.count_rows().ok_or_else(|| lists.bad_page())?,
                 };
-                (page.rows, page.starts_row) = (row..row + begun, starts_row);
+                (page.rows, page.starts_row, page.is_counted) = (row..row + begun, starts_row, (!regular).into());
                 (row, level) = (row + begun, level + page.levels);
             }
             if row - first != rows || !pages[0].starts_row {
@@ -129,9 +137,10 @@ impl Lists {
         let (source, mut pages, mut dictionary) = (&self.source, Vec::new(), None);
         let (mut reader, mut dictionary_bytes) = (source.pages(chunk)?, 0);
         let (start, len) = chunk.byte_range();
-        let simple = chunk
-            .encodings()
-            .all(|encoding| !matches!(encoding, BYTE_STREAM_SPLIT | DELTA_BINARY_PACKED | DELTA_BYTE_ARRAY));
+        let simple = chunk.column_type() != Physical::BOOLEAN
+            && chunk
+                .encodings()
+                .all(|encoding| !matches!(encoding, BYTE_STREAM_SPLIT | DELTA_BINARY_PACKED | DELTA_BYTE_ARRAY));
         while let Some(page) = reader.peek_next_page().map_err(|cause| source.failure(cause))? {
             let (at, [plain, stored]) = reader.peeked()?;
             reader.skip_next_page().map_err(|cause| source.failure(cause))?;
@@ -147,7 +156,16 @@ impl Lists {
             } else if levels > 0 {
                 let simplified = if simple { 0 } else { 2 * levels * stored_size(&self.column) };
                 self.scratch = self.scratch.max(dictionary_bytes + stored + plain + simplified + PIECE);
-                pages.push(PageInfo { extent, dictionary, levels, rows: 0..0, starts_row: true });
+                let (group_start, is_counted) = (self.pages.len(), false.into());
+                pages.push(PageInfo {
+                    extent,
+                    dictionary,
+                    levels,
+                    rows: 0..0,
+                    starts_row: true,
+                    group_start,
+                    is_counted,
+                });
             }
         }
         Ok(pages)
@@ -155,6 +173,8 @@ impl Lists {
 
     fn fetch(&self, PageExtent { at, len, compression }: PageExtent) -> Result<Page> {
         let chunk = ColumnChunkMetaData::builder(self.column.clone()).set_compression(compression);
+        // Its size was compared with the footer's when the page was located.
+        let chunk = chunk.set_total_uncompressed_size(i64::MAX);
         let chunk = chunk.set_data_page_offset(at as i64).set_total_compressed_size(len as i64).build();
         let failed = |cause| self.source.failure(cause);
         self.source.pages(&chunk.map_err(failed)?)?.get_next_page().map_err(failed)?.ok_or_else(|| self.bad_page())
@@ -164,6 +184,16 @@ impl Lists {
         DataPage::new(&self.fetch(info.extent)?, &self.column)
             .filter(|page| page.levels == info.levels)
             .ok_or_else(|| self.bad_page())
+    }
+
+    /// The page, unless its rows are not those that the counts of values implied.
+    fn counted_page(&self, info: &PageInfo) -> Result<DataPage> {
+        let page = self.data_page(info)?;
+        if page.count_rows().ok_or_else(|| self.bad_page())? != (info.rows.len(), info.starts_row) {
+            return Err(self.misplaced(info, &page));
+        }
+        info.is_counted.store(true, Ordering::Relaxed);
+        Ok(page)
     }
 
     fn dictionary(&self, extent: Option<PageExtent>) -> Result<Vec<u8>> {
@@ -217,10 +247,7 @@ impl Array for Lists {
         for info in
             self.pages[first..].iter().take_while(|page| page.rows.start < rows.end + usize::from(!page.starts_row))
         {
-            let mut page = self.data_page(info)?;
-            if page.count_rows().ok_or_else(|| self.bad_page())? != (info.rows.len(), info.starts_row) {
-                return Err(self.misplaced(info, &page));
-            }
+            let mut page = self.counted_page(info)?;
             page.simplify(&self.column).map_err(|cause| self.source.failure(cause))?;
             if page.uses_dictionary()
                 && (dictionary_at.is_none() || dictionary_at != info.dictionary.map(|extent| extent.at))
@@ -253,6 +280,34 @@ impl Array for Lists {
         }
         close(open, out);
         Ok(())
+    }
+
+    fn verify(&self, row: usize) -> Result<()> {
+        let at = self.pages.partition_point(|page| page.rows.end <= row);
+        let earlier = self.pages.get(at).map_or(&[][..], |page| &self.pages[page.group_start..at]);
+        let mut unseen = earlier.iter().filter(|page| !page.is_counted.load(Ordering::Relaxed));
+        unseen.try_for_each(|page| self.counted_page(page).map(drop))
+    }
+
+    fn expect(&self, rows: Range<usize>) {
+        let pages = &self.pages[self.pages.partition_point(|page| page.rows.end <= rows.start)..];
+        let mut wanted: Vec<Range<u64>> = Vec::new();
+        for (at, page) in pages.iter().enumerate().take_while(|(_, page)| page.rows.start < rows.end) {
+            // An extent reaches to the end of its row group's column, so a page ends where the next one there starts.
+            let (PageExtent { at: start, len, .. }, next) = (page.extent, pages.get(at + 1).map(|next| next.extent.at));
+            let end = next.filter(|next| *next > start).unwrap_or(u64::MAX).min(start + len);
+            let is_first = |_: &PageExtent| {
+                self.pages
+                    .get((self.pages.len() - pages.len() + at).wrapping_sub(1))
+                    .is_none_or(|before| before.extent.at + before.extent.len <= start)
+            };
+            let start = page.dictionary.filter(is_first).map_or(start, |dictionary| dictionary.at);
+            match wanted.last_mut() {
+                Some(last) if last.end == start => last.end = end,
+                _ => wanted.push(start..end),
+            }
+        }
+        wanted.into_iter().for_each(|range| self.source.input.expect(range));
     }
 
     fn access(&self) -> ReadCost {

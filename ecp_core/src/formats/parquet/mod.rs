@@ -7,6 +7,8 @@ mod file;
 #[cfg(feature = "parquet")]
 mod footprint;
 #[cfg(feature = "parquet")]
+mod header;
+#[cfg(feature = "parquet")]
 mod list_cells;
 #[cfg(feature = "parquet")]
 mod lists;

@@ -121,9 +121,9 @@ impl DataPage {
         matches!(self.encoding, Encoding::RLE_DICTIONARY | Encoding::PLAIN_DICTIONARY)
     }
 
-    /// Has the crate decode values in any rarer encoding, leaving them plain.
+    /// Has the crate decode values in any rarer encoding, leaving them plain. Booleans become a byte each.
     pub(super) fn simplify(&mut self, column: &ColumnDescriptor) -> Result<(), ParquetError> {
-        if self.encoding == Encoding::PLAIN || self.uses_dictionary() {
+        if self.encoding == Encoding::PLAIN && column.physical_type() != Physical::BOOLEAN || self.uses_dictionary() {
             return Ok(());
         }
         let mut present = 0;
@@ -145,6 +145,7 @@ impl DataPage {
             Arc::new(ColumnDescriptor::new(flat, 0, 0, "value".into())),
             Box::new(OnePage(Some(page))),
         ) {
+            ColumnReader::BoolColumnReader(reader) => plain_bytes(reader),
             ColumnReader::Int32ColumnReader(reader) => plain_bytes(reader),
             ColumnReader::Int64ColumnReader(reader) => plain_bytes(reader),
             ColumnReader::FloatColumnReader(reader) => plain_bytes(reader),
@@ -172,6 +173,7 @@ pub(super) fn stored_size(column: &ColumnDescriptor) -> usize {
     match column.physical_type() {
         Physical::INT64 | Physical::DOUBLE => 8,
         Physical::FIXED_LEN_BYTE_ARRAY => 2,
+        Physical::BOOLEAN => 1,
         _ => 4,
     }
 }

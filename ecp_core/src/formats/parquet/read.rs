@@ -6,7 +6,7 @@ use parquet::data_type::{DataType, Int96};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescriptor;
 
-use super::file::Parquet;
+use super::file::{Parquet, SMALL_CHUNK};
 use super::footprint::held_bytes;
 use super::list_cells::{RowList, rows_at_once};
 use super::lists::Lists;
@@ -36,7 +36,7 @@ impl Parquet {
             .filter(|(at, part)| *at == 0 || !is_list || !LIST_PARTS.contains(&part.as_str()));
         let name = parts.map(|(_, part)| part.as_str()).collect::<Vec<_>>().join(".");
         let scalar = scalar_of(column);
-        let numeric = scalar.size() > 0 && !matches!(scalar, Scalar::Bool | Scalar::Time(_)) && scale(column) == 0;
+        let numeric = scalar.size() > 0 && !matches!(scalar, Scalar::Time(_)) && scale(column) == 0;
         let numeric = numeric
             && (scalar == Scalar::F16
                 || !matches!(column.physical_type(), Physical::BYTE_ARRAY | Physical::FIXED_LEN_BYTE_ARRAY));
@@ -47,7 +47,7 @@ impl Parquet {
             1 => (vec![self.rows], Scalar::Other(format!("lists of {scalar}"))),
             depth => (vec![self.rows], Scalar::Other(format!("{}-D lists of {scalar}", i32::from(depth) + 1))),
         };
-        Entry::new(name, shape, scalar, key)
+        Entry::of_table(name, shape, scalar, key)
     }
 
     /// Refuses, before a page is decompressed, a flat column so large that one of its values must be over the limit.
@@ -206,7 +206,7 @@ impl Container for Parquet {
     }
 
     fn cells_bytes(&self, entry: &Entry) -> usize {
-        let pages = self.chunks(entry.key).map(|(chunk, _)| held_bytes(&self.source, chunk, DECODED_ROWS));
+        let pages = self.chunks_ahead(entry.key, 0).map(|(chunk, _)| held_bytes(&self.source, chunk, DECODED_ROWS));
         pages.max().unwrap_or(0)
     }
 
@@ -223,7 +223,7 @@ impl Container for Parquet {
         {
             return (0..self.rows).try_for_each(|row| sink(Cell::Int(index.value(row))));
         }
-        self.chunks(entry.key).try_for_each(|(chunk, _)| {
+        self.chunks_ahead(entry.key, SMALL_CHUNK).try_for_each(|(chunk, _)| {
             self.check_size(chunk)?;
             let column = chunk.column_descr();
             let unsigned = matches!(scalar_of(column), Scalar::UInt(_));

@@ -12,14 +12,13 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{ChunkReader, Length, SerializedPageReader};
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
-use super::claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_delta_text, page_sizes};
+use super::claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_delta_text};
+use super::header::page_sizes;
 use crate::error::{EcpError, Result};
 use crate::formats::file::{InputFile, InputStream, past_limit, read_error};
 
 /// Only headers of pages are read as a stream, and most are this short.
 const HEADER_BUFFER: usize = 256;
-/// The most that the first three fields of such a header take.
-const SIZES_BYTES: u64 = 18;
 
 /// A Parquet file's bytes.
 #[derive(Clone)]
@@ -78,10 +77,24 @@ impl PageSource {
         self.input.damaged(format_args!("a page of the column {} does not decode", column.path()))
     }
 
+    /// Starts to fetch the first headers of `chunk`, or all of it if it has at most `bytes`.
+    pub(super) fn expect(&self, chunk: &ColumnChunkMetaData, bytes: u64) {
+        let (first, data) = (chunk.dictionary_page_offset(), chunk.data_page_offset() as u64);
+        let (start, len) = (first.map_or(data, |first| first as u64), chunk.compressed_size() as u64);
+        let end = start.saturating_add(len);
+        for (at, len) in
+            if len <= bytes { [(start, len); 2] } else { [start, data].map(|at| (at, HEADER_BUFFER as u64)) }
+        {
+            self.input.expect(at..at.saturating_add(len).min(end));
+        }
+    }
+
     pub(super) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<Pages> {
         let start = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
         self.input.require(start as u64, chunk.compressed_size() as u64)?;
-        let watched = Arc::new(CrateInput { input: self.input.clone(), last_header: AtomicU64::new(0) });
+        // Offsets stay those of the file, and nothing is fetched ahead from another column.
+        let input = self.input.window(0, start as u64 + chunk.compressed_size() as u64)?;
+        let watched = Arc::new(CrateInput { input, last_header: AtomicU64::new(0) });
         let reader = SerializedPageReader::new(watched.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))?;
         Ok(Pages {
             source: self.clone(),
@@ -89,6 +102,7 @@ impl PageSource {
             reader,
             column: chunk.column_descr_ptr(),
             compression: chunk.compression(),
+            chunk_bytes: chunk.uncompressed_size().max(0) as usize,
         })
     }
 }
@@ -100,14 +114,16 @@ pub(super) struct Pages {
     reader: SerializedPageReader<CrateInput>,
     column: ColumnDescPtr,
     compression: Compression,
+    /// The size of all the pages decompressed, as the footer has it.
+    chunk_bytes: usize,
 }
 
 impl Pages {
     /// Where the page that was last peeked at begins, and its [`page_sizes`]. It fails unless they could be true.
     pub(super) fn peeked(&self) -> Result<(u64, [usize; 2])> {
-        let (input, at) = (&self.source.input, self.watched.last_header.load(Ordering::Relaxed));
-        let sizes = page_sizes(&input.vec_at(at, input.len().saturating_sub(at).min(SIZES_BYTES))?);
-        let sizes = sizes.filter(|sizes| can_expand(self.compression, *sizes));
+        let (input, at) = (&self.watched.input, self.watched.last_header.load(Ordering::Relaxed));
+        let sizes = page_sizes(BufReader::with_capacity(HEADER_BUFFER, input.stream(at)));
+        let sizes = sizes.filter(|sizes| can_expand(self.compression, *sizes, self.chunk_bytes));
         Ok((at, sizes.ok_or_else(|| self.source.bad_page(&self.column))?))
     }
 

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::array::tiles::Tiles;
 use super::array::{Array, BadRow, Container, Entry, PIECE, ReadCost};
 use super::file::InputFile;
 use super::scalar::Scalar;
@@ -126,7 +127,16 @@ impl Array for Raw {
         Ok(())
     }
 
+    fn expect(&self, rows: Range<usize>) {
+        let [start, end] = [rows.start, rows.end].map(|row| (row * (4 + self.entry.row_bytes())) as u64);
+        self.input.expect(start..end);
+    }
+
     fn access(&self) -> ReadCost {
         ReadCost { scratch: PIECE, ..ReadCost::default() }
+    }
+
+    fn tiles(&self) -> Result<Vec<Tiles>> {
+        Ok(vec![Tiles::single(&self.input, 4, [self.entry.rows(), self.entry.width()], 4 + self.entry.row_bytes())?])
     }
 }

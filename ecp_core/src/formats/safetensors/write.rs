@@ -88,7 +88,7 @@ fn write(job: &WriteJob<'_>, items: &[Item<'_>], metadata: &Pairs, output: &mut 
                 header.add(output, &(entry.name.clone() + TEXT_OFFSETS), "I64", &[offsets], 8 * offsets)?
             }
             Share::TextBytes => {
-                let len = item.survey(job)?.text_bytes;
+                let len = item.text_sizes(job)?.text_bytes;
                 header.add(output, &(entry.name.clone() + TEXT_BYTES), "U8", &[len], len)?;
             }
         }

@@ -37,7 +37,7 @@ pub(crate) struct Item<'a> {
 
 /// What one pass over a column of text found.
 #[derive(Default)]
-pub(crate) struct Survey {
+pub(crate) struct TextSizes {
     pub(crate) text_bytes: u64,
     /// Characters in the longest text.
     pub(crate) longest: usize,
@@ -134,14 +134,14 @@ impl<'a> Item<'a> {
         }
     }
 
-    pub(crate) fn survey(&self, job: &WriteJob<'_>) -> Result<Survey> {
-        let mut survey = Survey::default();
+    pub(crate) fn text_sizes(&self, job: &WriteJob<'_>) -> Result<TextSizes> {
+        let mut sizes = TextSizes::default();
         self.texts(job, &mut |text| {
-            survey.text_bytes += text.len() as u64;
-            survey.longest = survey.longest.max(text.chars().count());
+            sizes.text_bytes += text.len() as u64;
+            sizes.longest = sizes.longest.max(text.chars().count());
             Ok(())
         })?;
-        Ok(survey)
+        Ok(sizes)
     }
 
     /// The type that holds every value of a column of times or of narrow floats. Any other item keeps its own.

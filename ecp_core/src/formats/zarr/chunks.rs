@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use zarrs::array::{ArrayBytes, ArrayError, ArrayMetadata, ArraySubset, CodecError, CodecOptions, FromArrayBytes};
+use zarrs::storage::byte_range::ByteRange;
 use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StorageError};
 
 use super::header::ArrayHeader;
@@ -12,21 +13,20 @@ use super::store::Store;
 use crate::error::{EcpError, Result};
 use crate::formats::archive::verify;
 use crate::formats::array::absent::{FillWatch, in_absent_bands};
+use crate::formats::array::tiles::{BY_COLUMN, COMPRESSED, ChunkFiles, NO_TILE, Tiles, Tiling, not_in_place};
 use crate::formats::array::{Array, BEYOND_ANY_CAP, BadRow, Chunking, Entry, PIECE, ReadCost};
-use crate::formats::file::{damaged, past_limit};
+use crate::formats::file::{InputFile, damaged, past_limit};
+use crate::formats::scalar::Scalar;
 use crate::formats::strided::Strided;
-use crate::value::{Cell, CellSink};
 
 /// The most that one compressed chunk may hold.
-const MAX_CHUNK: u64 = 8 << 30;
-/// Texts that are decoded at once, unless a chunk holds more.
-const TEXT_ROWS: usize = 4096;
+pub(super) const MAX_CHUNK: u64 = 8 << 30;
 
 pub(super) struct Chunks {
-    name: String,
-    header: ArrayHeader,
+    pub(super) name: String,
+    pub(super) header: ArrayHeader,
     array: zarrs::array::Array<dyn ReadableStorageTraits>,
-    local: Option<Arc<Store>>,
+    pub(super) local: Option<Arc<Store>>,
     options: CodecOptions,
     /// Whether chunks are the bare values, at offsets that can be read directly.
     plain: bool,
@@ -101,19 +101,47 @@ impl Chunks {
         chunk.iter().take(self.header.chunk.len()).map(|index| *index as u64).collect()
     }
 
+    /// The indices of the chunk that has the value at `position`, in a grid of chunks of this `shape`.
+    fn indices_at(&self, position: [usize; 2], shape: &[u64]) -> Vec<u64> {
+        self.indices([0, 1].map(|axis| position[axis] / Self::plane(shape)[axis]))
+    }
+
     /// Whether the store holds the chunk, or the inner chunk of a shard, that has the value at `position`.
     fn holds(&self, position: [usize; 2]) -> Result<bool> {
-        let indices = |shape: &[u64]| self.indices([0, 1].map(|axis| position[axis] / Self::plane(shape)[axis]));
-        let (storage, key) = (self.array.storage(), self.array.chunk_key(&indices(&self.header.chunk)));
+        let (storage, key) =
+            (self.array.storage(), self.array.chunk_key(&self.indices_at(position, &self.header.chunk)));
         let failed = |cause| storage_failure(&self.name, cause);
         let Some(len) = storage.size_key(&key).map_err(failed)? else { return Ok(false) };
-        let Some(entry) = self.header.index_entry(&indices(&self.header.unit), len) else { return Ok(true) };
+        let Some(entry) = self.header.index_entry(&self.indices_at(position, &self.header.unit), len) else {
+            return Ok(true);
+        };
         let entry = storage.get_partial(&key, entry).map_err(failed)?;
         Ok(entry.is_some_and(|entry| entry.iter().any(|byte| *byte != 0xff)))
     }
 
+    /// The bytes of the chunk, or the inner chunk of a shard, that has the value at `position`, if it was written.
+    pub(super) fn stored_unit(&self, store: &Store, position: [usize; 2]) -> Result<Option<InputFile>> {
+        let key = self.array.chunk_key(&self.indices_at(position, &self.header.chunk));
+        let Some(chunk) = store.value(key.as_str())? else { return Ok(None) };
+        let entry = self.header.index_entry(&self.indices_at(position, &self.header.unit), chunk.len());
+        let Some(ByteRange::FromStart(at, _)) = entry else { return Ok(Some(chunk)) };
+        let [offset, len] = bytemuck::cast::<[u8; 16], [u64; 2]>(chunk.array_at(at)?).map(u64::from_le);
+        (offset != u64::MAX).then(|| chunk.window(offset, len)).transpose()
+    }
+
+    /// Where that begins in its file.
+    fn offset_of(&self, store: &Store, position: [usize; 2]) -> Result<u64> {
+        let unit = self.stored_unit(store, position)?;
+        unit.map_or(Ok(NO_TILE), |unit| unit.offset_in_file().ok_or_else(|| not_in_place(COMPRESSED)))
+    }
+
     /// Decodes `rows` and the first `columns` of a chunk.
-    fn decode<T: FromArrayBytes + Send>(&self, chunk: [usize; 2], rows: Range<usize>, columns: usize) -> Result<T> {
+    pub(super) fn decode<T: FromArrayBytes + Send>(
+        &self,
+        chunk: [usize; 2],
+        rows: Range<usize>,
+        columns: usize,
+    ) -> Result<T> {
         let ranges = [rows.start as u64..rows.end as u64, 0..columns as u64];
         let (subset, indices) = (ArraySubset::new_with_ranges(&ranges[..self.header.chunk.len()]), self.indices(chunk));
         let decode = || {
@@ -159,23 +187,11 @@ impl Chunks {
     }
 
     /// Cuts `rows` into pieces that each lie in one row of chunks, and gives that row and the rows within it.
-    fn bands(&self, rows: Range<usize>, step: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    pub(super) fn bands(&self, rows: Range<usize>, step: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
         let (height, chunking) = (self.header.chunk[0] as usize, self.chunking());
         let end = move |start: usize| chunking.end(start, start + step.max(1)).min((start / height + 1) * height);
         crate::formats::array::split(rows, end)
             .map(move |rows| (rows.start / height, rows.start % height..rows.start % height + rows.len()))
-    }
-
-    pub(super) fn texts(&self, sink: CellSink<'_>) -> Result<()> {
-        if self.header.entry.width() != 1 || self.header.unit[0] > MAX_CHUNK / 64 {
-            return Err(EcpError::Unsupported(format!(
-                "{}: {} is not a column of text in chunks that can be read",
-                self.name, self.header.entry
-            )));
-        }
-        self.bands(0..self.header.entry.rows(), TEXT_ROWS).try_for_each(|(band, rows)| {
-            self.decode::<Vec<String>>([band, 0], rows, 1)?.iter().try_for_each(|text| sink(Cell::Text(text)))
-        })
     }
 }
 
@@ -199,6 +215,20 @@ impl Array for Chunks {
         Ok(())
     }
 
+    fn expect(&self, rows: Range<usize>) {
+        /// Past this many, more requests at once gain nothing.
+        const MOST_CHUNKS: usize = 256;
+        /// A guess at the size of a text, and more than a chunk adds to a row.
+        const TEXT_BYTES: usize = 32;
+        let [height, width] = Self::plane(&self.header.chunk);
+        let bands = rows.start.div_ceil(height)..rows.end.div_ceil(height);
+        let chunks = bands.flat_map(|band| (0..self.header.entry.width().div_ceil(width)).map(move |at| [band, at]));
+        let keys: Vec<_> = chunks.take(MOST_CHUNKS).map(|chunk| self.array.chunk_key(&self.indices(chunk))).collect();
+        self.local
+            .iter()
+            .for_each(|store| store.expect(&keys, (rows.len() * self.header.entry.row_bytes().max(TEXT_BYTES)) as u64));
+    }
+
     fn access(&self) -> ReadCost {
         let (ArrayHeader { entry, chunk, unit, .. }, resident) =
             (&self.header, self.local.as_deref().map_or(0, Store::resident));
@@ -209,6 +239,7 @@ impl Array for Chunks {
         let band = Self::plane(unit)[0].saturating_mul(entry.row_bytes()).min(units.saturating_mul(self.unit_bytes));
         // The piece that is returned; a unit as stored, decoded and reordered; and a shard's index, twice.
         let decoding = band.saturating_add(self.unit_bytes.saturating_mul(3)).saturating_add(units.saturating_mul(32));
+        let decoding = decoding.saturating_add(if entry.scalar == Scalar::Text { self.text_bytes() } else { 0 });
         ReadCost {
             sequential: false,
             resident,
@@ -230,6 +261,34 @@ impl Array for Chunks {
             let mut across = (0..self.header.entry.width()).step_by(width).map(|at| self.holds([band * height, at]));
             across.find(|held| !matches!(held, Ok(false))).transpose().map(|held| held.is_none())
         })
+    }
+
+    fn tiles(&self) -> Result<Vec<Tiles>> {
+        let ArrayHeader { entry, chunk, unit, codecs, big_endian, .. } = &self.header;
+        let store = self.local.as_deref().ok_or_else(|| not_in_place("they are not in a local file"))?;
+        match &codecs[..] {
+            [] => {}
+            [only] if only == "sharding" => {}
+            [only] if only == "transpose" => return Err(not_in_place(BY_COLUMN)),
+            _ => return Err(not_in_place(COMPRESSED)),
+        }
+        let ([height, width], [chunk_height, chunk_width]) = (Self::plane(unit), Self::plane(chunk));
+        let across = |row| (0..entry.width()).step_by(width).map(move |column| self.offset_of(store, [row, column]));
+        let offsets = (0..entry.rows()).step_by(height).flat_map(across).collect::<Result<Vec<_>>>()?;
+        let (path, chunks) = match store {
+            Store::Zip(..) => (self.name.clone(), None),
+            Store::Folder(root, _) => {
+                // The first key ends with two zeros, and the separator between them.
+                let key = self.array.chunk_key(&[0, 0]);
+                let key = key.as_str()[entry.name.len()..].trim_start_matches('/');
+                let (prefix, separator) = (key[..key.len() - 3].into(), key.as_bytes()[key.len() - 2].into());
+                let tiles = [chunk_height.div_ceil(height) as u64, chunk_width.div_ceil(width) as u64];
+                (root.join(&entry.name).to_string_lossy().into(), Some(ChunkFiles { prefix, separator, tiles }))
+            }
+        };
+        let (rows, height, stride) = (0..entry.rows() as u64, height as u64, (width * entry.scalar.size()) as u64);
+        let tiling = Tiling { rows, height, width: width.min(entry.width()), stride, big_endian: *big_endian, chunks };
+        Ok(vec![Tiles { path, tiling, offsets: offsets.into() }])
     }
 }
 

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 
+use crate::formats::place::Place;
+
 pub(super) const METADATA_FILES: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 
 pub(crate) fn is_zarr_folder(path: &Path) -> bool {
-    path.is_dir() && METADATA_FILES.iter().any(|name| path.join(name).is_file())
+    Place(path).is_dir() && METADATA_FILES.iter().any(|name| Place(&path.join(name)).is_file())
 }

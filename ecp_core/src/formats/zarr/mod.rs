@@ -12,6 +12,8 @@ mod read;
 #[cfg(feature = "zarr")]
 mod store;
 #[cfg(feature = "zarr")]
+mod text;
+#[cfg(feature = "zarr")]
 mod write;
 
 use std::path::Path;

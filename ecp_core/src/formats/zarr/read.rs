@@ -17,12 +17,13 @@ use crate::formats::array::decoded::{Decoded, HasConventions};
 use crate::formats::array::{Array, Container, Details, Entry, Metadata, fixed_cells};
 use crate::formats::file::{InputFile, MAX_HEADER, damaged};
 use crate::formats::json::{self, json_error};
+use crate::formats::place::Survey;
 use crate::formats::scalar::Scalar;
 use crate::formats::spec::Candidate;
 use crate::value::{CellSink, ValueKind};
 
 pub(super) fn open_folder(path: &Path) -> Box<dyn Container> {
-    Zarr::local(&path.to_string_lossy(), Store::Folder(path.into()))
+    Zarr::local(&path.to_string_lossy(), Store::Folder(path.into(), crate::storage::is_url(path).then(Survey::current)))
 }
 
 pub(super) fn open_archive(file: Candidate<'_>) -> Result<Box<dyn Container>> {
@@ -131,7 +132,7 @@ impl Container for Zarr {
     }
 
     fn data_paths(&self, entry: &Entry) -> Vec<PathBuf> {
-        if let Some(Store::Folder(root)) = self.local.as_deref() { vec![root.join(&entry.name)] } else { Vec::new() }
+        if let Some(Store::Folder(root, _)) = self.local.as_deref() { vec![root.join(&entry.name)] } else { Vec::new() }
     }
 
     fn metadata(&self) -> Metadata {

@@ -12,13 +12,15 @@ use crate::error::{EcpError, Result};
 use crate::formats::archive::{Archive, verify};
 use crate::formats::array::MAX_ARRAYS;
 use crate::formats::file::{InputFile, open_error, past_limit};
+use crate::formats::place::{Place, Survey, in_bucket};
 use crate::formats::spec::folder_holding;
 
 /// About the memory that an archive's directory takes for a member, beside its name.
 const MEMBER_BYTES: usize = 200;
 
 pub(super) enum Store {
-    Folder(PathBuf),
+    /// A folder, and the survey that found it if it is at a URL.
+    Folder(PathBuf, Option<Survey>),
     /// An archive, and the folder in it that is the store's root.
     Zip(Archive, String),
 }
@@ -27,11 +29,19 @@ impl Store {
     pub(super) fn value(&self, key: &str) -> Result<Option<InputFile>> {
         match self {
             Self::Zip(archive, root) => archive.member(&format!("{root}{key}")),
-            Self::Folder(root) => match InputFile::open(&root.join(key)) {
+            Self::Folder(root, survey) => match Survey::within(survey.as_ref(), || InputFile::open(&root.join(key))) {
                 Err(EcpError::NotFound(_)) => Ok(None),
                 opened => opened.map(Some),
             },
         }
+    }
+
+    /// Starts to fetch the values of `keys`, if they are at URLs. No more than `bytes` of each is wanted.
+    pub(super) fn expect(&self, keys: &[StoreKey], bytes: u64) {
+        let Self::Folder(root, Some(survey)) = self else { return };
+        let expect = |key: &StoreKey| self.value(key.as_str()).map(|value| value.map(|value| value.expect(0..bytes)));
+        // A bucket's listing has told which values there are. A web server is asked for each, by several threads.
+        if in_bucket(root) { keys.iter().for_each(|key| drop(expect(key))) } else { survey.scout(keys, expect) }
     }
 
     /// The paths of the arrays and groups. `is_array` stops the search from listing an array's chunks.
@@ -43,7 +53,7 @@ impl Store {
                     archive.names().filter_map(|name| folder_holding(name.strip_prefix(root)?, &METADATA_FILES));
                 nodes.extend(folders.map(|folder| folder.trim_end_matches('/').to_owned()));
             }
-            Self::Folder(root) => {
+            Self::Folder(root, _) => {
                 let mut pending = vec![String::new()];
                 while let Some(node) = pending.pop() {
                     if nodes.len() + pending.len() > MAX_ARRAYS {
@@ -51,10 +61,11 @@ impl Store {
                     }
                     let folder = root.join(&node);
                     if !is_array(&node)? {
-                        for child in folder.read_dir().map_err(|cause| open_error(&folder, cause))? {
-                            let child = child.map_err(|cause| open_error(&folder, cause))?;
-                            let path = format!("{node}/{}", child.file_name().to_string_lossy());
-                            pending.extend(is_zarr_folder(&child.path()).then(|| path.trim_start_matches('/').into()));
+                        let children = Place(&folder).children().map_err(|cause| open_error(&folder, cause))?;
+                        Survey::scout_urls(children.iter().map(PathBuf::as_path), is_zarr_folder);
+                        for child in children {
+                            let path = format!("{node}/{}", child.file_name().unwrap_or_default().to_string_lossy());
+                            pending.extend(is_zarr_folder(&child).then(|| path.trim_start_matches('/').into()));
                         }
                     }
                     nodes.push(node);
@@ -70,7 +81,7 @@ impl Store {
     pub(super) fn resident(&self) -> usize {
         match self {
             Self::Zip(archive, _) => archive.names().map(|name| name.len() + MEMBER_BYTES).sum(),
-            Self::Folder(_) => 0,
+            Self::Folder(..) => 0,
         }
     }
 }

@@ -84,7 +84,7 @@ fn write_array(
     let entry = &item.entry;
     let (most, row_bytes) = match item.is_text() {
         // A text has up to four bytes a character, and an offset.
-        true => (TEXT_CHUNK, 4 * item.survey(job)?.longest + size_of::<usize>()),
+        true => (TEXT_CHUNK, 4 * item.text_sizes(job)?.longest + size_of::<usize>()),
         false => (CHUNK, entry.row_bytes().max(1)),
     };
     // Chunks of one size, as the last is padded to it.

@@ -1,42 +1,59 @@
 //! The columns of a table, on their way to another file beside its vectors.
 
+use std::path::{Path, PathBuf};
+
 use super::Column;
 use super::named::ColumnFiles;
+use super::part::Part;
 use super::spooled::{ColumnSpill, SpooledColumn};
 use crate::budget::Reservation;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::{Item, Scalar};
+use crate::formats::{Holds, Item, Scalar};
 use crate::progress::Resources;
 use crate::source::embeddings::EmbeddingsSource;
+use crate::source::shards::Carried;
 use crate::value::{Cell, ValueKind};
 
 /// Values between checks for cancellation, so that the check costs nothing beside them.
 const CELLS_PER_CHECK: usize = 1 << 14;
 
 impl EmbeddingsSource<'_> {
-    /// The names of the columns that a conversion carries along with the vectors.
+    /// Whether a conversion carries the other columns to an output that `holds` so much.
+    pub(crate) fn carries_to(&self, holds: Holds) -> bool {
+        matches!(
+            (self.carried(), holds),
+            (Carried::Always, Holds::Table | Holds::Arrays) | (Carried::ToTables, Holds::Table)
+        )
+    }
+
+    /// The names of the columns that a conversion to a table would carry.
     pub(crate) fn carried_names(&self) -> Result<Vec<String>> {
-        if !self.is_table() {
-            return Ok(Vec::new());
-        }
-        let mut names = ColumnFiles::new(self.given_paths()).within(self.tables()).names_but(&[], self.dataset())?;
+        let paths: Vec<&Path> = match self.carried() {
+            Carried::Never => return Ok(Vec::new()),
+            // One footer stands for those of the other shards.
+            Carried::ToTables => self.paths().take(1).collect(),
+            Carried::Always => self.given_paths().iter().map(PathBuf::as_path).collect(),
+        };
+        let mut names = ColumnFiles::new(&paths).within(self.tables()).names_but(&[], self.dataset())?;
         names.retain(|name| Some(name.as_str()) != self.own_ids_name());
         Ok(self.own_ids_name().map(str::to_owned).into_iter().chain(names).collect())
     }
 
     /// Those columns, with the memory that they hold. They wait in a spill, since a writer may ask for any range of rows.
-    pub(crate) fn carried<'i>(&self, resources: &Resources) -> Result<(Vec<Item<'i>>, Reservation)> {
+    pub(crate) fn carried_items<'i>(&self, resources: &Resources) -> Result<(Vec<Item<'i>>, Reservation)> {
         let (mut items, mut memory) = (Vec::new(), resources.pool().hold(0));
-        if !self.is_table() {
-            return Ok((items, memory));
-        }
         let ids = self.own_ids()?;
         let mut files = ColumnFiles::new(self.given_paths()).within(self.tables());
         let others = files.all_but(&Vec::from_iter(&ids), self.dataset(), self.rows())?;
         let spill = ColumnSpill::in_folder(&crate::formats::scratch_folder(resources))?;
         for (name, column) in self.own_ids_name().map(str::to_owned).zip(ids).into_iter().chain(others) {
             if column.len() != self.rows() {
+                // A note or a log may lie in the folder of the shards.
+                let is_in_shard = |part: &Part| self.paths().any(|shard| shard == part.path);
+                if self.tables().is_none() && !column.parts().iter().any(is_in_shard) {
+                    continue;
+                }
                 let (values, rows) = (column.len(), self.rows());
                 return Err(invalid!("{}: has {values} values for {rows} rows; give only the shards", column.name()));
             }

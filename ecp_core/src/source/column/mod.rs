@@ -16,6 +16,7 @@ mod truth;
 
 use std::fmt;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 pub(crate) use footprint::opened_bytes;
@@ -29,9 +30,11 @@ use self::last_file::Stream;
 use self::part::Part;
 use super::choose::label;
 use super::files::SourceFile;
-use super::stamp::fingerprint;
+use super::stamp::{Stamp, fingerprint, state_of};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
+use crate::formats::Survey;
+use crate::storage::is_url;
 use crate::value::{Cell, CellSink, ValueKind};
 
 /// One value for each row: its id, or one of its attributes. A column in files is streamed, and cloning is cheap.
@@ -183,7 +186,13 @@ impl Column {
         let ticks = self.given_kind() == Some(ValueKind::Int);
         match &self.0.values {
             Values::Memory(stream) | Values::Table { stream, .. } => stream(sink),
-            Values::Files(parts) => parts.iter().try_for_each(|part| part.cells(last, wanted, ticks, sink)),
+            Values::Files(parts) => {
+                for (at, part) in parts.iter().enumerate() {
+                    Part::scout(at, parts[at..].iter());
+                    part.cells(last, wanted, ticks, sink)?;
+                }
+                self.check_remote()
+            }
             Values::Picked(whole, runs) => {
                 let (mut picked, mut rows) = (runs.iter().cloned().flatten().peekable(), 0..);
                 let mut if_picked =
@@ -191,6 +200,18 @@ impl Column {
                 whole.stream_from(last, wanted, &mut if_picked)
             }
         }
+    }
+
+    /// Fails if one of its files at URLs has changed. Local ones are checked as they are read.
+    fn check_remote(&self) -> Result<()> {
+        Stamp::check_all(self.parts().iter().map(|part| &part.stamp).filter(|stamp| stamp.survey().is_some()))
+    }
+
+    /// A hash of the state of its file `path`.
+    pub(crate) fn state_of(&self, path: &Path) -> u64 {
+        let whole = if let Values::Picked(whole, _) = &self.0.values { whole } else { self };
+        let survey = is_url(path).then(|| whole.parts().iter().find_map(|part| part.stamp.survey())).flatten();
+        Survey::within(survey, || Ok(state_of(path))).unwrap_or_default()
     }
 
     /// The memory that it holds for its files. Values in memory are the caller's.
@@ -214,7 +235,7 @@ impl Column {
     pub(crate) fn fingerprint(&self) -> Option<u64> {
         if let Some(name) = self.name_in_file() {
             let description = format!("{name}\0{}\0{:?}", self.len(), self.given_kind());
-            return fingerprint(&description, self.parts().iter().map(|part| part.path.as_path()));
+            return fingerprint(&description, self.parts().iter().map(|part| (part.path.as_path(), &part.stamp)));
         }
         let (mut hasher, mut bytes) = (Xxh3::new(), Vec::new());
         let hashed = self.stream(ValueKind::Text, &mut |cell| {

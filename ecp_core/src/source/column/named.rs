@@ -1,7 +1,7 @@
 //! Finds columns in files: by their names, all that are left, or the ids that go with the attributes.
 
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::Column;
 use super::last_file::LastFile;
@@ -9,7 +9,7 @@ use super::part::{self, Part};
 use super::together::Lookahead;
 use crate::error::{EcpError, Result, invalid};
 use crate::flags::{IDS, NO_IDS};
-use crate::formats::{Choice, Container, Entry, ID_NAMES, Scalar, guard, listing, names_ids};
+use crate::formats::{Choice, Container, Entry, ID_NAMES, Scalar, Survey, guard, listing, names_ids, scout_headers};
 use crate::id::IdKind;
 use crate::source::choose::Role;
 use crate::source::files::{Listing, SourceFile, expand, select};
@@ -21,7 +21,8 @@ const DISTINCT_SAMPLE: usize = 10_000;
 
 /// Files, folders and globs to take columns from.
 pub(crate) struct ColumnFiles<'p> {
-    paths: Vec<&'p Path>,
+    paths: Vec<PathBuf>,
+    survey: Survey,
     last: LastFile,
     ahead: Lookahead,
     listing: Option<Listing>,
@@ -37,6 +38,10 @@ enum Finding {
     Absent(EcpError),
 }
 
+fn borrowed(paths: &[PathBuf]) -> Vec<&Path> {
+    paths.iter().map(PathBuf::as_path).collect()
+}
+
 /// The two halves of `NAME:TYPE`.
 fn split_type(spec: &str) -> Option<(&str, ValueKind)> {
     spec.rsplit_once(':').and_then(|(name, kind)| Some((name, kind.parse().ok()?)))
@@ -44,8 +49,10 @@ fn split_type(spec: &str) -> Option<(&str, ValueKind)> {
 
 impl<'p> ColumnFiles<'p> {
     pub(crate) fn new(paths: &'p [impl AsRef<Path>]) -> Self {
+        let survey = Survey::current();
         Self {
-            paths: paths.iter().map(AsRef::as_ref).collect(),
+            paths: paths.iter().map(|path| survey.admit(path.as_ref())).collect(),
+            survey,
             last: LastFile::default(),
             ahead: Lookahead::default(),
             listing: None,
@@ -55,7 +62,7 @@ impl<'p> ColumnFiles<'p> {
 
     /// Takes the columns from `tables`, if the paths are theirs.
     pub(crate) fn within(self, tables: Option<&'p Tables>) -> Self {
-        Self { tables: tables.filter(|tables| tables.are_at(&self.paths)), ..self }
+        Self { tables: tables.filter(|tables| tables.are_at(&borrowed(&self.paths))), ..self }
     }
 
     /// Says which columns are about to be asked for, each as `NAME` or `NAME:TYPE`, so that each file is read once for all.
@@ -66,7 +73,10 @@ impl<'p> ColumnFiles<'p> {
 
     fn look_for(&mut self, name: &str) -> Result<Finding> {
         // Looking again gives the reasons that looking ahead left out.
-        self.look_once(name).or_else(|error| if self.ahead.expects(name) { self.look_once(name) } else { Err(error) })
+        self.survey.clone().run(|| {
+            self.look_once(name)
+                .or_else(|error| if self.ahead.expects(name) { self.look_once(name) } else { Err(error) })
+        })
     }
 
     fn look_once(&mut self, name: &str) -> Result<Finding> {
@@ -77,7 +87,7 @@ impl<'p> ColumnFiles<'p> {
             named |= matches!(&choice, Ok(Choice::Found(found)) if found.value.answers_to(name));
             choice
         };
-        match select((&self.paths, &mut self.listing), name, Role::Column, look, |_| false) {
+        match select((&borrowed(&self.paths), &mut self.listing), name, Role::Column, look, |_| false) {
             Ok((parts, _)) => Ok(if named { Finding::Named(parts) } else { Finding::Unnamed(parts) }),
             Err(error) if all_read && !named => Ok(Finding::Absent(error)),
             Err(error) => Err(error),
@@ -149,7 +159,7 @@ impl<'p> ColumnFiles<'p> {
         all.retain(|(name, _)| !marks.contains(name));
         if !left.is_empty() {
             log::warn!(
-                "{}: \"*\" leaves out what an attribute cannot hold: {}",
+                "{}: these are left out, as no attribute can hold them: {}",
                 self.paths[0].display(),
                 listing(&left)
             );
@@ -161,7 +171,7 @@ impl<'p> ColumnFiles<'p> {
     pub(super) fn names_but(&self, taken: &[&Column], vectors: &str) -> Result<Vec<String>> {
         match self.tables {
             Some(tables) => Ok(tables.names()?.into_iter().filter(|name| name != vectors).collect()),
-            None => other_names(&self.paths, taken, vectors),
+            None => self.survey.run(|| other_names(&borrowed(&self.paths), taken, vectors)),
         }
     }
 
@@ -180,14 +190,15 @@ impl<'p> ColumnFiles<'p> {
         };
         match self.tables {
             Some(tables) => tables.all.iter().try_for_each(|table| note(table.container.as_ref()))?,
-            None => {
-                let mut last = LastFile::default();
-                for path in expand(&self.paths, true)? {
+            None => self.survey.run(|| {
+                let (mut last, files) = (LastFile::default(), expand(&borrowed(&self.paths), true)?);
+                files.iter().enumerate().try_for_each(|(at, path)| {
+                    scout_headers(&files, at);
                     guard(&path.to_string_lossy(), || {
-                        last.open(&path)?.map_or(Ok(()), |file| note(file.container.as_ref()))
-                    })?;
-                }
-            }
+                        last.open(path)?.map_or(Ok(()), |file| note(file.container.as_ref()))
+                    })
+                })
+            })?,
         }
         Ok(found)
     }
@@ -203,7 +214,8 @@ impl<'p> ColumnFiles<'p> {
             }
         }
         let mut candidates = Vec::new();
-        for name in other_names(&self.paths, attributes, "")?.into_iter().filter(|name| !all || names_ids(name)) {
+        let names = self.survey.run(|| other_names(&borrowed(&self.paths), attributes, ""))?;
+        for name in names.into_iter().filter(|name| !all || names_ids(name)) {
             let is_flat = |column: &Column| column.kind().and_then(ValueKind::item).is_none();
             let Some(column) = self.find(&name, None)?.filter(is_flat) else { continue };
             // A list with no header goes by the name of its file, and its first line may look like one.
@@ -213,7 +225,7 @@ impl<'p> ColumnFiles<'p> {
             }
         }
         let is_given_list =
-            |part: &Part| part.text().is_some() && part.own_name().is_empty() && self.paths.contains(&&*part.path);
+            |part: &Part| part.text().is_some() && part.own_name().is_empty() && self.paths.contains(&part.path);
         match &candidates[..] {
             [] => Ok(None),
             [(name, column, true)] if names_ids(name) || column.parts().iter().all(is_given_list) => {
@@ -288,7 +300,9 @@ fn other_names(paths: &[&Path], taken: &[&Column], vectors: &str) -> Result<Vec<
     let parts = taken.iter().flat_map(|column| column.parts());
     let used: HashSet<&Path> = parts.filter(|part| part.own_name().is_empty()).map(|part| &*part.path).collect();
     let mut names = Vec::new();
-    for file in expand(paths, true)?.iter().filter(|file| !used.contains(file.as_path())) {
+    let files = Vec::from_iter(expand(paths, true)?.into_iter().filter(|file| !used.contains(file.as_path())));
+    for (at, file) in files.iter().enumerate() {
+        scout_headers(&files, at);
         let found = guard(&file.to_string_lossy(), || part::names(file, &known))?;
         names.extend(found.into_iter().filter(|name| seen.insert(name.clone())));
     }

@@ -8,7 +8,8 @@ use super::last_file::{ArrayFile, LastFile};
 use crate::dtype::EmbeddingDtype;
 use crate::error::{EcpError, Result, invalid};
 use crate::formats::{
-    self, Choice, Entry, Format, InputFile, Scalar, Seen, TextColumn, VALID_SUFFIX, column_names, guard,
+    self, Choice, Entry, Format, InputFile, Place, REMOTE_SCRATCH, SCOUTS, Scalar, Seen, TextColumn, VALID_SUFFIX,
+    column_names, guard,
 };
 use crate::source::Stamp;
 use crate::source::choose::{Role, choose};
@@ -54,6 +55,7 @@ impl Part {
         let found = |format, own: String, len, content, stamp| {
             let name = if own.is_empty() && !name.is_empty() && named_for_it() { name.into() } else { own.clone() };
             Choice::Found(FileFind {
+                is_boolean: false,
                 format,
                 name: own,
                 value: Self { path: path.to_owned(), name, len, content, stamp },
@@ -133,7 +135,8 @@ impl Part {
     }
 
     pub(super) fn reading_bytes(&self) -> usize {
-        if let Content::Array { reading, .. } = self.content { reading } else { 0 }
+        let fetching = self.stamp.survey().map_or(0, |survey| survey.uncounted_bytes() + REMOTE_SCRATCH);
+        if let Content::Array { reading, .. } = self.content { reading.saturating_add(fetching) } else { fetching }
     }
 
     pub(super) fn text(&self) -> Option<&TextColumn> {
@@ -172,13 +175,33 @@ impl Part {
     /// The part, with any lines that may be a header as values.
     pub(super) fn without_header(&self) -> Result<Self> {
         let Some(column) = self.text().filter(|column| column.doubtful_lines() > 0) else { return Ok(self.clone()) };
-        let column = column.without_header(&InputFile::open(&self.path)?)?;
+        let column = self.stamp.reopening(|| column.without_header(&InputFile::open(&self.path)?))?;
         Ok(Self { name: String::new(), len: column.len(), content: Content::Text(column.into()), ..self.clone() })
     }
 
     /// Streams exactly [`len`](Self::len) values. Untyped text comes as `wanted` where it spells that, and with `ticks`
     /// times come as the integers that the file stores.
     pub(super) fn cells(&self, last: &mut LastFile, wanted: ValueKind, ticks: bool, sink: CellSink<'_>) -> Result<()> {
+        self.stamp.reopening(|| self.stream(last, wanted, ticks, sink))
+    }
+
+    /// For a loop that has come to the first of `rest`, which is its part number `at`. Every so often it fetches the start
+    /// of the next few, if they are at URLs.
+    pub(super) fn scout<'p>(at: usize, rest: impl Iterator<Item = &'p Self>) {
+        if at.is_multiple_of(SCOUTS) {
+            let remote = Vec::from_iter(rest.take(SCOUTS).filter(|part| part.stamp.survey().is_some()));
+            let first = |part: &&Self| {
+                part.cells(&mut LastFile::default(), ValueKind::Text, false, &mut |_| Err(EcpError::Cancelled))
+            };
+            remote
+                .get(1)
+                .and_then(|part| part.stamp.survey())
+                .into_iter()
+                .for_each(|survey| survey.scout(&remote, first));
+        }
+    }
+
+    fn stream(&self, last: &mut LastFile, wanted: ValueKind, ticks: bool, sink: CellSink<'_>) -> Result<()> {
         let (file, mut left) = (self.path.to_string_lossy(), self.len());
         let miscount = || invalid!("{file}: does not hold the {} values it had when it was opened", self.len());
         let mut counted = |cell: Cell<'_>| {
@@ -216,7 +239,7 @@ impl Part {
                 })
             }
         });
-        self.stamp.check().and(streamed)?;
+        self.stamp.check_reads().and(streamed)?;
         if left == 0 { Ok(()) } else { Err(miscount()) }
     }
 }
@@ -239,7 +262,7 @@ fn marked_nulls(file: &ArrayFile, entry: &Entry) -> Result<RoaringTreemap> {
     let mut nulls = RoaringTreemap::new();
     let mut beside = path.with_extension("").into_os_string();
     beside.push(format!("{VALID_SUFFIX}.npy"));
-    let other = (format == Format::Npy && Path::new(&beside).is_file()).then(|| formats::open(beside.as_ref()));
+    let other = (format == Format::Npy && Place(beside.as_ref()).is_file()).then(|| formats::open(beside.as_ref()));
     let other = other.transpose()?;
     let (holder, name) = match &other {
         Some((_, other)) => (other.as_ref(), String::new()),

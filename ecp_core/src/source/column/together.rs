@@ -9,6 +9,7 @@ use super::spooled::{ColumnSpill, SpooledColumn};
 use super::{Column, Values};
 use crate::error::{EcpError, Result, invalid};
 use crate::formats::{Choice, Format, InputFile, TextColumn, guard};
+use crate::source::Stamp;
 use crate::source::files::FileFind;
 use crate::storage::Spill;
 use crate::value::ValueKind;
@@ -77,6 +78,7 @@ impl Lookahead {
             let is_table = !beside.is_empty();
             for (place, column) in beside {
                 let part = |column: TextColumn| FileFind {
+                    is_boolean: false,
                     format: Format::Text,
                     name: column.name().to_owned(),
                     value: found.value.beside(column),
@@ -124,7 +126,9 @@ impl Column {
                 files.entry((shard, &part.path)).or_default().push(place);
             }
         }
-        for ((shard, path), places) in files {
+        let firsts = Vec::from_iter(files.iter().map(|((shard, _), places)| &columns[places[0]].0.parts()[*shard]));
+        for (at, ((shard, path), places)) in files.into_iter().enumerate() {
+            Part::scout(at, firsts[at..].iter().copied());
             let wanted = |place: usize| columns[place].0.given_kind().unwrap_or(columns[place].1);
             let (first, mut in_table) = (&columns[places[0]].0.parts()[shard], Vec::new());
             for place in places {
@@ -139,7 +143,7 @@ impl Column {
             let Some(table) = first.text() else { continue };
             let ((places, texts), mut count): ((Vec<usize>, Vec<_>), usize) = (in_table.into_iter().unzip(), 0);
             let streamed = guard(&path.to_string_lossy(), || {
-                table.cells_beside(&InputFile::open(path)?, &texts, &mut |at, cell| {
+                table.cells_beside(&first.stamp.reopening(|| InputFile::open(path))?, &texts, &mut |at, cell| {
                     count += usize::from(at == 0);
                     if at == 0 && count.is_multiple_of(CHECK_ROWS) {
                         check()?;
@@ -147,7 +151,7 @@ impl Column {
                     spools[places[at]].push(cell)
                 })
             });
-            first.stamp.check().and(streamed)?;
+            first.stamp.check_reads().and(streamed)?;
             if count != first.len() {
                 return Err(invalid!(
                     "{}: does not hold the {} values it had when it was opened",
@@ -156,6 +160,7 @@ impl Column {
                 ));
             }
         }
+        Stamp::check_all(firsts.iter().map(|part| &part.stamp).filter(|stamp| stamp.survey().is_some()))?;
         for ((column, _), spool) in columns.into_iter().zip(spools) {
             if let Values::Memory(stream) = &spool.column().0.values {
                 last.read_ahead.insert(column.address(), stream.clone());

@@ -1,5 +1,6 @@
 //! Finds the files that paths, folders and globs stand for, and refuses a set of them in which a shard seems lost.
 
+mod globs;
 mod hive;
 mod indexes;
 mod names;
@@ -15,6 +16,7 @@ mod text_shards;
 pub(super) use hive::{is_table, partitions};
 pub(crate) use indexes::split_indexes;
 pub(super) use names::is_named;
+pub(crate) use paths::admitted;
 pub(super) use paths::{Listing, expand};
 pub use select::SourceFile;
 pub(super) use select::{FileFind, select};

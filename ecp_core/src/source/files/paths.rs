@@ -4,18 +4,19 @@
 //! enters a folder once for each link to it, and cannot make the descent depend on what the whole folder holds.
 
 use std::collections::HashSet;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use glob::Pattern;
 
+use super::globs::{self, each_folder, first_visit, here, is_pattern};
 use super::indexes::is_index;
 use super::names::{family, file_name, is_hidden, natural, undo_shell_order};
 use super::saved_datasets::saved_dataset;
 use super::text_shards::{is_about_rows, is_json_lines, text_shards};
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::{self, Format, open_error};
+use crate::formats::{self, Format, Place, Survey, in_bucket, open_error};
+use crate::storage::is_url;
 
 /// What Spark, Dask and Delta leave beside their shards, and a shell's `*` brings along.
 const JOB_FILES: [&str; 5] = ["_SUCCESS", "_temporary", "_delta_log", "_metadata", "_common_metadata"];
@@ -51,14 +52,23 @@ pub(super) enum Wanted {
 
 /// The files that `paths` stand for. Text files in folders and globs count only if `with_text`.
 pub(in crate::source) fn expand(paths: &[&Path], with_text: bool) -> Result<Vec<PathBuf>> {
-    let listing = list(paths, if with_text { Wanted::ArraysAndText } else { Wanted::Arrays })?;
+    let wanted = if with_text { Wanted::ArraysAndText } else { Wanted::Arrays };
+    let listing = Survey::current().run(|| list(paths, wanted))?;
     Ok(listing.candidates.into_iter().map(|candidate| candidate.path).collect())
+}
+
+/// The paths that a user gave, with the secrets of URLs left in the current survey.
+pub(crate) fn admitted(paths: &[impl AsRef<Path>]) -> Vec<PathBuf> {
+    let admit = |path: &Path| if is_url(path) { Survey::current().admit(path) } else { path.to_owned() };
+    paths.iter().map(|path| admit(path.as_ref())).collect()
 }
 
 /// As [`expand`], but with the files that it passes over.
 pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
-    let brought_along = |path: &Path| JOB_FILES.contains(&&*file_name(path)) && path.exists() || is_index(path);
-    let mut paths = paths.to_vec();
+    let brought_along = |path: &Path| JOB_FILES.contains(&&*file_name(path)) && Place(path).exists() || is_index(path);
+    let paths = admitted(paths);
+    let mut paths = Vec::from_iter(paths.iter().map(PathBuf::as_path));
+    Survey::scout_urls(paths.iter().copied(), |path| Place(path).exists());
     if !paths.iter().all(|path| brought_along(path)) {
         paths.retain(|path| !brought_along(path));
     }
@@ -71,19 +81,22 @@ pub(super) fn list(paths: &[&Path], wanted: Wanted) -> Result<Listing> {
             listing.candidates.push(FoundFile { path: path.to_owned(), found_by: None, pattern: None });
             continue;
         }
-        match std::fs::metadata(path) {
-            Ok(metadata) if metadata.is_dir() && !formats::is_zarr_folder(path) => search.folder(path)?,
+        match Place(path).stat() {
+            Ok(found) if found.is_dir && !formats::is_zarr_folder(path) => search.folder(path)?,
             Ok(_) => {
                 listing.candidates.push(FoundFile { path: path.to_owned(), found_by: None, pattern: None });
                 continue;
             }
-            Err(_) if is_pattern(path.as_os_str()) => search.glob(path)?,
-            Err(_) if path.to_string_lossy().contains("://") => {
-                return Err(EcpError::NotFound(format!("{}: only local files are read; download it", path.display())));
+            Err(_) if is_url(path) && !in_bucket(path) && path.to_string_lossy().contains('*') => {
+                return Err(invalid!(
+                    "{}: a web server cannot be searched with a glob; name each file",
+                    path.display()
+                ));
             }
+            Err(_) if is_pattern(path.as_os_str()) && (in_bucket(path) || !is_url(path)) => search.glob(path)?,
             Err(cause) => return Err(open_error(path, cause)),
         }
-        search.take_text(!path.is_dir())?;
+        search.take_text(!Place(path).is_dir())?;
         let mut found = search.found;
         if found.is_empty() {
             // The reader's own message says what to do with a compressed file.
@@ -134,28 +147,8 @@ impl Search<'_> {
     }
 
     fn glob(&mut self, glob: &Path) -> Result<()> {
-        let (mut matches, mut last) = (vec![PathBuf::new()], None);
-        for part in glob {
-            let text = part.to_string_lossy();
-            let wrong = |cause| invalid!("{}: neither a file nor a glob ({cause})", glob.display());
-            let (mut next, mut seen) = (Vec::new(), HashSet::new());
-            for folder in matches.iter().filter(|folder| here(folder).is_dir()) {
-                if folder.join(part).symlink_metadata().is_ok() {
-                    next.push(folder.join(part));
-                } else if part == "**" {
-                    each_folder(folder, &mut seen, &mut |folder, _| next.push(folder.to_owned()))?;
-                } else if is_pattern(part) {
-                    let pattern = Pattern::new(&text).map_err(wrong)?;
-                    let found = children(folder, text.starts_with(['.', '_']))?;
-                    next.extend(found.into_iter().filter(|path| pattern.matches(&file_name(path))));
-                }
-            }
-            (matches, last) = (next, Pattern::new(&text).ok().map(Rc::new));
-        }
-        if glob.to_string_lossy().ends_with('/') {
-            matches.retain(|path| here(path).is_dir());
-        }
-        self.take(matches, last)?.iter().try_for_each(|folder| self.folder(folder))
+        let (matches, last) = globs::matches(glob, children)?;
+        self.take(matches, last.map(Rc::new))?.iter().try_for_each(|folder| self.folder(folder))
     }
 
     /// Takes the data files of `folder`, or if it has none, those of the folders in it.
@@ -163,7 +156,7 @@ impl Search<'_> {
         if !first_visit(folder, &mut self.seen)? {
             return Ok(());
         }
-        let mut children = saved_dataset(folder).map_or_else(|| children(folder, false), Ok)?;
+        let mut children = saved_dataset(folder).map_or_else(|| children(folder, false, &|_| true), Ok)?;
         let is_model = |path: &PathBuf| file_name(path).ends_with(".safetensors.index.json");
         if children.iter().any(is_model) {
             children.retain(is_model);
@@ -178,7 +171,7 @@ impl Search<'_> {
         let like_an_array = |path: &&PathBuf| {
             formats::has_array_extension(path)
                 || inner_array_name(path).is_some()
-                || extensions.contains(&formats::extension(path)) && path.is_file()
+                || extensions.contains(&formats::extension(path)) && Place(path).is_file()
                 || formats::is_zarr_folder(path)
         };
         let mut note = |_: &Path, children: &[PathBuf]| {
@@ -187,19 +180,23 @@ impl Search<'_> {
         let mut seen = HashSet::new();
         first_visit(folder, &mut seen)?;
         let mut folders = folders.iter().filter(|_| self.wanted == Wanted::Shards);
-        folders.try_for_each(|folder| each_folder(folder, &mut seen, &mut note))
+        folders.try_for_each(|folder| each_folder(folder, self::children, &mut seen, &mut note))
     }
 
     /// Keeps the data files among `paths`, and returns the plain folders.
     fn take(&mut self, paths: Vec<PathBuf>, pattern: Option<Rc<Pattern>>) -> Result<Vec<PathBuf>> {
         let (mut folders, mut found) = (Vec::new(), Vec::new());
         let (mut unnamed, mut families) = (Vec::new(), HashSet::new());
+        let is_unnamed = |path: &&Path| !formats::has_array_extension(path) && !formats::has_text_extension(path);
+        Survey::scout_urls(paths.iter().map(PathBuf::as_path).filter(is_unnamed), |path| {
+            Place(path).is_dir() || Format::of(path).is_ok()
+        });
         for path in paths {
             if formats::is_zarr_folder(&path) {
                 found.push(path);
-            } else if here(&path).is_dir() {
+            } else if Place(here(&path)).is_dir() {
                 if formats::extension(&path) == "zarr"
-                    && !children(&path, false)?.iter().any(|child| formats::is_zarr_folder(child))
+                    && !children(&path, false, &|_| true)?.iter().any(|child| formats::is_zarr_folder(child))
                 {
                     return Err(invalid!("{}: has no zarr metadata; save or copy it again", path.display()));
                 }
@@ -229,49 +226,25 @@ impl Search<'_> {
     }
 }
 
-fn is_pattern(text: &OsStr) -> bool {
-    text.to_string_lossy().contains(['*', '?', '['])
-}
-
-/// The folder that a relative glob starts in has an empty path, so that its matches are spelled as the glob is.
-fn here(folder: &Path) -> &Path {
-    if folder.as_os_str().is_empty() { Path::new(".") } else { folder }
-}
-
-fn first_visit(folder: &Path, seen: &mut HashSet<PathBuf>) -> Result<bool> {
-    Ok(seen.insert(here(folder).canonicalize().map_err(|cause| open_error(folder, cause))?))
-}
-
-/// What `folder` holds, in natural order, but for indexes and the folders of tools.
-fn children(folder: &Path, with_hidden: bool) -> Result<Vec<PathBuf>> {
-    let failed = |cause| open_error(here(folder), cause);
-    let mut children = Vec::new();
-    for child in here(folder).read_dir().map_err(failed)? {
-        let child = child.map_err(failed)?;
-        let (path, is_file) = (folder.join(child.file_name()), child.file_type().is_ok_and(|kind| kind.is_file()));
-        if (with_hidden || !is_hidden(&path)) && (is_file || !is_index(&path) && !is_for_tools(&path)) {
-            children.push(path);
+/// What `folder` holds under the names that are `wanted`, in natural order, but for indexes and the folders of tools.
+fn children(folder: &Path, with_hidden: bool, wanted: &dyn Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let (mut children, mut others) = (Vec::new(), Vec::new());
+    let listed = Place(folder).each_child(|path, is_file| {
+        if (with_hidden || !is_hidden(&path)) && wanted(&path) {
+            if is_file { &mut children } else { &mut others }.push(path);
         }
-    }
+    });
+    listed.map_err(|cause| open_error(here(folder), cause))?;
+    Survey::scout_urls(others.iter().map(PathBuf::as_path), is_index);
+    children.extend(others.into_iter().filter(|path| !is_index(path) && !is_for_tools(path)));
     children.sort_by(|a, b| natural(a, b));
     Ok(children)
-}
-
-/// Visits `folder` and each plain folder below it, with their children.
-fn each_folder(folder: &Path, seen: &mut HashSet<PathBuf>, visit: &mut dyn FnMut(&Path, &[PathBuf])) -> Result<()> {
-    if !first_visit(folder, seen)? {
-        return Ok(());
-    }
-    let children = children(folder, false)?;
-    visit(folder, &children);
-    let mut folders = children.iter().filter(|path| path.is_dir() && !formats::is_zarr_folder(path));
-    folders.try_for_each(|folder| each_folder(folder, seen, visit))
 }
 
 /// Whether `path` is a Python environment, whose packages bring arrays of their own, or the `lost+found` at the top of a
 /// volume, which only root may open.
 fn is_for_tools(path: &Path) -> bool {
-    path.ends_with("lost+found") || ["pyvenv.cfg", "conda-meta"].iter().any(|mark| path.join(mark).exists())
+    path.ends_with("lost+found") || ["pyvenv.cfg", "conda-meta"].iter().any(|mark| Place(&path.join(mark)).exists())
 }
 
 /// `e_1.npy` for `e_1.npy.gz`: the path without its last extension, if that names a file of arrays.

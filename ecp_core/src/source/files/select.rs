@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::hive::is_table;
 use super::names::{family, file_name, is_named};
 use super::paths::{self, FoundFile, Listing, Wanted};
 use super::series::refuse_gaps;
 use super::strays::Strays;
 use super::table_logs::refuse_removed_rows;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::{self, Choice, Format, guard, has_text_extension};
-use crate::source::choose::Role;
+use crate::formats::{self, Choice, Format, Place, Survey, guard, has_text_extension};
+use crate::source::choose::{Role, choose};
 
 /// One file of an input, and the rows that came from it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -46,6 +47,8 @@ pub(in crate::source) struct FileFind<T> {
     pub(in crate::source) format: Format,
     /// The name of the array, which is empty if the format gives it none.
     pub(in crate::source) name: String,
+    /// Whether it is a matrix of booleans, which beside numbers is a mask.
+    pub(in crate::source) is_boolean: bool,
     pub(in crate::source) value: T,
 }
 
@@ -62,7 +65,8 @@ pub(in crate::source) fn select<T>(
     let listed = listing.take().map_or_else(|| paths::list(paths, wanted), Ok)?;
     let Listing { candidates, unknown, nested } = listing.insert(listed).clone();
     let (mut found, mut absent) = (Vec::new(), Vec::new());
-    for candidate in &candidates {
+    for (at, candidate) in candidates.iter().enumerate() {
+        Survey::scout_from(at, candidates[at..].iter().map(|file| file.path.as_path()), |path| scout(path, name, role));
         match look(&candidate.path)? {
             Choice::Found(find) => found.push((candidate, find)),
             Choice::Absent(error) if role != Role::Column && candidate.found_by.is_none() => {
@@ -72,6 +76,18 @@ pub(in crate::source) fn select<T>(
                 absent.push((candidate.path.clone(), error));
             }
             Choice::Absent(error) => absent.push((candidate.path.clone(), error)),
+        }
+    }
+    if found.iter().any(|(_, find)| !find.is_boolean && !is_empty(&find.value)) {
+        let is_asked_for = |path: &Path| !name.is_empty() && is_named(path, |own| own == name);
+        for (file, _) in found.extract_if(.., |(file, find)| find.is_boolean && !is_asked_for(&file.path)) {
+            let path = file.path.display();
+            let error =
+                invalid!("{path}: holds booleans, but other files hold numbers; give only the files of one kind");
+            if file.found_by.is_none() {
+                return Err(error);
+            }
+            absent.push((file.path.clone(), error));
         }
     }
     // An empty array has no shape to show what it is, so only its name can make it a shard.
@@ -96,14 +112,23 @@ pub(in crate::source) fn select<T>(
     Ok((found.into_iter().map(|(_, find)| find.value).collect(), strays))
 }
 
+/// Fetches what opening the array `name` of the file at a URL reads.
+fn scout(path: &Path, name: &str, role: Role) -> Result<()> {
+    guard(&path.to_string_lossy(), || {
+        let container = formats::scout(path)?;
+        let entry = choose(container.as_ref(), name, role)?.required()?;
+        container.data_paths(&entry).iter().for_each(|data| drop(Place(data).each_file(&mut |_, _| {})));
+        if role == Role::Column { Ok(_ = container.cells_bytes(&entry)) } else { container.open(&entry).map(drop) }
+    })
+}
+
 /// Whether a file is an empty shard, whatever its columns: pandas cannot tell their types, and may write none.
 fn holds_no_rows(path: &Path) -> bool {
     let listed = guard(&path.to_string_lossy(), || {
         formats::open(path).and_then(|(format, container)| Ok((format, container.entries()?)))
     });
     listed.is_ok_and(|(format, entries)| {
-        (matches!(format, Format::Parquet | Format::Arrow) || !entries.is_empty())
-            && entries.iter().all(|entry| entry.rows() == 0)
+        (is_table(format) || !entries.is_empty()) && entries.iter().all(|entry| entry.rows() == 0)
     })
 }
 

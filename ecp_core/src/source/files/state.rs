@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use xxhash_rust::xxh3::Xxh3;
 
 use super::paths::{Listing, Wanted, list};
+use crate::formats::Survey;
 use crate::source::stamp::state_of;
 
 /// Every file that opening some paths would look at, and a hash of their places and states.
@@ -17,6 +18,10 @@ pub(crate) struct FilesState {
 impl FilesState {
     /// `None` if the paths cannot be listed, which opening them then explains.
     pub(crate) fn of(vectors: &[PathBuf], columns: &[PathBuf]) -> Option<Self> {
+        Survey::current().run(|| Ok(Self::listed(vectors, columns))).ok()?
+    }
+
+    fn listed(vectors: &[PathBuf], columns: &[PathBuf]) -> Option<Self> {
         let (mut files, mut hasher) = (BTreeSet::new(), Xxh3::new());
         let searches = [(vectors, Wanted::Shards), (vectors, Wanted::ArraysAndText), (columns, Wanted::ArraysAndText)];
         for (paths, wanted) in searches.into_iter().filter(|(paths, _)| !paths.is_empty()) {

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::names::{file_name, is_named, unnumbered, words};
 use super::paths::inner_array_name;
 use crate::error::{Result, invalid};
-use crate::formats::{self, Entry, Format, InputFile, Scalar, guard};
+use crate::formats::{self, Entry, Format, InputFile, Place, Scalar, guard};
 use crate::value::ValueKind;
 
 /// Words by which a file's name says that it holds something other than vectors.
@@ -64,7 +64,8 @@ impl Strays {
             model,
             picked_by: Some(dataset).filter(|dataset| !dataset.is_empty() && picks),
         };
-        for path in &self.passed {
+        for (at, path) in self.passed.iter().enumerate() {
+            formats::scout_headers(&self.passed, at);
             if let Some(entry) = like.array_in(path)? {
                 return Err(invalid!(
                     "{}: could be a shard, but {entry} is not a matrix of f32, f16, bf16, f64, u8 or i8 like the \
@@ -150,7 +151,7 @@ impl Likeness<'_> {
     fn is_unreadable_shard(&self, path: &Path) -> bool {
         let in_series = self.families.contains(&unnumbered(&stem(path)));
         let suspect = match inner_array_name(path) {
-            Some(inner) if inner.exists() => false,
+            Some(inner) if Place(&inner).exists() => false,
             Some(inner)
                 if self.extensions.contains(&formats::extension(&inner)) || !self.stems.contains(&stem(path)) =>
             {

@@ -12,8 +12,9 @@ use serde::de::IgnoredAny;
 use super::names::{file_name, natural};
 use super::paths::FoundFile;
 use crate::error::{EcpError, Result, invalid};
-use crate::formats::{self, Choice, InputFile, damaged, guard, open_error};
+use crate::formats::{self, Choice, InputFile, Place, Survey, damaged, guard, in_bucket, open_error};
 use crate::source::choose::{Role, choose};
+use crate::storage::is_url;
 use crate::value::Cell;
 
 /// `files` are the Parquet files that are to be read. Of an Iceberg or Hudi table, those named one by one are trusted.
@@ -22,17 +23,27 @@ pub(super) fn refuse_removed_rows<'c>(files: impl Iterator<Item = &'c FoundFile>
     files.for_each(|file| folders.entry(file.path.parent().unwrap_or(&file.path)).or_default().push(file));
     let (mut delta_logs, mut checked) = (HashMap::new(), HashSet::new());
     for (folder, files) in folders {
-        let folder = Path::new(".").join(folder).canonicalize().map_err(|cause| open_error(folder, cause))?;
+        let folder = Place(folder).canonical().map_err(|cause| open_error(folder, cause))?;
         let searched = files.iter().any(|file| file.found_by.is_some());
-        for table in folder.ancestors() {
+        // A web server cannot be asked what lies beside a file.
+        let above = || Place(&folder).ancestors().filter(|table| in_bucket(table) || !is_url(table));
+        let marks = Vec::from_iter(
+            above()
+                .filter(|table| is_url(table))
+                .flat_map(|table| ["_delta_log", ".hoodie"].map(|mark| table.join(mark))),
+        );
+        if !checked.contains(folder.parent().unwrap_or(&folder)) {
+            Survey::scout_urls(marks.iter().map(PathBuf::as_path), |mark| Place(mark).is_dir());
+        }
+        for table in above() {
             let log = table.join("_delta_log");
-            if log.is_dir() {
+            if Place(&log).is_dir() {
                 if !delta_logs.contains_key(&log) {
                     delta_logs.insert(log.clone(), DeltaLog::read(&log)?);
                 }
                 files.iter().try_for_each(|file| delta_logs[&log].check(file, &log))?;
             } else if searched && checked.insert(table.to_owned()) {
-                if table.join(".hoodie").is_dir() {
+                if Place(&table.join(".hoodie")).is_dir() {
                     return Err(refusal(table, "is a Hudi table, whose files may hold old versions of its rows"));
                 } else if table.ends_with("data") {
                     check_iceberg(&table.with_file_name("metadata"))?;
@@ -49,7 +60,7 @@ fn refusal(path: &Path, cause: &str) -> EcpError {
 
 /// The files of `folder`, in natural order.
 fn listed(folder: &Path) -> std::io::Result<Vec<PathBuf>> {
-    let mut files = folder.read_dir()?.map(|file| file.map(|file| file.path())).collect::<Result<Vec<_>, _>>()?;
+    let mut files = Place(folder).children()?;
     files.sort_by(|a, b| natural(a, b));
     Ok(files)
 }
@@ -96,7 +107,10 @@ impl DeltaLog {
         for checkpoint in files.iter().filter(is_checkpoint).filter(|path| start.is_some() && version(path) == start) {
             guard(&checkpoint.to_string_lossy(), || read_checkpoint(checkpoint, &mut current))?;
         }
-        for commit in files.iter().filter(is_commit).filter(|path| version(path) > start) {
+        let commits =
+            Vec::from_iter(files.iter().filter(is_commit).filter(|path| version(path) > start).map(PathBuf::as_path));
+        for (at, commit) in commits.iter().enumerate() {
+            Survey::scout_from(at, commits[at..].iter().copied(), |commit| each_record(commit, |_: IgnoredAny| ()));
             // A commit that changes a file's deletion vector both removes and adds it, in either order.
             let mut added = Vec::new();
             each_record(commit, |DeltaAction { add, remove }| {

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::dtype::EmbeddingDtype;
 use crate::error::Result;
-use crate::formats::{Array, BadRow, Chunking, Container, Entry, PIECE, ReadCost, Scalar, guard, zeroed};
+use crate::formats::{Array, BadRow, Chunking, Container, Entry, PIECE, ReadCost, Scalar, Tiles, guard, zeroed};
 use crate::source::choose::{check_dim, label};
 
 /// An open 2-D array of a type that [`Scalar::embedding`] accepts.
@@ -39,7 +39,7 @@ impl<'a> Matrix<'a> {
 
     /// Whether the stored bytes are already those of `dtype`.
     fn is(&self, dtype: EmbeddingDtype) -> bool {
-        self.entry.scalar != Scalar::F64 && self.entry.scalar.embedding() == Some(dtype)
+        self.entry.scalar != Scalar::F64 && self.entry.scalar.as_rows() == Some(dtype)
     }
 
     /// Reads `rows` as `dtype`, which is the array's own or else f32.
@@ -64,8 +64,24 @@ impl<'a> Matrix<'a> {
         Ok(())
     }
 
-    pub(super) fn verify(&self) -> Result<()> {
-        guard(&self.file, || self.array.verify())
+    pub(super) fn expect(&self, rows: Range<usize>) {
+        let _ = guard(&self.file, || {
+            self.array.expect(rows);
+            Ok(())
+        });
+    }
+
+    /// The memory that it keeps while it is open.
+    pub(super) fn kept_bytes(&self) -> usize {
+        self.array.access().resident
+    }
+
+    pub(super) fn tiles(&self) -> Result<Vec<Tiles>> {
+        guard(&self.file, || self.array.tiles())
+    }
+
+    pub(super) fn verify(&self, row: usize) -> Result<()> {
+        guard(&self.file, || self.array.verify(row))
     }
 
     fn read_f32(&self, rows: Range<usize>, out: &mut [u8], bad: &mut Vec<BadRow>) -> Result<()> {

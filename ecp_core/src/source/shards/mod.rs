@@ -5,9 +5,10 @@ mod matrix;
 mod named_metric;
 mod named_model;
 mod one_row;
+mod open;
 mod shard;
 mod stack;
 
 pub(super) use matrix::Matrix;
 pub(crate) use named_model::MODEL_KEY;
-pub(super) use stack::{Absent, Shards};
+pub(super) use stack::{Absent, Carried, Shards};

@@ -9,7 +9,7 @@ use crate::metric::Metric;
 
 /// Distances that other tools name, and that no [`Metric`] ranks alike. Any other word is taken to mean something else,
 /// as in `metric: accuracy`.
-const FOREIGN: [&str; 7] = ["hamming", "jaccard", "tanimoto", "manhattan", "cityblock", "l1", "chebyshev"];
+const FOREIGN: [&str; 6] = ["jaccard", "tanimoto", "manhattan", "cityblock", "l1", "chebyshev"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum NamedMetric {
@@ -30,6 +30,7 @@ impl NamedMetric {
             "l2" | "euclid" | "euclidean" | "sqeuclidean" => Some(Self::Known(Metric::L2)),
             "cosine" | "angular" | "cos" | "cosinesimilarity" => Some(Self::Known(Metric::Cosine)),
             "ip" | "dot" | "innerproduct" | "dotproduct" | "mips" => Some(Self::Known(Metric::Ip)),
+            "hamming" => Some(Self::Known(Metric::Hamming)),
             other => FOREIGN.into_iter().find(|foreign| *foreign == other).map(Self::Foreign),
         }
     }

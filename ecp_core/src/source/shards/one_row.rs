@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use crate::error::Result;
-use crate::formats::{Array, BadRow, Container, Entry, ReadCost};
+use crate::formats::{Array, BadRow, Container, Entry, ReadCost, Scalar};
 
 struct OneRow(Box<dyn Array>, usize);
 
@@ -21,8 +21,8 @@ impl Array for OneRow {
         Ok(Vec::from_iter((absent == self.1).then_some(rows)))
     }
 
-    fn verify(&self) -> Result<()> {
-        self.0.verify()
+    fn verify(&self, _: usize) -> Result<()> {
+        self.0.verify(0)
     }
 
     fn access(&self) -> ReadCost {
@@ -30,17 +30,24 @@ impl Array for OneRow {
     }
 }
 
-/// The 1-D array of `dim` values that is called `name`, or with an empty name the only one.
+/// Whether `len` values of `entry` are booleans that pack into `bytes` bytes.
+pub(super) fn packs_into(entry: &Entry, len: u64, bytes: usize) -> bool {
+    entry.scalar == Scalar::Bool && len.div_ceil(8) == bytes as u64
+}
+
+/// The 1-D array of `dim` values that is called `name`, or with an empty name the only one. Eight booleans may stand
+/// for each value.
 pub(super) fn one_row(container: &dyn Container, name: &str, dim: usize) -> Result<Option<Matrix<'static>>> {
     let mut entries = container.entries()?;
     entries.retain(|entry| {
         let is_named = entry.name.is_empty() || entry.name == name || name.is_empty() && !entry.alias;
-        is_named
-            && entry.shape == [dim as u64]
-            && entry.scalar.embedding().is_some()
-            && !container.has_cells_only(entry)
+        let fits = matches!(entry.shape[..], [len] if len == dim as u64 || packs_into(entry, len, dim));
+        is_named && fits && entry.scalar.as_rows().is_some() && !container.has_cells_only(entry)
     });
+    if entries.iter().any(|entry| entry.scalar.embedding().is_some()) {
+        entries.retain(|entry| entry.scalar.embedding().is_some());
+    }
     let [entry] = &entries[..] else { return Ok(None) };
-    let (array, shape) = (OneRow(container.open(entry)?, dim), vec![1, dim as u64]);
+    let (array, shape) = (OneRow(container.open(entry)?, entry.rows()), vec![1, entry.shape[0]]);
     Ok(Some(Matrix::of_array(container.name(), Entry { shape, ..entry.clone() }, array)))
 }

@@ -1,7 +1,6 @@
 //! One file's share of the rows, and what makes several of them one matrix.
 
 use std::collections::HashMap;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use super::named_metric::NamedMetric;
 use super::named_model::named_model;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::{Chunking, Container, Entry, ReadCost};
+use crate::formats::{Chunking, Container, Entry, Place, ReadCost, Scalar};
 use crate::source::stamp::Stamp;
 
 /// What is remembered of a file while it is closed.
@@ -27,7 +26,7 @@ pub(super) struct Shard {
     pub(super) model: Option<Box<str>>,
     /// Whether the file has a 1-D array, which is read as one row.
     pub(super) is_one_row: bool,
-    /// That of an open table, which is never closed.
+    /// That of an open table, which is never closed, or of a file at a URL, which takes requests to open.
     pub(super) kept: Option<Arc<Matrix<'static>>>,
 }
 
@@ -60,7 +59,7 @@ pub(super) fn stack(shards: &mut [Shard]) -> Result<(usize, EmbeddingDtype)> {
     let model = model.or_else(|| shards.iter().position(|shard| matches!(shard.entry.shape[..], [_, dim] if dim > 0)));
     let model = model.ok_or_else(|| invalid!("{}: has no rows", shards[0].path.display()))?;
     let (model_path, model_entry) = (shards[model].path.clone(), shards[model].entry.clone());
-    let (mut rows, mut dtype) = (0usize, model_entry.scalar.embedding());
+    let (mut rows, mut dtype) = (0usize, model_entry.scalar.as_rows());
     for Shard { path, entry, first_row, .. } in shards {
         *first_row = rows;
         rows = rows.saturating_add(entry.rows());
@@ -71,7 +70,13 @@ pub(super) fn stack(shards: &mut [Shard]) -> Result<(usize, EmbeddingDtype)> {
                 "{path}: rows have {dim} dimensions, but those of {other} have {other_dim}; give only files from one model"
             ));
         }
-        if entry.rows() > 0 && entry.scalar.embedding() != dtype {
+        if entry.rows() > 0 && (entry.scalar == Scalar::Bool) != (model_entry.scalar == Scalar::Bool) {
+            let (path, own, other, theirs) = (path.display(), &entry.scalar, model_path.display(), &model_entry.scalar);
+            return Err(invalid!(
+                "{path}: rows are {own}, but those of {other} are {theirs}; give only the files of one kind"
+            ));
+        }
+        if entry.rows() > 0 && entry.scalar.as_rows() != dtype {
             dtype = None;
         }
     }
@@ -82,7 +87,7 @@ pub(super) fn stack(shards: &mut [Shard]) -> Result<(usize, EmbeddingDtype)> {
 
 /// Refuses a file that is there twice, by any path or link, or that another one reads its rows from.
 pub(super) fn refuse_repeats(shards: &[Shard]) -> Result<()> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    let identity = |path: &Path| Place(path).stat().ok().map(|file| file.identity);
     let filled = || shards.iter().enumerate().filter(|(_, shard)| shard.entry.rows() > 0);
     let owners: HashMap<_, _> = filled().filter_map(|(at, shard)| Some((identity(&shard.path)?, at))).collect();
     for (at, shard) in filled() {

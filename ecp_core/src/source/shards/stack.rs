@@ -1,35 +1,32 @@
-//! Stacks the matrices of one or more files, keeping only a few of them open.
+//! Reads the stacked matrices of one or more files, keeping only a few of them open.
 
-use std::cell::Cell;
-use std::collections::{HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::copies::refuse_copies;
 use super::matrix::Matrix;
 use super::named_metric::NamedMetric;
 use super::named_model::agreed_model;
 use super::one_row::one_row;
-use super::shard::{Shard, refuse_repeats, stack};
-use crate::budget::MIB;
+use super::shard::Shard;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::formats::{self, BadRow, Choice, Chunking, Container, Format, ReadCost, guard};
+use crate::formats::{self, BadRow, Chunking, REMOTE_SCRATCH, ReadCost, Run, Scalar, Survey, Tiles, guard};
 use crate::metric::Metric;
-use crate::source::choose::{Role, choose, label};
-use crate::source::files::{FileFind, STATISTIC_WORDS, SourceFile, is_named, partitions, select};
+use crate::source::choose::{Role, choose};
+use crate::source::files::SourceFile;
 use crate::source::stamp::{Stamp, fingerprint, state_of};
-use crate::source::tables::{OpenTable, Tables};
+use crate::source::tables::Tables;
 
 /// Files kept open between reads. Each read in progress may hold one more.
 const KEPT_OPEN: usize = 3;
 /// A [`Shard`], with its small allocations but not its paths and pages.
 const SHARD_BYTES: usize = 512;
-/// The most memory for a read that comes before the cap is checked.
-const PEEK_BYTES: usize = 16 * MIB;
+/// Past this many files at URLs, more requests at once gain nothing.
+const FILES_AHEAD: usize = 64;
 
 /// What becomes of a row that lies wholly in absent or unwritten chunks.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,13 +36,24 @@ pub(in crate::source) enum Absent {
     Invalid,
 }
 
+/// When a conversion carries the other columns of an input along with its vectors.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::source) enum Carried {
+    /// Its arrays need have nothing to do with one another.
+    Never,
+    /// It is plain Parquet, which often has whole documents beside the vectors. Formats for arrays hold those badly.
+    ToTables,
+    /// It is text, Arrow, a Hive folder or an index.
+    Always,
+}
+
 /// The rows of an input. A matrix that is not in a file is one shard, with no path, that stays open.
 pub(in crate::source) struct Shards<'a> {
-    shards: Vec<Shard>,
+    pub(super) shards: Vec<Shard>,
     /// The only shard, if there is just one.
-    single: Option<Matrix<'a>>,
+    pub(super) single: Option<Arc<Matrix<'a>>>,
     /// The shards that are open, most recently opened last.
-    recent: Mutex<VecDeque<(usize, Arc<Matrix<'static>>)>>,
+    pub(super) recent: Mutex<VecDeque<(usize, Arc<Matrix<'static>>)>>,
     pub(in crate::source) name: String,
     pub(in crate::source) dataset: String,
     pub(in crate::source) dim: usize,
@@ -54,183 +62,60 @@ pub(in crate::source) struct Shards<'a> {
     pub(in crate::source) given: Vec<PathBuf>,
     pub(in crate::source) tables: Option<Tables>,
     pub(in crate::source) own_ids: Option<String>,
-    /// Whether its rows are records, whose other fields belong with the vectors: text, Arrow, Hive or an index.
-    pub(in crate::source) is_table: bool,
+    pub(in crate::source) carried: Carried,
+    /// Where its files were found, if any is at a URL, and how far their rows have been read and fetched.
+    pub(super) remote: Option<(Survey, Mutex<Run>)>,
 }
 
 impl<'a> Shards<'a> {
-    /// A matrix that is in no file, but may be of a `container` that names its metric.
-    pub(in crate::source) fn of_matrix(matrix: Matrix<'a>, container: Option<&dyn Container>) -> Self {
-        Self {
-            shards: vec![Shard::of(Path::new(""), &matrix, container)],
-            recent: Mutex::default(),
-            name: label(&matrix.file, &matrix.entry.name, 1),
-            dataset: matrix.entry.name.clone(),
-            dim: matrix.entry.width(),
-            dtype: matrix.entry.scalar.embedding().unwrap_or(EmbeddingDtype::F32),
-            single: Some(matrix),
-            given: Vec::new(),
-            tables: None,
-            own_ids: None,
-            is_table: false,
-        }
-    }
-
-    /// The matrices of tables that stay open.
-    pub(in crate::source) fn of_tables(tables: Tables, dataset: &str) -> Result<Self> {
-        let shard = |OpenTable { path, container }: &OpenTable| {
-            let container = container.as_ref();
-            // A table with no rows need not show which column holds vectors, or how long they are.
-            let is_empty = container.entries()?.iter().all(|entry| entry.rows() == 0);
-            let matrix = match choose(container, dataset, Role::Embeddings).and_then(Choice::required) {
-                Ok(entry) if !is_empty || matches!(entry.shape[..], [_, dim] if dim > 0) => {
-                    Matrix::open(container, entry)?
-                }
-                Err(error) if !is_empty => return Err(error),
-                _ => return Err(invalid!("{}: has no rows", container.name())),
-            };
-            let shard = Shard::of(path, &matrix, Some(container));
-            Ok(Shard { kept: Some(Arc::new(matrix)), ..shard })
-        };
-        let mut shards = tables.all.iter().map(shard).collect::<Result<Vec<_>>>()?;
-        let first = &tables.all[0].container;
-        let (model, dtype) = stack(&mut shards)?;
-        let (dataset, dim, own_ids) = (shards[model].entry.name.clone(), shards[model].entry.width(), first.own_ids());
-        let (name, given, tables) = (label(first.name(), &dataset, shards.len()), tables.given.clone(), Some(tables));
-        Ok(Self {
-            shards,
-            single: None,
-            recent: Mutex::default(),
-            name,
-            dataset,
-            dim,
-            dtype,
-            given,
-            tables,
-            own_ids,
-            is_table: true,
-        })
-    }
-
-    /// Reads the header of every file. Returns the format too, if there is just one file.
-    ///
-    /// With a `dim`, a 1-D array of so many values is a row. Beside matrices it is more likely their mean, so there its
-    /// file must be named by itself, and not for a statistic.
-    pub(in crate::source) fn open(
-        paths: &[&Path],
-        dataset: &str,
-        dim: Option<usize>,
-    ) -> Result<(Self, Option<Format>)> {
-        let (named, passed_over): (HashSet<&Path>, _) = (paths.iter().copied().collect(), Cell::new(false));
-        let is_statistic = |path: &Path| is_named(path, |name| STATISTIC_WORDS.contains(&name));
-        let if_named = |path: &Path| {
-            passed_over.set(passed_over.get() || !named.contains(path));
-            dim.filter(|_| named.contains(path) && (named.len() == 1 || !is_statistic(path)))
-        };
-        let mut has_matrix = false;
-        let opened = match Self::open_with(paths, dataset, &if_named, &mut has_matrix) {
-            Err(error) if dim.is_some() && passed_over.get() && !has_matrix => {
-                let any = |path: &Path| dim.filter(|_| !is_statistic(path));
-                Self::open_with(paths, dataset, &any, &mut has_matrix).map_err(|_| error)
-            }
-            opened => opened,
-        };
-        opened.map(|(shards, format)| (Self { given: paths.iter().map(PathBuf::from).collect(), ..shards }, format))
-    }
-
-    fn open_with(
-        paths: &[&Path],
-        dataset: &str,
-        row_dim: &dyn Fn(&Path) -> Option<usize>,
-        has_matrix: &mut bool,
-    ) -> Result<(Self, Option<Format>)> {
-        let (mut first, mut own_ids) = (None, None);
-        let look = |path: &Path| {
-            guard(&path.to_string_lossy(), || {
-                let stamp = Stamp::of(path);
-                let (format, container) = formats::open_for(path, formats::Purpose::Vectors(dataset))?;
-                let (matrix, is_one_row) = match choose(container.as_ref(), dataset, Role::Embeddings)? {
-                    Choice::Found(entry) => (Matrix::open(container.as_ref(), entry)?, false),
-                    Choice::Absent(error) => {
-                        match row_dim(path).map_or(Ok(None), |dim| one_row(container.as_ref(), dataset, dim))? {
-                            Some(row) => (row, true),
-                            None => return Ok(Choice::Absent(error)),
-                        }
-                    }
-                };
-                *has_matrix |= !is_one_row;
-                let data_paths = container.data_paths(&matrix.entry);
-                let shard = Shard::of(path, &matrix, Some(container.as_ref()));
-                let value = Shard { stamp: stamp.with(&data_paths), data_paths, is_one_row, ..shard };
-                let find = FileFind { format, name: matrix.entry.name.clone(), value };
-                if first.is_none() {
-                    (first, own_ids) = (Some((path.to_owned(), format, matrix)), container.own_ids());
-                }
-                Ok(Choice::Found(find))
-            })
-        };
-        let (mut shards, strays) =
-            select((paths, &mut None), dataset, Role::Embeddings, look, |shard| shard.entry.rows() == 0)?;
-        let (model, dtype) = stack(&mut shards)?;
-        refuse_repeats(&shards)?;
-        let sizes = shards.iter().map(|shard| (shard.path.as_path(), shard.entry.rows()));
-        strays.refuse(sizes, &shards[model].entry, dataset)?;
-        let Shard { path, entry, .. } = &shards[model];
-        let name = label(&path.to_string_lossy(), &entry.name, shards.len());
-        let (dataset, dim) = (entry.name.clone(), entry.width());
-        let is_table = first.as_ref().is_some_and(|(path, format, _)| match format {
-            Format::Lines(_) | Format::Arrow => true,
-            _ => *format == Format::Parquet && partitions(path).next().is_some(),
-        });
-        let (format, single) = match first {
-            Some((path, format, matrix)) if shards.len() == 1 && path == shards[0].path => (Some(format), Some(matrix)),
-            _ => (None, None),
-        };
-        let stacked = Self {
-            shards,
-            single,
-            recent: Mutex::default(),
-            name,
-            dataset,
-            dim,
-            dtype,
-            given: Vec::new(),
-            tables: None,
-            own_ids,
-            is_table,
-        };
-        let filled = stacked.shards.iter().filter(|shard| shard.entry.rows() > 0);
-        let spans: Vec<_> = filled.map(|shard| (shard.path.as_path(), shard.first_row..shard.end())).collect();
-        refuse_copies(&spans, |row| stacked.peek(row))?;
-        Ok((stacked, format))
-    }
-
-    /// The bytes of `row`, unless it is bad or takes much memory to read. The job's own read reports any error.
-    fn peek(&self, row: usize) -> Option<Vec<u8>> {
-        if self.shards[self.shard_of(row)].access.scratch > PEEK_BYTES {
-            return None;
-        }
-        let (mut bytes, mut bad) = (vec![0; self.dim * self.dtype.size()], Vec::new());
-        self.read(row..row + 1, &mut bytes, Absent::Filled, &mut bad).ok()?;
-        bad.is_empty().then_some(bytes)
-    }
-
     pub(in crate::source) fn rows(&self) -> usize {
         self.shards.last().map_or(0, Shard::end)
     }
 
+    pub(in crate::source) fn holds_booleans(&self) -> bool {
+        self.shards.iter().find(|shard| shard.entry.rows() > 0).is_some_and(|shard| shard.entry.scalar == Scalar::Bool)
+    }
+
     /// The position of the shard that holds `row`.
-    fn shard_of(&self, row: usize) -> usize {
+    pub(super) fn shard_of(&self, row: usize) -> usize {
         self.shards.partition_point(|shard| shard.end() <= row)
+    }
+
+    pub(in crate::source) fn survey(&self) -> Option<&Survey> {
+        self.remote.as_ref().map(|(survey, _)| survey)
     }
 
     pub(in crate::source) fn read(
         &self,
         rows: Range<usize>,
-        mut out: &mut [u8],
+        out: &mut [u8],
         absent: Absent,
         bad: &mut Vec<BadRow>,
     ) -> Result<()> {
+        let Some((survey, run)) = &self.remote else { return self.read_shards(rows, out, absent, bad) };
+        survey.run(|| {
+            let stored = self.shards.get(self.shard_of(rows.start)).map_or(0, |shard| shard.entry.row_bytes());
+            let lead = survey.lead() / stored.max(1) as u64;
+            // A read may be of any length, and the window must still hold what is fetched after it.
+            let own = rows.start as u64..(rows.end as u64).min(rows.start as u64 + lead / 2);
+            let ahead = run.lock().follow(rows.start as u64..rows.end as u64, lead, self.rows() as u64, lead);
+            self.expect(own.clone());
+            self.expect(if own.end == rows.end as u64 { ahead } else { 0..0 });
+            self.read_shards(rows, out, absent, bad)
+        })
+    }
+
+    /// Starts to fetch those of `rows` that are in files at URLs.
+    fn expect(&self, rows: Range<u64>) {
+        let (start, end) = (rows.start as usize, rows.end as usize);
+        let shards = self.shards[self.shard_of(start)..].iter().take_while(|shard| shard.first_row < end);
+        for shard in shards.take(FILES_AHEAD).filter(|shard| start < end && shard.entry.rows() > 0) {
+            let rows = start.saturating_sub(shard.first_row)..end.min(shard.end()) - shard.first_row;
+            shard.kept.iter().for_each(|matrix| matrix.expect(rows.clone()));
+        }
+    }
+
+    fn read_shards(&self, rows: Range<usize>, mut out: &mut [u8], absent: Absent, bad: &mut Vec<BadRow>) -> Result<()> {
         let mut start = rows.start;
         while start < rows.end {
             let position = self.shard_of(start);
@@ -245,7 +130,7 @@ impl<'a> Shards<'a> {
             });
             // A change is the likeliest cause of a failure. An array of many files is too costly to check at each read.
             if outcome.is_err() || start == shard.end() || shard.stamp.is_one_file() {
-                shard.stamp.check()?;
+                shard.stamp.check_reads()?;
             }
             outcome?;
             for bad in bad[known..].iter_mut().filter(|_| self.shards.len() > 1) {
@@ -259,13 +144,25 @@ impl<'a> Shards<'a> {
     /// Fails if a file that holds any of `rows` has changed since it was opened.
     pub(in crate::source) fn check_unchanged(&self, rows: Range<usize>) -> Result<()> {
         let shards = self.shards[self.shard_of(rows.start)..].iter();
-        shards.take_while(|shard| shard.first_row < rows.end).try_for_each(|shard| shard.stamp.check())
+        Stamp::check_all(shards.take_while(|shard| shard.first_row < rows.end).map(|shard| &shard.stamp))
     }
 
-    /// Verifies the checksums that cover `rows`, but that a read of only those rows would not complete.
+    /// Makes the checks on `rows` that a read of only those rows leaves undone. Files between the ends were read whole.
     pub(in crate::source) fn verify(&self, rows: Range<usize>) -> Result<()> {
         let ends = [rows.clone().next(), rows.clone().next_back()].into_iter().flatten();
-        ends.map(|row| self.shard_of(row)).try_for_each(|position| self.with_matrix(position, |matrix| matrix.verify()))
+        let verify = |row: usize| {
+            let position = self.shard_of(row);
+            self.with_matrix(position, |matrix| matrix.verify(row - self.shards[position].first_row))
+        };
+        Survey::within(self.survey(), || ends.into_iter().try_for_each(verify))
+    }
+
+    /// For each file that has rows: its path, the type of its values, and where they lie.
+    pub(in crate::source) fn tiles(&self) -> impl Iterator<Item = (&Path, &Scalar, Result<Vec<Tiles>>)> {
+        let filled = self.shards.iter().enumerate().filter(|(_, shard)| shard.entry.rows() > 0);
+        filled.map(|(at, shard)| {
+            (shard.path.as_path(), &shard.entry.scalar, self.with_matrix(at, |matrix| matrix.tiles()))
+        })
     }
 
     fn with_matrix<T>(&self, position: usize, work: impl FnOnce(&Matrix<'_>) -> Result<T>) -> Result<T> {
@@ -313,13 +210,18 @@ impl<'a> Shards<'a> {
     }
 
     pub(in crate::source) fn access(&self) -> ReadCost {
-        let mut all = ReadCost::default();
+        let (mut all, mut fetching) = (ReadCost::default(), 0);
         for shard in &self.shards {
-            let widened = shard.entry.scalar.embedding() != Some(self.dtype);
+            let widened = shard.entry.scalar.as_rows() != Some(self.dtype);
             let conversion = if widened { shard.conversion_scratch } else { 0 };
             all.sequential |= shard.access.sequential;
             all.resident = all.resident.max(shard.access.resident);
             all.scratch = all.scratch.max(shard.access.scratch.saturating_add(conversion));
+        }
+        if let Some(survey) = self.survey() {
+            let kept = self.shards.iter().filter_map(|shard| Some(SHARD_BYTES + shard.kept.as_ref()?.kept_bytes()));
+            fetching = survey.resident_bytes() + kept.sum::<usize>();
+            all.scratch = all.scratch.saturating_add(REMOTE_SCRATCH);
         }
         if self.tables.is_some() {
             all.resident = self.shards.iter().map(|shard| shard.access.resident).sum();
@@ -333,7 +235,7 @@ impl<'a> Shards<'a> {
             all.scratch = all.scratch.saturating_add(all.resident);
             all.resident = all.resident.saturating_mul(KEPT_OPEN).saturating_add(table.sum());
         }
-        all
+        ReadCost { resident: all.resident.saturating_add(fetching), ..all }
     }
 
     fn in_files(&self) -> bool {
@@ -351,9 +253,13 @@ impl<'a> Shards<'a> {
 
     /// Every file and folder that holds rows.
     pub(in crate::source) fn data_paths(&self) -> impl Iterator<Item = &Path> {
+        self.stamped_paths().map(|(path, _)| path)
+    }
+
+    fn stamped_paths(&self) -> impl Iterator<Item = (&Path, &Stamp)> {
         self.shards.iter().filter(|_| self.in_files()).flat_map(|shard| {
             let own = shard.data_paths.is_empty().then_some(&shard.path);
-            own.into_iter().chain(&shard.data_paths).map(PathBuf::as_path)
+            own.into_iter().chain(&shard.data_paths).map(|path| (path.as_path(), &shard.stamp))
         })
     }
 
@@ -373,6 +279,6 @@ impl<'a> Shards<'a> {
 
     pub(in crate::source) fn fingerprint(&self) -> Option<u64> {
         let description = format!("{}\0{}\0{}\0{}", self.dataset, self.rows(), self.dim, self.dtype);
-        self.in_files().then(|| fingerprint(&description, self.data_paths())).flatten()
+        self.in_files().then(|| fingerprint(&description, self.stamped_paths())).flatten()
     }
 }

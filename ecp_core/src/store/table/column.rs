@@ -8,7 +8,7 @@ use bytemuck::Pod;
 use crate::error::{EcpError, Result};
 use crate::kernel::{AlignedBytes, Kernels};
 use crate::progress::Meter;
-use crate::storage::ReadFile;
+use crate::storage::{ReadFile, Wave};
 use crate::store::array::ZarrType;
 use crate::store::unit::UnitWriter;
 use crate::value::{Cell, CellSink, StoredAs, ValueKind, Word};
@@ -153,6 +153,22 @@ impl StoredColumn {
             StoredAs::Variable => self.text(self.text_start(row)?..read_one(&self.values, row)?, buffer)?,
         };
         self.decode(bytes, Ok)
+    }
+
+    /// Adds to `wave` those of the column's files that a scan reads at once.
+    pub(super) fn want_short_files(&self, wave: &mut Wave) {
+        let files = [&self.text, &self.hashes, &self.valid].into_iter().flatten().chain([&self.values]);
+        files.filter(|file| file.len() <= WINDOW_BYTES).for_each(|file| _ = file.want(0, file.len() as usize, wave));
+    }
+
+    /// Whether [`Self::cell`] needs no new request to a server. If it does, what it would read next joins `wave`.
+    pub(super) fn want(&self, row: u64, wave: &mut Wave) -> Result<bool> {
+        let first = if self.stored == StoredAs::Variable { row.saturating_sub(1) } else { row };
+        let is_here = self.valid.as_ref().is_none_or(|valid| valid.want(row, 1, wave))
+            & self.values.want(first * self.width as u64, (row + 1 - first) as usize * self.width, wave);
+        let Some(text) = self.text.as_ref().filter(|_| is_here) else { return Ok(is_here) };
+        let (start, end) = (self.text_start(row)?, read_one::<u64>(&self.values, row)?);
+        Ok(text.want(start, end.saturating_sub(start) as usize, wave))
     }
 
     /// Streams the values of `rows`, counted within the table.

@@ -7,6 +7,7 @@ use super::lookup::{LookupWindow, id_key, mix};
 use super::postings::{Postings, each_term};
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
+use crate::storage::Wave;
 use crate::store::row_set::read_set;
 use crate::store::sieve::Sieve;
 use crate::value::{Cell, ValueKind};
@@ -15,6 +16,8 @@ use crate::value::{Cell, ValueKind};
 const ROWS_PER_LOOKUP: u64 = 64;
 /// Comparing stored words with one value is this many times as fast as decoding them.
 const MATCH_SPEEDUP: u64 = 8;
+/// The postings of a value are fetched ahead if they fill a page at most. Longer ones may never be needed.
+const MOST_WANTED_ROWS: u64 = 1024;
 
 /// The values of which a row must hold one, itself or in its list, to pass a test; if the test is of that kind.
 pub(crate) type Sought<'a> = Option<&'a [Cell<'a>]>;
@@ -93,6 +96,21 @@ impl Layer {
         let mut window = LookupWindow::default();
         let size = |term: &Cell<'_>| Ok(postings.group(*term, &mut window)?.map_or(0, |group| group.places.count()));
         terms.iter().map(size).sum::<Result<usize>>().map(|rows| rows as u64)
+    }
+
+    /// Adds to `wave` what [`Self::matching`] would next ask a server for, to look up `most` values at most.
+    pub(super) fn want_matching(&self, sought: Sought<'_>, most: usize, wave: &mut Wave) -> Result<()> {
+        let Some((postings, terms)) = self.lookups(sought) else {
+            self.column.want_short_files(wave);
+            return Ok(());
+        };
+        for term in terms.iter().take(most) {
+            let Some(group) = postings.want(*term, MOST_WANTED_ROWS, wave)? else { continue };
+            for row in postings.rows(&group)?.iter().take(if group.uniform { 1 } else { usize::MAX }) {
+                self.column.want(self.place_of(row), wave)?;
+            }
+        }
+        Ok(())
     }
 
     /// The rows whose value `passes`.

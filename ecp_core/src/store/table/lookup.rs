@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::kernel::AlignedBytes;
-use crate::storage::ReadFile;
+use crate::storage::{ReadFile, Wave};
 use crate::value::Cell;
 
 /// An entry is a key and a row.
@@ -57,6 +57,27 @@ impl LookupWindow {
     /// The first entry whose key is not below `key`. Interpolating finds it in a few reads; if the keys turn out not
     /// to be spread evenly, halving takes over.
     pub(super) fn lower_bound(&mut self, lookup: &ReadFile, key: u64) -> Result<u64> {
+        self.seek(lookup, key, |_, _| true).map(Option::unwrap_or_default)
+    }
+
+    /// The same, if that needs no new request to a server. If it does, the entries that are likely to hold the answer join
+    /// `wave`.
+    pub(super) fn want(&mut self, lookup: &ReadFile, key: u64, wave: &mut Wave) -> Result<Option<u64>> {
+        self.seek(lookup, key, |guess, among| {
+            let is_here = lookup.want(guess * ENTRY_BYTES, ENTRY_BYTES as usize, wave);
+            if !is_here {
+                // A guess among n even keys has a standard error of half the root of n at most.
+                let error = among.isqrt();
+                let [start, end] = [guess.saturating_sub(error), guess + 1 + error].map(|place| place * ENTRY_BYTES);
+                lookup.want(start, (end.min(lookup.len()) - start) as usize, wave);
+            }
+            is_here
+        })
+    }
+
+    /// Gives up unless it `may_read` each guess, which is passed with the number of entries still in question.
+    #[inline]
+    fn seek(&mut self, lookup: &ReadFile, key: u64, mut may_read: impl FnMut(u64, u64) -> bool) -> Result<Option<u64>> {
         let ((mut low, mut low_key), (mut high, mut high_key)) = ((0, 0), (lookup.len() / ENTRY_BYTES, u64::MAX));
         let mut reads = 0;
         while low < high {
@@ -66,16 +87,20 @@ impl LookupWindow {
                 match below {
                     0 => (high, high_key) = (place, first[0]),
                     _ if below == self.entries.len() => (low, low_key) = (place, last[0]),
-                    _ => return Ok(place),
+                    _ => return Ok(Some(place)),
                 }
             }
             if low < high {
                 let share = key.saturating_sub(low_key) as f64 / (high_key.saturating_sub(low_key) as f64 + 1.0);
                 let share = if reads < Self::MOST_GUESSES { share } else { 0.5 };
-                self.entry(lookup, (low + ((high - low) as f64 * share) as u64).min(high - 1))?;
+                let guess = (low + ((high - low) as f64 * share) as u64).min(high - 1);
+                if !may_read(guess, high - low) {
+                    return Ok(None);
+                }
+                self.entry(lookup, guess)?;
                 reads += 1;
             }
         }
-        Ok(low)
+        Ok(Some(low))
     }
 }

@@ -15,7 +15,7 @@ use super::lookup::{ENTRY_BYTES, LookupWindow, id_key, mix};
 use super::sort::Sorter;
 use crate::budget::MIB;
 use crate::error::Result;
-use crate::storage::ReadFile;
+use crate::storage::{ReadFile, Wave};
 use crate::store::array::ZarrType;
 use crate::store::row_set::read_rows;
 use crate::store::unit::UnitWriter;
@@ -137,6 +137,19 @@ impl Postings {
         let place = window.lower_bound(&self.keys, key)?;
         let entry = (place < count).then(|| self.entry(place, window)).transpose()?;
         Ok(entry.filter(|(found, _)| *found == key).map(|(_, group)| group))
+    }
+
+    /// The group of `term` if it has `most` rows at most, and they can be listed with no new request to a server. If that
+    /// needs one, what would be read next joins `wave`.
+    pub(super) fn want(&self, term: Cell<'_>, most: u64, wave: &mut Wave) -> Result<Option<Group>> {
+        let mut window = LookupWindow::default();
+        if window.want(&self.keys, id_key(term), wave)?.is_none() {
+            return Ok(None);
+        }
+        Ok(self.group(term, &mut window)?.filter(|Group { places, .. }| {
+            let count = places.end - places.start;
+            count <= most && self.rows.want(places.start.saturating_mul(4), 4 * count as usize, wave)
+        }))
     }
 
     pub(super) fn rows(&self, group: &Group) -> Result<RoaringBitmap> {

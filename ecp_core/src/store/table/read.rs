@@ -12,7 +12,7 @@ use super::lookup::{ENTRY_BYTES, LookupWindow, id_key, mix};
 use crate::error::Result;
 use crate::id::Id;
 use crate::kernel::AlignedBytes;
-use crate::storage::{Access, ReadFile, Root};
+use crate::storage::{Access, ReadFile, Root, Wave};
 use crate::store::layout::arrays;
 use crate::store::manifest::{Manifest, TableEntry};
 use crate::store::unit::Unit;
@@ -155,6 +155,19 @@ impl Table {
         self.cell(attribute, row, buffer).map(Cell::to_value)
     }
 
+    /// Whether a row's attribute, or else its id, can be read with no new request to a server. If not, what would be
+    /// read next joins `wave`.
+    pub(crate) fn want(&self, attribute: Option<usize>, row: u32, wave: &mut Wave) -> Result<bool> {
+        match (attribute, &self.ids) {
+            (Some(place), _) => {
+                let layer = self.attributes[place].layers().rfind(|layer| layer.rows.contains(row));
+                layer.map_or(Ok(true), |layer| layer.column.want(layer.place_of(row), wave))
+            }
+            (None, Ids::Stored(column, _)) => column.want(u64::from(row) - self.rows.start, wave),
+            (None, Ids::From(_)) => Ok(true),
+        }
+    }
+
     /// The rows whose value of an attribute `passes`, dead ones too.
     pub(crate) fn matching(
         &self,
@@ -185,6 +198,30 @@ impl Table {
             (None, Ids::Stored(column, _)) => column.for_each(rows, visit),
             (None, Ids::From(first)) => rows.try_for_each(|row| visit(Cell::Int(i128::from(first.wrapping_add(row))))),
         }
+    }
+
+    /// Adds to `wave` what [`Self::find`] would next ask a server for. Returns the row that it is likely to find, once that
+    /// is known.
+    pub(crate) fn want_id(&self, id: Cell<'_>, alive: impl Fn(u32) -> bool, wave: &mut Wave) -> Result<Option<u32>> {
+        let (key, mut window) = (id_key(id), LookupWindow::default());
+        let Ids::Stored(column, lookup) = &self.ids else { return self.find(id, &mut window, alive) };
+        let place = window.want(lookup, key, wave)?.filter(|place| *place < lookup.len() / ENTRY_BYTES);
+        let Some([found, row]) = place.map(|place| window.entry(lookup, place)).transpose()? else { return Ok(None) };
+        if found != key || row >= self.rows.end - self.rows.start || !alive((self.rows.start + row) as u32) {
+            return Ok(None);
+        }
+        column.want(row, wave).map(|_| Some((self.rows.start + row) as u32))
+    }
+
+    /// Adds to `wave` what [`Self::matching`] would next ask a server for, to look up `most` values at most.
+    pub(crate) fn want_matching(
+        &self,
+        attribute: usize,
+        sought: Sought<'_>,
+        most: usize,
+        wave: &mut Wave,
+    ) -> Result<()> {
+        self.attributes[attribute].layers().try_for_each(|layer| layer.want_matching(sought, most, wave))
     }
 
     /// The first row here with this id that `alive` accepts. A window must stay with one table.

@@ -162,7 +162,7 @@ impl Changes {
                     )),
                 }
             };
-            let row_source = input.row_source(Some(writer.pending.manifest.row_format().dtype()))?;
+            let row_source = input.rows_for(writer.pending.manifest.row_format(), &writer.resources)?;
             let added = writer.store(&input, &*row_source, true, Some(&wins))?;
             (summary.added, summary.skipped, summary.duplicates) = (added.added, added.skipped, added.duplicates);
         }

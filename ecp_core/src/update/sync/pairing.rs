@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use super::contents::Contents;
 use super::notes::{Notes, key};
 use crate::error::Result;
+use crate::formats::Place;
 use crate::store::StoredFile;
 
 /// A file of the input, or the record of one.
@@ -66,8 +67,8 @@ impl Pairing {
         // Or it is gone from its place, and either its path is spelled as before or it begins as before.
         let spelled = |file: &Known| Some(file.record.file.path.clone());
         let begins = |file: &Known| Some((file.head?, file.place.file_name()?.to_owned()));
-        pairing.pair_by(false, |file| spelled(file).filter(|_| !file.place.exists()), spelled);
-        pairing.pair_by(false, |file| begins(file).filter(|_| !file.place.exists()), begins);
+        pairing.pair_by(false, |file| spelled(file).filter(|_| !Place(&file.place).exists()), spelled);
+        pairing.pair_by(false, |file| begins(file).filter(|_| !Place(&file.place).exists()), begins);
         Ok(pairing)
     }
 
@@ -83,7 +84,7 @@ impl Pairing {
             file.head = Some(contents.head(&file.record.file)?);
         }
         for file in &mut held {
-            file.head = contents.snapshot.head_of(&file.record)?;
+            file.head = contents.head_of_stored(&file.record)?;
         }
         let outline = |file: &&mut Known| (file.record.file.rows, file.head);
         let [ours, theirs] = [&offered, &held].map(|files| files.iter().map(outline).collect::<HashSet<_>>());
@@ -122,9 +123,9 @@ impl Pairing {
 
 /// A link to the file itself is kept, as its name is what the user knows it by.
 fn resolved(path: &Path, folders: &mut HashMap<PathBuf, PathBuf>) -> PathBuf {
-    let path = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    let path = Place(path).absolute().unwrap_or_else(|_| path.to_owned());
     let Some((folder, name)) = path.parent().zip(path.file_name()) else { return path };
-    let real = || folder.canonicalize().unwrap_or_else(|_| folder.to_owned());
+    let real = || Place(folder).canonical().unwrap_or_else(|_| folder.to_owned());
     folders.entry(folder.to_owned()).or_insert_with(real).join(name)
 }
 

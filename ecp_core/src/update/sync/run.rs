@@ -11,7 +11,7 @@ use super::options::{SyncOptions, SyncSummary};
 use super::pairing::Pairing;
 use crate::build::{Allowance, Input};
 use crate::error::{EcpError, Result, invalid};
-use crate::flags::{DELETE, FORCE, META, METRIC, STORE};
+use crate::flags::{DELETE, FORCE, IN_PLACE, META, METRIC, STORE};
 use crate::formats::is_stdin;
 use crate::source::{EmbeddingsSource, FilesState};
 use crate::storage::{Access, Location};
@@ -41,7 +41,11 @@ const BYTES_PER_FILE: usize = 1536;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 pub fn sync(input: &[impl AsRef<Path>], index: impl AsRef<Path>, options: &SyncOptions) -> Result<SyncSummary> {
-    sync_at(input.iter().map(|path| path.as_ref().to_owned()).collect(), &Location::new(index)?, options)
+    sync_at(
+        input.iter().map(|path| path.as_ref().to_owned()).collect(),
+        &Location::new(index, &options.builder.resources)?,
+        options,
+    )
 }
 
 pub(crate) fn sync_at(paths: Vec<PathBuf>, location: &Location, options: &SyncOptions) -> Result<SyncSummary> {
@@ -62,7 +66,10 @@ pub(crate) fn sync_at(paths: Vec<PathBuf>, location: &Location, options: &SyncOp
     }?;
     if let [first, ..] = &summary.missing_files[..] {
         let count = summary.missing_files.len();
-        log::warn!("kept the rows of {count} files that are not in the input, such as {first}; {DELETE} removes them");
+        log::warn!(
+            "kept the rows of {} not found in the input, such as {first}; {DELETE} removes them",
+            crate::plural::counted(count, "file")
+        );
     }
     Ok(summary)
 }
@@ -76,7 +83,7 @@ struct Run<'a> {
 impl Run<'_> {
     /// Take this before the files are opened, so that no later change goes unseen.
     fn state(&self) -> Option<FilesState> {
-        FilesState::of(&self.paths, &self.options.reading.ids_file)
+        self.options.builder.resources.opening(None, || FilesState::of(&self.paths, &self.options.reading.ids_file))
     }
 
     fn open(&self, dim: Option<usize>) -> Result<EmbeddingsSource<'static>> {
@@ -94,7 +101,7 @@ impl Run<'_> {
             SyncSummary { built: true, new_files, unchanged_files, added: rows, rows, ..Default::default() };
         if self.options.dry_run {
             builder.check(self.location.name())?;
-            input.check_columns(&*input.row_source(builder.store)?)?;
+            input.check_columns(&*builder.rows_of(&input)?)?;
             return source.named_model().map(|_| summary);
         }
         let mut builder = builder.clone();
@@ -116,6 +123,7 @@ impl Run<'_> {
         let open_writer = || IndexWriter::open_at(self.location.clone(), resources.clone(), None);
         let mut writer =
             (!options.dry_run).then(open_writer).transpose()?.map(|writer| writer.auto_compact(!options.no_compact));
+        writer.iter_mut().try_for_each(|writer| writer.follow_moves(|| self.open(None)))?;
         let (unlocked, _snapshot_memory);
         let snapshot = match &writer {
             Some(writer) => &writer.pending,
@@ -137,9 +145,9 @@ impl Run<'_> {
             return Ok(SyncSummary { unchanged_files, missing_files, rows, generation, ..SyncSummary::default() });
         }
 
-        let source = self.open(Some(manifest.dim))?;
+        let source = self.open(Some(manifest.row_format().shown_len()))?;
         let input = options.input(&source, &self.paths)?;
-        let rows = input.row_source(Some(manifest.row_format().dtype()))?;
+        let rows = input.rows_for(manifest.row_format(), resources)?;
         snapshot.require_dim(rows.name(), rows.dim())?;
         input.pass_meta_to(&mut manifest)?;
         let input = with_known_columns(input, &manifest, (rows.name(), rows.rows()), false)?;
@@ -149,14 +157,18 @@ impl Run<'_> {
         if !held.is_empty() && rows.rows() > 0 {
             Allowance::new(resources, &*rows, snapshot.leaves(), None)?;
         }
-        let contents = Contents { snapshot, input: &input, rows: &*rows, resources };
-        let pairing = Pairing::find(&contents, held, &notes, self.location.absolute())?;
+        let mut contents = Contents { snapshot, input: &input, rows: &*rows, resources, moved: Default::default() };
+        if options.dry_run {
+            contents.find_moved(&held, &source)?;
+        }
+        let pairing = input.survey().run(|| Pairing::find(&contents, held, &notes, self.location.absolute()))?;
         let changes = Changes::new(pairing, options.delete, &contents)?;
         let mut summary = changes.summary(snapshot);
         let Some(writer) = &mut writer else { return Ok(summary) };
 
         writer.pending.manifest.meta = manifest.meta;
         changes.apply(writer, &input, &mut summary)?;
+        writer.require_source()?;
         summary.committed = writer.pending.manifest != writer.published;
         options.tag.iter().filter(|_| summary.committed).for_each(|tag| writer.set_tag(tag));
         summary.generation = writer.commit()?;
@@ -174,13 +186,18 @@ impl Run<'_> {
     /// The manifest with the caller's metadata, unless the options ask for what only a new build can give.
     fn continued(&self, snapshot: &Snapshot) -> Result<Manifest> {
         let (builder, root, mut manifest) = (&self.options.builder, &snapshot.root, snapshot.manifest.clone());
-        let (metric, dtype) = (manifest.metric, manifest.row_format().dtype());
+        let (metric, store) = (manifest.metric, manifest.row_format().store());
         let other_metric =
             builder.metric.filter(|asked| *asked != metric).map(|asked| (METRIC.with(metric), asked.name()));
-        let other_type = builder.store.filter(|asked| *asked != dtype).map(|asked| (STORE.with(dtype), asked.name()));
+        let other_type = builder.store.filter(|asked| *asked != store).map(|asked| (STORE.with(store), asked.name()));
         if let Some((own, asked)) = other_metric.or(other_type) {
             return Err(invalid!(
                 "{root}: was built with {own}, not {asked}; keep to that, or pass {FORCE} to build it afresh"
+            ));
+        }
+        if builder.in_place && !manifest.built_in_place {
+            return Err(invalid!(
+                "{root}: was built without {IN_PLACE}; keep to that, or pass {FORCE} to build it afresh"
             ));
         }
         builder.meta.iter().try_for_each(|(key, value)| manifest.set_meta(key, value, META))?;
