@@ -25,6 +25,7 @@ import ecp
 RATES = (0.0001, 0.001, 0.01, 0.1, 0.5, 0.9, 0.99)
 QUERIES = 200
 TENANTS = 1000
+SEARCHES_PER_RUN = 100
 # Ids that nothing else here names or deletes.
 SPARE_IDS = itertools.count(7, 3)
 
@@ -56,19 +57,23 @@ def faiss_ms(index: Any, passing: np.ndarray, queries: np.ndarray, truth: np.nda
 
 
 def tenants(index: ecp.Index, queries: np.ndarray, state: str, change: Callable[[], object] | None = None) -> None:
-    """Searches each tenant in turn. With a `change`, that is committed before every hundredth search."""
+    """Searches each tenant with its filter prepared, and not, in alternate runs. Each run follows any `change`."""
     for name, value in {"tenant": int, "name": "tenant-{}".format}.items():
         filters = [ecp.Filter.eq(name, value(tenant)) for tenant in range(TENANTS)]
         asked = list(zip(itertools.cycle(queries), filters, strict=False))
-        prepared = [partial(index.search, query, where=index.prepare(where)) for query, where in asked]
-        reference = min(np.mean([timed(search) for search in prepared]) for _ in range(3))
-        seconds = []
-        for number, (query, where) in enumerate(asked):
-            if change and number % 100 == 0:
+        seconds: dict[bool, list[float]] = {True: [], False: []}
+        for lap, (run, start) in itertools.product(range(2), enumerate(range(0, TENANTS, SEARCHES_PER_RUN))):
+            if change:
                 change()
-            seconds.append(timed(partial(index.search, query, where=where)))
-        ratio = float(np.mean(seconds) / reference)
-        show(unprepared=name, state=state, **percentiles_ms(seconds), prepared_ms=1e3 * reference, over_prepared=ratio)
+            is_prepared = (lap + run) % 2 == 0
+            searches = [
+                partial(index.search, query, where=index.prepare(where) if is_prepared else where)
+                for query, where in asked[start : start + SEARCHES_PER_RUN]
+            ]
+            seconds[is_prepared] += map(timed, searches)
+        reference = float(np.mean(seconds[True]))
+        ratio, spread = float(np.mean(seconds[False]) / reference), percentiles_ms(seconds[False])
+        show(unprepared=name, state=state, **spread, prepared_ms=1e3 * reference, over_prepared=ratio)
 
 
 def small_calls(index: ecp.Index, queries: np.ndarray, state: str) -> None:

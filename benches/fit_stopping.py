@@ -1,21 +1,22 @@
 #!/usr/bin/env python3
-"""Fits the stopping rule's forecast, and writes ecp_core/src/stopping/weights.rs.
+"""Fits one of the stopping rule's forecasts, and writes its weights into ecp_core/src/stopping.
 
 It traces searches on the sets of made_sets.py, and fits a network to the share of the neighbours that each had missed.
 Build the tracer first, with `cargo build --release --example trace`. Traces that are in the work folder are kept, so
-empty it when the forecast's inputs change.
+empty it when the forecast's inputs change, and use another for the kind `linked`.
 """
 
 import argparse
 import shutil
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 from common import run_ecp
-from made_sets import Rows, asked, recipes
+from made_sets import Asked, Rows, asked, late_recipes, recipes
 
 ROOT = Path(__file__).resolve().parent.parent
 # The columns of a trace that come before the inputs.
@@ -40,30 +41,61 @@ USUAL_KINDS = {
 }
 # The range of an input leaves out this share of the looks at each end.
 OUTSIDE = 1e-4
+# An input may be constant in one kind of search.
+LEAST_DEVIATION = 0.1
+# This share of the optimized sets get some of their rows afterwards, and those have no links.
+PARTLY_LINKED = 0.3
+# For each kind of forecast: its file, and the search that it is for.
+KINDS = {
+    "usual": ("weights", "of the usual kind"),
+    "late": ("late_weights", "that finds rows newer than the tree"),
+    "linked": ("linked_weights", "that follows links"),
+}
 STEPS, BATCH, RATE, DECAY = 50_000, 1024, 0.01, 0.02
 
 
-def build(rows: Rows, folder: Path) -> Path:
+def build(rows: Rows, folder: Path, linked: bool) -> Path:
     """Indexes the rows, with the attributes that conditions are on."""
-    rng, count = np.random.default_rng(0), len(rows.stored)
+    rng, count, index = np.random.default_rng(0), len(rows.stored), folder / "index"
     direction = rows.stored[0].astype("f4") - rows.stored[count // 2]
     side = (rows.stored @ direction).argsort().argsort() / count
-    np.savez(folder / "rows.npz", rows=rows.stored, chance=rng.random(count), side=side)
-    flags = ["--dataset", "rows", "--attrs", "chance,side", "--metric", rows.metric, "--threads", 1]
-    flags += ["--leaf-size", rows.leaf_size] if rows.leaf_size else []
-    run_ecp("build", "--input", folder / "rows.npz", "--output", folder / "index", "--force", *flags)
-    return folder / "index"
+    columns = {"rows": rows.stored, "chance": rng.random(count), "side": side}
+    rng, late = np.random.default_rng(count), np.arange(count) >= count - rows.late
+    if linked and not rows.late and rng.random() < PARTLY_LINKED:
+        late = columns[rng.choice(["chance", "side"])] < rng.choice([0.03, 0.1, 0.3, 0.5])
+
+    def given(wanted: np.ndarray) -> list[object]:
+        np.savez(folder / "rows.npz", **{name: column[wanted] for name, column in columns.items()})
+        return ["--input", folder / "rows.npz", "--dataset", "rows", "--attrs", "chance,side", "--threads", 1]
+
+    leaves = ["--leaf-size", rows.leaf_size] if rows.leaf_size else []
+    run_ecp("build", *given(~late), "--output", index, "--force", "--metric", rows.metric, *leaves)
+    if linked:
+        run_ecp("optimize", index, "--threads", 1)
+    if late.any():
+        run_ecp("add", index, *given(late), "--no-compact")
+    if linked and rows.late and rng.random() < 0.5:
+        run_ecp("optimize", index, "--threads", 1)
+    return index
 
 
-def trace(data: Path, work: Path, tracer: Path, name: str) -> None:
+def following_links(each: Asked, most_k: int) -> Asked | None:
+    """The like of these searches that follows links, if there is one."""
+    if each.radius or each.where not in (None, "chance<0.9"):
+        return None
+    return replace(each, ks=",".join(str(min(int(k), most_k)) for k in each.ks.split(",")))
+
+
+def trace(data: Path, work: Path, tracer: Path, linked_k: int, name: str) -> None:
+    """With a `linked_k`, the index is optimized, and no search is for more."""
     if (work / name).exists():
         return
-    rows, folder = recipes(data)[name](), work / f"{name}.partial"
+    rows, folder = (recipes(data) | late_recipes(data))[name](), work / f"{name}.partial"
     folder.mkdir(parents=True, exist_ok=True)
-    index = build(rows, folder)
+    index = build(rows, folder, linked_k > 0)
     # A trace scans every leaf, so large sets get fewer.
     count = (100 if name.startswith("real") else 32) // (2 if len(rows.stored) > 500_000 else 1)
-    for each in asked(rows, count):
+    for each in filter(None, (following_links(one, linked_k) if linked_k else one for one in asked(rows, count))):
         np.save(folder / "queries.npy", each.queries[: 4 * count if len(rows.stored) > 500_000 else None].astype("f4"))
         how = [each.ks, str(each.hidden), "radius" if each.radius else "top", *filter(None, [each.where])]
         subprocess.run([tracer, index, folder / "queries.npy", folder / f"{each.kind}.f32", *how], check=True)
@@ -130,24 +162,16 @@ def rust(values: np.ndarray) -> str:
     return "[" + ",\n     ".join(", ".join(numbers[start : start + 12]) for start in range(0, len(numbers), 12)) + "]"
 
 
-def write(scales: np.ndarray, net: list[np.ndarray]) -> None:
-    # A fourth output of zeros fills a vector register.
-    padded = [np.pad(part, [(0, 0)] * (part.ndim - 1) + [(0, 1)]) for part in net[2:]]
-    constants = [
-        ("For each input: the least and the most that were seen, the mean, and one over the standard deviation.",
-         "SCALES: [[f32; 4]; INPUTS]", scales),
-        ("What each standardised input adds to each hidden unit.", "HIDDEN_WEIGHTS: [[f32; HIDDEN]; INPUTS]", net[0]),
-        ("What each hidden unit starts from.", "HIDDEN_BIASES: [f32; HIDDEN]", net[1]),
-        ("What each active unit adds to each output. The fourth is padding.",
-         "OUTPUT_WEIGHTS: [[f32; 4]; HIDDEN]", padded[0]),
-        ("What each output starts from.", "OUTPUT_BIASES: [f32; 4]", padded[1]),
-    ]  # fmt: skip
-    text = "//! The weights of the forecast. `benches/fit_stopping.py` writes this file.\n"
-    text += "#![allow(clippy::approx_constant)]\n\nuse super::evidence::INPUTS;\n\n"
-    text += f"pub(super) const HIDDEN: usize = {HIDDEN};\n"
-    for about, name, values in constants:
-        text += f"\n/// {about}\n#[rustfmt::skip]\npub(super) const {name} = {rust(values)};\n"
-    (ROOT / "ecp_core/src/stopping/weights.rs").write_text(text)
+def write(scales: np.ndarray, net: list[np.ndarray], kind: str) -> None:
+    (file, search), size = KINDS[kind], "LINKED_INPUTS" if kind == "linked" else "INPUTS"
+    fields = ["scales", "hidden_weights", "hidden_biases", "output_weights", "output_biases"]
+    text = f"//! The weights of the forecast of a search {search}. "
+    text += "`benches/fit_stopping.py` writes this file.\n"
+    text += f"#![allow(clippy::approx_constant)]\n\nuse super::evidence::{size};\nuse super::network::Network;\n\n"
+    text += f"#[rustfmt::skip]\npub(super) static NETWORK: Network<{size}> = Network {{\n"
+    for field, values in zip(fields, [scales.T, net[0], net[1], net[2].T, net[3]], strict=True):
+        text += f"{field}: {rust(values)},\n"
+    (ROOT / f"ecp_core/src/stopping/{file}.rs").write_text(text + "};\n")
 
 
 def main() -> None:
@@ -155,21 +179,26 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="a folder in which datasets.py has made fashion, xlmr, text and words")
     parser.add_argument("work", type=Path, help="a folder for the traces")
     parser.add_argument("--tracer", type=Path, default=ROOT / "target/release/examples/trace")
+    parser.add_argument("--kind", choices=KINDS, default="usual")
     args = parser.parse_args()
+    linked = args.kind == "linked"
+    plain_inputs, linked_inputs, linked_k = map(int, subprocess.check_output([args.tracer]).split())
+    names = [*recipes(args.data), *(late_recipes(args.data) if args.kind != "usual" else [])]
     with ProcessPoolExecutor() as pool:
-        list(pool.map(partial(trace, args.data, args.work, args.tracer), recipes(args.data)))
+        list(pool.map(partial(trace, args.data, args.work, args.tracer, linked_k * linked), names))
 
-    width = INPUTS + int(subprocess.run([args.tracer], capture_output=True, check=True).stdout)
-    files = [file for name in recipes(args.data) for file in sorted((args.work / name).glob("*.f32"))]
+    width = INPUTS + (linked_inputs if linked else plain_inputs)
+    files = [file for name in names for file in sorted((args.work / name).glob("*.f32"))]
     traces = {file: np.fromfile(file, "f4").reshape(-1, width) for file in files if file.stat().st_size}
     inputs = np.concatenate([looks[:, INPUTS:] for looks in traces.values()])
     missed = np.concatenate([targets(looks) for looks in traces.values()])
     weights = np.concatenate([np.full(len(looks), weight_of(file)) for file, looks in traces.items()])
     least, most = np.quantile(inputs[::4], [OUTSIDE, 1 - OUTSIDE], axis=0).astype("f4")
     inputs = np.clip(inputs, least, most)
-    scales = np.stack([least, most, inputs.mean(0, "f8"), 1 / inputs.std(0, "f8")], axis=1).round(3).astype("f4")
+    deviations = np.maximum(inputs.std(0, "f8"), LEAST_DEVIATION)
+    scales = np.stack([least, most, inputs.mean(0, "f8"), 1 / deviations], axis=1).round(3).astype("f4")
     inputs = (inputs - scales[:, 2]) * scales[:, 3]
-    write(scales, fit(inputs, missed, weights * relevance(inputs, missed[:, 0])))
+    write(scales, fit(inputs, missed, weights * relevance(inputs, missed[:, 0])), args.kind)
     print(
         f"fitted to {len(inputs):,} looks of {sum(len(set(looks[:, QUERY])) for looks in traces.values()):,} searches"
     )

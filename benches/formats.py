@@ -1,4 +1,4 @@
-"""Measures the figures of docs/formats.md: build time by input format, decoding speed, and the cost of shards.
+"""Measures the figures of docs/input-formats.md: build time by input format, decoding speed, and the cost of shards.
 
 Usage: python benches/formats.py VECTORS.h5 MILLION.h5 FOLDER. Each HDF5 file needs a `train` dataset; the first must
 hold f32. FOLDER gets about 40 times the size of the first, which later runs reuse. `--rows` takes only so many rows of

@@ -23,6 +23,8 @@ class Rows:
     leaf_size: int | None = None
     # Whether to ask for many deep answers too.
     deep: bool = False
+    # How many of the last rows are added after the build, so that the tree has not seen their like.
+    late: int = 0
 
 
 @dataclass
@@ -129,6 +131,31 @@ def bags(seed: int) -> Rows:
     return split(unit(rows), str(rng.choice(["cosine", "cosine", "l2", "ip"])), others={"keywords": single}, deep=True)
 
 
+def arrivals(seed: int) -> Rows:
+    """Another made set, and then clusters on subjects that are new to it. The rows held out are of those."""
+    rng, made = np.random.default_rng(seed), [mixture, islands, bags][seed % 3](seed)
+    old = made.stored[:40_000]
+    count, dim = int(log_uniform(rng, 100, 0.7 * len(old))), old.shape[1]
+    centres = rng.uniform(0.5, 1.3) * normal(rng, int(log_uniform(rng, 1, count / 10)), dim)
+    width = log_uniform(rng, 0.15, 1) * np.exp(rng.choice([0, 0.7]) * normal(rng, dim))
+    new = old.mean(0) + old.std(0) * (
+        rng.choice(centres, count + HELD_OUT) + width * normal(rng, count + HELD_OUT, dim)
+    )
+    return split(np.concatenate([old, new.astype("f4")]), made.metric, late=count)
+
+
+def with_late_regions(make: Callable[[], Rows], regions: int) -> Rows:
+    """The same rows, but those of a quarter of so many regions come late. The rows held out are of those."""
+    rng, made = np.random.default_rng(regions), make()
+    rows = unit(made.stored.astype("f4") - made.stored.mean(0, "f4"))
+    centres = rng.choice(rows, regions)
+    for _ in range(5):
+        region = (rows @ centres.T).argmax(1)
+        centres = unit(np.eye(regions, dtype="f4")[region].T @ rows)
+    late = rng.permutation(made.stored[region % 4 == 0])
+    return split(np.concatenate([made.stored[region % 4 > 0], late]), made.metric, late=len(late) - HELD_OUT)
+
+
 def classifiers(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     """The weights of ridge classifiers, each of which tells some of a neighbourhood's rows from the others."""
     wanted, weights = rng.choice(rows, count), []
@@ -173,6 +200,8 @@ def recipes(folder: Path) -> dict[str, Callable[[], Rows]]:
         ("gloss", 10_000, "cosine"),
         ("gloss", 40_000, "cosine", 0, 4),
         ("gloss", 110_000, "l2", 96),
+        ("gloss", 20_000, "cosine", 192, 8),
+        ("gloss", 60_000, "cosine", 256, 2),
         ("tokens", 300_000, "cosine"),
         ("tokens", 200_000, "ip", 128),
         ("tokens", 1_000_000, "cosine", 96),
@@ -190,6 +219,13 @@ def recipes(folder: Path) -> dict[str, Callable[[], Rows]]:
         | {f"islands{seed}": partial(islands, seed) for seed in range(30)}
         | {f"bags{seed}": partial(bags, seed) for seed in range(14)}
     )
+
+
+def late_recipes(folder: Path) -> dict[str, Callable[[], Rows]]:
+    """Sets that gain rows in new regions after their build."""
+    late = [(("gloss", 60_000, "cosine"), 24), (("fashion", 40_000, "l2"), 8), (("tokens", 80_000, "cosine"), 100)]
+    made = {f"arrivals{seed}": partial(arrivals, seed) for seed in range(400, 448)}
+    return made | {f"real-late{n}": partial(with_late_regions, partial(real, folder, *each), n) for each, n in late}
 
 
 def asked(rows: Rows, count: int) -> Iterator[Asked]:

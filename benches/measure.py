@@ -4,6 +4,7 @@
 A build is timed from opening the HDF5 file, which is in the page cache, to an index synced to disk, on all cores.
 That of ecp, and any under `--repeat-under` seconds, is run five times for the median. Searches are the set's queries
 on one thread, at rising efforts. ecp has its default options: the command builds, and the Python package searches.
+The build of `ecp-optimized` includes `ecp optimize`.
 """
 
 import argparse
@@ -20,7 +21,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from common import Search, Set, files_of, load, show, timed
+from common import Search, Set, files_of, load, run_ecp, show, timed
 from peers import PEERS
 
 EFFORTS = sorted({round(1.4**i) for i in range(24)})
@@ -36,7 +37,7 @@ class Mode(NamedTuple):
 
 MODES = {
     "batch": Mode(10, False, 0.75, 0.99, 0.3),
-    "single": Mode(10, True, 0.9, 0.95, 0.3),
+    "single": Mode(10, True, 0.75, 0.95, 0.3),
     "k100": Mode(100, False, 0.9, 0.95, 0.3),
 }
 
@@ -49,10 +50,12 @@ def sync(folder: Path) -> int:
     return sum(path.stat().st_size for path in files_of(folder))
 
 
-def build_ecp(data: Set, out: Path) -> tuple[list[Search], float]:
+def build_ecp(data: Set, out: Path, optimized: bool = False) -> tuple[list[Search], float]:
     import ecp
 
-    peak, index = data.build(out / "index.ecp").peak_mib, ecp.open(out / "index.ecp")
+    peak = data.build(out / "index.ecp").peak_mib
+    peak = max(peak, run_ecp("optimize", out / "index.ecp").peak_mib) if optimized else peak
+    index = ecp.open(out / "index.ecp")
     return [lambda queries, k, effort: index.search(queries, k=k, effort=effort, threads=1).ids], peak
 
 
@@ -65,6 +68,10 @@ def copy(data: Set, out: Path) -> tuple[list[Search], float]:
     """The floor under any build that keeps the rows."""
     shutil.copyfile(data.path, out / "copy")
     return [], 0.0
+
+
+OURS: dict[str, Callable[[Set, Path], tuple[list[Search], float]]]
+OURS = {"ecp": build_ecp, "ecp-optimized": partial(build_ecp, optimized=True), "copy": copy}
 
 
 def sweep(search: Search, data: Set, mode: Mode) -> list[tuple[float, float]]:
@@ -87,8 +94,7 @@ def sweep(search: Search, data: Set, mode: Mode) -> list[tuple[float, float]]:
 
 
 def measure(data: Set, system: str, modes: list[str], repeat_under: float) -> None:
-    build: Callable[[Set, Path], tuple[list[Search], float]]
-    build = {"ecp": build_ecp, "copy": copy}.get(system, partial(build_peer, system))
+    build = OURS.get(system, partial(build_peer, system))
     for module in PEERS[system][1] if system in PEERS else ["ecp"]:
         importlib.import_module(module)
     seconds: list[float] = []
@@ -119,7 +125,7 @@ def measure(data: Set, system: str, modes: list[str], repeat_under: float) -> No
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("set", type=Path)
-    parser.add_argument("system", choices=["ecp", "copy", *PEERS])
+    parser.add_argument("system", choices=[*OURS, *PEERS])
     parser.add_argument("--modes", nargs="*", choices=MODES, default=list(MODES))
     parser.add_argument("--repeat-under", type=float, default=3, metavar="SECONDS")
     args = parser.parse_args()

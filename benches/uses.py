@@ -111,6 +111,9 @@ def made_uses(build: Callable[..., ecp.Index]) -> Iterator[Use]:
     index, rows = build(clusters(0.3)[:count], "l2"), clusters(0.7)
     index.add(rows[:count], ids=np.arange(count), replace=True)
     yield Use("every row replaced", index, rows[count:])
+    index, rows = build(clusters(0.5)[:count], "l2"), clusters(0.5)
+    index.add(rows[: count // 5])
+    yield Use("new subjects, added later", index, rows[count:])
     for times in (3, 10):
         index = build(normal(rng, count, 64), "ip")
         index.add(times * normal(rng, 50, 64))
@@ -124,11 +127,15 @@ def main() -> None:
     parser.add_argument("-k", type=int, nargs="+", default=[1, 10, 100])
     parser.add_argument("--targets", type=float, nargs="+", default=[0.9, 0.95, 0.99])
     parser.add_argument("--fewest-at", type=float, nargs="*", default=[0.9, 0.95], help="targets that get `fewest`")
+    parser.add_argument("--optimize", action="store_true", help="optimize each index after it is built")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
 
         def build(rows: np.ndarray, metric: str) -> ecp.Index:
-            return ecp.build(rows, Path(folder) / "index", metric=metric, force=True)
+            index = ecp.build(rows, Path(folder) / "index", metric=metric, force=True)
+            if args.optimize:
+                index.optimize()
+            return index
 
         def uses_of(name: str) -> Iterator[Use]:
             if name in ("text", "made"):
