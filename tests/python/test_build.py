@@ -156,7 +156,7 @@ def test_invalid_rows_fail_or_are_skipped_with_a_warning(build, caplog):
         build(rows)
     index = build(rows, skip_invalid=True)
     assert (len(index), 17 in index, 18 in index) == (599, False, True)
-    assert "skipped 1 invalid rows" in caplog.text
+    assert "skipped 1 invalid row" in caplog.text
 
 
 def test_index_options_reach_the_index(build):

@@ -137,7 +137,7 @@ def test_a_bar_is_the_default_in_a_terminal_and_in_a_notebook(monkeypatch):
 
 def test_the_library_s_log_records_reach_logging(build, caplog):
     build(np.vstack([ROWS[:100], ROWS[:1] * np.nan]), skip_invalid=True)
-    assert caplog.record_tuples == [("ecp", 30, "skipped 1 invalid rows")]
+    assert caplog.record_tuples == [("ecp", 30, "skipped 1 invalid row")]
 
 
 def test_the_command_runs_without_numpy_and_keeps_its_exit_codes(build):

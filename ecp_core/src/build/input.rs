@@ -11,6 +11,7 @@ use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::metric::Metric;
 use crate::names::named_enum;
+use crate::plural::counted;
 use crate::progress::Resources;
 use crate::source::{Column, EmbeddingsSource, SourceFile, check_pairing};
 
@@ -167,9 +168,8 @@ impl<'a> Input<'a> {
                 None => (column.name(), column.len() as u64, row_source.name(), row_source.rows() as u64),
             };
             if values != rows {
-                return Err(invalid!(
-                    "{name}: has {values} values, but {beside} has {rows} rows; give one value for each row"
-                ));
+                let (values, rows) = (counted(values, "value"), counted(rows, "row"));
+                return Err(invalid!("{name}: has {values}, but {beside} has {rows}; give one value for each row"));
             }
         }
         let mut seen = HashSet::new();
@@ -198,7 +198,7 @@ impl<'a> Input<'a> {
 /// Says that [`Input::skip_invalid`] left `rows` out, if it did.
 pub(crate) fn warn_of_skipped(rows: u64) {
     if rows > 0 {
-        log::warn!("skipped {rows} invalid rows");
+        log::warn!("skipped {}", counted(rows, "invalid row"));
     }
 }
 

@@ -15,6 +15,7 @@ use crate::budget::Reservation;
 use crate::error::{EcpError, Result, invalid};
 use crate::model::{Filer, Model};
 use crate::names::named_enum;
+use crate::plural::counted;
 use crate::progress::Resources;
 use crate::quant::width_of;
 use crate::source::EmbeddingsSource;
@@ -141,7 +142,7 @@ impl Plan {
         if part < parts {
             Ok(())
         } else {
-            Err(invalid!("{root}: the plan has no part {part}; its {parts} parts count from 0"))
+            Err(invalid!("{root}: the plan has no part {part}; it has {}, numbered from 0", counted(parts, "part")))
         }
     }
 

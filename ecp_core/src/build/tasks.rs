@@ -113,7 +113,7 @@ impl PlannedBuild {
         steps.bury(&mut manifest, 1, &skipped)?;
         let (unit, live) = (self.require("model", 0, "encode")?, manifest.live_rows());
         if live == 0 {
-            return Err(invalid!("every one of the {} rows is invalid, so there is nothing to index", rows.end));
+            return Err(invalid!("every row of the input is invalid, so there is nothing to index"));
         }
         if manifest.format.rounding().is_some() {
             let space = read_space(&self.root, &unit, &manifest)?;

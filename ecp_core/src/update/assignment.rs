@@ -10,6 +10,7 @@ use crate::filter::Filter;
 use crate::formats::Seen;
 use crate::id::Id;
 use crate::index::Index;
+use crate::plural::counted;
 use crate::progress::Resources;
 use crate::source::{Column, LastFile};
 use crate::store::{Attribute, Manifest, Snapshot};
@@ -190,8 +191,9 @@ impl Update {
         let (count, ids) = (column.len(), self.ids.as_ref().map(Vec::len));
         if ids != Some(count) {
             return Err(invalid!(
-                "the attribute {name:?} is given {count} values for {} ids; give one value for each id, or one for all the rows",
-                ids.unwrap_or(0)
+                "the attribute {name:?} is given {} for {}; give one value for each id, or one for all the rows",
+                counted(count, "value"),
+                counted(ids.unwrap_or(0), "id")
             ));
         }
         memory.grow(count * size_of::<Value>(), HOLD_VALUES)?;

@@ -12,6 +12,7 @@ use crate::build::{BATCH_BYTES, RowSource, batches};
 use crate::error::{Result, invalid};
 use crate::flags::IDS_FILE;
 use crate::id::Id;
+use crate::plural::counted;
 use crate::progress::Resources;
 use crate::source::SourceFile;
 use crate::store::{Finder, Snapshot, StoredFile};
@@ -106,7 +107,7 @@ pub(super) fn refuse_held_files(
                     let which = if held.file.rows == file.rows {
                         "these rows".to_owned()
                     } else {
-                        format!("its first {} rows", held.file.rows)
+                        format!("its first {}", counted(held.file.rows, "row"))
                     };
                     return Err(invalid!(
                         "{}: {} holds {which} already, from {} and with ids from {}; give only the new rows, or give ids with {IDS_FILE} to store them again",

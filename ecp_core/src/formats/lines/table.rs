@@ -11,6 +11,7 @@ use crate::formats::array::{Array, BadRow, Container, Entry, ReadCost, fixed_cel
 use crate::formats::choice::ID_NAMES;
 use crate::formats::scalar::Scalar;
 use crate::formats::text::spelling::Seen;
+use crate::plural::counted;
 use crate::value::{Cell, CellSink, ValueKind};
 
 /// The key of the vectors. That of a column is its position.
@@ -143,7 +144,7 @@ impl Array for TextTable {
             let out = &mut out[(row - first) * 4 * dim..][..4 * dim];
             let fault = match stored {
                 Ok(values) if values.len() == out.len() => return out.copy_from_slice(values),
-                Ok(values) => format!("has {} values, not {dim}", values.len() / 4),
+                Ok(values) => format!("has {}, not {dim}", counted(values.len() / 4, "value")),
                 Err(fault) => String::from_utf8_lossy(fault).into_owned(),
             };
             out.fill(0);

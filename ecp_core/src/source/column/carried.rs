@@ -10,6 +10,7 @@ use crate::budget::Reservation;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
 use crate::formats::{Holds, Item, Scalar};
+use crate::plural::counted;
 use crate::progress::Resources;
 use crate::source::embeddings::EmbeddingsSource;
 use crate::source::shards::Carried;
@@ -54,8 +55,8 @@ impl EmbeddingsSource<'_> {
                 if self.tables().is_none() && !column.parts().iter().any(is_in_shard) {
                     continue;
                 }
-                let (values, rows) = (column.len(), self.rows());
-                return Err(invalid!("{}: has {values} values for {rows} rows; give only the shards", column.name()));
+                let (values, rows) = (counted(column.len(), "value"), counted(self.rows(), "row"));
+                return Err(invalid!("{}: has {values} for {rows}; give only the shards", column.name()));
             }
             let _reading = resources.pool().reserve(column.reading_bytes(), format!("read {}", column.name()))?;
             memory.grow(SpooledColumn::RESIDENT_BYTES, "carry the columns")?;

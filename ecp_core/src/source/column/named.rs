@@ -11,6 +11,7 @@ use crate::error::{EcpError, Result, invalid};
 use crate::flags::{IDS, NO_IDS};
 use crate::formats::{Choice, Container, Entry, ID_NAMES, Scalar, Survey, guard, listing, names_ids, scout_headers};
 use crate::id::IdKind;
+use crate::plural::counted;
 use crate::source::choose::Role;
 use crate::source::files::{Listing, SourceFile, expand, select};
 use crate::source::tables::Tables;
@@ -155,7 +156,7 @@ impl<'p> ColumnFiles<'p> {
         let any_fits = columns().any(|column| column.len() == rows);
         let marks: HashSet<String> = columns().flat_map(|column| part::null_marks(column.parts())).collect();
         let uneven = all.extract_if(.., |(_, column)| column.len() != rows && any_fits);
-        left.extend(uneven.map(|(name, column)| format!("{name:?} ({} values)", column.len())));
+        left.extend(uneven.map(|(name, column)| format!("{name:?} ({})", counted(column.len(), "value"))));
         all.retain(|(name, _)| !marks.contains(name));
         if !left.is_empty() {
             log::warn!(
