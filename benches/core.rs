@@ -46,7 +46,7 @@ fn kernel_scan_codes(bencher: Bencher, Backend(kernels): Backend) {
     let (mut lut, mut found) = (Lut::default(), Found::default());
     kernels.build_lut(&Rows::noise(2, 1, DIM).values, DIM, &mut lut);
     // About one row in a hundred passes, as in a search.
-    let params = ScanParams { base: 0.0, margin: 0.0, limit: -2.3 * (DIM as f32).sqrt(), masks: &[], ahead: &[] };
+    let params = ScanParams { base: 0.0, margin: 0.0, limit: -2.3 * (DIM as f32).sqrt(), masks: &[] };
     bencher.counter(ItemsCount::new(count)).bench_local(|| {
         found.clear();
         kernels.scan(&lut, &blocks, &params, &mut found);

@@ -107,7 +107,7 @@ impl<'a> Finder<'a> {
                 let (margin, limit) =
                     (BOUND_SIGMAS * code_error(base, &self.query.lut), self.query.key_of(self.radius));
                 let list = snapshot.read_list(&snapshot.lists()[place], &mut self.buffer)?;
-                let params = ScanParams { base, margin, limit, masks, ahead: &[] };
+                let params = ScanParams { base, margin, limit, masks };
                 self.found.clear();
                 Kernels::best().scan(
                     &self.query.lut,

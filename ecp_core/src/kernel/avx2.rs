@@ -4,7 +4,8 @@ use std::arch::x86_64::*;
 
 use bytemuck::cast;
 
-use super::simd::{LANES, LINES_PER_SUM, Line, Simd, TILE_ROWS, intrinsics};
+use super::prefetch::{Line, Run, prefetch_runs};
+use super::simd::{LANES, LINES_PER_SUM, Simd, TILE_ROWS, intrinsics};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Avx2(());
@@ -51,7 +52,7 @@ pub(super) fn rows_in_order(mixed: __m256i, odd: __m256i) -> __m256i {
 
 /// [`Simd::lookup`] for `N` blocks.
 #[inline(always)]
-fn look_up<const N: usize>(_proof: Avx2, codes: [&[Line]; N], low: &[Line], high: &[Line]) -> [V; N] {
+fn look_up<const N: usize>(_proof: Avx2, codes: [&[Line]; N], low: &[Line], high: &[Line], ahead: &[Run]) -> [V; N] {
     // SAFETY: an `Avx2` exists only once AVX2 has been detected, and memory is reached through safe references alone.
     unsafe {
         let (nibble, zero, second_bytes) = (_mm256_set1_epi8(15), _mm256_setzero_si256(), _mm256_set1_epi16(0x100));
@@ -60,6 +61,7 @@ fn look_up<const N: usize>(_proof: Avx2, codes: [&[Line]; N], low: &[Line], high
         while start < low.len() {
             let (mut mixed, mut odd) = ([zero; N], [zero; N]);
             for line in start..low.len().min(start + LINES_PER_SUM) {
+                prefetch_runs(ahead, line);
                 let [low, high]: [[__m256i; 2]; 2] = [cast(low[line]), cast(high[line])];
                 for half in 0..2 {
                     for block in 0..N {
@@ -102,13 +104,13 @@ impl Simd for Avx2 {
     type V = V;
 
     #[inline(always)]
-    fn lookup(self, codes: &[Line], low: &[Line], high: &[Line]) -> V {
-        look_up(self, [codes], low, high)[0]
+    fn lookup(self, codes: &[Line], low: &[Line], high: &[Line], ahead: &[Run]) -> V {
+        look_up(self, [codes], low, high, ahead)[0]
     }
 
     #[inline(always)]
-    fn lookup_two(self, codes: [&[Line]; 2], low: &[Line], high: &[Line]) -> [V; 2] {
-        look_up(self, codes, low, high)
+    fn lookup_two(self, codes: [&[Line]; 2], low: &[Line], high: &[Line], ahead: &[Run]) -> [V; 2] {
+        look_up(self, codes, low, high, ahead)
     }
 
     intrinsics! {

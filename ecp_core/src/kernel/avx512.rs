@@ -5,7 +5,8 @@ use std::arch::x86_64::*;
 use bytemuck::cast;
 
 use super::avx2::rows_in_order;
-use super::simd::{LANES, LINES_PER_SUM, Line, Simd, TILE_ROWS, intrinsics};
+use super::prefetch::{Line, Run, prefetch_runs};
+use super::simd::{LANES, LINES_PER_SUM, Simd, TILE_ROWS, intrinsics};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Avx512(());
@@ -95,7 +96,7 @@ impl Simd for Avx512 {
         fn low_bytes(a: V) -> [u8; 16] { cast(_mm512_cvtepi32_epi8(cast(a))) }
         fn compress(mask: u16, a: V, out: &mut [u32; LANES]) { *out = cast(_mm512_mask_compress_ps(a, mask, a)) }
 
-        fn lookup(codes: &[Line], low: &[Line], high: &[Line]) -> V {
+        fn lookup(codes: &[Line], low: &[Line], high: &[Line], ahead: &[Run]) -> V {
             let (nibble, zero) = (_mm512_set1_epi8(15), _mm512_setzero_si512());
             let (low, high) = (&low[..codes.len()], &high[..codes.len()]);
             let mut total = zero;
@@ -104,6 +105,7 @@ impl Simd for Avx512 {
                 let end = codes.len().min(start + LINES_PER_SUM);
                 let (mut mixed, mut odd) = (zero, zero);
                 for line in start..end {
+                    prefetch_runs(ahead, line);
                     let code: __m512i = cast(codes[line]);
                     let upper = _mm512_and_si512(_mm512_srli_epi16::<4>(code), nibble);
                     let lower = _mm512_shuffle_epi8(cast(low[line]), _mm512_and_si512(code, nibble));

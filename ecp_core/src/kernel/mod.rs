@@ -12,6 +12,7 @@ mod avx512;
 #[cfg(target_arch = "aarch64")]
 mod neon;
 mod portable;
+mod prefetch;
 mod simd;
 
 mod distance;
@@ -27,9 +28,10 @@ use std::sync::OnceLock;
 
 pub(crate) use packed::{PackedRow, Packing};
 pub use panels::{Nearest, Panels, QuantRows, Rounding, Screen};
+pub use prefetch::{STREAMS, Streams, prefetch, prefetch_value};
 pub use scan::{BLOCK_ROWS, BlockLayout, Found, Lut, ScanParams};
 pub use select::{sort_key, split_key};
-pub use simd::{AlignedBytes, LANES, prefetch};
+pub use simd::{AlignedBytes, LANES};
 pub use transform::{Centroid, CodeSums};
 
 /// An instruction set that this CPU has. Holding one is the proof.

@@ -4,7 +4,8 @@ use std::arch::aarch64::*;
 
 use bytemuck::cast;
 
-use super::simd::{LANES, LINES_PER_SUM, Line, Simd, TILE_ROWS, intrinsics};
+use super::prefetch::{Line, Run, prefetch_runs};
+use super::simd::{LANES, LINES_PER_SUM, Simd, TILE_ROWS, intrinsics};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Neon(());
@@ -123,12 +124,13 @@ impl Simd for Neon {
             cast([vmovn_u16(words[0]), vmovn_u16(words[1])])
         }
 
-        fn lookup(codes: &[Line], low: &[Line], high: &[Line]) -> V {
+        fn lookup(codes: &[Line], low: &[Line], high: &[Line], ahead: &[Run]) -> V {
             let (low, high) = (&low[..codes.len()], &high[..codes.len()]);
             let mut totals = [vdupq_n_u32(0); 4];
             for start in (0..codes.len()).step_by(LINES_PER_SUM) {
                 let mut sums = [vdupq_n_u16(0); 2];
                 for line in start..codes.len().min(start + LINES_PER_SUM) {
+                    prefetch_runs(ahead, line);
                     let [codes, low, high]: [[uint8x16_t; 4]; 3] = [cast(codes[line]), cast(low[line]), cast(high[line])];
                     for byte in 0..4 {
                         let lower = vqtbl1q_u8(low[byte], vandq_u8(codes[byte], vdupq_n_u8(15)));

@@ -1,6 +1,7 @@
 //! Distances from many 7-bit rows to many 8-bit centroids, as an integer matrix product.
 
-use super::simd::{AlignedBytes, LANES, Line, ROUND_TO_BYTE, Simd, TILE_ROWS};
+use super::prefetch::Line;
+use super::simd::{AlignedBytes, LANES, ROUND_TO_BYTE, Simd, TILE_ROWS};
 use super::transform::quantise;
 use super::{Kernels, dispatch};
 

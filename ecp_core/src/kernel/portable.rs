@@ -2,7 +2,8 @@
 
 use std::array::from_fn;
 
-use super::simd::{LANES, Line, Simd, TILE_ROWS};
+use super::prefetch::{Line, Run, prefetch_runs};
+use super::simd::{LANES, Simd, TILE_ROWS};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Portable;
@@ -108,7 +109,8 @@ impl Simd for Portable {
         a.map(|lane| lane.to_bits() as u8)
     }
 
-    fn lookup(self, codes: &[Line], low: &[Line], high: &[Line]) -> V {
+    fn lookup(self, codes: &[Line], low: &[Line], high: &[Line], ahead: &[Run]) -> V {
+        (0..codes.len()).for_each(|line| prefetch_runs(ahead, line));
         let groups = |lines| <[Line]>::as_flattened(lines).as_chunks::<16>().0;
         let mut sums = [0; LANES];
         for ((codes, low), high) in groups(codes).iter().zip(groups(low)).zip(groups(high)) {

@@ -1,6 +1,7 @@
 //! Scans blocks of codes through a query's lookup table.
 
-use super::simd::{AlignedBytes, LANES, LEAST_SIZE, Line, ROUND_TO_BYTE, Simd, prefetch_lines};
+use super::prefetch::{Line, Streams};
+use super::simd::{AlignedBytes, LANES, LEAST_SIZE, ROUND_TO_BYTE, Simd};
 use super::transform::signs_where;
 use super::{Kernels, dispatch};
 
@@ -109,8 +110,6 @@ pub struct ScanParams<'a> {
     pub limit: f32,
     /// For each block, the slots to consider. Empty means all of them.
     pub masks: &'a [u16],
-    /// Bytes that a later scan will read, to load meanwhile.
-    pub ahead: &'a [u8],
 }
 
 /// Keys, each with a row number.
@@ -228,31 +227,30 @@ fn build_lut<S: Simd>(s: S, query: &[f32], bits: usize, lut: &mut Lut) {
 }
 
 #[inline(always)]
-fn scan<S: Simd>(s: S, lut: &Lut, blocks: &[u8], params: &ScanParams<'_>, found: &mut Found) {
+fn scan<S: Simd>(s: S, lut: &Lut, blocks: &[u8], params: &ScanParams<'_>, streams: &mut Streams, found: &mut Found) {
     let tables: &[Line] = lut.entries.as_chunks().0;
     let (low, high) = tables.split_at(tables.len() / 2);
-    let (mut blocks, mut ahead, lines) = (blocks.as_chunks::<64>().0, params.ahead.as_chunks().0, low.len() + 3);
+    let (mut blocks, mut ahead, lines) = (blocks.as_chunks::<64>().0, *streams, low.len() + 3);
     found.reserve(blocks.len() / lines * BLOCK_ROWS);
     let shift = s.splat(params.margin - 64.0 * lut.tables() as f32 * lut.unit);
     let terms = [s.splat(lut.unit), shift, s.splat(params.base), s.splat(params.limit)];
     while params.masks.is_empty()
         && let Some(two) = blocks.split_off(..2 * lines)
     {
-        prefetch_lines(ahead.split_off(..ahead.len().min(2 * lines)).unwrap_or_default());
         let (first, second) = two.split_at(lines);
-        let sums = s.lookup_two([&first[..low.len()], &second[..low.len()]], low, high);
+        let sums = s.lookup_two([&first[..low.len()], &second[..low.len()]], low, high, &ahead.advance(low));
         report(s, sums[0], &first[low.len()..], u16::MAX, &terms, found);
         report(s, sums[1], &second[low.len()..], u16::MAX, &terms, found);
     }
     let mut masks = params.masks.iter();
     while let Some(block) = blocks.split_off(..lines) {
-        prefetch_lines(ahead.split_off(..ahead.len().min(lines)).unwrap_or_default());
         let allowed = masks.next().copied().unwrap_or(u16::MAX);
         if allowed != 0 {
-            report(s, s.lookup(&block[..low.len()], low, high), &block[low.len()..], allowed, &terms, found);
+            let sums = s.lookup(&block[..low.len()], low, high, &ahead.advance(low));
+            report(s, sums, &block[low.len()..], allowed, &terms, found);
         }
     }
-    prefetch_lines(ahead);
+    *streams = ahead;
 }
 
 /// Turns a block's sums into bounds by its three lines of `words`, and appends those within the limit.
@@ -274,6 +272,18 @@ impl Kernels {
 
     /// Appends the bound and the number of each row in `blocks` that `params` lets through.
     pub fn scan(self, lut: &Lut, blocks: &[u8], params: &ScanParams<'_>, found: &mut Found) {
-        dispatch!(self, s => scan(s, lut, blocks, params, found))
+        self.scan_and_load(lut, blocks, params, &mut Streams::default(), found);
+    }
+
+    /// The same, while it loads more of each of the `streams`: together, somewhat more than it scans.
+    pub fn scan_and_load(
+        self,
+        lut: &Lut,
+        blocks: &[u8],
+        params: &ScanParams<'_>,
+        streams: &mut Streams,
+        found: &mut Found,
+    ) {
+        dispatch!(self, s => scan(s, lut, blocks, params, streams, found))
     }
 }

@@ -4,6 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::prefetch::{Line, Run};
+
 /// Floats in one vector.
 pub const LANES: usize = 16;
 /// Rows that [`Simd::products`] multiplies at once.
@@ -14,9 +16,6 @@ pub(super) const ROUND_TO_BYTE: f32 = 12_582_912.0 + 64.0;
 pub(super) const LEAST_SIZE: f32 = 1e-30;
 /// Lines of codes whose table entries, at most 127 each, are sure to sum within 16 bits.
 pub(super) const LINES_PER_SUM: usize = 64;
-
-/// One cache line.
-pub(super) type Line = [u8; 64];
 
 /// Sixteen-lane float operations, and the integer loops that differ by instruction set.
 pub(super) trait Simd: Copy {
@@ -47,13 +46,15 @@ pub(super) trait Simd: Copy {
 
     /// For a block of codes: each row's sum of the table entries that its nibbles select.
     ///
-    /// Byte `16 * j + i` of `codes` belongs to row `i`, and indexes entries `16 * j..` of `low` and `high`.
-    fn lookup(self, codes: &[Line], low: &[Line], high: &[Line]) -> Self::V;
+    /// Byte `16 * j + i` of `codes` belongs to row `i`, and indexes entries `16 * j..` of `low` and `high`. For each line
+    /// of codes, it prefetches one of each run `ahead`.
+    fn lookup(self, codes: &[Line], low: &[Line], high: &[Line], ahead: &[Run]) -> Self::V;
 
     /// [`Self::lookup`] for two blocks, which lets a backend load each table once for both.
     #[inline(always)]
-    fn lookup_two(self, codes: [&[Line]; 2], low: &[Line], high: &[Line]) -> [Self::V; 2] {
-        [self.lookup(codes[0], low, high), self.lookup(codes[1], low, high)]
+    fn lookup_two(self, codes: [&[Line]; 2], low: &[Line], high: &[Line], ahead: &[Run]) -> [Self::V; 2] {
+        let (first, second) = ahead.split_at(ahead.len() / 2);
+        [self.lookup(codes[0], low, high, first), self.lookup(codes[1], low, high, second)]
     }
 
     /// Multiplies four rows of 7-bit values by each panel of sixteen signed columns, into `out[panel][row]`.
@@ -147,39 +148,6 @@ macro_rules! intrinsics {
 }
 #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 pub(super) use intrinsics;
-
-/// Asks the CPU to start loading `bytes`.
-#[inline(always)]
-pub fn prefetch(bytes: &[u8]) {
-    let (lines, _) = bytes.as_chunks();
-    prefetch_lines(lines);
-    // Bytes that do not start on a line reach into one or two more.
-    bytes.get(size_of_val(lines)).into_iter().chain(bytes.last()).for_each(prefetch_line);
-}
-
-#[inline(always)]
-pub(super) fn prefetch_lines(lines: &[Line]) {
-    let (fours, rest) = lines.as_chunks::<4>();
-    for lines in fours {
-        lines.iter().for_each(|line| prefetch_line(&line[0]));
-    }
-    rest.iter().for_each(|line| prefetch_line(&line[0]));
-}
-
-#[inline(always)]
-fn prefetch_line(byte: &u8) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: SSE is part of x86-64, and a prefetch neither faults nor changes memory.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(byte).cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: PRFM is part of AArch64, and neither faults nor changes memory.
-    unsafe {
-        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) byte, options(nostack, readonly, preserves_flags));
-    }
-    let _ = byte;
-}
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]

@@ -144,7 +144,7 @@ fn second_bits_cut_the_error_of_an_estimate_to_what_theory_gives() {
                 layout.put(&mut block, 0, [0, (-1f32).to_bits(), 0], &code);
                 k.build_lut(&query, bits, &mut lut);
                 assert_eq!(lut.has_two_bits(), bits > WIDTH);
-                let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[], ahead: &[] };
+                let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[] };
                 k.scan(&lut, &block, &params, &mut found);
                 (sums, residual, code, f64::from(found.keys()[0]))
             });
@@ -180,7 +180,7 @@ fn code_scores_equal_a_64_bit_sum_even_at_the_largest_entries() {
             let got = agreed(|k| {
                 let (mut lut, mut found) = (Lut::default(), Found::default());
                 k.build_lut(&query, width, &mut lut);
-                let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[], ahead: &[] };
+                let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[] };
                 // Blocks are scanned two at a time, and then one.
                 k.scan(&lut, &block.repeat(3), &params, &mut found);
                 assert_eq!(found.rows(), (0..13).collect::<Vec<_>>().repeat(3));

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::tree::Model;
-use crate::kernel::{Found, ScanParams, prefetch, sort_key};
+use crate::kernel::{Found, STREAMS, ScanParams, Streams, prefetch, prefetch_value, sort_key};
 use crate::metric::Metric;
 use crate::quant::Query;
 
@@ -185,6 +185,7 @@ impl Probe {
             let needed = (BRANCH_MARGIN * breadth / level.below_all.max(1.0) * nodes as f32) as usize;
             let spare = SPARE_NODES + SPARE_BRANCH_BYTES / model.space.width();
             level.measure(model, query, needed.saturating_add(spare), 1..model.branches(), &mut self.scratch);
+            let (mut streams, mut loading) = (Streams::default(), 0);
             while let Some(&Probed { square, node, .. }) =
                 level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
             {
@@ -205,13 +206,21 @@ impl Probe {
                     }
                     continue;
                 }
-                let ahead = level
-                    .measured
-                    .get(level.taken)
-                    .map_or(&[][..], |next| &model.arrays.codes.peek()[model.code_range(next.node)]);
-                let params = ScanParams { base: square, margin: 0.0, limit: f32::MAX, masks: &[], ahead };
+                // This branch's codes load beside those of the next few.
+                for place in loading.max(level.taken - 1)..level.taken - 1 + STREAMS {
+                    let codes = level.measured.get(place).map(|branch| model.code_range(branch.node));
+                    streams.push(&model.arrays.codes.peek()[codes.unwrap_or_default()]);
+                    loading = place + 1;
+                }
+                let params = ScanParams { base: square, margin: 0.0, limit: f32::MAX, masks: &[] };
                 let (before, spread_weight) = (children.estimates.count(), self.scratch.spread_weight);
-                model.space.kernels.scan(&query.lut, model.child_codes(node), &params, &mut children.estimates);
+                model.space.kernels.scan_and_load(
+                    &query.lut,
+                    model.child_codes(node),
+                    &params,
+                    &mut streams,
+                    &mut children.estimates,
+                );
                 if spread_weight != 0.0 && model.holds_leaves(node) {
                     let spread = |leaf: u32| model.arrays.factors.get(leaf as usize).map_or(0.0, |leaf| leaf.spread);
                     children.estimates.raise_from(before, |leaf| spread_weight * spread(leaf).powi(2));
@@ -234,7 +243,11 @@ impl Level {
         kernels.take_up_to(&mut self.estimates, cutoff, f32::MAX, &mut scratch.best);
         scratch.best.retain_from(0, |node| valid.contains(&(node as usize)));
         let (nodes, unchecked) = (scratch.best.rows(), offsets.peek());
-        let load = |node: &u32| prefetch(&unchecked[model.offset_range(*node)]);
+        let load = |node: &u32| {
+            prefetch_value(&model.arrays.factors[*node as usize]);
+            prefetch_value(&model.parents[*node as usize]);
+            prefetch(&unchecked[model.offset_range(*node)]);
+        };
         nodes.iter().take(AHEAD).for_each(load);
         scratch.unsorted.clear();
         scratch.unsorted.extend(self.measured.drain(self.taken..));
@@ -262,7 +275,7 @@ impl Level {
 impl Model {
     /// The child of the root that looks nearest. Queries that share one scan many of the same leaves.
     pub(crate) fn region_of(&self, query: &Query, scratch: &mut Found) -> u32 {
-        let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[], ahead: &[] };
+        let params = ScanParams { base: 0.0, margin: 0.0, limit: f32::MAX, masks: &[] };
         scratch.clear();
         self.space.kernels.scan(&query.lut, self.child_codes(0), &params, scratch);
         let nearest = scratch.keys().iter().zip(scratch.rows()).min_by(|a, b| a.0.total_cmp(b.0));

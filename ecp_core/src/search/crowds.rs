@@ -46,7 +46,7 @@ impl Searcher {
     fn scan_crowds(&mut self, goal: &Goal<'_>, crowds: &Crowds, base: f32, turn: u32) {
         let (kernels, before, mut heads) = (Kernels::best(), self.pool.count(), Found::default());
         let margin = self.stopping.margin.bound_sigmas * code_error(base, &self.query.lut);
-        let params = ScanParams { base, margin, limit: self.pool_limit(), masks: &[], ahead: &[] };
+        let params = ScanParams { base, margin, limit: self.pool_limit(), masks: &[] };
         kernels.scan(&self.query.lut, &crowds.others, &params, &mut self.pool);
         self.pool.retain_from(before, |row| goal.admits(row) && !goal.skip.contains(&row));
         kernels.scan(&self.query.lut, &crowds.heads, &params, &mut heads);

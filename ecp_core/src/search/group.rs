@@ -9,13 +9,15 @@ use super::best::Answer;
 use super::scan::peek_list;
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
-use crate::kernel::prefetch;
+use crate::kernel::{STREAMS, Streams, prefetch, prefetch_value};
 use crate::model::{Model, Probe};
 use crate::stopping::{Depth, Goal, Step};
 use crate::store::Snapshot;
 
 /// A query scans its first lists alone, for a limit. With fewer leaves than this, little is left to share.
 const LEAST_EFFORT: usize = 12;
+/// Mapped lists load so fast that sharing them repays changing queries only from this many leaves on.
+const LEAST_MAPPED_EFFORT: usize = 128;
 /// The queries that must scan the average leaf, for one read of it to save any.
 const LEAST_SHARING: usize = 2;
 /// Codes of up to this many bytes stay in the CPU's last cache, where reading them again is quicker than changing queries.
@@ -117,7 +119,8 @@ impl Group {
     pub(super) fn pays(snapshot: &Snapshot, queries: usize, effort: usize) -> bool {
         let are_mapped = snapshot.segments.iter().all(|codes| codes.len() == 0 || !codes.peek(0, 1).is_empty());
         let are_cached = are_mapped && snapshot.segments.iter().map(|codes| codes.len()).sum::<u64>() <= CACHED_BYTES;
-        !are_cached && effort >= LEAST_EFFORT && queries * effort >= LEAST_SHARING * snapshot.leaves()
+        let least_effort = if are_mapped { LEAST_MAPPED_EFFORT } else { LEAST_EFFORT };
+        !are_cached && effort >= least_effort && queries * effort >= LEAST_SHARING * snapshot.leaves()
     }
 
     /// About the memory that a member takes.
@@ -167,23 +170,23 @@ impl Group {
                 return Ok(());
             }
             self.jobs.sort_unstable();
-            let mut done = 0;
-            for jobs in self.jobs.chunk_by(|a, b| place_of(a) == place_of(b)) {
+            let (mut done, mut streams) = (0, Streams::default());
+            let by_list = || self.jobs.chunk_by(|a, b| place_of(a) == place_of(b));
+            let mut coming = by_list().map(|jobs| peek_list(snapshot, place_of(&jobs[0])));
+            coming.by_ref().take(STREAMS - 1).for_each(|list| streams.push(list));
+            for jobs in by_list() {
+                streams.push(coming.next().unwrap_or_default());
                 let blocks =
                     snapshot.read_list(&snapshot.lists()[place_of(&jobs[0]) as usize], &mut self.tools.buffer)?;
-                // Each job loads a share of the next list, and the next job's table.
-                let next = self.jobs.get(done + jobs.len()).map_or(&[][..], |job| peek_list(snapshot, place_of(job)));
-                let mut shares =
-                    next.chunks(next.len().div_ceil(jobs.len()).max(1).next_multiple_of(snapshot.layout.bytes()));
                 for job in jobs {
                     done += 1;
                     if let Some(later) = self.jobs.get(done) {
                         let searcher = &members[(later >> 32) as u32 as usize].searcher;
-                        prefetch(bytemuck::bytes_of(&searcher.visits[*later as u32 as usize]));
+                        prefetch_value(&searcher.visits[*later as u32 as usize]);
                         prefetch(searcher.query.lut.bytes());
                     }
                     let searcher = &mut members[(job >> 32) as u32 as usize].searcher;
-                    searcher.scan_list(goal, *job as u32 as usize, blocks, shares.next().unwrap_or_default());
+                    searcher.scan_list(goal, *job as u32 as usize, blocks, &mut streams);
                     if done % JOBS_PER_CHECK == 0 {
                         goal.resources.check_cancelled()?;
                     }

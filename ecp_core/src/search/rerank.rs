@@ -2,7 +2,7 @@
 
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
-use crate::kernel::{Kernels, prefetch, sort_key, split_key};
+use crate::kernel::{Kernels, STREAMS, Streams, sort_key, split_key};
 use crate::stopping::Goal;
 use crate::store::Snapshot;
 
@@ -10,7 +10,6 @@ use crate::store::Snapshot;
 const MOST_ROUNDS: usize = 64;
 /// Rows are prefetched this far ahead: enough to hide the wait for memory, and little to waste if the rerank ends.
 const AHEAD_BYTES: usize = 6144;
-const LEAST_AHEAD: usize = 2;
 const MOST_AHEAD: usize = 24;
 
 impl Searcher {
@@ -50,10 +49,6 @@ impl Searcher {
     /// Offers the rows that are due at their exact distances, until their bounds pass the limit.
     pub(super) fn rerank_due(&mut self, snapshot: &Snapshot) -> Result<()> {
         let (kernels, manifest, count) = (Kernels::best(), &snapshot.manifest, self.tools.due.len());
-        let load = |key: &u64| {
-            let (file, offset, len) = snapshot.locate_row(*key as u32);
-            prefetch(file.peek(offset, len));
-        };
         if self.cold {
             if self.scout.is_some() {
                 return self.guess_due(snapshot);
@@ -62,8 +57,13 @@ impl Searcher {
                 file.request(offset, len);
             }
         }
-        let ahead = (AHEAD_BYTES / manifest.row_format().bytes()).clamp(LEAST_AHEAD, MOST_AHEAD);
-        self.tools.due.iter().take(ahead).for_each(load);
+        let (row_bytes, mut streams) = (manifest.row_format().bytes(), Streams::default());
+        let ahead = (AHEAD_BYTES / row_bytes).clamp(STREAMS, MOST_AHEAD);
+        let mut load = |key: Option<&u64>| {
+            let row = key.map(|key| snapshot.locate_row(*key as u32));
+            streams.load(row.map_or(&[], |(file, offset, len)| file.peek(offset, len)), row_bytes);
+        };
+        (0..ahead).for_each(|place| load(self.tools.due.get(place)));
         for place in 0..count {
             let (bound, row) = split_key(self.tools.due[place]);
             if bound > self.pool_limit() {
@@ -71,10 +71,7 @@ impl Searcher {
                 self.tools.due[place..].iter().for_each(|key| _ = self.settled.remove(&(*key as u32)));
                 break;
             }
-            if let Some(later) = self.tools.due.get(place + ahead).filter(|key| split_key(**key).0 <= self.pool_limit())
-            {
-                load(later);
-            }
+            load(self.tools.due.get(place + ahead).filter(|key| split_key(**key).0 <= self.pool_limit()));
             let (file, offset, len) = snapshot.locate_row(row);
             let bytes = file.read(offset, len, &mut self.tools.buffer)?;
             let distance = manifest.row_format().distance(kernels, manifest.metric, &self.query, bytes);

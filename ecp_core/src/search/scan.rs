@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::searcher::{ListVisit, Searcher};
 use crate::error::Result;
-use crate::kernel::{Kernels, ScanParams, prefetch};
+use crate::kernel::{Kernels, STREAMS, ScanParams, Streams, prefetch, prefetch_value};
 use crate::model::Model;
 use crate::quant::code_error;
 use crate::stopping::Goal;
@@ -58,9 +58,11 @@ impl Searcher {
             self.visits.extend(places.map(|place| ListVisit { place: place as u32, turn, square: leaf.square }));
             self.stats.leaves += 1;
         }
+        self.visits.iter().for_each(|visit| prefetch_value(&goal.snapshot.lists()[visit.place as usize]));
         self.frontier.advance(model, &self.tools.probe);
         self.stopping.margin.follow(&self.frontier, &self.query);
-        (self.staged, self.beam.width) = (0, goal.beam_width(self.frontier.leaves));
+        (self.staged, self.loading) = (0, [0; STREAMS]);
+        self.beam.width = goal.beam_width(self.frontier.leaves);
         if goal.snapshot.has_large_leaves() {
             self.visit_crowds(goal);
         }
@@ -107,43 +109,45 @@ impl Searcher {
     fn scan_stage(&mut self, goal: &Goal<'_>, stage: Range<usize>) -> Result<()> {
         let snapshot = goal.snapshot;
         let dense = goal.masks().is_none() || goal.eligible() * SPARSE_MASKS > snapshot.live_rows;
-        let mut buffer = std::mem::take(&mut self.tools.buffer);
-        let mut loading = stage.start;
+        let (mut buffer, mut streams) = (std::mem::take(&mut self.tools.buffer), self.streams);
         for visit in stage {
-            let ahead = if dense && visit == loading { self.load_ahead(snapshot, &mut loading) } else { &[] };
+            // A list that is scanned gives its stream to the next that is not yet loading.
+            while dense && self.loading[0] <= visit {
+                let (next, list) = self.next_long_list(snapshot, self.loading[STREAMS - 1]);
+                self.loading = std::array::from_fn(|place| *self.loading.get(place + 1).unwrap_or(&next));
+                streams.push(list);
+            }
             let blocks = snapshot.read_list(&snapshot.lists()[self.visits[visit].place as usize], &mut buffer)?;
-            self.scan_list(goal, visit, blocks, ahead);
+            self.scan_list(goal, visit, blocks, &mut streams);
         }
-        self.tools.buffer = buffer;
+        (self.tools.buffer, self.streams) = (buffer, streams);
         Ok(())
     }
 
-    /// Moves `loading` on to the next visit to a long list, and returns that list for a scan to load meanwhile. The short
-    /// lists on the way are loaded now, since their own scans are too brief to hide the wait for anything.
+    /// The first long list from visit `from` on, for scans to load as they go, and the visit after it. The short lists
+    /// on the way are loaded now, since their own scans are too brief to hide the wait for anything.
     #[inline]
-    fn load_ahead<'a>(&self, snapshot: &'a Snapshot, loading: &mut usize) -> &'a [u8] {
-        let last = *loading + MOST_SHORT_LISTS;
-        loop {
-            *loading += 1;
-            let Some(next) = self.visits.get(*loading) else { return &[] };
+    fn next_long_list<'a>(&self, snapshot: &'a Snapshot, from: usize) -> (usize, &'a [u8]) {
+        for (visit, next) in self.visits.iter().enumerate().skip(from) {
             let list = peek_list(snapshot, next.place);
-            if list.len() > SHORT_BLOCKS * snapshot.layout.bytes() || *loading > last {
-                return list;
+            if list.len() > SHORT_BLOCKS * snapshot.layout.bytes() || visit >= from + MOST_SHORT_LISTS {
+                return (visit + 1, list);
             }
             prefetch(list);
         }
+        (usize::MAX, &[])
     }
 
     /// Adds to the pool the rows of one visit's `blocks` that could be in the answer.
     #[inline]
-    pub(super) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], ahead: &[u8]) {
+    pub(super) fn scan_list(&mut self, goal: &Goal<'_>, visit: usize, blocks: &[u8], streams: &mut Streams) {
         let (ListVisit { place, turn, square }, before) = (self.visits[visit], self.pool.count());
         let (error, masks) = (code_error(square, &self.query.lut), goal.slots_of(place as usize).unwrap_or_default());
         let (list, margin) = (goal.snapshot.lists()[place as usize].list, self.stopping.margin);
         let is_strays = turn == 0 && list.leaf as usize == goal.snapshot.leaves();
         let sigmas = if is_strays { margin.stray_sigmas() } else { margin.bound_sigmas };
-        let params = ScanParams { base: square, margin: sigmas * error, limit: self.pool_limit(), masks, ahead };
-        Kernels::best().scan(&self.query.lut, blocks, &params, &mut self.pool);
+        let params = ScanParams { base: square, margin: sigmas * error, limit: self.pool_limit(), masks };
+        Kernels::best().scan_and_load(&self.query.lut, blocks, &params, streams, &mut self.pool);
         self.stats.rows_scanned += u64::from(list.codes);
         if !goal.skip.is_empty() {
             self.pool.retain_from(before, |row| !goal.skip.contains(&row));

@@ -1,6 +1,5 @@
 //! The state of one query's search, which each of its steps works on.
 
-use bytemuck::{Pod, Zeroable};
 use foldhash::HashSet;
 
 use super::beam::Beam;
@@ -9,7 +8,7 @@ use super::hits::SearchStats;
 use super::scouting::Scout;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::kernel::{AlignedBytes, Found, Kernels};
+use crate::kernel::{AlignedBytes, Found, Kernels, STREAMS, Streams};
 use crate::model::Probe;
 use crate::quant::Query;
 use crate::stopping::{Evidence, Frontier, Sightings, Stopping, Trail};
@@ -19,8 +18,7 @@ use crate::store::Snapshot;
 const SETTLED_ROOM: usize = 2048;
 
 /// A list that a query is to scan.
-#[derive(Debug, Clone, Copy, Pod, Zeroable)]
-#[repr(C)]
+#[derive(Debug, Clone, Copy)]
 pub(super) struct ListVisit {
     pub(super) place: u32,
     pub(super) turn: u32,
@@ -54,6 +52,9 @@ pub(crate) struct Searcher {
     /// The lists of those probed last, and how many of them are in stages that have begun.
     pub(super) visits: Vec<ListVisit>,
     pub(super) staged: usize,
+    /// The lists that are being loaded, and for each, the visit after it.
+    pub(super) streams: Streams,
+    pub(super) loading: [usize; STREAMS],
     /// Bounds of rows not yet reranked.
     pub(super) pool: Found,
     /// The codes that entered the pool, and may still be those of hits.

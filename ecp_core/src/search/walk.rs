@@ -62,7 +62,7 @@ impl Searcher {
                 rows.into_iter().zip(errors).for_each(|(row, error)| _ = scout.errors.entry(row).or_insert(error));
             }
             let margin = MARGIN_SHARE * self.stopping.margin.bound_sigmas * error;
-            let params = ScanParams { base, margin, limit, masks: &[], ahead: &[] };
+            let params = ScanParams { base, margin, limit, masks: &[] };
             kernels.scan(&self.query.lut, block, &params, &mut self.pool);
             self.stats.rows_scanned += BLOCK_ROWS as u64;
         }

@@ -1,0 +1,97 @@
+//! Asks the CPU to load bytes before they are read.
+//!
+//! A CPU fetches ahead by itself along each run of lines that it sees being loaded. So one core gets far more from memory
+//! by loading several pieces side by side than one after another: about 1.4 times as much on Zen 3.
+
+/// One cache line.
+pub(super) type Line = [u8; 64];
+
+const LINE: usize = size_of::<Line>();
+/// The pieces that are loaded side by side. More gain nothing, and cost time when the bytes are in the cache.
+pub const STREAMS: usize = 4;
+
+/// What is loaded in the place of a piece that is empty.
+static IDLE: u8 = 0;
+
+/// Starts loading the line in which a small value begins.
+#[inline(always)]
+pub fn prefetch_value<T>(value: &T) {
+    prefetch_line(std::ptr::from_ref(value).addr());
+}
+
+/// Starts loading all of `bytes`.
+#[inline(always)]
+pub fn prefetch(bytes: &[u8]) {
+    let (fours, rest) = bytes.as_chunks::<{ 4 * LINE }>();
+    fours.iter().for_each(|lines| lines.iter().step_by(LINE).for_each(prefetch_value));
+    // Bytes that do not start on a line reach into one more.
+    rest.iter().step_by(LINE).chain(bytes.last()).for_each(prefetch_value);
+}
+
+/// The next few pieces that will be read, each loaded up to some point. It holds addresses, and never reads them.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Streams {
+    /// For each piece, oldest first: the next line to load, and its last byte, which is 0 if it is empty.
+    next: [usize; STREAMS],
+    last: [usize; STREAMS],
+}
+
+impl Streams {
+    /// Adds a piece, in the place of the oldest.
+    #[inline(always)]
+    pub fn push(&mut self, piece: &[u8]) {
+        let shifted = |old: [usize; STREAMS], new| std::array::from_fn(|place| *old.get(place + 1).unwrap_or(&new));
+        self.next = shifted(self.next, piece.as_ptr().addr() / LINE * LINE);
+        self.last = shifted(self.last, piece.last().map_or(0, |byte| std::ptr::from_ref(byte).addr()));
+    }
+
+    /// Adds a piece of at most `bytes`, and loads a share of each. After [`STREAMS`] such calls, all of it is asked for.
+    #[inline(always)]
+    pub fn load(&mut self, piece: &[u8], bytes: usize) {
+        self.push(piece);
+        let is_aligned = bytes.is_multiple_of(LINE);
+        let lines = (bytes.div_ceil(LINE) + usize::from(!is_aligned)).div_ceil(STREAMS);
+        for _ in 0..lines {
+            for (next, last) in self.next.iter_mut().zip(self.last) {
+                prefetch_line(if last == 0 { (&raw const IDLE).addr() } else { last.min(*next) });
+                *next += LINE;
+            }
+        }
+    }
+
+    /// Moves each piece on by as many lines as `cached` has, and returns where they begin, for a kernel to load as it
+    /// works. So that it need not branch, a piece that has ended gives its last lines again, and an empty one gives `cached`.
+    #[inline(always)]
+    pub(super) fn advance(&mut self, cached: &[Line]) -> [Run; STREAMS] {
+        std::array::from_fn(|stream| {
+            let (next, last, bytes) = (self.next[stream], self.last[stream], size_of_val(cached));
+            self.next[stream] = next + bytes;
+            Run(if last == 0 { cached.as_ptr().addr() } else { next.min((last + 1).saturating_sub(bytes)) })
+        })
+    }
+}
+
+/// The address of some lines to load.
+#[derive(Clone, Copy)]
+pub(super) struct Run(usize);
+
+/// Starts loading one line of each run.
+#[inline(always)]
+pub(super) fn prefetch_runs(runs: &[Run], line: usize) {
+    runs.iter().for_each(|run| prefetch_line(run.0 + LINE * line));
+}
+
+#[inline(always)]
+fn prefetch_line(address: usize) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: SSE is part of x86-64, and a prefetch of any address neither faults nor changes memory.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::without_provenance(address));
+    }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: PRFM is part of AArch64, and at any address neither faults nor changes memory.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{0}]", in(reg) address, options(nostack, readonly, preserves_flags));
+    }
+    let _ = address;
+}
