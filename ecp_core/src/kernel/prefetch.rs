@@ -95,3 +95,24 @@ fn prefetch_line(address: usize) {
     }
     let _ = address;
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_covers_its_piece_and_never_leaves_it() {
+        let (piece, cached, mut streams) = (vec![0u8; 40 * LINE], [[0; LINE]; 3], Streams::default());
+        let (start, end) = (piece.as_ptr().addr(), piece.as_ptr_range().end.addr());
+        streams.push(&piece);
+        streams.push(&[]);
+        let mut covered = start;
+        for _ in 0..20 {
+            let [.., Run(run), Run(idle)] = streams.advance(&cached);
+            assert!(run + LINE > start && run <= covered && run + size_of_val(&cached) <= end);
+            assert_eq!(idle, cached.as_ptr().addr());
+            covered = run + size_of_val(&cached);
+        }
+        assert_eq!(covered, end);
+    }
+}
