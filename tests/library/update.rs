@@ -208,7 +208,7 @@ fn a_refused_add_changes_nothing_and_the_writer_carries_on() -> Outcome {
         assert_mentions(writer.add(&Rows::noise(0, 2, 5).source()).unwrap_err(), &["5 dimensions"]);
         assert_mentions(writer.add(&bad.source()).unwrap_err(), &["row 1 "]);
         assert_mentions(writer.add(Input::from(&source).ids(vec!["a", "b"])).unwrap_err(), &["numbers"]);
-        assert_mentions(writer.add(Input::from(&source).ids(vec![500u64])).unwrap_err(), &["1 values", "2 rows"]);
+        assert_mentions(writer.add(Input::from(&source).ids(vec![500u64])).unwrap_err(), &["1 value,", "2 rows"]);
         assert_mentions(writer.add(Input::from(&source).attribute("n", vec![0.5, 1.0])).unwrap_err(), &["type int"]);
         assert_eq!(writer.add(&source)?.first_id, Some(100));
         let summary = writer.upsert(Input::from(&bad.source()).ids(vec![5u64, 6]).skip_invalid(true))?;
