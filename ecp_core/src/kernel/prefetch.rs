@@ -34,15 +34,27 @@ pub struct Streams {
     /// For each piece, oldest first: the next line to load, and its last byte, which is 0 if it is empty.
     next: [usize; STREAMS],
     last: [usize; STREAMS],
+    /// And the turn after the one in which it is read, for [`keep_ahead`](Self::keep_ahead).
+    after: [usize; STREAMS],
 }
 
 impl Streams {
     /// Adds a piece, in the place of the oldest.
     #[inline(always)]
-    pub fn push(&mut self, piece: &[u8]) {
-        let shifted = |old: [usize; STREAMS], new| std::array::from_fn(|place| *old.get(place + 1).unwrap_or(&new));
+    fn push(&mut self, piece: &[u8]) {
         self.next = shifted(self.next, piece.as_ptr().addr() / LINE * LINE);
         self.last = shifted(self.last, piece.last().map_or(0, |byte| std::ptr::from_ref(byte).addr()));
+    }
+
+    /// Gives the stream of each piece that was read before `turn` to a later one. Given the first turn that has no stream
+    /// yet, `later` returns a piece from then on, and the turn after that piece's.
+    #[inline(always)]
+    pub fn keep_ahead<'a>(&mut self, turn: usize, mut later: impl FnMut(usize) -> (&'a [u8], usize)) {
+        while self.after[0] <= turn {
+            let (piece, after) = later(self.after[STREAMS - 1].max(turn));
+            self.after = shifted(self.after, after);
+            self.push(piece);
+        }
     }
 
     /// Adds a piece of at most `bytes`, and loads a share of each. After [`STREAMS`] such calls, all of it is asked for.
@@ -69,6 +81,12 @@ impl Streams {
             Run(if last == 0 { cached.as_ptr().addr() } else { next.min((last + 1).saturating_sub(bytes)) })
         })
     }
+}
+
+/// `old` without its first value, and with `new` at its end.
+#[inline(always)]
+fn shifted(old: [usize; STREAMS], new: usize) -> [usize; STREAMS] {
+    std::array::from_fn(|place| *old.get(place + 1).unwrap_or(&new))
 }
 
 /// The address of some lines to load.
@@ -114,5 +132,17 @@ mod tests {
             covered = run + size_of_val(&cached);
         }
         assert_eq!(covered, end);
+    }
+
+    #[test]
+    fn each_turn_from_the_current_one_is_asked_for_once() {
+        let (mut streams, mut asked) = (Streams::default(), Vec::new());
+        for turn in [0, 1, 1, 20] {
+            streams.keep_ahead(turn, |from| {
+                asked.push(from);
+                (&[][..], from + 1)
+            });
+        }
+        assert_eq!(asked, Vec::from_iter((0..=STREAMS).chain(20..20 + STREAMS)));
     }
 }

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use super::tree::Model;
-use crate::kernel::{Found, STREAMS, ScanParams, Streams, prefetch, prefetch_value, sort_key};
+use crate::kernel::{Found, ScanParams, Streams, prefetch, prefetch_value, sort_key};
 use crate::metric::Metric;
 use crate::quant::Query;
 
@@ -185,7 +185,7 @@ impl Probe {
             let needed = (BRANCH_MARGIN * breadth / level.below_all.max(1.0) * nodes as f32) as usize;
             let spare = SPARE_NODES + SPARE_BRANCH_BYTES / model.space.width();
             level.measure(model, query, needed.saturating_add(spare), 1..model.branches(), &mut self.scratch);
-            let (mut streams, mut loading) = (Streams::default(), 0);
+            let mut streams = Streams::default();
             while let Some(&Probed { square, node, .. }) =
                 level.measured.get(level.taken).filter(|_| level.below_taken < breadth)
             {
@@ -207,11 +207,10 @@ impl Probe {
                     continue;
                 }
                 // This branch's codes load beside those of the next few.
-                for place in loading.max(level.taken - 1)..level.taken - 1 + STREAMS {
+                streams.keep_ahead(level.taken - 1, |place| {
                     let codes = level.measured.get(place).map(|branch| model.code_range(branch.node));
-                    streams.push(&model.arrays.codes.peek()[codes.unwrap_or_default()]);
-                    loading = place + 1;
-                }
+                    (&model.arrays.codes.peek()[codes.unwrap_or_default()], place + 1)
+                });
                 let params = ScanParams { base: square, margin: 0.0, limit: f32::MAX, masks: &[] };
                 let (before, spread_weight) = (children.estimates.count(), self.scratch.spread_weight);
                 model.space.kernels.scan_and_load(

@@ -9,7 +9,7 @@ use super::best::Answer;
 use super::scan::peek_list;
 use super::searcher::{Searcher, Tools};
 use crate::error::Result;
-use crate::kernel::{STREAMS, Streams, prefetch, prefetch_value};
+use crate::kernel::{Streams, prefetch, prefetch_value};
 use crate::model::{Model, Probe};
 use crate::stopping::{Depth, Goal, Step};
 use crate::store::Snapshot;
@@ -173,9 +173,8 @@ impl Group {
             let (mut done, mut streams) = (0, Streams::default());
             let by_list = || self.jobs.chunk_by(|a, b| place_of(a) == place_of(b));
             let mut coming = by_list().map(|jobs| peek_list(snapshot, place_of(&jobs[0])));
-            coming.by_ref().take(STREAMS - 1).for_each(|list| streams.push(list));
-            for jobs in by_list() {
-                streams.push(coming.next().unwrap_or_default());
+            for (turn, jobs) in by_list().enumerate() {
+                streams.keep_ahead(turn, |from| (coming.next().unwrap_or_default(), from + 1));
                 let blocks =
                     snapshot.read_list(&snapshot.lists()[place_of(&jobs[0]) as usize], &mut self.tools.buffer)?;
                 for job in jobs {

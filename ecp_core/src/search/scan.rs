@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::searcher::{ListVisit, Searcher};
 use crate::error::Result;
-use crate::kernel::{Kernels, STREAMS, ScanParams, Streams, prefetch, prefetch_value};
+use crate::kernel::{Kernels, ScanParams, Streams, prefetch, prefetch_value};
 use crate::model::Model;
 use crate::quant::code_error;
 use crate::stopping::Goal;
@@ -61,7 +61,7 @@ impl Searcher {
         self.visits.iter().for_each(|visit| prefetch_value(&goal.snapshot.lists()[visit.place as usize]));
         self.frontier.advance(model, &self.tools.probe);
         self.stopping.margin.follow(&self.frontier, &self.query);
-        (self.staged, self.loading) = (0, [0; STREAMS]);
+        (self.staged, self.streams) = (0, Streams::default());
         self.beam.width = goal.beam_width(self.frontier.leaves);
         if goal.snapshot.has_large_leaves() {
             self.visit_crowds(goal);
@@ -111,11 +111,8 @@ impl Searcher {
         let dense = goal.masks().is_none() || goal.eligible() * SPARSE_MASKS > snapshot.live_rows;
         let (mut buffer, mut streams) = (std::mem::take(&mut self.tools.buffer), self.streams);
         for visit in stage {
-            // A list that is scanned gives its stream to the next that is not yet loading.
-            while dense && self.loading[0] <= visit {
-                let (next, list) = self.next_long_list(snapshot, self.loading[STREAMS - 1]);
-                self.loading = std::array::from_fn(|place| *self.loading.get(place + 1).unwrap_or(&next));
-                streams.push(list);
+            if dense {
+                streams.keep_ahead(visit, |from| self.next_long_list(snapshot, from));
             }
             let blocks = snapshot.read_list(&snapshot.lists()[self.visits[visit].place as usize], &mut buffer)?;
             self.scan_list(goal, visit, blocks, &mut streams);
@@ -127,15 +124,15 @@ impl Searcher {
     /// The first long list from visit `from` on, for scans to load as they go, and the visit after it. The short lists
     /// on the way are loaded now, since their own scans are too brief to hide the wait for anything.
     #[inline]
-    fn next_long_list<'a>(&self, snapshot: &'a Snapshot, from: usize) -> (usize, &'a [u8]) {
+    fn next_long_list<'a>(&self, snapshot: &'a Snapshot, from: usize) -> (&'a [u8], usize) {
         for (visit, next) in self.visits.iter().enumerate().skip(from) {
             let list = peek_list(snapshot, next.place);
             if list.len() > SHORT_BLOCKS * snapshot.layout.bytes() || visit >= from + MOST_SHORT_LISTS {
-                return (visit + 1, list);
+                return (list, visit + 1);
             }
             prefetch(list);
         }
-        (usize::MAX, &[])
+        (&[], usize::MAX)
     }
 
     /// Adds to the pool the rows of one visit's `blocks` that could be in the answer.

@@ -8,7 +8,7 @@ use super::hits::SearchStats;
 use super::scouting::Scout;
 use crate::dtype::EmbeddingDtype;
 use crate::error::{Result, invalid};
-use crate::kernel::{AlignedBytes, Found, Kernels, STREAMS, Streams};
+use crate::kernel::{AlignedBytes, Found, Kernels, Streams};
 use crate::model::Probe;
 use crate::quant::Query;
 use crate::stopping::{Evidence, Frontier, Sightings, Stopping, Trail};
@@ -52,9 +52,8 @@ pub(crate) struct Searcher {
     /// The lists of those probed last, and how many of them are in stages that have begun.
     pub(super) visits: Vec<ListVisit>,
     pub(super) staged: usize,
-    /// The lists that are being loaded, and for each, the visit after it.
+    /// The lists that are being loaded.
     pub(super) streams: Streams,
-    pub(super) loading: [usize; STREAMS],
     /// Bounds of rows not yet reranked.
     pub(super) pool: Found,
     /// The codes that entered the pool, and may still be those of hits.
