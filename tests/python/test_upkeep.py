@@ -47,7 +47,7 @@ def test_new_contents_get_a_new_tree_unless_that_is_turned_off(build):
     assert index.info()["health"]["deleted_rows"] == 0
 
 
-def test_deleting_drops_codes_then_rows_and_never_retrains(build):
+def test_deleting_drops_codes_then_rows_and_keeps_a_tree_whose_leaves_have_rows(build):
     index = build(ROWS[:300])
     with index.writer(auto_retrain=False) as writer:
         writer.add(ROWS[300:])

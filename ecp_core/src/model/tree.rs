@@ -286,6 +286,12 @@ impl Model {
         self.centroid(self.branches() as u32 + leaf)
     }
 
+    /// A leaf's spread, and its squared distance from its parent.
+    pub(crate) fn leaf_extent(&self, leaf: u32) -> (f32, f32) {
+        let node = self.branches() as u32 + leaf;
+        (self.arrays.factors[node as usize].spread, self.exact_square(node, self.centroid(node).parent))
+    }
+
     /// The squared distance of a node, right at any scale. A probe's usual sums are right only at that of the root.
     #[inline(never)]
     pub(crate) fn exact_square(&self, node: u32, position: &[f32]) -> f32 {

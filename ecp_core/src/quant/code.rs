@@ -43,6 +43,11 @@ impl Factors {
     pub(crate) fn is_second(scale_word: u32) -> bool {
         scale_word & 1 == 1
     }
+
+    /// About the squared length of the residual that a code stands for, as rotated values are nearly normal.
+    pub(crate) fn square(scale_word: u32, width: usize) -> f32 {
+        f32::from_bits(scale_word & !1).powi(2) * width as f32 / std::f32::consts::TAU
+    }
 }
 
 /// Writes the whole code of `position` under `centroid`, and its residual.

@@ -6,6 +6,7 @@ mod attributes;
 mod calibration;
 mod continuation;
 mod copy;
+mod erase;
 mod held_files;
 mod optimize;
 mod policy;

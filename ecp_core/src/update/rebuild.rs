@@ -14,10 +14,11 @@ use crate::progress::Stage;
 use crate::store::{Manifest, Span};
 
 impl IndexWriter {
-    /// Drops dead rows and merges files; and trains a new tree if [`Health::retrain_due`](crate::Health) says so.
-    /// No id changes. The space comes back at the commit.
+    /// Drops dead rows and merges files. It trains a new tree if [`Health::retrain_due`](crate::Health) says so, or if a
+    /// centroid would be left with none of its rows. No id changes. The space comes back at the commit.
     pub fn compact(&mut self) -> Result<()> {
-        self.compact_with(self.pending.with_lists(|whole| Ok(Fit::of(whole).health().retrain_due))?)
+        let is_due = self.pending.with_lists(|whole| Ok(Fit::of(whole).health().retrain_due))?;
+        self.compact_with(is_due || self.has_abandoned_leaf()?)
     }
 
     /// Compacts, and trains a new tree whether or not that is due. Centroids that the caller gave are replaced.
@@ -57,6 +58,7 @@ impl IndexWriter {
             if drop_dead { (StoredRows::live(pending), &none) } else { (StoredRows::all(pending), &pending.dead) };
         if drop_dead {
             (manifest.parts, manifest.tables, manifest.deleted) = Default::default();
+            manifest.format = self.format_for_live_rows()?;
             self.keep_live_in_place(&mut manifest)?;
         }
         manifest.upkeep.purged_rows = manifest.dead_rows();

@@ -86,6 +86,7 @@ impl IndexWriter {
                     let bytes: u64 = manifest.units().map(Unit::bytes).sum();
                     self.root().require_space((bytes as f64 * live_share) as u64)?;
                 }
+                let retrain = retrain || (drop_dead && self.allowed.retrain && self.has_abandoned_leaf()?);
                 return self.rebuilt(drop_dead, retrain);
             }
             Chore::Purge => self.merge_segments(&mut manifest, 0, self.pending.leaves(), &self.pending.dead)?,

@@ -1,8 +1,8 @@
 //! Rows that are rounded to a few bits a value.
 //!
 //! A row is rotated, so that its values are all of a size, and its offset from the nearest of a few *origins* is rounded on
-//! an even grid. The rotation follows from the dimension, origins are only ever added, and each row names its own. So
-//! stored bytes keep their meaning in any part and under any tree, and are copied, never rounded again.
+//! an even grid. The rotation follows from the dimension, and each row names its origin. So stored bytes keep their
+//! meaning in any part and under any tree. They are copied, and rounded again only if their origin was a deleted row.
 
 use std::fmt;
 use std::sync::Arc;
@@ -169,6 +169,12 @@ impl Rounding {
         self.origins.len() <= MOST_ORIGINS
     }
 
+    pub(crate) fn uses(&self, metric: Metric) -> OriginUses<'_> {
+        let count = self.origins.len();
+        let same = if metric == Metric::Cosine { LEAST_COSINE_DISTANCE } else { LEAST_GAP };
+        OriginUses { rounding: self, same, first_live: vec![None; count], is_dead: vec![false; count] }
+    }
+
     /// Rounds `rows` of `dtype`, which are first normalised if the metric is cosine. An invalid row is stored as zeros.
     pub(super) fn round(&self, metric: Metric, dtype: EmbeddingDtype, rows: &[u8], out: &mut [u8]) {
         let (kernels, packing) = (Kernels::best(), self.packing);
@@ -292,6 +298,43 @@ impl Rounding {
         let across = (slope - along * along / offset).max(0.0) + variance * dim / 2.0;
         let deviation = (variance * across).sqrt() * if metric == Metric::L2 { 2.0 } else { 1.0 };
         Blur { deviation: deviation as f32, share: (variance * dim / gap) as f32, hash: trailer.hash }
+    }
+}
+
+/// How the stored rows use each origin.
+pub(crate) struct OriginUses<'a> {
+    rounding: &'a Rounding,
+    /// A point is an origin itself if their squared distance is within this share of its squared length.
+    same: f32,
+    /// For each origin: the point of its first live row, and whether it is itself the point of a dead one.
+    first_live: Vec<Option<Arc<[f32]>>>,
+    is_dead: Vec<bool>,
+}
+
+impl OriginUses<'_> {
+    pub(crate) fn note(&mut self, row: &[u8], is_dead: bool) {
+        let (rounding, trailer, kernels) = (self.rounding, Trailer::of(row), Kernels::best());
+        let Some(first_live) = self.first_live.get_mut(trailer.origin()).filter(|first| is_dead || first.is_none())
+        else {
+            return;
+        };
+        let (packed, mut point) = (rounding.point(row, trailer), vec![0.0; rounding.packing.width()]);
+        kernels.unpack(rounding.packing, packed, &mut point);
+        if is_dead {
+            self.is_dead[trailer.origin()] |= gap(kernels, &point, packed.origin) <= self.same * kernels.square(&point);
+        } else {
+            *first_live = Some(point.into());
+        }
+    }
+
+    /// Leaves out the origins that no live row uses, and moves each that is a dead row to a live one.
+    pub(crate) fn into_rounding(self) -> Rounding {
+        let mut rounding = self.rounding.clone();
+        let uses = self.rounding.origins.iter().zip(self.first_live).zip(self.is_dead).skip(1);
+        let kept =
+            uses.filter_map(|((origin, live), is_dead)| live.map(|live| if is_dead { live } else { origin.clone() }));
+        rounding.origins.splice(1.., kept);
+        rounding
     }
 }
 
