@@ -128,6 +128,7 @@ def test_an_unknown_zarr_codec_is_named(tmp_path: Path) -> None:
         {"compression": "none", "use_dictionary": False, "data_page_size": 5000, "write_batch_size": 100},
         {"compression": "lz4", "use_dictionary": False, "column_encoding": {"v.list.element": "BYTE_STREAM_SPLIT"}},
         {"compression": "gzip", "compression_level": 1, "use_compliant_nested_type": False, "write_page_index": True},
+        {"compression": "brotli", "compression_level": 1, "data_page_version": "2.0"},
     ],
     ids=lambda options: " ".join(options),
 )
@@ -181,6 +182,30 @@ def test_a_parquet_page_that_claims_a_billion_is_refused_in_little_memory(
     command = ["convert", "--all", "--input", path, "--output", tmp_path / "e.npz"]
     result = ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20)))
     assert "e.parquet: the file is damaged" in result.stderr
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("compression", ["gzip", "brotli"])
+def test_compressed_parquet_pages_that_hold_only_nulls(tmp_path: Path, compression: str, version: str) -> None:
+    texts = [None if 200 < n < 900 else f"doc {n}" for n in range(1000)]
+    pages = {"data_page_version": version, "data_page_size": 1, "write_batch_size": 190}
+    save_texts(tmp_path / "e.parquet", texts, None, compression=compression, **pages)
+    ecp("convert", "--all", "--input", tmp_path / "e.parquet", "--output", tmp_path / "e.npz")
+    assert np.load(tmp_path / "e.npz")["id"].tolist() == [text or "" for text in texts]
+
+
+@pytest.mark.parametrize("compression", ["gzip", "brotli"])
+def test_a_parquet_page_that_is_far_larger_than_it_claims_is_refused_in_little_memory(
+    tmp_path: Path, compression: str
+) -> None:
+    path, before_size = tmp_path / "e.parquet", b"PAR1\x15\x00\x15"
+    one_page = {"data_page_version": "1.0", "data_page_size": 1 << 30, "compression_level": 1}
+    save_texts(path, ["a" * (1 << 19)] * 300, "PLAIN", compression=compression, **one_page)
+    # The five bytes of the page's size now say 8.
+    path.write_bytes(before_size + b"\x90\x80\x80\x80\x00" + path.read_bytes().removeprefix(before_size)[5:])
+    command = ["convert", "--all", "--input", path, "--output", tmp_path / "e.npz"]
+    result = ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20)))
+    assert "e.parquet: the file is damaged (a page of the column" in result.stderr
 
 
 def test_a_page_on_which_the_parquet_crate_panics_gets_only_an_error(tmp_path: Path) -> None:

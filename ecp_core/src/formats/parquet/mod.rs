@@ -9,6 +9,8 @@ mod footprint;
 #[cfg(feature = "parquet")]
 mod header;
 #[cfg(feature = "parquet")]
+mod inflate;
+#[cfg(feature = "parquet")]
 mod list_cells;
 #[cfg(feature = "parquet")]
 mod lists;

@@ -14,6 +14,7 @@ use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor};
 
 use super::claims::{MAX_DELTA_VALUES, can_expand, holds_its_values, is_delta_text};
 use super::header::page_sizes;
+use super::inflate::{inflate, is_inflated_here};
 use crate::error::{EcpError, Result};
 use crate::formats::file::{InputFile, InputStream, past_limit, read_error};
 
@@ -95,7 +96,10 @@ impl PageSource {
         // Offsets stay those of the file, and nothing is fetched ahead from another column.
         let input = self.input.window(0, start as u64 + chunk.compressed_size() as u64)?;
         let watched = Arc::new(CrateInput { input, last_header: AtomicU64::new(0) });
-        let reader = SerializedPageReader::new(watched.clone(), chunk, 0, None).map_err(|cause| self.failure(cause))?;
+        let left_to_crate = Some(chunk.compression()).filter(|compression| !is_inflated_here(*compression));
+        let shown = chunk.clone().into_builder().set_compression(left_to_crate.unwrap_or(Compression::UNCOMPRESSED));
+        let reader = shown.build().and_then(|shown| SerializedPageReader::new(watched.clone(), &shown, 0, None));
+        let reader = reader.map_err(|cause| self.failure(cause))?;
         Ok(Pages {
             source: self.clone(),
             watched,
@@ -131,8 +135,12 @@ impl Pages {
         if self.reader.peek_next_page().map_err(|cause| self.source.failure(cause))?.is_none() {
             return Ok(None);
         }
-        self.peeked()?;
-        match self.reader.get_next_page().map_err(|cause| self.source.failure(cause))? {
+        let (_, [plain, _]) = self.peeked()?;
+        let mut page = self.reader.get_next_page().map_err(|cause| self.source.failure(cause))?;
+        if let Some(stored) = page.take_if(|_| is_inflated_here(self.compression)) {
+            page = Some(inflate(stored, self.compression, plain).ok_or_else(|| self.source.bad_page(&self.column))?);
+        }
+        match page {
             Some(page) if !holds_its_values(&page, &self.column) => Err(self.source.bad_page(&self.column)),
             Some(page) if is_delta_text(&page) && page.num_values() > MAX_DELTA_VALUES => {
                 let (name, count) = (self.source.input.name(), page.num_values());
