@@ -3,7 +3,7 @@
 use super::writer::IndexWriter;
 use crate::build::BATCH_BYTES;
 use crate::cluster::Leaders;
-use crate::error::Result;
+use crate::error::{EcpError, Result};
 use crate::kernel::{AlignedBytes, BlockLayout};
 use crate::model::Model;
 use crate::quant::Factors;
@@ -25,9 +25,11 @@ impl IndexWriter {
             let (Some(model), mut buffer) = (&whole.model, AlignedBytes::default()) else { return Ok(false) };
             for leaf in 0..model.leaves() as u32 {
                 self.resources.check_cancelled()?;
-                if !is_inhabited(whole, model, leaf, &mut buffer)? {
-                    return Ok(true);
-                }
+                match is_inhabited(whole, model, leaf, &mut buffer) {
+                    // Damaged codes vouch for no centroid, and must not stop the compaction that makes them afresh.
+                    Ok(false) | Err(EcpError::Corrupt(_)) => return Ok(true),
+                    inhabited => inhabited?,
+                };
             }
             model.require_sound().map(|()| false)
         })
