@@ -27,6 +27,11 @@ def few_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
 
 
+def refusal_in_little_memory(path: Path) -> str:
+    command = ["convert", "--all", "--input", path, "--output", path.with_suffix(".npz")]
+    return ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20))).stderr
+
+
 @pytest.mark.parametrize("dtype", [*DTYPES, ">f2", ">f8"])
 @pytest.mark.parametrize("order", "CF")
 @pytest.mark.parametrize("save", [np.save, np.savez, np.savez_compressed])
@@ -114,6 +119,27 @@ def test_a_cut_zarr_chunk_is_refused(tmp_path: Path, compressors: Any) -> None:
     assert "c/4/0" in refusal(path)
 
 
+@pytest.mark.filterwarnings("ignore:Numcodecs codecs are not")
+@pytest.mark.parametrize("zarr_format", [2, 3])
+@pytest.mark.parametrize("name", ["blosc", "bz2", "gzip", "lz4", "zlib", "zstd"])
+def test_a_zarr_chunk_is_read_up_to_its_size_and_no_further(tmp_path: Path, name: str, zarr_format: int) -> None:
+    rows, path, codec = sample(1000, 16), tmp_path / "e.zarr", numcodecs.get_codec({"id": name})
+    named = codec if zarr_format == 2 else {"name": f"numcodecs.{name}", "configuration": {}}
+    zarr.create_array(path, data=rows, chunks=(100, 16), zarr_format=zarr_format, compressors=named)
+    assert_same(read(path), rows)
+    key = "4.0" if zarr_format == 2 else "c/4/0"
+    (path / key).write_bytes(codec.encode(bytes(150 << 20)))
+    assert f"the chunk {key} does not decode" in refusal_in_little_memory(path)
+
+
+def test_zarr_chunks_that_grow_under_each_of_two_compressors(tmp_path: Path) -> None:
+    rows = np.random.default_rng(0).integers(0, 256, (3000, 50), "u1")
+    twice = [zarr.codecs.GzipCodec(level=0), zarr.codecs.ZstdCodec()]
+    for height in (1, 3000):
+        zarr.create_array(tmp_path / f"{height}.zarr", data=rows[: 3 * height], chunks=(height, 50), compressors=twice)
+        assert_same(read(tmp_path / f"{height}.zarr"), rows[: 3 * height])
+
+
 def test_an_unknown_zarr_codec_is_named(tmp_path: Path) -> None:
     zarr.create_array(tmp_path / "e.zarr", data=sample(9, 4), zarr_format=2, compressors=numcodecs.LZMA())
     assert "lzma" in refusal(tmp_path / "e.zarr")
@@ -179,9 +205,7 @@ def test_a_parquet_page_that_claims_a_billion_is_refused_in_little_memory(
     save_texts(path, ["abc", "de", "fghi"], encoding, compression=compression, **pages)
     start, rest = path.read_bytes().rsplit(before_count, 1)
     path.write_bytes(start + before_count + count + rest[1:])
-    command = ["convert", "--all", "--input", path, "--output", tmp_path / "e.npz"]
-    result = ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20)))
-    assert "e.parquet: the file is damaged" in result.stderr
+    assert "e.parquet: the file is damaged" in refusal_in_little_memory(path)
 
 
 @pytest.mark.parametrize("version", ["1.0", "2.0"])
@@ -203,9 +227,7 @@ def test_a_parquet_page_that_is_far_larger_than_it_claims_is_refused_in_little_m
     save_texts(path, ["a" * (1 << 19)] * 300, "PLAIN", compression=compression, **one_page)
     # The five bytes of the page's size now say 8.
     path.write_bytes(before_size + b"\x90\x80\x80\x80\x00" + path.read_bytes().removeprefix(before_size)[5:])
-    command = ["convert", "--all", "--input", path, "--output", tmp_path / "e.npz"]
-    result = ecp(*command, code=2, before=lambda: resource.setrlimit(resource.RLIMIT_DATA, (100 << 20, 100 << 20)))
-    assert "e.parquet: the file is damaged (a page of the column" in result.stderr
+    assert "e.parquet: the file is damaged (a page of the column" in refusal_in_little_memory(path)
 
 
 def test_a_page_on_which_the_parquet_crate_panics_gets_only_an_error(tmp_path: Path) -> None:

@@ -8,6 +8,7 @@ use zarrs::array::{ArrayBytes, ArrayError, ArrayMetadata, ArraySubset, CodecErro
 use zarrs::storage::byte_range::ByteRange;
 use zarrs::storage::{ReadableStorage, ReadableStorageTraits, StorageError};
 
+use super::decompress::MAX_CHUNK;
 use super::header::ArrayHeader;
 use super::store::Store;
 use crate::error::{EcpError, Result};
@@ -18,9 +19,6 @@ use crate::formats::array::{Array, BEYOND_ANY_CAP, BadRow, Chunking, Entry, PIEC
 use crate::formats::file::{InputFile, damaged, past_limit};
 use crate::formats::scalar::Scalar;
 use crate::formats::strided::Strided;
-
-/// The most that one compressed chunk may hold.
-pub(super) const MAX_CHUNK: u64 = 8 << 30;
 
 pub(super) struct Chunks {
     pub(super) name: String,

@@ -3,6 +3,10 @@
 #[cfg(feature = "zarr")]
 mod chunks;
 #[cfg(feature = "zarr")]
+mod decoder;
+#[cfg(feature = "zarr")]
+mod decompress;
+#[cfg(feature = "zarr")]
 mod header;
 mod layout;
 #[cfg(feature = "zarr")]

@@ -1,6 +1,7 @@
 //! Streams a column of text of variable length, whose size only its chunks tell.
 
-use super::chunks::{Chunks, MAX_CHUNK};
+use super::chunks::Chunks;
+use super::decompress::MAX_CHUNK;
 use crate::error::{EcpError, Result};
 use crate::formats::array::Array;
 use crate::formats::file::InputFile;
