@@ -230,6 +230,32 @@ def test_a_parquet_page_that_is_far_larger_than_it_claims_is_refused_in_little_m
     assert "e.parquet: the file is damaged (a page of the column" in refusal_in_little_memory(path)
 
 
+def as_old_lz4(blob: bytes) -> bytes:
+    """Changes the codec that the footer names, just after the path of the column `id`, to the LZ4 of older writers."""
+    start, rest = blob.rsplit(b"\x18\x02id\x15", 1)
+    return start + b"\x18\x02id\x15\x0a" + rest[1:]
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+def test_parquet_pages_in_the_lz4_of_older_writers(tmp_path: Path, version: str) -> None:
+    path, texts = tmp_path / "e.parquet", [None if 200 < n < 900 else f"doc {n}" for n in range(1000)]
+    save_texts(path, texts, None, compression="lz4", data_page_version=version, data_page_size=1, write_batch_size=190)
+    path.write_bytes(as_old_lz4(path.read_bytes()))
+    assert pq.read_table(path)["id"].to_pylist() == texts
+    ecp("convert", "--all", "--input", path, "--output", tmp_path / "e.npz")
+    assert np.load(tmp_path / "e.npz")["id"].tolist() == [text or "" for text in texts]
+
+
+def test_an_lz4_frame_that_is_far_larger_than_its_parquet_page_is_refused_in_little_memory(tmp_path: Path) -> None:
+    path, text = tmp_path / "e.parquet", "a" * (1 << 20)
+    save_texts(path, [text], "PLAIN", compression="none", data_page_version="1.0")
+    blob, frame = path.read_bytes(), pa.compress(bytes(150 << 20), "lz4", asbytes=True)
+    # The page holds six bytes of levels and four of length before the text.
+    start = blob.index(text.encode()) - 10
+    path.write_bytes(as_old_lz4(blob[:start] + frame + blob[start + len(frame) :]))
+    assert "e.parquet: the file is damaged (a page of the column" in refusal_in_little_memory(path)
+
+
 def test_a_page_on_which_the_parquet_crate_panics_gets_only_an_error(tmp_path: Path) -> None:
     path = tmp_path / "e.parquet"
     save_texts(path, ["abc"], "PLAIN", data_page_version="2.0")
