@@ -7,8 +7,9 @@ use rustix::process::{Resource, getrlimit};
 /// What is assumed of a system that does not say.
 const UNKNOWN: u64 = 4 << 30;
 
-/// About the most that the program's own code takes once it is paged in, which Linux may do in pieces of many pages.
-const CODE_MEMORY: u64 = 17 << 20;
+/// The most that the program's code and libraries take once they are paged in. Linux maps a file that was just copied, as
+/// by an installer, in large pieces, and a command that reads one format and writes another then holds over 23 MiB.
+const CODE_MEMORY: u64 = 24 << 20;
 /// Measured memory is rounded to this, so that a cap which one run names is enough for the next.
 const MEMORY_STEP: u64 = 8 << 20;
 

@@ -110,7 +110,7 @@ fn within_least(shell: &Shell, args: &str) -> Ran {
 
 #[test]
 fn every_command_works_within_the_cap_that_it_names() {
-    let (shell, (rows, queries)) = (Shell::new(), Rows::blobs(2, 100_200, 128, 300).hold_out(200));
+    let (shell, (rows, queries)) = (Shell::installed(), Rows::blobs(2, 100_200, 128, 300).hold_out(200));
     for command in shell.commands() {
         let is_run = EVERY_COMMAND.iter().chain(WITHOUT_DATA).any(|args| args.split(' ').next() == Some(&*command));
         assert!(is_run, "add `ecp {command}` to EVERY_COMMAND");
@@ -161,7 +161,9 @@ fn long_fields_and_long_lists_of_ids_fit_a_small_cap() {
             &format!("search e.ecp --id doc-1 -k 8000 --fields text --format {format} -o all.{format}"),
         );
     }
-    within(&shell, "delete e.ecp --ids-file gone.txt", 32);
+    let delete = "delete e.ecp --ids-file gone.txt";
+    let (ran, peak) = shell.measure(&format!("{delete} --memory {}MiB", least_cap(&shell, delete)));
+    assert!(ran.code == Some(0) && peak <= 32.0, "`ecp {delete}` peaked at {peak:.1} MiB: {}", ran.err);
     assert_eq!(shell.index("e.ecp").len(), 7000);
 }
 

@@ -1,5 +1,6 @@
 //! Runs the binary in a folder of its own.
 
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::Duration;
@@ -12,7 +13,10 @@ use crate::rows::{assert_mentions, verified};
 
 pub const ECP: &str = env!("CARGO_BIN_EXE_ecp");
 
-pub struct Shell(TempDir);
+pub struct Shell {
+    folder: TempDir,
+    binary: PathBuf,
+}
 
 /// A command that has ended.
 #[derive(Debug)]
@@ -56,11 +60,20 @@ impl Ran {
 
 impl Shell {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        Self { folder: TempDir::new().unwrap(), binary: ECP.into() }
+    }
+
+    /// Runs a fresh copy of the binary, as an installer leaves it. Linux may keep more of that in memory.
+    #[cfg(target_os = "linux")]
+    pub fn installed() -> Self {
+        let shell = Self::new();
+        // Another process copies it, since a file cannot be run while a fork of this one has it open for writing.
+        shell.script("mkdir bin; cp \"$(command -v ecp)\" bin/ecp").ok();
+        Self { binary: shell.path("bin/ecp"), ..shell }
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.0.path().join(name)
+        self.folder.path().join(name)
     }
 
     pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
@@ -77,16 +90,16 @@ impl Shell {
         verified(self.path(name))
     }
 
-    fn program(&self, program: &str) -> Command {
+    fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
-        command.current_dir(self.0.path()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.current_dir(self.folder.path()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command.env_remove("RUST_LOG");
         command
     }
 
     /// `ecp` with these arguments, split at spaces.
     pub fn command(&self, args: &str) -> Command {
-        let mut command = self.program(ECP);
+        let mut command = self.program(&self.binary);
         command.args(args.split_whitespace());
         command
     }
@@ -118,7 +131,7 @@ impl Shell {
 
     /// Runs a bash script, in which `ecp` is the binary under test. It stops at the first failure.
     pub fn script(&self, script: &str) -> Ran {
-        let path = format!("{}:{}", Path::new(ECP).parent().unwrap().display(), std::env::var("PATH").unwrap());
+        let path = format!("{}:{}", self.binary.parent().unwrap().display(), std::env::var("PATH").unwrap());
         self.program("bash").args(["-e", "-o", "pipefail", "-c", script]).env("PATH", path).output().unwrap().into()
     }
 
