@@ -96,9 +96,10 @@ const EVERY_COMMAND: &[&str] = &[
     "stage train staged.ecp --step branch --part 0",
     "stage encode staged.ecp --part 0",
     "stage commit staged.ecp",
+    "create empty.ecp --dim 128",
 ];
 /// These read no data, so any cap that holds the program is enough.
-const WITHOUT_DATA: &[&str] = &["completions bash", "create empty.ecp --dim 128"];
+const WITHOUT_DATA: &[&str] = &["completions bash"];
 const PROGRAM_MIB: u32 = 16;
 
 /// Runs a command under the cap that it names.

@@ -137,19 +137,18 @@ impl Shell {
 
     /// Runs a command, and returns its peak resident memory in MiB too.
     ///
-    /// `ru_maxrss` would include this process's own memory, so this watches the child's high-water mark instead.
+    /// A child's `ru_maxrss` includes the memory of the process that started it, so a bare interpreter starts this one.
     #[cfg(target_os = "linux")]
     pub fn measure(&self, args: &str) -> (Ran, f64) {
-        let (child, mut peak) = (self.start(args), 0.0);
-        let (id, waiting) = (child.id(), std::thread::spawn(|| Ran::wait(child)));
-        while !waiting.is_finished() {
-            let status = std::fs::read_to_string(format!("/proc/{id}/status")).unwrap_or_default();
-            let kib =
-                status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB")?.trim().parse().ok());
-            peak = kib.map_or(peak, |kib: f64| kib / 1024.0);
-            std::thread::sleep(Duration::from_millis(1));
-        }
-        (waiting.join().unwrap(), peak)
+        const REPORT: &str = "import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+sys.stderr.write(f' {usage.ru_maxrss}')
+sys.exit(os.waitstatus_to_exitcode(status))";
+        let mut python = self.program(std::env::var_os("PYTHON").unwrap_or("python3".into()));
+        python.args(["-I", "-S", "-c", REPORT]).arg(&self.binary).args(args.split_whitespace());
+        let ran = Ran::from(python.output().unwrap());
+        let (err, kib) = ran.err.rsplit_once(' ').unwrap();
+        (Ran { err: err.to_owned(), ..ran }, kib.parse::<f64>().unwrap() / 1024.0)
     }
 
     /// Waits until the child has made a file, or has ended.

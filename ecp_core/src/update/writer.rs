@@ -120,6 +120,7 @@ impl IndexWriter {
             return Err(invalid!("an empty index cannot have centroids; build it from its first rows instead"));
         }
         let mut manifest = builder.manifest(builder.metric.unwrap_or_default(), builder.empty_format(dim)?)?;
+        builder.resources.pool().require(0, "create an index")?;
         let mut folder = Folder::claim_at(&location, builder.force, &builder.resources)?;
         refuse_if_staged(folder.root(), builder.force)?;
         manifest.attributes = attributes;
